@@ -1,0 +1,1 @@
+"""What a node is: probing a real one, and describing a simulated one."""

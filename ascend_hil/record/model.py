@@ -1,0 +1,156 @@
+"""The types of the run record. Their fields are the keys of `run.json`."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from ascend_hil.node.model import Node
+
+FORMAT = "ascend-hil-run"
+FORMAT_VERSION = 1
+AREAS = ("identity", "ipc", "runtime", "stack", "fsdp", "megatron", "transfer", "cluster")
+LEVELS = ("quick", "standard", "full")
+
+
+class Outcome(StrEnum):
+    PASSED = "passed"
+    KNOWN_DEFECT = "known_defect"  # failed just as an open upstream defect predicts
+    FAILED = "failed"
+    ERROR = "error"  # the environment or the harness kept the check from judging its subject
+    CRASHED = "crashed"
+    TIMED_OUT = "timed_out"
+    INTERRUPTED = "interrupted"  # started and never ended
+    NOT_RUN = "not_run"  # selected and never started, or its device was lost
+    SKIPPED = "skipped"  # this node or run lacks what the check needs: devices, hardware, a cluster
+    NOT_COVERED = "not_covered"  # an optional subject is absent, or a stand-in takes its place
+    NOT_APPLICABLE = "not_applicable"  # this release of the subject never had the feature
+
+
+FAILURES = frozenset({Outcome.FAILED, Outcome.ERROR, Outcome.CRASHED, Outcome.TIMED_OUT})
+
+
+class Fault(StrEnum):
+    """Whose problem an outcome is."""
+
+    SUBJECT = "subject"
+    ENVIRONMENT = "environment"
+    HARNESS = "harness"
+
+
+@dataclass(frozen=True)
+class Needs:
+    devices: int = 1
+    hardware: bool = False
+    cluster: bool = False
+    optional: tuple[str, ...] = ()  # subjects that a run may lack: slime, mooncake
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """A number, with the most that it may be. Without a limit it is only recorded."""
+
+    name: str
+    value: float | None  # None stands for NaN or infinity, which JSON lacks and no limit admits
+    limit: float | None = None
+    unit: str = ""
+    where: str = ""  # the worst tensor or token
+    series: tuple[float | None, ...] = ()  # the error of each token, for plots
+
+    @property
+    def within_limit(self) -> bool:
+        return self.limit is None or (self.value is not None and self.value <= self.limit)
+
+
+@dataclass(frozen=True)
+class Log:
+    name: str
+    path: str  # relative to the run folder
+
+
+@dataclass(frozen=True)
+class DeviceUse:
+    hostname: str
+    logical_ids: tuple[int, ...]
+    started: float  # seconds since the epoch
+    ended: float
+
+
+@dataclass
+class Check:
+    """One attempt at one check. `--repeat` gives several with one id."""
+
+    id: str
+    title: str
+    promise: str
+    generation: str
+    area: str
+    level: str
+    needs: Needs = field(default_factory=Needs)
+    attempt: int = 1
+    outcome: Outcome = Outcome.NOT_RUN
+    hardware: bool = False  # false for a mocked case, on a lab node too
+    message: str = ""  # the failure, or the reason for a skip with its remedy
+    traceback: str = ""
+    fault: Fault | None = None
+    defect: str | None = None  # the known defect that this failure shows, open or fixed
+    no_longer_reproduces: tuple[str, ...] = ()  # defects that predicted a failure, where the check passed
+    measurements: tuple[Measurement, ...] = ()
+    observations: dict[str, str] = field(default_factory=dict)  # facts recorded and not judged
+    logs: tuple[Log, ...] = ()
+    device_uses: tuple[DeviceUse, ...] = ()
+    started: float | None = None  # seconds since the epoch
+    duration: float = 0.0
+    reproduce: str = ""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A package under test, as `import` finds it."""
+
+    name: str
+    version: str | None
+    location: str
+    commit: str | None = None
+    dirty: bool | None = None  # None where that cannot be established
+    stand_in_for: str | None = None  # the pinned commit whose place this release takes
+
+
+@dataclass(frozen=True)
+class Stack:
+    name: str
+    enforced: bool  # true with --stack; otherwise this is only the closest one
+    differences: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Defect:
+    """A known upstream defect, as it stood when the run was made."""
+
+    id: str
+    title: str
+    severity: str  # "silent" for a wrong result, or "crash"
+    open: bool
+    workaround: str
+    fixed_in: str | None = None
+    link: str | None = None
+    seen_in: str = "upstream"  # or "stand-in", where only our stand-in has shown it
+
+
+@dataclass
+class Run:
+    id: str
+    suite_version: str
+    suite_commit: str | None
+    started: float  # seconds since the epoch
+    arguments: tuple[str, ...]
+    level: str
+    format: str = FORMAT
+    format_version: int = FORMAT_VERSION
+    ended: float | None = None
+    complete: bool = False  # false until the run has ended normally
+    errors: tuple[str, ...] = ()  # what belongs to no check: a collection error, a refusal, an interruption
+    model: str | None = None  # the checkpoint given with --model
+    nodes: tuple[Node, ...] = ()
+    subjects: tuple[Subject, ...] = ()
+    stack: Stack | None = None
+    defects: tuple[Defect, ...] = ()  # those that the checks name
+    checks: list[Check] = field(default_factory=list)
