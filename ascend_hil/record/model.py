@@ -42,6 +42,7 @@ class Needs:
     hardware: bool = False
     cluster: bool = False
     optional: tuple[str, ...] = ()  # subjects that a run may lack: slime, mooncake
+    mocked: bool = False  # brings its own mocked node, so it never counts as run on hardware
 
 
 @dataclass(frozen=True)

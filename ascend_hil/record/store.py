@@ -1,0 +1,80 @@
+"""Writing and reading `run.json`."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+from ascend_hil.errors import HilError
+from ascend_hil.files import MIB, read_text, write_whole
+from ascend_hil.record.codec import ShapeError, from_json, to_json
+from ascend_hil.record.model import FORMAT, FORMAT_VERSION, Check, Run
+
+RECORD_NAME = "run.json"
+MAX_RECORD_BYTES = 256 * MIB
+_COPY_AGAIN = "Copy it again from where the run was made, or repeat the run."
+
+
+class RunWriter:
+    """Saves one run many times, encoding each Check once. Replace a saved Check; a change to it goes unseen."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / RECORD_NAME
+        self._lines: dict[int, tuple[Check, str]] = {}  # holding the Check keeps its id() from being reused
+
+    def save(self, run: Run) -> None:
+        # The head goes first: results may arrive meanwhile, and `complete` must not be newer than the checks.
+        head = json.dumps(_head(run), indent=1).removesuffix("\n}")
+        checks = list(run.checks)
+        self._lines = {id(c): self._lines.get(id(c)) or (c, json.dumps(to_json(c))) for c in checks}
+        lines = ",\n".join(self._lines[id(check)][1] for check in checks)
+        write_whole(self._path, f'{head},\n "checks": [\n{lines}\n]}}\n')
+
+
+def _head(run: Run) -> dict[str, object]:
+    head = {"format": run.format, "format_version": run.format_version} | to_json(dataclasses.replace(run, checks=[]))
+    del head["checks"]
+    return dict(head)
+
+
+def save_run(run: Run, folder: Path) -> None:
+    RunWriter(folder).save(run)
+
+
+def load_run(path: Path) -> Run:
+    """The record in a run folder, or the record file itself."""
+    record = path / RECORD_NAME if path.is_dir() else path
+    return parse_run(read_text(record, "run record", MAX_RECORD_BYTES), str(record))
+
+
+def parse_run(text: str, source: str) -> Run:
+    """`source` names the file in errors."""
+    if not text.strip():
+        raise HilError(f"the run record {source} is empty", _COPY_AGAIN)
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        if FORMAT not in text[:200] and len(text) > 200:
+            raise _foreign(source) from None
+        raise HilError(f"the run record {source} is cut off or is not JSON: {error}", _COPY_AGAIN) from None
+    _check_format(data, source)
+    try:
+        return from_json(Run, data)
+    except ShapeError as error:
+        raise HilError(f"the run record {source} is damaged: {error}", _COPY_AGAIN) from None
+
+
+def _check_format(data: object, source: str) -> None:
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
+        raise _foreign(source)
+    version = data.get("format_version")
+    if type(version) is not int or version < 1:
+        raise HilError(f"the run record {source} has no valid format_version", _COPY_AGAIN)
+    if version > FORMAT_VERSION:
+        raise HilError(
+            f"the run record {source} has format version {version}, and this release reads up to {FORMAT_VERSION}",
+            "Upgrade ascend-hil.",
+        )
+
+
+def _foreign(source: str) -> HilError:
+    return HilError(f"{source} is not an ascend-hil run record", "Name a run folder, such as reports/latest.")

@@ -1,0 +1,91 @@
+"""What the terminal summary and the pages both say about runs, worked out once."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from ascend_hil.node.model import Node
+from ascend_hil.record.model import AREAS, FAILURES, Check, Defect, Outcome, Run, Subject
+from ascend_hil.report.text import count, one_line
+
+NOT_JUDGED = (Outcome.NOT_COVERED, Outcome.NOT_APPLICABLE, Outcome.SKIPPED)
+BROKEN = FAILURES | {Outcome.INTERRUPTED}
+
+
+def words(outcome: Outcome) -> str:
+    return outcome.value.replace("_", " ")
+
+
+def tally(checks: Iterable[Check]) -> dict[Outcome, int]:
+    counts = Counter(check.outcome for check in checks)
+    return {outcome: counts[outcome] for outcome in Outcome if counts[outcome]}
+
+
+def generations(checks: Iterable[Check]) -> list[str]:
+    return sorted({check.generation for check in checks})
+
+
+def by_area(checks: Iterable[Check]) -> dict[str, dict[str, list[Check]]]:
+    """Area, then generation, with the areas in their usual order."""
+    grid: dict[str, dict[str, list[Check]]] = {area: {} for area in AREAS}
+    for check in checks:
+        grid.setdefault(check.area, {}).setdefault(check.generation, []).append(check)
+    return {area: row for area, row in grid.items() if row}
+
+
+def node_kind(nodes: Iterable[Node], generation: str) -> str:
+    kinds = {"simulated" if node.simulated else "hardware" for node in nodes if node.generation == generation}
+    return " and ".join(sorted(kinds)) or "not probed"
+
+
+def describe_node(node: Node) -> str:
+    kind = "simulated" if node.simulated else f"hardware {node.hostname}"
+    return (
+        f"{kind}, {node.soc_name}, {count(len(node.devices), 'device')}, driver {node.driver_version}, "
+        f"CANN {node.cann_version}, torch_npu {node.torch_npu_version}"
+    )
+
+
+def describe_subject(subject: Subject) -> str:
+    """Version and provenance, without name or location."""
+    parts = [subject.version or "version unknown"]
+    if subject.commit:
+        parts.append(f"commit {subject.commit[:12]}")
+    if subject.dirty:
+        parts.append("with uncommitted changes")
+    if subject.stand_in_for:
+        parts.append(f"stand-in for {subject.stand_in_for[:12]}")
+    return ", ".join(parts)
+
+
+def severity(defect: Defect) -> str:
+    effect = "silently changes results" if defect.severity == "silent" else defect.severity
+    return effect if defect.seen_in == "upstream" else f"{effect}; seen only with a stand-in"
+
+
+def open_defects(runs: Sequence[Run]) -> list[tuple[Defect, list[Check]]]:
+    """Each defect that a check showed as expected, with those checks. The silent ones come first."""
+    known = {defect.id: defect for run in runs for defect in run.defects}
+    shown = defaultdict(list)
+    for run in runs:
+        for check in run.checks:
+            if check.outcome is Outcome.KNOWN_DEFECT and check.defect in known:
+                shown[check.defect].append(check)
+    found = [(known[name], checks) for name, checks in shown.items()]
+    return sorted(found, key=lambda pair: (pair[0].severity != "silent", pair[0].id))
+
+
+def no_longer_reproducing(checks: Iterable[Check]) -> Counter[str]:
+    return Counter(name for check in checks for name in check.no_longer_reproduces)
+
+
+def reasons(checks: Iterable[Check], outcome: Outcome) -> list[tuple[str, int]]:
+    """Each reason for this outcome once, with the number of checks."""
+    given = Counter(one_line(check.message, 500) or "no reason given" for check in checks if check.outcome is outcome)
+    return given.most_common()
+
+
+def attempts(checks: Iterable[Check]) -> dict[str, list[Check]]:
+    grouped = defaultdict(list)
+    for check in checks:
+        grouped[check.id].append(check)
+    return dict(grouped)
