@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from ascend_hil.node.model import Node
-from ascend_hil.record.model import AREAS, FAILURES, Check, Defect, Outcome, Run, Subject
-from ascend_hil.report.text import count, one_line
+from ascend_hil.record.model import AREAS, FAILURES, Check, Defect, Measurement, Outcome, Run, Subject
+from ascend_hil.report.text import count, figure, one_line
 
 NOT_JUDGED = (Outcome.NOT_COVERED, Outcome.NOT_APPLICABLE, Outcome.SKIPPED)
 BROKEN = FAILURES | {Outcome.INTERRUPTED}
@@ -55,6 +55,13 @@ def describe_subject(subject: Subject) -> str:
     if subject.stand_in_for:
         parts.append(f"stand-in for {subject.stand_in_for[:12]}")
     return ", ".join(parts)
+
+
+def describe_measurement(measurement: Measurement) -> str:
+    text = f"{figure(measurement.value)} {measurement.unit}".rstrip()
+    if measurement.limit is not None:
+        text += f" (limit {figure(measurement.limit)})"
+    return f"{text} at {measurement.where}" if measurement.where else text
 
 
 def severity(defect: Defect) -> str:

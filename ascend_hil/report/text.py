@@ -18,6 +18,16 @@ def one_line(text: str, width: int = 300) -> str:
     return line if len(line) <= width else line[: width - 3] + "..."
 
 
+def is_web_link(text: str) -> bool:
+    return re.fullmatch(r"https?://[^\s<>\"'`]+", text) is not None
+
+
+def figure(value: float | None) -> str:
+    if value is None:
+        return "not finite"
+    return f"{value:.0f}" if value == int(value) and abs(value) < 1e12 else f"{value:.3g}"
+
+
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 

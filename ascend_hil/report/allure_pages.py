@@ -1,0 +1,100 @@
+"""One self-contained Allure page for each generation."""
+
+import json
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from ascend_hil.errors import HilError
+from ascend_hil.files import write_whole
+from ascend_hil.node.generations import GENERATIONS, OTHER
+from ascend_hil.record.model import Run
+from ascend_hil.report import allure_history, allure_results, allure_tool, facts
+from ascend_hil.report.text import moment, one_line
+
+PAGES = (*GENERATIONS, OTHER)
+_RENDER_SECONDS = 600
+# Allure 3 adds Google's tag whatever ALLURE_NO_ANALYTICS says: https://github.com/allure-framework/allure3/issues/476
+_ANALYTICS = re.compile(
+    r'<script async src="https://www\.googletagmanager\.com[^>]*></script>\s*<script>[^<]*</script>'
+)
+_REMOTE = re.compile(r"""<(?:script|link|img|iframe)\b[^>]{0,200}\b(?:src|href)=["'](?:https?:)?//""")
+_NOTHING_REMOTE = (
+    '<meta http-equiv="Content-Security-Policy" '
+    "content=\"default-src data: blob: 'unsafe-inline' 'unsafe-eval'; form-action 'none'\">"
+)
+
+
+def render_pages(runs: Sequence[tuple[Run, Path]], out_folder: Path, history_folder: Path | None) -> list[Path]:
+    """`runs` pairs each record with the folder that holds its logs."""
+    allure = allure_tool.command()
+    oldest_first = sorted(runs, key=lambda pair: pair[0].started)
+    present = {check.generation for run, _ in runs for check in run.checks}
+
+    def render(generation: str) -> Path:
+        own = [(run, folder) for run, folder in oldest_first if any(c.generation == generation for c in run.checks)]
+        page = out_folder / f"{generation}.html"
+        write_whole(page, _offline(_render(allure, own, generation, history_folder)))
+        return page
+
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(render, [name for name in PAGES if name in present]))
+
+
+def _render(allure: list[str], runs: list[tuple[Run, Path]], generation: str, history_folder: Path | None) -> str:
+    latest = runs[-1][0]
+    entry = allure_history.entry_path(history_folder, latest, generation) if history_folder else None
+    with tempfile.TemporaryDirectory(prefix="ascend-hil-allure-") as name:
+        scratch = Path(name)
+        _export(runs, generation, scratch / "results")
+        (scratch / "page.json").write_text(json.dumps(_heading([run for run, _ in runs], generation)))
+        if entry:
+            allure_history.write_earlier(entry, scratch / "history.jsonl")
+        arguments = [*allure, "generate", "results", "--config", str(allure_tool.SETTINGS / "allurerc.mjs")]
+        problem = allure_tool.run_tool(arguments, scratch, _RENDER_SECONDS)
+        page = scratch / "page" / "index.html"
+        if problem or not page.is_file():
+            raise HilError(
+                f"Allure did not render {generation}.html ({problem or 'no output'})", "Try it with Node 22."
+            )
+        if entry:
+            allure_history.keep_latest(scratch / "history.jsonl", entry, latest)
+        return page.read_text(encoding="utf-8")
+
+
+def _export(runs: list[tuple[Run, Path]], generation: str, results: Path) -> None:
+    """Attempts are numbered across the runs, so that a later pass stands beside an earlier failure."""
+    results.mkdir()
+    attempts: Counter[str] = Counter()
+    for run, folder in runs:
+        numbered = []
+        for check in run.checks:
+            if check.generation == generation:
+                attempts[check.id] += 1
+                numbered.append((check, attempts[check.id]))
+        allure_results.export(run, folder, numbered, results)
+
+
+def _heading(runs: list[Run], generation: str) -> dict[str, object]:
+    nodes = [node for run in runs for node in run.nodes if node.generation == generation]
+    rows = [("Node", facts.describe_node(node)) for node in nodes]
+    for run in runs:
+        rows.append(("Run", f"{run.id}, {moment(run.started)}{'' if run.complete else ', incomplete'}"))
+        rows += [(subject.name, facts.describe_subject(subject)) for subject in run.subjects]
+    variables: dict[str, dict[str, None]] = {}
+    for name, value in rows:
+        variables.setdefault(one_line(name), {})[one_line(value)] = None
+    return {
+        "name": f"ascend-hil: {generation.upper()}, {facts.node_kind(nodes, generation)} node",
+        "variables": {name: "; ".join(values) for name, values in variables.items()},
+    }
+
+
+def _offline(page: str) -> str:
+    page = _ANALYTICS.sub("", page).replace("<head>", f"<head>{_NOTHING_REMOTE}", 1)
+    if remote := _REMOTE.search(page):
+        raise HilError(f"Allure's page would load a remote file ({remote[0]})", "Reinstall the pinned Allure.")
+    return page
