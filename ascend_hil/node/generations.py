@@ -21,3 +21,14 @@ def soc_names() -> Mapping[str, str]:
 def generation_of(soc_name: str) -> str:
     """a2, a3, a5 or other, for a name from `torch.npu.get_device_name`."""
     return soc_names().get(soc_name, "a5" if soc_name.startswith(_A5_PREFIX) else OTHER)
+
+
+def chips_per_card_of(generation: str) -> int:
+    return 2 if generation == "a3" else 1
+
+
+def smi_name_of(soc_name: str) -> str:
+    """What npu-smi prints for a SoC: `910B3` on A2, a bare `Ascend910` on A3, `Ascend950DT` on A5."""
+    if generation_of(soc_name) in ("a3", "a5"):
+        return soc_name.partition("_")[0]
+    return soc_name.removeprefix("Ascend") or "NA"

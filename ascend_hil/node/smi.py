@@ -1,0 +1,73 @@
+"""Running npu-smi. It hangs when a card is wedged, so every call has a deadline."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+from ascend_hil.errors import HilError
+from ascend_hil.node.smi_text import SmiInfo, parse_fields, parse_info, raise_dcmi_failure
+
+TIMEOUT_SECONDS = 30.0
+FAKE_MARK = "#!/bin/sh\n# ascend-hil's simulated npu-smi, for profile "  # then the name, as JSON
+
+
+def run_smi(*arguments: str) -> str:
+    command = " ".join(["npu-smi", *arguments])
+    try:
+        process = subprocess.Popen(
+            ["npu-smi", *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,  # the tool's errors go to stdout, and the loader's to stderr
+            start_new_session=True,
+        )
+    except OSError as error:
+        cause = "npu-smi is not on PATH" if shutil.which("npu-smi") is None else f"cannot run npu-smi: {error.strerror}"
+        raise HilError(cause, "Add the driver's tool to PATH; in a container, mount /usr/local/bin/npu-smi.") from None
+    output = _output_of(process, command)
+    if process.returncode != 0:
+        raise_dcmi_failure(output)
+        said = " ".join(output.split())[:300] or "no output"
+        remedy = "Check the driver on the host; in a container, mount /usr/local/Ascend/driver and /usr/local/dcmi."
+        raise HilError(f"`{command}` exited with status {process.returncode}: {said}", remedy)
+    return output
+
+
+def _output_of(process: subprocess.Popen[bytes], command: str) -> str:
+    try:
+        return process.communicate(timeout=TIMEOUT_SECONDS)[0].decode(errors="replace")
+    except subprocess.TimeoutExpired:
+        remedy = "The driver or a card is stuck: look at `dmesg`, and ask an administrator to reset the card."
+        raise HilError(f"`{command}` gave no answer in {TIMEOUT_SECONDS:g} s", remedy) from None
+    finally:
+        if process.returncode is None:
+            # A process that is stuck inside the driver outlives SIGKILL, so do not wait long for it.
+            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+                os.killpg(process.pid, signal.SIGKILL)
+                process.communicate(timeout=1)
+
+
+def read_info() -> SmiInfo:
+    return parse_info(run_smi("info"), source="the output of `npu-smi info`")
+
+
+def driver_version(info: SmiInfo) -> str:
+    """From the banner, or else from a card that the tool itself listed: ids need not include 0 or 1."""
+    card = str(info.devices[0].card)
+    version = info.driver_version or parse_fields(run_smi("info", "-t", "board", "-i", card)).get("Software Version")
+    if not version:
+        raise HilError("npu-smi does not give the driver's version", "Check the driver's installation on the host.")
+    return version
+
+
+def simulated_profile() -> str | None:
+    """The profile's name, if the npu-smi on PATH is our fake."""
+    try:
+        with Path(shutil.which("npu-smi") or os.devnull).open(errors="replace") as tool:
+            return str(json.loads(tool.readline())) if tool.read(len(FAKE_MARK)) == FAKE_MARK else None
+    except (OSError, ValueError):
+        return None
