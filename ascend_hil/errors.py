@@ -1,4 +1,4 @@
-"""The one error that users see without a traceback."""
+"""The errors that users see without a traceback."""
 
 
 class HilError(Exception):
@@ -11,3 +11,19 @@ class HilError(Exception):
 
     def __str__(self) -> str:
         return f"{self.cause.rstrip('.')}. {self.remedy}"
+
+
+class Unmet(HilError):
+    """This node or run lacks what a check needs: devices, hardware, a cluster. The check is skipped."""
+
+
+class NotCovered(HilError):
+    """An optional subject is absent, or a stand-in takes its place."""
+
+
+class NotApplicable(HilError):
+    """This release of the subject never had the feature."""
+
+
+class NotRun(HilError):
+    """An earlier failure, such as a lost device, keeps the check from starting."""

@@ -1,0 +1,1 @@
+"""What a run works with: its settings, its nodes, their devices, and the processes that reach them."""

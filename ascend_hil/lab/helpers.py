@@ -1,0 +1,99 @@
+"""The child processes that a run keeps: servers, a supervisor for each set of imports, and one for questions."""
+
+import contextlib
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ascend_hil.errors import NotRun
+from ascend_hil.paths import root
+from ascend_hil.ranks.failures import ImportFailed, RankError
+from ascend_hil.ranks.network import confine_to_loopback, has_only_loopback
+from ascend_hil.ranks.program import Imports
+from ascend_hil.ranks.server import Child, Server, importing_for_forks
+
+START_UP_SECONDS = 600.0  # imports from a cold network disk, on a busy node
+
+
+class Helpers:
+    def __init__(self, environment: Mapping[str, str], scale: float) -> None:
+        self.scratch = Path(tempfile.mkdtemp(prefix="ascend-hil-"))
+        self._environment = dict(environment)
+        self._start_up = START_UP_SECONDS * scale
+        self._bare = Server(environment, self.scratch)  # also removes the scratch folder if pytest is killed
+        self._verl: Server | None = None
+        self._asked: Child | None = None
+        self._loaded: set[Imports] = set()
+        self._supervisors: dict[Imports | None, tuple[Child, bool]] = {}
+        self._broken: dict[Imports, ImportFailed] = {}
+
+    @property
+    def forks_ranks(self) -> bool:
+        return self._verl is not None
+
+    def preload_verl(self, simulation: Mapping[str, str]) -> None:
+        """Only for nodes that the harness simulates: forking is untried on hardware."""
+        self._verl = Server(self._environment | dict(simulation), self.scratch, preload=["verl"])
+
+    def ask(self, imports: Imports, function: Callable[..., Any], *args: Any, seconds: float) -> Any:
+        """Run a function that touches no device, in one long-lived child."""
+        if self._asked is None or not self._asked.alive:
+            self._asked, self._loaded = (self._verl or self._bare).fork(), set()
+        if imports not in self._loaded:
+            with self.importing(imports):
+                self._load(self._asked, imports)
+            self._loaded.add(imports)
+        return self._asked.call(function, *args, seconds=seconds)
+
+    def supervisor(self, imports: Imports, confined: bool) -> tuple[Child, bool]:
+        """The child that starts ranks with these imports, and whether loopback is its only network."""
+        spawns = imports.device and not self.forks_ranks
+        key = None if spawns else imports
+        if key not in self._supervisors or not self._supervisors[key][0].alive:
+            child = (self._verl if imports.device and self._verl else self._bare).fork()
+            private = child.call(confine_to_loopback if confined else has_only_loopback, seconds=self._start_up)
+            if not spawns:
+                self._load(child, imports)
+            self._supervisors[key] = child, private
+        return self._supervisors[key]
+
+    @contextlib.contextmanager
+    def importing(self, imports: Imports) -> Iterator[None]:
+        """A subject that does not import is one error. The other checks that need it are not run."""
+        if imports in self._broken:
+            raise NotRun(self._broken[imports].cause, "See the first error.")
+        try:
+            yield
+        except ImportFailed as error:
+            self._broken[imports] = error
+            raise
+
+    def _load(self, child: Child, imports: Imports) -> None:
+        try:
+            child.call(_load_here, imports, self.forks_ranks, seconds=self._start_up)
+        except RankError as error:
+            child.close()
+            raise ImportFailed(", ".join(imports.modules), error.raised) from None
+
+    def close(self) -> None:
+        for server in (self._verl, self._bare):
+            if server:
+                server.close()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+
+def stand_in_folders(imports: Imports) -> list[str]:
+    return [str(root() / "mocks" / "stand_ins" / name) for name in imports.stand_ins]
+
+
+def _load_here(imports: Imports, simulated: bool) -> None:
+    if simulated:
+        sys.path[:0] = stand_in_folders(imports)
+    if not imports.device:
+        os.environ.update(TORCH_DEVICE_BACKEND_AUTOLOAD="0", ASCEND_RT_VISIBLE_DEVICES="")
+    with importing_for_forks():
+        imports.load()

@@ -1,0 +1,124 @@
+"""One pytest process's view of the nodes. Everything here is made on first use."""
+
+import os
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+from ascend_hil.lab import choice
+from ascend_hil.lab.helpers import START_UP_SECONDS, Helpers
+from ascend_hil.lab.pool import DevicePool, allowed_devices
+from ascend_hil.lab.settings import Settings
+from ascend_hil.node.model import Node
+from ascend_hil.node.probe import list_devices, probe_node
+from ascend_hil.node.simulate import prepare_device, simulated_environment
+from ascend_hil.ranks.leases import Leases
+from ascend_hil.ranks.program import Imports
+
+MASK = "ASCEND_RT_VISIBLE_DEVICES"
+_NO_NETWORK = {"HF_HUB_OFFLINE": "1", "RAY_USAGE_STATS_ENABLED": "0", "WANDB_MODE": "disabled"}
+
+
+@dataclass(frozen=True)
+class Site:
+    """A node, the variables that select it, and its devices."""
+
+    node: Node
+    environment: Mapping[str, str]
+    pool: DevicePool
+
+
+class Lab:
+    def __init__(self, settings: Settings, probed: Node | None = None) -> None:
+        """`probed` spares xdist's workers a probe that their controller has made."""
+        self.settings = settings
+        self._profiles = {profile.generation: profile for profile in choice.profiles_to_simulate(settings.node)}
+        for profile in self._profiles.values():
+            choice.refuse_other_chip(profile.generation, profile.soc_name)
+        self._probed = probed
+        self._sites: dict[str, Site] = {}
+        self._simulations: dict[str, dict[str, str]] = {}
+        self._helpers: Helpers | None = None
+
+    @property
+    def simulates(self) -> bool:
+        """True where the harness makes the nodes. Under `ascend-hil sim` it finds one, as it would on hardware."""
+        return bool(self._profiles)
+
+    @property
+    def generations(self) -> tuple[str, ...]:
+        return tuple(self._profiles) or (self.own_node.generation,)
+
+    @property
+    def own_node(self) -> Node:
+        if self._probed is None:
+            self._probed = choice.accept(self._probe({}), self.settings.node)
+        return self._probed
+
+    @property
+    def helpers(self) -> Helpers:
+        if self._helpers is None:
+            self._helpers = Helpers(self.environment, self.settings.deadline_scale)
+        return self._helpers
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """Of every child process."""
+        ours = {"PYTHONPATH": os.pathsep.join(self.settings.search_path), "PYTHONUNBUFFERED": "1", **_NO_NETWORK}
+        environment = dict(os.environ) | ours
+        if self.simulates:
+            environment |= {"OMP_NUM_THREADS": "1"}  # ranks outnumber cores, and OpenMP does not survive a fork
+            environment.pop(MASK, None)  # it bounds the pool; each launch gets a mask of its own
+        return environment
+
+    def check_prerequisites(self) -> None:
+        """Refuse now what would otherwise fail every check."""
+        if self.simulates:
+            prepare_device()
+
+    def warm_up(self) -> None:
+        """Start importing verl, so that it overlaps with collection."""
+        if self.simulates and not self.helpers.forks_ranks:
+            self.helpers.preload_verl(self._simulation(self.generations[0]))
+
+    def site(self, generation: str) -> Site:
+        if generation not in self._sites:
+            self._sites[generation] = self._simulated_site(generation) if self.simulates else self._own_site()
+        return self._sites[generation]
+
+    def known_node(self, generation: str) -> Node | None:
+        return self._sites[generation].node if generation in self._sites else None
+
+    def close(self) -> None:
+        if self._helpers:
+            self._helpers.close()
+
+    def _simulated_site(self, generation: str) -> Site:
+        self.warm_up()
+        environment = self._simulation(generation)
+        node = self._probe(environment)
+        return Site(node, environment, DevicePool(allowed_devices(node, self.settings.devices, os.environ.get(MASK))))
+
+    def _own_site(self) -> Site:
+        node = self.own_node
+        devices = allowed_devices(node, self.settings.devices, os.environ.get(MASK))
+        leases = Leases(node.profile if node.simulated else None)
+        return Site(node, {}, DevicePool(devices, leases, list_devices, self.settings.deadline_scale))
+
+    def _simulation(self, generation: str) -> dict[str, str]:
+        if generation not in self._simulations:
+            folder = Path(tempfile.mkdtemp(prefix=f"{generation}-", dir=self.helpers.scratch))
+            self._simulations[generation] = simulated_environment(self._profiles[generation], folder, self.environment)
+        return self._simulations[generation]
+
+    def _probe(self, environment: Mapping[str, str]) -> Node:
+        seconds = START_UP_SECONDS * self.settings.deadline_scale
+        node: Node = self.helpers.ask(Imports(), _probe_under, environment, seconds=seconds)
+        return node
+
+
+def _probe_under(environment: Mapping[str, str]) -> Node:
+    with mock.patch.dict(os.environ, environment):
+        return probe_node()

@@ -1,0 +1,104 @@
+"""The devices that a run may use, and lending them to one launch at a time."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from ascend_hil.errors import HilError, NotRun, Unmet
+from ascend_hil.lab.settings import spell_devices
+from ascend_hil.node.mask import visible_logical_ids
+from ascend_hil.node.model import Device, Node
+from ascend_hil.ranks.leases import Leases
+
+# An idle chip shows 3 to 5.4 GB in use. A container sees the memory of its neighbours' jobs, but not their processes.
+_IDLE_MEMORY_MB = 6144
+_RELEASE_SECONDS = 15.0  # the driver frees a device some time after its process has gone
+
+
+def why_unusable(device: Device) -> str | None:
+    if device.health != "OK":
+        return f"its health is {device.health}"
+    if device.processes:
+        return "it is busy with " + ", ".join(f"process {each.pid} {each.name}".rstrip() for each in device.processes)
+    if (device.memory_used_mb or 0) > _IDLE_MEMORY_MB:
+        return f"it is busy, with {device.memory_used_mb} MB in use"
+    return None
+
+
+def allowed_devices(node: Node, wanted: Sequence[int] | None, mask: str | None) -> list[Device]:
+    """Those within both --devices and ASCEND_RT_VISIBLE_DEVICES."""
+    visible = visible_logical_ids(mask, len(node.devices))
+    if missing := [each for each in wanted or () if each not in visible]:
+        within = "" if mask is None else f" within ASCEND_RT_VISIBLE_DEVICES={mask}"
+        raise HilError(
+            f"--devices names {spell_devices(missing)}, but this node has {spell_devices(visible)}{within}",
+            "Give logical ids, which count the chips from 0; `ascend-hil doctor` shows them beside the cards.",
+        )
+    return [device for device in node.devices if device.logical_id in (wanted or visible)]
+
+
+class DevicePool:
+    """Without `leases`, the node is this process's own simulation, which nobody else can use or break."""
+
+    def __init__(
+        self,
+        devices: Sequence[Device],
+        leases: Leases | None = None,
+        look: Callable[[], Sequence[Device]] | None = None,
+        scale: float = 1.0,
+    ) -> None:
+        self._leases = leases
+        self._look = look
+        self._scale = scale
+        self.left_alone: dict[int, str] = {}
+        self._lost: dict[int, str] = {}
+        for device in devices:
+            lent_to_another_run = leases is not None and device.health == "OK" and leases.held(device.physical_id)
+            if (reason := why_unusable(device)) and not lent_to_another_run:
+                self.left_alone[device.logical_id] = reason
+        self.devices = [device for device in devices if device.logical_id not in self.left_alone]
+
+    def notes(self) -> list[str]:
+        return [f"device {device} is left alone: {reason}" for device, reason in self.left_alone.items()]
+
+    def require(self, count: int) -> None:
+        if count > len(self.devices):
+            raise Unmet(f"needs {count} devices, and this run has {len(self.devices)}", "Give it more with --devices.")
+
+    @contextmanager
+    def lend(self, count: int, seconds: float) -> Iterator[list[Device]]:
+        self.require(count)
+        if self._leases is None:
+            yield self.devices[:count]
+            return
+        while True:
+            with self._leases.hold([device.physical_id for device in self._remaining(count)], count, seconds) as ids:
+                lent = [device for device in self.devices if device.physical_id in ids]
+                if self._still_usable(lent):
+                    yield lent
+                    return
+
+    def _remaining(self, count: int) -> list[Device]:
+        remaining = [device for device in self.devices if device.logical_id not in self._lost]
+        if len(remaining) < count:
+            losses = "; ".join(f"device {device} was lost: {reason}" for device, reason in self._lost.items())
+            raise NotRun(losses, "See `ascend-hil doctor`, then rerun what is missing.")
+        return remaining
+
+    def _still_usable(self, devices: Sequence[Device]) -> bool:
+        """A colleague may have started a job since the run began, and a crash may have taken a chip down."""
+        end = time.monotonic() + _RELEASE_SECONDS * self._scale
+        while (problems := self._problems(devices)) and time.monotonic() < end:
+            if not any("busy" in reason for reason in problems.values()):
+                break
+            time.sleep(0.5)
+        self._lost |= problems
+        return not problems
+
+    def _problems(self, devices: Sequence[Device]) -> dict[int, str]:
+        try:
+            now = {device.physical_id: why_unusable(device) for device in (self._look() if self._look else devices)}
+        except HilError as error:
+            return {device.logical_id: error.cause for device in devices}
+        reasons = {device.logical_id: now.get(device.physical_id, "npu-smi no longer lists it") for device in devices}
+        return {device: reason for device, reason in reasons.items() if reason}

@@ -1,0 +1,1 @@
+"""The pytest plugin. Its hooks only connect pytest to the library."""

@@ -1,0 +1,186 @@
+"""The course of a run: what is said first, the plan, the refusals, and what is said last."""
+
+import contextlib
+import json
+import os
+
+from collections.abc import Generator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from ascend_hil.errors import HilError
+from ascend_hil.files import write_whole
+from ascend_hil.lab.settings import spell_devices
+from ascend_hil.plugin import allure, run_folder
+from ascend_hil.plugin.preview import preview_lines
+from ascend_hil.plugin.recording import Recorder
+from ascend_hil.plugin.selection import Selection
+from ascend_hil.plugin.state import PLANNED, Session
+from ascend_hil.ranks.failures import RankFailure
+from ascend_hil.record.codec import from_json, to_json
+from ascend_hil.record.model import Check, Outcome
+from ascend_hil.report.index import write_index
+from ascend_hil.report.terminal import summary_lines
+
+_PLAN = ".plan.json"
+_ORDERLY_ENDS = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+
+
+def _planned(items: Sequence[pytest.Item]) -> dict[str, Check]:
+    return {item.nodeid: item.stash[PLANNED] for item in items if PLANNED in item.stash}
+
+
+class WorkerReport:
+    """xdist tells its controller only the ids that were collected, so the workers leave the plan in a file."""
+
+    def __init__(self, session: Session, selection: Selection) -> None:
+        self._path = session.folder / _PLAN
+        self._selection = selection
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        refusal = self._selection.refusal
+        plan = {"checks": to_json(_planned(session.items)), "refusal": refusal and [refusal.cause, refusal.remedy]}
+        write_whole(self._path, json.dumps(plan))
+
+
+class Conductor:
+    def __init__(self, config: pytest.Config, session: Session, selection: Selection, recorder: Recorder) -> None:
+        self._config = config
+        self._lab = session.lab
+        self._subjects = session.subjects
+        self._selection = selection
+        self._recorder = recorder
+        self._opened = False
+        self._closing_lines: list[str] = []
+        self._header = self._describe_node()
+
+    def _describe_node(self) -> list[str]:
+        if self._lab.simulates:
+            why = " (this machine has no trace of Ascend)" if self._lab.settings.node == "auto" else ""
+            return [f"ascend-hil: SIMULATED {', '.join(self._lab.generations).upper()}{why}; nothing runs on hardware"]
+        node = self._lab.own_node
+        pool = self._lab.site(node.generation).pool
+        self._recorder.add_node(node)
+        kind = f"SIMULATED (profile {node.profile})" if node.simulated else "hardware"
+        return [
+            f"ascend-hil: {kind} {node.generation.upper()}, {node.soc_name}, driver {node.driver_version}, "
+            f"CANN {node.cann_version}; using devices {spell_devices([each.logical_id for each in pool.devices])}",
+            *pool.notes(),
+        ]
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self._pytest = session
+        self._say(self._header)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput["ascend_hil"] = {
+            "folder": str(self._recorder.folder),
+            "subjects": to_json(self._subjects),
+            "node": None if self._lab.simulates else to_json(self._lab.own_node),
+        }
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        checks = _planned(session.items)
+        if not self._config.option.collectonly:
+            self._begin(checks, self._selection.refusal)
+        elif self._selection.refusal and not session.testsfailed:
+            raise pytest.UsageError(str(self._selection.refusal))
+        if self._config.option.plan_json:
+            write_whole(Path(self._config.option.plan_json), json.dumps(to_json(list(checks.values()))))
+        if self._config.option.preview:
+            self._prepare_nodes(checks)
+            self._say(preview_lines(self._lab, list(checks.values()), run_folder.RUNS))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self) -> None:
+        if not self._opened:
+            plan = json.loads((self._recorder.folder / _PLAN).read_text())
+            checks = {node_id: from_json(Check, check) for node_id, check in plan["checks"].items()}
+            self._begin(checks, plan["refusal"] and HilError(*plan["refusal"]))
+
+    def _begin(self, checks: dict[str, Check], refusal: HilError | None) -> None:
+        if refusal and not self._recorder.run.errors:
+            raise pytest.UsageError(str(refusal))
+        if not self._config.pluginmanager.has_plugin("dsession"):
+            self._prepare_nodes(checks)
+        self._recorder.plan(checks)
+        try:
+            self._recorder.open(self._pytest)
+        except HilError as error:
+            raise pytest.UsageError(str(error)) from None
+        self._opened = True
+        self._linked = not self._config.option.run_dir and run_folder.point_latest_at(self._recorder.folder)
+
+    def _prepare_nodes(self, checks: dict[str, Check]) -> None:
+        try:
+            for generation in sorted({check.generation for check in checks.values()}):
+                site = self._lab.site(generation)
+                if self._lab.simulates:
+                    self._say([f"{generation.upper()}: {note}" for note in site.pool.notes()])
+        except (HilError, RankFailure) as error:
+            raise pytest.UsageError(str(error)) from None
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self._recorder.add_error(f"interrupted: {str(excinfo.value) or 'Ctrl-C'}")
+
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self._recorder.add_error(f"internal error: {excinfo.exconly()}")
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        folder, run = self._recorder.folder, self._recorder.run
+        if self._config.option.collectonly:
+            return
+        (folder / _PLAN).unlink(missing_ok=True)
+        if not self._opened:
+            return
+        finished = all(check.started is not None and check.outcome is not Outcome.INTERRUPTED for check in run.checks)
+        self._recorder.close(complete=finished and session.exitstatus in _ORDERLY_ENDS and not run.errors)
+        self._closing_lines = summary_lines(run)
+        problem = self._recorder.failed_write or self._write_pages()
+        if problem:
+            self._closing_lines.append(f"ERROR: {problem}")
+        # pytest counts a check that could not start as skipped, and would exit 0.
+        if session.exitstatus == pytest.ExitCode.OK and (
+            problem or any(c.outcome is Outcome.NOT_RUN for c in run.checks)
+        ):
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def _write_pages(self) -> HilError | None:
+        folder, run = self._recorder.folder, self._recorder.run
+        try:
+            allure.reconcile(run, folder)
+            index = write_index([run], folder)
+        except HilError as error:
+            return error
+        except OSError as error:
+            return HilError(f"cannot write the pages in {folder}: {error.strerror}", "The record itself is saved.")
+        shown = run_folder.LATEST if self._linked else Path(os.path.relpath(folder))
+        self._closing_lines.append(f"Report: {shown / index.name} (for Allure's pages: ascend-hil report {shown})")
+        return None
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Generator[None]:
+        yield
+        if self._closing_lines:
+            terminalreporter.section("ascend-hil")
+            self._say(self._closing_lines)
+
+    def pytest_unconfigure(self) -> None:
+        """A refused run leaves no folder, and `reports/latest` still names the last real one."""
+        if self._opened or self._config.option.collectonly:
+            return
+        for made in (self._recorder.folder / "allure-results", self._recorder.folder / "logs", self._recorder.folder):
+            with contextlib.suppress(OSError):
+                made.rmdir()
+
+    def _say(self, lines: Sequence[str]) -> None:
+        if terminal := self._config.pluginmanager.get_plugin("terminalreporter"):
+            for line in lines:
+                terminal.write_line(line)

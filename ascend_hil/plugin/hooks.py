@@ -1,0 +1,116 @@
+"""The plugin's entry point, which conftest.py names. It sets up a run only when the suites are selected."""
+
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+from ascend_hil import __version__
+from ascend_hil.defects import load_defects
+from ascend_hil.errors import HilError
+from ascend_hil.lab.lab import Lab
+from ascend_hil.node.model import Node
+from ascend_hil.paths import root
+from ascend_hil.plugin import allure, options, run_folder
+from ascend_hil.plugin.conductor import Conductor, WorkerReport
+from ascend_hil.plugin.judging import Judge
+from ascend_hil.plugin.recording import Recorder
+from ascend_hil.plugin.selection import Selection
+from ascend_hil.plugin.signals import interrupt_on_signals
+from ascend_hil.plugin.state import SESSION, Session, is_worker
+from ascend_hil.ranks.failures import RankFailure
+from ascend_hil.ranks.processes import die_with_parent
+from ascend_hil.record.codec import from_json
+from ascend_hil.record.model import Run, Subject
+from ascend_hil.stacks import judge_stack
+from ascend_hil.subjects.provenance import checkout_commit, describe_subjects
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    options.add_options(parser)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> None:
+    if config.option.preview:
+        config.option.collectonly = True
+        config.option.verbose = -3  # no list of ids
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config: pytest.Config) -> None:
+    if not _runs_suites(config):
+        return
+    try:
+        (_configure_worker if is_worker(config) else _configure_controller)(config)
+    except (HilError, RankFailure) as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+def _runs_suites(config: pytest.Config) -> bool:
+    suites = root() / "suites"
+    paths = [(config.invocation_params.dir / argument.partition("::")[0]).resolve() for argument in config.args]
+    informational = config.option.help or config.option.markers or config.option.version
+    return not informational and any(path.is_relative_to(suites) or suites.is_relative_to(path) for path in paths)
+
+
+def _configure_controller(config: pytest.Config) -> None:
+    interrupt_on_signals()
+    lab = Lab(options.settings_from(config))
+    config.add_cleanup(lab.close)
+    listing = config.option.collectonly
+    if config.option.preview or not listing:
+        lab.check_prerequisites()
+        if not getattr(config.option, "numprocesses", None):
+            lab.warm_up()
+    subjects = describe_subjects(lab.settings.search_path)
+    if not listing:
+        _require_subjects(subjects)
+    run = Run(
+        id=run_folder.new_run_id(),
+        suite_version=__version__,
+        suite_commit=checkout_commit(root()),
+        started=time.time(),
+        arguments=tuple(config.invocation_params.args),
+        level=lab.settings.level,
+        model=lab.settings.model and str(lab.settings.model),
+        subjects=subjects,
+        stack=judge_stack(lab.settings.stack, subjects),
+    )
+    given = config.option.run_dir
+    folder = Path(os.path.abspath(Path(given).expanduser() if given else run_folder.RUNS / run.id))  # noqa: PTH100
+    session = Session(lab, folder, subjects, load_defects(root() / "suites"))
+    selection = _register_shared_parts(config, session)
+    recorder = Recorder(session, run)
+    config.pluginmanager.register(recorder)
+    config.pluginmanager.register(Conductor(config, session, selection, recorder))
+    if not listing:
+        run_folder.prepare(folder)
+        allure.configure(config, folder)
+
+
+def _require_subjects(subjects: tuple[Subject, ...]) -> None:
+    if all(subject.name != "verl" for subject in subjects):
+        raise HilError("verl is not importable", "Run `make sim`, install it, or name a checkout with --verl=PATH.")
+
+
+def _configure_worker(config: pytest.Config) -> None:
+    die_with_parent()  # its ranks then die too, as they do with a single pytest
+    given = config.workerinput["ascend_hil"]  # type: ignore[attr-defined]
+    lab = Lab(options.settings_from(config), probed=given["node"] and from_json(Node, given["node"]))
+    config.add_cleanup(lab.close)
+    lab.warm_up()
+    subjects = tuple(from_json(Subject, subject) for subject in given["subjects"])
+    session = Session(lab, Path(given["folder"]), subjects, load_defects(root() / "suites"))
+    selection = _register_shared_parts(config, session)
+    config.pluginmanager.register(WorkerReport(session, selection))
+    allure.configure(config, session.folder)
+
+
+def _register_shared_parts(config: pytest.Config, session: Session) -> Selection:
+    config.stash[SESSION] = session
+    selection = Selection(session.lab)
+    config.pluginmanager.register(selection)
+    config.pluginmanager.register(Judge(session))
+    return selection

@@ -1,0 +1,76 @@
+"""pytest's options, and the Settings that they become."""
+
+import argparse
+import math
+import shlex
+from pathlib import Path
+
+import pytest
+
+from ascend_hil.lab.settings import Settings, package_folder, parse_devices, spell_devices
+from ascend_hil.record.model import LEVELS
+
+
+def add_options(parser: pytest.Parser) -> None:
+    add = parser.getgroup("ascend-hil", "ascend-hil (write --option=PATH, with the =)").addoption
+    add("--node", default="auto", metavar="auto|real|sim|PROFILE", help="auto simulates only where there is no Ascend")
+    add("--level", default="standard", choices=LEVELS, help="each level includes the one before (default: standard)")
+    add("--verl", metavar="PATH", help="the folder that holds the verl package (default: what is importable)")
+    add("--slime", metavar="PATH", help="a slime checkout (default: what is importable)")
+    add("--stack", metavar="NAME", help="hold the environment to this stack's pins")
+    add("--devices", metavar="IDS", help="the logical ids that this run may use, as in 8-11 or 8,9")
+    add("--model", metavar="PATH", help="a local Qwen3.5 checkpoint, in place of the tiny models")
+    add("--ray", metavar="ADDRESS", help="place ranks on this Ray cluster, which the run never stops")
+    add("--run-dir", metavar="DIR", help="where the record goes (default: reports/runs/<time>-<id>)")
+    add("--deadline-scale", type=_positive, default=1.0, metavar="X", help="multiply every deadline by X")
+    add("--repeat", type=_count, default=1, metavar="N", help="run the selection N times, and count passes per check")
+    add("--shuffle", type=int, metavar="SEED", help="run the checks in a random order")
+    add("--preview", action="store_true", help="say what would run, on which devices and for about how long")
+    add("--plan-json", help=argparse.SUPPRESS)
+
+
+def _positive(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise ValueError(text)
+    return float(text)
+
+
+def _count(text: str) -> int:
+    if not 1 <= int(text) <= 1000:
+        raise argparse.ArgumentTypeError("give a number from 1 to 1000")
+    return int(text)
+
+
+_positive.__name__ = "positive number"  # argparse names the type in its error
+_count.__name__ = "count"
+
+
+def settings_from(config: pytest.Config) -> Settings:
+    option = config.option
+    return Settings(
+        node=option.node,
+        level=option.level,
+        verl=package_folder("verl", option.verl),
+        slime=package_folder("slime", option.slime),
+        stack=option.stack,
+        devices=None if option.devices is None else parse_devices(option.devices),
+        model=None if option.model is None else Path(option.model).expanduser().resolve(),
+        ray=option.ray,
+        deadline_scale=option.deadline_scale,
+        repeat=option.repeat,
+    )
+
+
+def command_for(check_id: str, level: str, settings: Settings) -> str:
+    """The command that runs one check again, as this run did."""
+    given = {
+        "node": None if settings.node == "auto" else settings.node,
+        "level": level if level == "full" else None,
+        "verl": settings.verl,
+        "slime": settings.slime,
+        "stack": settings.stack,
+        "devices": settings.devices and spell_devices(settings.devices),
+        "model": settings.model,
+        "ray": settings.ray,
+    }
+    return shlex.join(["ascend-hil", "run", check_id, *(f"--{key}={value}" for key, value in given.items() if value)])

@@ -1,0 +1,150 @@
+"""Which checks run: one for each generation, within the level, on the node's own generation."""
+
+import inspect
+import random
+import re
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from ascend_hil.errors import HilError
+from ascend_hil.lab.lab import Lab
+from ascend_hil.node.generations import GENERATIONS
+from ascend_hil.paths import root
+from ascend_hil.plugin.options import command_for
+from ascend_hil.plugin.state import PLANNED
+from ascend_hil.record.model import AREAS, LEVELS, Check, Needs
+
+_ATTEMPT = re.compile(r"-attempt\d+\]$")
+
+
+class Selection:
+    def __init__(self, lab: Lab) -> None:
+        self._lab = lab
+        self.refusal: HilError | None = None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> Generator[None]:
+        """The generation comes first in an id, and the attempt last."""
+        if not metafunc.definition.nodeid.startswith("suites/"):
+            return (yield)
+        metafunc.fixturenames.extend(name for name in ("generation", "attempt") if name not in metafunc.fixturenames)
+        metafunc.parametrize("generation", GENERATIONS, indirect=True)
+        yield
+        if (repeat := self._lab.settings.repeat) > 1:
+            metafunc.parametrize("attempt", range(1, repeat + 1), indirect=True, ids="attempt{}".format)
+        return None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> Generator[None]:
+        items[:] = [item for item in items if _mark(item)]
+        yield  # -m and -k
+        selected = [item for item in items if _is_check(item)]
+        for item in selected:
+            item.stash[PLANNED] = self._plan(item)
+        unwanted = {item for item in selected if not self._wanted(item.stash[PLANNED])}
+        config.hook.pytest_deselected(items=list(unwanted))
+        items[:] = [item for item in items if item not in unwanted]
+        if not items:
+            self.refusal = self._why_nothing(config, [item.stash[PLANNED] for item in selected])
+        if config.option.shuffle is not None:
+            random.Random(config.option.shuffle).shuffle(items)
+        items.sort(key=lambda item: _parameters(item).get("attempt", 1))
+
+    def _wanted(self, check: Check) -> bool:
+        within_level = LEVELS.index(check.level) <= LEVELS.index(self._lab.settings.level)
+        return within_level and check.generation in self._lab.generations
+
+    def _why_nothing(self, config: pytest.Config, selected: list[Check]) -> HilError:
+        generations = sorted({check.generation for check in selected})
+        if not selected:
+            filters = (
+                f"{flag} {text!r}"
+                for flag, text in (("-m", config.option.markexpr), ("-k", config.option.keyword))
+                if text
+            )
+            return HilError(
+                f"{' with '.join(filters) or 'the command line'} selects no check",
+                f"The markers are {', '.join([*GENERATIONS, *AREAS, 'hardware'])}; a check has one generation and one area.",
+            )
+        if not set(generations) & set(self._lab.generations):
+            [own] = self._lab.generations
+            return HilError(
+                f"this node is {own.upper()}, and the selected checks are for {' and '.join(generations).upper()}".replace(
+                    "AND", "and"
+                ),
+                f"Use -m {own} here, or run on that generation.",
+            )
+        lowest = min((check.level for check in selected), key=LEVELS.index)
+        return HilError(
+            f"the selected checks are all above --level {self._lab.settings.level}", f"Use --level {lowest}."
+        )
+
+    def _plan(self, item: pytest.Item) -> Check:
+        assert isinstance(item, pytest.Function)
+        parameters = _parameters(item)
+        check_id = _ATTEMPT.sub("]", item.nodeid)
+        level = _closest(item, "level", "standard")
+        if level not in LEVELS:
+            raise pytest.UsageError(f"{check_id}: write @pytest.mark.level with one of {', '.join(LEVELS)}")
+        case = check_id.partition("[")[2].removesuffix("]").partition("-")[2]
+        title = item.originalname.removeprefix("test_").replace("_", " ")
+        mocked = "mocked_node" in item.fixturenames
+        return Check(
+            id=check_id,
+            title=f"{title} ({case})" if case else title,
+            promise=" ".join((inspect.getdoc(item.function) or title).split()),
+            generation=parameters["generation"],
+            area=_area(item),
+            level=level,
+            needs=Needs(
+                devices=0 if mocked else _closest(item, "devices", 1),
+                hardware=item.get_closest_marker("hardware") is not None,
+                cluster=_area(item) == "cluster",
+                optional=tuple(name for mark in item.iter_markers("optional") for name in mark.args),
+                mocked=mocked,
+            ),
+            attempt=parameters.get("attempt", 1),
+            reproduce=command_for(check_id, level, self._lab.settings),
+        )
+
+
+def _mark(item: pytest.Item) -> bool:
+    """Give a check the markers of its area and generation. False if it is written for other generations only."""
+    if not _is_check(item):
+        return True
+    generation = _parameters(item)["generation"]
+    declared = {mark.name for mark in item.iter_markers() if mark.name in GENERATIONS}
+    if declared and generation not in declared:
+        return False
+    item.own_markers[:] = [mark for mark in item.own_markers if mark.name not in GENERATIONS]
+    if {mark.name for mark in item.iter_markers() if mark.name in GENERATIONS} - {generation}:
+        raise pytest.UsageError(f"{item.nodeid}: put several generation markers on the function, not on its module")
+    item.add_marker(generation)
+    item.add_marker(_area(item))
+    return True
+
+
+def _is_check(item: pytest.Item) -> bool:
+    return "generation" in _parameters(item)
+
+
+def _parameters(item: pytest.Item) -> dict[str, Any]:
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def _closest(item: pytest.Item, name: str, default: Any) -> Any:
+    """A case's own marker outranks its function's, which outranks the module's."""
+    own = [mark for mark in item.own_markers if mark.name == name]
+    mark = own[-1] if own else item.get_closest_marker(name)
+    return mark.args[0] if mark else default
+
+
+def _area(item: pytest.Item) -> str:
+    area = item.nodeid.split("/")[1]
+    if area not in AREAS:
+        raise pytest.UsageError(
+            f"{item.nodeid}: a check belongs in {root() / 'suites'}/AREA, one of {', '.join(AREAS)}"
+        )
+    return area

@@ -1,0 +1,70 @@
+"""The ways in which a rank ends badly."""
+
+import time
+import traceback
+from dataclasses import dataclass
+from typing import Self
+
+from ascend_hil.errors import HilError
+
+
+@dataclass(frozen=True)
+class Raised:
+    """An exception as plain data: its class may not be importable where it is read."""
+
+    kind: str
+    message: str
+    traceback: str = ""
+    cause: "Raised | None" = None
+    when: float = 0.0
+    hil_error: HilError | None = None
+
+    @classmethod
+    def of(cls, error: BaseException) -> Self:
+        cause = error.__cause__
+        return cls(
+            kind=type(error).__name__,
+            message=str(error),
+            traceback="".join(traceback.format_exception(error)),
+            cause=cause and cls(type(cause).__name__, str(cause)),
+            when=time.time(),
+            hil_error=error if isinstance(error, HilError) else None,
+        )
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.message}"
+
+
+class RankFailure(Exception):
+    """`details` holds tracebacks or stacks, the earliest first."""
+
+    def __init__(self, message: str, details: str = "") -> None:
+        super().__init__(message)
+        self.details = details
+
+
+class RankError(RankFailure):
+    """A rank raised. The message is that of the earliest exception."""
+
+    def __init__(self, message: str, details: str, raised: Raised) -> None:
+        super().__init__(message, details)
+        self.raised = raised
+
+
+class RankCrashed(RankFailure):
+    """A rank died without an answer."""
+
+
+class RankTimedOut(RankFailure):
+    """The deadline passed."""
+
+
+class ImportFailed(HilError):
+    """A subject does not import, or its API has moved: one error, however many checks need it."""
+
+    def __init__(self, what: str, raised: Raised) -> None:
+        origin = str(raised.cause or raised).strip().splitlines()[0]
+        super().__init__(
+            f"cannot import {what}: {origin}", "Repair the installation, or use a release that this suite knows."
+        )
+        self.details = raised.traceback

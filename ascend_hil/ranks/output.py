@@ -1,0 +1,37 @@
+"""Bounded logs: a rank's output, and the errors that CANN wrote beside it."""
+
+from pathlib import Path
+
+KEPT_BYTES = 128 << 10  # at each end
+_CANN_LINES = 200
+
+
+class BoundedOutput:
+    """Keeps the start and the end, so that a flood fills neither memory nor disk."""
+
+    def __init__(self) -> None:
+        self._head = bytearray()
+        self._tail = bytearray()
+        self._dropped = 0
+
+    def add(self, data: bytes) -> None:
+        room = KEPT_BYTES - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        excess = max(0, len(self._tail) - KEPT_BYTES)
+        del self._tail[:excess]
+        self._dropped += excess
+
+    def text(self) -> str:
+        gap = f"\n[... {self._dropped} bytes left out ...]\n".encode() if self._dropped else b""
+        return (self._head + gap + self._tail).decode(errors="replace")
+
+
+def cann_errors(folder: Path) -> str:
+    """The first error lines under ASCEND_PROCESS_LOG_PATH. They start `[ERROR] MODULE(pid,name):time`."""
+    lines: list[str] = []
+    for log in sorted(folder.rglob("*.log")):
+        with log.open(errors="replace") as file:
+            errors = (line[:2000].rstrip() for line in file if line.startswith("[ERROR]"))
+            lines += [line for _, line in zip(range(_CANN_LINES), errors, strict=False)]
+    return "\n".join(sorted(lines, key=lambda line: line.partition("):")[2])[:_CANN_LINES])

@@ -1,0 +1,86 @@
+"""What a check hands to its ranks, and what each rank is told about itself."""
+
+import importlib
+import pickle
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ascend_hil.files import write_whole
+
+
+@dataclass(frozen=True)
+class Imports:
+    """What a family of programs imports. Where ranks are forked, each set is imported once for the whole run."""
+
+    modules: tuple[str, ...] = ()
+    without: tuple[str, ...] = ()  # packages to hide, on every kind of node
+    stand_ins: tuple[str, ...] = ()  # folders of mocks/stand_ins/, for what only a vendor image has
+    device: bool = True  # False for references: a process that has neither torch_npu nor its fake
+
+    def load(self) -> None:
+        hidden = self.without if self.device else (*self.without, "torch_npu")
+        for name in hidden:
+            sys.modules.setdefault(name, None)  # type: ignore[arg-type]  # None makes the import fail
+        for name in self.modules:
+            importlib.import_module(name)
+
+
+@dataclass(frozen=True)
+class Program:
+    """A function by name, so that pytest's own process need not import its module, or torch."""
+
+    module: str
+    name: str
+    imports: Imports
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return getattr(importlib.import_module(self.module), self.name)(*args, **kwargs)
+
+
+class RankModule:
+    """A module of rank programs. `RankModule("suites.ipc.sharing").export` is its function `export`."""
+
+    def __init__(
+        self, module: str, *, without: tuple[str, ...] = (), stand_ins: tuple[str, ...] = (), device: bool = True
+    ) -> None:
+        self._module = module
+        self._imports = Imports((module,), without, stand_ins, device)
+
+    def __getattr__(self, name: str) -> Program:
+        if name.startswith(("_", "pytest")):  # pytest inspects whatever a test module holds
+            raise AttributeError(name)
+        return Program(self._module, name, self._imports)
+
+
+def imports_of(program: Callable[..., Any]) -> Imports:
+    return program.imports if isinstance(program, Program) else Imports()
+
+
+@dataclass(frozen=True)
+class Rank:
+    """The first argument of every rank program."""
+
+    index: int
+    count: int
+    device_index: int | None  # among the devices that this rank sees; already the current device
+    folder: Path  # scratch space, shared by the launch's ranks on this node and removed with it
+
+    def post(self, event: str, value: Any = None) -> None:
+        """Announce an event to the other ranks on this node."""
+        write_whole(self._event_file(event), pickle.dumps(value))
+
+    def posted(self, event: str) -> bool:
+        return self._event_file(event).exists()
+
+    def wait(self, event: str) -> Any:
+        """Block until some rank has posted `event`, and return its value. The launch's deadline bounds the wait."""
+        while not self.posted(event):
+            time.sleep(0.002)
+        return pickle.loads(self._event_file(event).read_bytes())
+
+    def _event_file(self, event: str) -> Path:
+        return self.folder / f"event-{event}"

@@ -1,0 +1,75 @@
+"""The life of one rank, forked or spawned."""
+
+import faulthandler
+import os
+import pickle
+import signal
+import socket
+import sys
+from pathlib import Path
+
+from ascend_hil.ranks import processes
+from ascend_hil.ranks.failures import Raised
+from ascend_hil.ranks.program import Rank
+from ascend_hil.ranks.wire import Launch, RankResult, RankSpec
+
+READY = b"r"
+ANSWERED = b"a"
+
+
+def job_file(folder: Path, index: int) -> Path:
+    return folder / f"job-{index}"
+
+
+def result_file(folder: Path, index: int) -> Path:
+    return folder / f"result-{index}"
+
+
+def stack_file(folder: Path, index: int) -> Path:
+    return folder / f"stack-{index}"
+
+
+def live(launch: Launch, spec: RankSpec, folder: Path, supervisor: socket.socket) -> None:
+    processes.die_with_parent()
+    stacks = stack_file(folder, spec.index).open("w")
+    faulthandler.enable(stacks)
+    faulthandler.register(signal.SIGUSR2, stacks)
+    result = _run(launch, spec, folder, supervisor)
+    sys.stdout.flush()
+    sys.stderr.flush()
+    result_file(folder, spec.index).write_bytes(pickle.dumps(result))
+    supervisor.send(ANSWERED)
+    # Stay until all have answered: an early exit breaks the peers' connections and hides the first error.
+    supervisor.recv(1)
+
+
+def _run(launch: Launch, spec: RankSpec, folder: Path, supervisor: socket.socket) -> RankResult:
+    try:
+        launch.imports.load()
+    except Exception as error:
+        return RankResult(spec.index, raised=Raised.of(error), failed_import=True)
+    try:
+        program, args = pickle.loads(spec.call)
+        if spec.device_index is not None:
+            _use_device(spec.device_index)
+        supervisor.send(READY)
+        value = program(Rank(spec.index, launch.count, spec.device_index, folder / "shared"), *args)
+        return RankResult(spec.index, value=pickle.dumps(value))
+    except BaseException as error:
+        return RankResult(spec.index, raised=Raised.of(error))
+
+
+def _use_device(index: int) -> None:
+    import torch
+    import torch_npu  # noqa: F401  (older releases do not load with torch)
+
+    torch.npu.set_device(index)
+
+
+def main() -> None:
+    """The entry point of a spawned rank."""
+    folder, index, descriptor = sys.argv[1:]
+    del sys.argv[1:]  # MindSpeed parses the command line when it is imported
+    os.set_inheritable(int(descriptor), False)
+    launch, spec = pickle.loads(job_file(Path(folder), int(index)).read_bytes())
+    live(launch, spec, Path(folder), socket.socket(fileno=int(descriptor)))

@@ -1,0 +1,223 @@
+"""Starts the ranks of one launch, watches them, and leaves nothing of them behind."""
+
+import contextlib
+import os
+import pickle
+import selectors
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NoReturn
+
+from ascend_hil.ranks import processes, rank_main
+from ascend_hil.ranks.network import free_port
+from ascend_hil.ranks.output import BoundedOutput, cann_errors
+from ascend_hil.ranks.wire import Launch, LaunchResult, RankResult, RankSpec
+
+_SETTLE_SECONDS = 0.05  # a crash can reach a peer as an error before it reaches us as an exit
+_STACK_SECONDS = 0.5
+_TERMINATE_SECONDS = 2.0
+_EXIT_SECONDS = 30.0  # a spawned rank gives its device back as it exits
+
+
+class _Process:
+    """One rank, as its supervisor sees it."""
+
+    def __init__(self, launch: Launch, spec: RankSpec, folder: Path, environment: dict[str, str]) -> None:
+        self.index = spec.index
+        self.output = BoundedOutput()
+        self.ready = self.answered = False
+        self.death: str | None = None
+        self._folder = folder
+        self.control, theirs = socket.socketpair()
+        self.pipe, their_pipe = os.pipe()
+        self.pid = os.fork()
+        if self.pid == 0:
+            self.control.close()
+            _become_rank(launch, spec, folder, environment, theirs, their_pipe)
+        theirs.close()
+        os.close(their_pipe)
+
+    def read_output(self) -> bool:
+        data = os.read(self.pipe, 1 << 16)
+        self.output.add(data)
+        return bool(data)
+
+    def read_control(self) -> bool:
+        data = self.control.recv(16)
+        self.ready |= bool(data)
+        self.answered |= rank_main.ANSWERED in data
+        return bool(data)
+
+    def notice_death(self) -> None:
+        """Leaves the process unreaped, so that its id cannot pass to a stranger before we have signalled it."""
+        ended = os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        if ended and ended.si_code == os.CLD_EXITED:
+            self.death = f"exited with status {ended.si_status}"
+        elif ended:
+            self.death = f"was killed by signal {ended.si_status} ({signal.strsignal(ended.si_status)})"
+
+    def result(self) -> RankResult:
+        if self.answered:
+            return pickle.loads(rank_main.result_file(self._folder, self.index).read_bytes())  # type: ignore[no-any-return]
+        return RankResult(self.index, death=self.death)
+
+
+def _become_rank(
+    launch: Launch, spec: RankSpec, folder: Path, environment: dict[str, str], control: socket.socket, output: int
+) -> NoReturn:
+    try:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.chdir(folder / "shared")  # CANN drops kernel_meta/ into the working directory
+        os.environ.update(environment, RANK=str(spec.index), LOCAL_RANK=str(spec.device_index or 0))
+        tempfile.tempdir = None  # TMPDIR has changed
+        if launch.spawn:
+            processes.die_with_parent()
+            rank_main.job_file(folder, spec.index).write_bytes(pickle.dumps((launch, spec)))
+            control.set_inheritable(True)
+            entry = f"from {rank_main.__name__} import main; main()"
+            arguments = [str(folder), str(spec.index), str(control.fileno())]
+            os.execv(sys.executable, [sys.executable, "-P", "-c", entry, *arguments])
+        rank_main.live(launch, spec, folder, control)
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
+
+
+class _Supervision:
+    def __init__(self, launch: Launch, folder: Path) -> None:
+        self._launch = launch
+        self._folder = folder
+        self._ranks: list[_Process] = []
+        self._selector = selectors.PollSelector()
+        self._results: dict[int, RankResult] = {}
+        self._shared_memory_before = processes.shared_memory()
+
+    def run(self) -> LaunchResult:
+        outcome = LaunchResult([])
+        try:
+            self._start()
+            outcome.expired_after = self._watch()
+        finally:
+            with _undisturbed():
+                outcome.unstoppable = self._stop()
+        outcome.ranks = [self._final_result(rank) for rank in self._ranks]
+        outcome.cann_log = "" if self._succeeded() else cann_errors(self._folder / "cann")
+        return outcome
+
+    def _start(self) -> None:
+        for name in ("shared", "cann", "tmp"):
+            (self._folder / name).mkdir()
+        environment = {
+            "WORLD_SIZE": str(self._launch.count),
+            "LOCAL_WORLD_SIZE": str(len(self._launch.ranks)),
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": str(free_port()),
+            "DIST_INIT_METHOD": f"file://{self._folder}/rendezvous",
+            "ASCEND_PROCESS_LOG_PATH": str(self._folder / "cann"),
+            "TMPDIR": str(self._folder / "tmp"),
+        } | self._launch.environment
+        for spec in self._launch.ranks:
+            rank = _Process(self._launch, spec, self._folder, environment)
+            self._ranks.append(rank)
+            self._selector.register(rank.pipe, selectors.EVENT_READ, rank.read_output)
+            self._selector.register(rank.control, selectors.EVENT_READ, rank.read_control)
+
+    def _watch(self) -> float | None:
+        """Until all have answered or one has failed. Returns the allowance that ran out, if one did."""
+        allowance, start, running = self._launch.start_up_seconds, time.monotonic(), False
+        while not self._succeeded():
+            self._pump(0.1)
+            if any(result.value is None for result in self._results.values()):
+                self._pump_for(_SETTLE_SECONDS)
+                break
+            if not running and all(rank.ready for rank in self._ranks):
+                allowance, start, running = self._launch.seconds, time.monotonic(), True
+            if time.monotonic() - start > allowance:
+                processes.send([rank.pid for rank in self._ranks if not rank.answered], signal.SIGUSR2)
+                time.sleep(_STACK_SECONDS)
+                return allowance
+        return None
+
+    def _pump(self, seconds: float) -> None:
+        self._read(seconds)
+        for rank in self._ranks:
+            if rank.index not in self._results:
+                rank.notice_death()
+                if rank.answered or rank.death:
+                    self._results[rank.index] = rank.result()
+
+    def _pump_for(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            self._pump(left)
+
+    def _read(self, seconds: float) -> bool:
+        events = self._selector.select(seconds)
+        for key, _ in events:
+            if not key.data():
+                self._selector.unregister(key.fileobj)
+        return bool(events)
+
+    def _succeeded(self) -> bool:
+        return sum(result.value is not None for result in self._results.values()) == len(self._launch.ranks)
+
+    def _stop(self) -> list[int]:
+        new = processes.shared_memory() - self._shared_memory_before
+        ours = new and new & processes.mapped_shared_memory(processes.descendants(os.getpid()))
+        if self._succeeded():
+            self._release()
+        unstoppable = processes.stop_descendants(_TERMINATE_SECONDS)
+        processes.remove_shared_memory(ours)
+        while not unstoppable and self._read(0):
+            pass
+        for rank in self._ranks:
+            os.close(rank.pipe)
+            rank.control.close()
+        return unstoppable
+
+    def _release(self) -> None:
+        for rank in self._ranks:
+            with contextlib.suppress(ConnectionError):
+                rank.control.send(b"x")
+        end = time.monotonic() + _EXIT_SECONDS
+        while time.monotonic() < end and not all(rank.death for rank in self._ranks):
+            self._read(0.002)
+            for rank in self._ranks:
+                rank.notice_death()
+
+    def _final_result(self, rank: _Process) -> RankResult:
+        result = self._results.get(rank.index, RankResult(rank.index))
+        result.output = rank.output.text()
+        with contextlib.suppress(FileNotFoundError):
+            result.stack = rank_main.stack_file(self._folder, rank.index).read_text(errors="replace")
+        return result
+
+
+@contextlib.contextmanager
+def _undisturbed() -> Iterator[None]:
+    """A request to stop waits until the stopping that is under way has ended."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+
+
+def supervise(launch: Launch) -> LaunchResult:
+    """Runs in a child of a server, whose working directory is the scratch folder and whose only children are ranks."""
+    processes.adopt_orphans()
+    folder = Path(tempfile.mkdtemp(prefix="", dir=Path.cwd()))  # short, since ranks put unix sockets into it
+    try:
+        return _Supervision(launch, folder).run()
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

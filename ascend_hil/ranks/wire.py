@@ -1,0 +1,60 @@
+"""What passes between pytest, a supervisor and its ranks."""
+
+import io
+import pickle
+from dataclasses import dataclass, field
+from typing import Any
+
+from ascend_hil.ranks.failures import Raised
+from ascend_hil.ranks.program import Imports
+
+
+@dataclass(frozen=True)
+class RankSpec:
+    index: int
+    device_index: int | None
+    call: bytes  # the pickled (program, args), opened only after the rank's imports
+
+
+@dataclass(frozen=True)
+class Launch:
+    """The ranks that one supervisor runs on one node."""
+
+    ranks: tuple[RankSpec, ...]
+    count: int  # on all nodes together
+    imports: Imports
+    environment: dict[str, str]
+    spawn: bool  # else fork, from a process that has loaded `imports`
+    seconds: float  # counted from when every rank has its imports
+    start_up_seconds: float
+
+
+@dataclass
+class RankResult:
+    index: int
+    value: bytes | None = None
+    raised: Raised | None = None
+    failed_import: bool = False
+    death: str | None = None  # how it ended, if without an answer
+    output: str = ""
+    stack: str = ""
+
+
+@dataclass
+class LaunchResult:
+    ranks: list[RankResult]
+    expired_after: float | None = None
+    cann_log: str = ""
+    unstoppable: list[int] = field(default_factory=list)
+
+
+class _WithoutTorch(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if module.partition(".")[0] in ("torch", "torch_npu", "verl", "transformers"):
+            raise TypeError(f"a rank returned a {module}.{name}; return plain data or numpy arrays")
+        return super().find_class(module, name)
+
+
+def load_without_torch(data: bytes) -> Any:
+    """On a lab node `import torch` loads the driver, which pytest's own process must never do."""
+    return _WithoutTorch(io.BytesIO(data)).load()

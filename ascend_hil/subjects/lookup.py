@@ -1,0 +1,26 @@
+"""The `subject` fixture."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ascend_hil.errors import NotCovered
+from ascend_hil.record.model import Subject
+from ascend_hil.subjects.provenance import locate
+
+
+@dataclass(frozen=True)
+class Subjects:
+    recorded: Sequence[Subject]
+    search_path: Sequence[str]
+
+    def get(self, name: str) -> Subject | None:
+        """By the name under which the package is published, as in `megatron-core`."""
+        return next((subject for subject in self.recorded if subject.name == name), None)
+
+    def require(self, module: str, install: str) -> Path:
+        """The folder of a package that a run may lack. Without it the check is not covered."""
+        folder = locate(module, self.search_path)
+        if folder is None:
+            raise NotCovered(f"{module} is not installed", f"Install it with: {install}")
+        return folder

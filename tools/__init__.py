@@ -1,0 +1,1 @@
+"""Tools for maintainers; they are not part of the wheel."""

@@ -1,0 +1,1 @@
+"""Faults planted in copies of the subjects, to show that the checks notice them."""
