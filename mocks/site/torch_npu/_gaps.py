@@ -1,0 +1,18 @@
+"""Calls that an NPU takes and the CPU's kernels refuse."""
+
+import warnings
+
+import torch
+
+_library = torch.library.Library("aten", "IMPL")
+
+
+def _histc(values: torch.Tensor, bins: int = 100, min: float = 0, max: float = 0) -> torch.Tensor:
+    """MoE routing counts integer expert ids."""
+    counts = torch.histc(torch.ops.sim_npu.host_view(values).double(), bins, min, max)
+    return torch.ops.sim_npu.device_view(counts.to(values.dtype), values.device.index, True)
+
+
+def install() -> None:
+    with warnings.catch_warnings(action="ignore"):  # "Overriding a previously registered kernel"
+        _library.impl("histc", _histc, "PrivateUse1")

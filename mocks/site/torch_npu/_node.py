@@ -1,0 +1,78 @@
+"""The simulated node, and the devices that ASCEND_RT_VISIBLE_DEVICES leaves of it. Nothing here is cached."""
+
+import json
+import os
+import re
+from dataclasses import dataclass, fields
+from itertools import takewhile
+from pathlib import Path
+
+NODE_VARIABLE = "ASCEND_HIL_SIM_NODE"
+MASK_VARIABLE = "ASCEND_RT_VISIBLE_DEVICES"
+MAX_DEVICES = 64
+_REMEDY = "Start the program with `ascend-hil sim PROFILE -- COMMAND`."
+
+# SocVersion in torch_npu/csrc/core/npu/NpuVariables.h: a family's first number, then its chips in order.
+_SOC_FAMILIES = {
+    100: ("Ascend910PremiumA", "Ascend910ProA", "Ascend910A", "Ascend910ProB", "Ascend910B"),
+    200: tuple(f"Ascend310P{model}" for model in (1, 2, 3, 4, 5, 7)),
+    220: tuple(f"Ascend910B{model}" for model in ("1", "2", "2C", "3", "4", "4-1")),
+    240: tuple(f"Ascend310B{model}" for model in (1, 2, 3, 4)),
+    250: tuple(f"Ascend910_{model}" for model in (9391, 9392, 9381, 9382, 9372, 9362, 9363)),
+}
+SOC_NUMBERS = {name: first + i for first, names in _SOC_FAMILIES.items() for i, name in enumerate(names)}
+_SOC_NUMBER_OF_GENERATION = {"a2": 220, "a3": 250, "a5": 260, "other": -1}
+
+
+@dataclass(frozen=True)
+class Node:
+    profile: str
+    soc_name: str
+    generation: str
+    driver_version: str | None
+    cann_version: str | None
+    memory_total_mb: list[int]
+    memory_used_mb: list[int]
+
+    @property
+    def soc_number(self) -> int:
+        return SOC_NUMBERS.get(self.soc_name, _SOC_NUMBER_OF_GENERATION[self.generation])
+
+    @property
+    def has_bfloat16(self) -> bool:
+        return not 100 <= self.soc_number < 220
+
+    @property
+    def has_float8(self) -> bool:
+        return self.generation == "a5"
+
+
+def read() -> Node:
+    path = os.environ.get(NODE_VARIABLE)
+    if not path:
+        raise RuntimeError(f"The simulated npu has no node, because {NODE_VARIABLE} is not set. {_REMEDY}")
+    try:
+        described = json.loads(Path(path).read_bytes())
+        return Node(**{field.name: described[field.name] for field in fields(Node)})
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise RuntimeError(f"{NODE_VARIABLE}={path} describes no node ({error!r}). {_REMEDY}") from None
+
+
+def visible_devices() -> list[int]:
+    """Logical ids. A fork server imports verl before it has a node, and must find some device then."""
+    present = len(read().memory_total_mb) if os.environ.get(NODE_VARIABLE) else MAX_DEVICES
+    return apply_mask(os.environ.get(MASK_VARIABLE), min(present, MAX_DEVICES))
+
+
+def apply_mask(mask: str | None, present: int) -> list[int]:
+    """As torch_npu/npu/__init__.py: stop silently at the first bad entry, but see nothing if the ids do not ascend."""
+    if mask is None:
+        return list(range(present))
+    visible: list[int] = []
+    for device in map(int, takewhile(bool, re.split(r"[^\d,]", mask)[0].split(","))):
+        if visible and device <= visible[-1]:
+            return []
+        if device >= present:
+            break
+        visible.append(device)
+    return visible

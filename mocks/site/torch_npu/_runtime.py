@@ -1,0 +1,125 @@
+"""The compiled device and its life: not started, started, or lost in a fork."""
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing.util import register_after_fork
+
+import torch
+
+from . import _build, _node
+
+MIB = 1 << 20
+FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz, torch.float8_e8m0fnu)
+FORK_ERROR = (
+    "Cannot re-initialize NPU in forked subprocess. "
+    "To use NPU with multiprocessing, you must use the 'spawn' start method"
+)
+
+
+@dataclass(frozen=True)
+class Memory:
+    total: int
+    taken_by_others: int
+
+
+@dataclass(frozen=True)
+class Started:
+    """What initialisation fixes for the rest of the process."""
+
+    node: _node.Node
+    memories: list[Memory]
+
+
+started: Started | None = None
+in_bad_fork = False
+_on_start: list[Callable[[], None]] = []
+_lock = threading.RLock()
+_library = ctypes.PyDLL(str(_build.library()))
+
+
+def node() -> _node.Node:
+    return started.node if started else _node.read()
+
+
+def device_count() -> int:
+    return len(started.memories if started else _node.visible_devices())
+
+
+def start() -> Started:
+    global started
+    with _lock:
+        if started is None:
+            if in_bad_fork:
+                raise RuntimeError(FORK_ERROR)
+            started = _describe()
+            _start_library(started)
+            while _on_start:
+                _on_start.pop(0)()
+        return started
+
+
+def when_started(callback: Callable[[], None]) -> None:
+    if started:
+        callback()
+    else:
+        _on_start.append(callback)
+
+
+def limit_memory(index: int, fraction: float) -> None:
+    memory = start().memories[index]
+    limit = min(int(memory.total * fraction), memory.total - memory.taken_by_others)
+    _library.sim_set_memory(index, ctypes.c_int64(memory.total), ctypes.c_int64(limit))
+
+
+def _describe() -> Started:
+    described, visible = _node.read(), _node.visible_devices()
+    if not visible:
+        mask = os.environ.get(_node.MASK_VARIABLE)
+        raise RuntimeError(
+            f"No NPU is visible ({_node.MASK_VARIABLE}={mask!r}, {len(described.memory_total_mb)} on the node). "
+            "The mask takes logical ids, and it must be configured in ascending order."
+        )
+    memories = [Memory(described.memory_total_mb[i] * MIB, described.memory_used_mb[i] * MIB) for i in visible]
+    return Started(described, memories)
+
+
+def _start_library(state: Started) -> None:
+    for index in range(len(state.memories)):
+        limit_memory(index, 1.0)
+    for dtype in (() if state.node.has_float8 else FLOAT8) + (() if state.node.has_bfloat16 else (torch.bfloat16,)):
+        torch.ops.sim_npu.lack_dtype(dtype)
+    _library.sim_start(len(state.memories), os.environ.get("ASCEND_HIL_SIM_DEFER_COPIES") != "0")
+
+
+def _after_fork(_: object) -> None:
+    global started, in_bad_fork
+    if started:
+        started, in_bad_fork = None, True
+        _library.sim_stop()
+
+
+# No exception can cross these two callbacks.
+@ctypes.CFUNCTYPE(ctypes.c_int)
+def _count_for_library() -> int:
+    try:
+        return device_count()
+    except RuntimeError:
+        return 0
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t)
+def _start_for_library(buffer: int, size: int) -> None:
+    try:
+        start()
+    except RuntimeError as error:
+        message = str(error).encode(errors="replace")[: size - 1] + b"\0"
+        ctypes.memmove(buffer, message, len(message))
+
+
+def install() -> None:
+    _library.sim_install(_count_for_library, _start_for_library)
+    # multiprocessing's hook, as in torch_npu: a bare os.fork() does not trip it.
+    register_after_fork(_after_fork, _after_fork)

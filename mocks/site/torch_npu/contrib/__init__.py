@@ -1,0 +1,1 @@
+"""Optional parts of torch_npu, which take effect when they are imported."""
