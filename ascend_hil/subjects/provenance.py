@@ -1,0 +1,82 @@
+"""The version and commit of the copy of each subject that `import` would load, found without importing it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ascend_hil.record.model import Subject
+from ascend_hil.stacks.catalogue import commit_replaced_by
+from ascend_hil.subjects.checkouts import checkout_commit, checkout_is_dirty
+from ascend_hil.subjects.installs import editable_install, installs_owning
+from ascend_hil.subjects.packages import MODULES, locate
+
+__all__ = ["checkout_commit", "describe", "describe_subjects", "locate"]
+
+# Reading every file of the others, torch among them, would cost each run seconds.
+_SEARCHED_FOR_EDITS = ("verl", "transformers", "megatron-core", "megatron-bridge", "mindspeed", "slime")
+
+
+def describe_subjects(search_path: Sequence[str]) -> tuple[Subject, ...]:
+    described = (describe(name, search_path) for name in MODULES)
+    return tuple(subject for subject in described if subject)
+
+
+def describe(name: str, search_path: Sequence[str]) -> Subject | None:
+    package = locate(MODULES[name], search_path)
+    if package is None:
+        return None
+    path_entry = package.parents[MODULES[name].count(".")]
+    subject = _from_install(name, package, path_entry) or _from_source(name, package, path_entry)
+    return replace(subject, stand_in_for=commit_replaced_by(name, subject.version))
+
+
+def _from_install(name: str, package: Path, path_entry: Path) -> Subject | None:
+    installs = installs_owning(name, package, path_entry)
+    if not installs:
+        return None
+    if name not in _SEARCHED_FOR_EDITS:
+        return Subject(name, installs[-1].version, str(package), installs[-1].commit)
+    for install in installs:
+        if not install.was_edited(package):
+            return Subject(name, install.version, str(package), install.commit, dirty=False)
+    # The files may be another release's, copied over this one.
+    return Subject(name, _declared_version(package) or installs[-1].version, str(package), installs[-1].commit, True)
+
+
+def _from_source(name: str, package: Path, path_entry: Path) -> Subject:
+    root = path_entry.parent if path_entry.name in ("src", "python") else path_entry
+    version = _declared_version(package) or _project_version(name, root)
+    commit = checkout_commit(root)
+    return Subject(name, version, str(package), commit, checkout_is_dirty(root, package) if commit else None)
+
+
+def _declared_version(package: Path) -> str | None:
+    """What the package would report as its own version."""
+    if version := _text(package / "version" / "version").strip():  # verl
+        return version
+    info = _text(package / "package_info.py")  # Megatron
+    if numbers := re.findall(r"^(?:MAJOR|MINOR|PATCH) *= *(\d+)", info, re.MULTILINE):
+        return ".".join(numbers) + (_assigned("PRE_RELEASE", info) or "")
+    texts = (_text(package / file) for file in ("__init__.py", "version.py", "_version.py"))
+    return next(filter(None, (_assigned("__version__", text) for text in texts)), None)
+
+
+def _project_version(name: str, root: Path) -> str | None:
+    for text in (_text(root / "pyproject.toml"), _text(root / "setup.py")):
+        if (_assigned("name", text) or "").lower().replace("_", "-") == name and _assigned("version", text):
+            return _assigned("version", text)
+    install = editable_install(name, root)
+    return install.version if install else None
+
+
+def _assigned(variable: str, source: str) -> str | None:
+    found = re.search(rf"""^\s*{variable}(?: *: *str)? *= *["']([^"'\n]*)["']""", source, re.MULTILINE)
+    return found[1] if found else None
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""
