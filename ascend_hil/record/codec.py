@@ -1,19 +1,28 @@
 """Record dataclasses to plain JSON data and back. Their annotations are the only description of the format."""
 
 import dataclasses
+import difflib
 import functools
 import math
 import reprlib
 import types
 import typing
 from collections.abc import Callable
+from datetime import date
 from enum import Enum
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 _Decoder = Callable[[Any], Any]
 _PLAIN = frozenset({str, int, bool, type(None)})
-_NAMES = {str: "text", int: "a whole number", bool: "true or false", list: "a list", dict: "a table"}
+_NAMES = {
+    str: "text",
+    int: "a whole number",
+    bool: "true or false",
+    list: "a list",
+    dict: "a table",
+    date: "a date as YYYY-MM-DD",
+}
 
 
 class ShapeError(ValueError):
@@ -45,6 +54,8 @@ def to_json(value: Any) -> Any:
         return {key: to_json(item) for key, item in value.items()}
     if isinstance(value, str):
         return str(value)
+    if isinstance(value, date):
+        return value.isoformat()
     return {name: to_json(getattr(value, name)) for name in field_types(value.__class__)}
 
 
@@ -73,7 +84,7 @@ def _decoder(annotation: Any) -> _Decoder:
         return functools.partial(_sequence, origin, _decoder(arguments[0]))
     if origin is dict:
         return functools.partial(_mapping, _decoder(arguments[1]))
-    if dataclasses.is_dataclass(annotation):
+    if hasattr(annotation, "__dataclass_fields__"):
         decoders = {name: _decoder(hint) for name, hint in field_types(annotation).items()}
         return functools.partial(_instance, annotation, decoders, required_fields(annotation))
     if issubclass(annotation, Enum):
@@ -83,7 +94,7 @@ def _decoder(annotation: Any) -> _Decoder:
 
 def _exactly(kind: type, data: Any) -> Any:
     if type(data) is not kind:
-        raise ShapeError(f"expected {_NAMES.get(kind, f'a {kind.__name__}')}, found {reprlib.repr(data)}")
+        raise ShapeError(f"expected {_NAMES[kind]}, found {reprlib.repr(data)}")
     return data
 
 
@@ -128,7 +139,7 @@ def _instance(cls: type, decoders: dict[str, _Decoder], required: list[str], dat
     values = {}
     for key, item in data.items():
         if key not in decoders:
-            raise ShapeError(f"unknown key {reprlib.repr(key)} (the keys are {', '.join(decoders)})")
+            raise ShapeError(f"unknown key {reprlib.repr(key)} ({_hint(key, list(decoders))})")
         try:
             values[key] = decoders[key](item)
         except ShapeError as error:
@@ -137,3 +148,8 @@ def _instance(cls: type, decoders: dict[str, _Decoder], required: list[str], dat
         if key not in values:
             raise ShapeError(f"the key '{key}' is missing")
     return cls(**values)
+
+
+def _hint(key: str, known: list[str]) -> str:
+    close = difflib.get_close_matches(key[:100].lower(), known, n=1)
+    return f"did you mean '{close[0]}'?" if close else f"the keys are {', '.join(known)}"

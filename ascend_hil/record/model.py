@@ -149,6 +149,7 @@ class Run:
     ended: float | None = None
     complete: bool = False  # false until the run has ended normally
     errors: tuple[str, ...] = ()  # what belongs to no check: a collection error, a refusal, an interruption
+    suite_dirty: bool | None = None  # whether the suite had uncommitted changes; None where it is no checkout
     model: str | None = None  # the checkpoint given with --model
     nodes: tuple[Node, ...] = ()
     subjects: tuple[Subject, ...] = ()

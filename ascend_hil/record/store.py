@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Iterable
 from pathlib import Path
 
 from ascend_hil.errors import HilError
@@ -23,17 +24,29 @@ class RunWriter:
 
     def save(self, run: Run) -> None:
         # The head goes first: results may arrive meanwhile, and `complete` must not be newer than the checks.
-        head = json.dumps(_head(run), indent=1).removesuffix("\n}")
+        head = _head(run)
         checks = list(run.checks)
-        self._lines = {id(c): self._lines.get(id(c)) or (c, json.dumps(to_json(c))) for c in checks}
-        lines = ",\n".join(self._lines[id(check)][1] for check in checks)
-        write_whole(self._path, f'{head},\n "checks": [\n{lines}\n]}}\n')
+        self._lines = {id(check): self._lines.get(id(check)) or (check, _line(check)) for check in checks}
+        write_whole(self._path, _joined(head, (self._lines[id(check)][1] for check in checks)))
 
 
-def _head(run: Run) -> dict[str, object]:
+def format_run(run: Run) -> str:
+    return _joined(_head(run), map(_line, run.checks))
+
+
+def _head(run: Run) -> str:
     head = {"format": run.format, "format_version": run.format_version} | to_json(dataclasses.replace(run, checks=[]))
     del head["checks"]
-    return dict(head)
+    return json.dumps(head, indent=1).removesuffix("\n}")
+
+
+def _line(check: Check) -> str:
+    return json.dumps(to_json(check))
+
+
+def _joined(head: str, checks: Iterable[str]) -> str:
+    """A line for each check, so that grep finds one."""
+    return head + ',\n "checks": [\n' + ",\n".join(checks) + "\n]}\n"
 
 
 def save_run(run: Run, folder: Path) -> None:

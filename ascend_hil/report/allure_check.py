@@ -35,7 +35,7 @@ def allure_result(run: Run, check: Check, attempt: int | None = None) -> dict[st
     defect = next((known for known in run.defects if known.id == check.defect), None)
     parameters = _parameters(run, check)
     start = round((check.started or run.started) * 1000)
-    case = check.id.partition("[")[2].removesuffix("]").removeprefix(check.generation).lstrip("-")
+    case = facts.case_of(check)
     return {
         "uuid": digest(f"{run.id} {check.id} {check.attempt}"),
         "testCaseId": digest(check.id),

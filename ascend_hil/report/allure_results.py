@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ascend_hil.files import decode
-from ascend_hil.record.model import Check, Run
+from ascend_hil.record.logs import both_ends, find_log
+from ascend_hil.record.model import Check, Outcome, Run
 from ascend_hil.report.allure_check import allure_result, digest
 from ascend_hil.report.plots import series_plot
 from ascend_hil.report.text import printable
@@ -87,7 +87,7 @@ def _read_results(folder: Path) -> tuple[dict[Any, list[str]], dict[Any, list[di
 def _link_logs(check: Check, run_folder: Path, folder: Path, uuid: str) -> Iterator[dict[str, str]]:
     for number, log in enumerate(check.logs):
         source = f"log-{uuid}-{number}-attachment.txt"
-        if path := _inside(run_folder, log.path):
+        if path := find_log(run_folder, log.path):
             with contextlib.suppress(OSError):  # linked before, or a file system without hard links
                 os.link(path, folder / source)
             if (folder / source).exists():
@@ -97,27 +97,11 @@ def _link_logs(check: Check, run_folder: Path, folder: Path, uuid: str) -> Itera
 def _contents(check: Check, folder: Path, logs: list[tuple[str, str]], room: int) -> Iterator[tuple[str, str, str]]:
     for measurement in check.measurements:
         if measurement.series:
-            yield f"{measurement.name}, by token", "image/svg+xml", series_plot(measurement)
+            yield (
+                f"{measurement.name}, by token",
+                "image/svg+xml",
+                series_plot(measurement, check.outcome is Outcome.KNOWN_DEFECT),
+            )
     for name, relative in logs:
-        if (path := _inside(folder, relative)) and (text := _both_ends(path, room)):
-            yield name, "text/plain", text
-
-
-def _inside(folder: Path, relative: str) -> Path | None:
-    """Records come from other people, so a path in one must not reach the reader's own files."""
-    try:
-        path = (folder / relative).resolve()
-        return path if path.is_relative_to(folder.resolve()) and path.is_file() else None
-    except (OSError, ValueError, RuntimeError):
-        return None
-
-
-def _both_ends(path: Path, room: int) -> str:
-    left_out = path.stat().st_size - room
-    with path.open("rb") as file:
-        if left_out <= 0:
-            return printable(decode(file.read()))
-        head = file.read(room // 2)
-        file.seek(left_out, os.SEEK_CUR)
-        gap = f"\n[{left_out} bytes left out; the run folder has the whole log]\n"
-        return printable(decode(head) + gap + decode(file.read(room // 2)))
+        if (path := find_log(folder, relative)) and (text := both_ends(path, room)):
+            yield name, "text/plain", printable(text)

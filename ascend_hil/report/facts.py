@@ -15,6 +15,14 @@ def words(outcome: Outcome) -> str:
     return outcome.value.replace("_", " ")
 
 
+def case_of(check: Check) -> str:
+    """The parameters in a check's id, without its generation."""
+    parts = check.id.partition("[")[2].removesuffix("]").split("-")
+    if check.generation in parts:
+        parts.remove(check.generation)
+    return "-".join(parts)
+
+
 def tally(checks: Iterable[Check]) -> dict[Outcome, int]:
     counts = Counter(check.outcome for check in checks)
     return {outcome: counts[outcome] for outcome in Outcome if counts[outcome]}
@@ -55,6 +63,10 @@ def describe_subject(subject: Subject) -> str:
     if subject.stand_in_for:
         parts.append(f"stand-in for {subject.stand_in_for[:12]}")
     return ", ".join(parts)
+
+
+def describe_suite(run: Run) -> str:
+    return describe_subject(Subject("ascend-hil", run.suite_version, "", run.suite_commit, run.suite_dirty))
 
 
 def describe_measurement(measurement: Measurement) -> str:

@@ -1,0 +1,82 @@
+"""`ascend-hil report`."""
+
+import argparse
+import contextlib
+import shlex
+import tempfile
+from pathlib import Path
+
+from ascend_hil.errors import HilError
+from ascend_hil.gate.policy_files import load_policy
+from ascend_hil.record.archive import unpack_archive
+from ascend_hil.record.model import Run
+from ascend_hil.record.sources import distinct, folder_of, is_archive, open_run
+from ascend_hil.report import allure_tool
+from ascend_hil.report.allure_pages import render_pages
+from ascend_hil.report.allure_results import RESULTS_FOLDER, reconcile
+from ascend_hil.report.index import default_policy, write_index
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("runs", nargs="*", type=Path, metavar="RUN", help="a run folder or a packed archive")
+    add("-o", "--output", type=Path, metavar="DIR", help="default: the first run's folder, or one beside its archive")
+    add("--policy", metavar="release|ci|FILE", help="for the verdict (default: release on hardware, else ci)")
+    add("--waivers", action="append", default=[], type=Path, metavar="FILE", help="a TOML file of waivers")
+    add("--history", type=Path, metavar="DIR", help="Allure's history (default: history/ beside the runs/ folder)")
+    add("--install-allure", action="store_true", help="first fetch the pinned Allure with npm, if it is missing")
+
+
+def run(args: argparse.Namespace) -> int:
+    if not args.runs:
+        if not args.install_allure:
+            raise HilError("no run was named", "Name one, such as reports/latest.")
+        allure_tool.install()
+        print("Allure is installed.")
+        return 0
+    with tempfile.TemporaryDirectory(prefix="ascend-hil-report-") as scratch:
+        runs = [_open(path, Path(scratch) / str(number)) for number, path in enumerate(distinct(args.runs))]
+        records = [record for record, _ in runs]
+        policy = load_policy(args.policy or default_policy(records), args.waivers)
+        out = _output_folder(args)
+        pages: list[Path] = []
+        try:
+            pages = _allure_pages(args, runs, out)
+        finally:  # the index does not depend on Allure
+            for page in [*pages, write_index(records, out, policy, pages)]:
+                print(page)
+    return 0
+
+
+def _open(path: Path, scratch: Path) -> tuple[Run, Path]:
+    if path.is_file() and is_archive(path):
+        return unpack_archive(path, scratch), scratch
+    record, folder = open_run(path), folder_of(path)
+    if not record.complete and (folder / RESULTS_FOLDER).is_dir():  # a killed run never got to this
+        with contextlib.suppress(OSError):  # the pages are made from the record, so a read-only folder will do
+            reconcile(record, folder)
+    return record, folder
+
+
+def _output_folder(args: argparse.Namespace) -> Path:
+    first: Path = args.runs[0]
+    packed = first.is_file() and is_archive(first)
+    out: Path = args.output or (first.with_name(f"{first.stem}-report") if packed else folder_of(first))
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise HilError(f"cannot create {out}: {error.strerror}", "Choose another folder with -o.") from None
+    return out
+
+
+def _allure_pages(args: argparse.Namespace, runs: list[tuple[Run, Path]], out: Path) -> list[Path]:
+    beside = runs[0][1].resolve().parent
+    history = args.history or (beside.parent / "history" if beside.name == "runs" else None)
+    try:
+        if args.install_allure:
+            allure_tool.install()
+        return render_pages(runs, out, history)
+    except allure_tool.AllureMissingError as missing:
+        later = shlex.join(str(path.resolve()) for path in args.runs)
+        print(f"Allure's pages were not rendered: {missing} {later}")
+        return []

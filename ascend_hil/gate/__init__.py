@@ -1,0 +1,1 @@
+"""The release gate: are these runs enough to ship, for each generation?"""

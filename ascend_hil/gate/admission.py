@@ -1,0 +1,61 @@
+"""Whether a run's passes count for a generation. Its failures always do."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ascend_hil.gate.policy import ANY_STACK, Policy, Rule
+from ascend_hil.node.generations import generation_of
+from ascend_hil.record.model import Run
+from ascend_hil.report.text import moment
+
+_DAY = 86400
+
+
+@dataclass(frozen=True)
+class Remark:
+    rule: Rule
+    kind: str
+    text: str
+
+
+def remarks(run: Run, generation: str, policy: Policy, now: float) -> list[Remark]:
+    """The run is set aside if any of these is refused."""
+    return [*_node(run, generation, policy), *_age(run, policy, now), *_stack(run, policy), *_subjects(run, policy)]
+
+
+def _node(run: Run, generation: str, policy: Policy) -> Iterator[Remark]:
+    nodes = [node for node in run.nodes if node.generation == generation == generation_of(node.soc_name)]
+    if not nodes:
+        probed = ", ".join(node.soc_name for node in run.nodes) or "nothing"
+        yield Remark(Rule.REFUSE, "wrong device", f"the run probed {probed}, not an {generation.upper()} device")
+    elif policy.hardware and any(node.simulated for node in run.nodes):
+        yield Remark(Rule.REFUSE, "simulated", "nothing ran on hardware: the node was simulated")
+
+
+def _age(run: Run, policy: Policy, now: float) -> Iterator[Remark]:
+    if now - run.started > policy.max_age_days * _DAY:
+        text = f"the run started at {moment(run.started)}, more than {policy.max_age_days:g} days ago"
+        yield Remark(Rule.REFUSE, "too old", text)
+    elif run.started - now > _DAY:  # a day allows for a node whose clock is set to local time
+        yield Remark(Rule.REFUSE, "wrong clock", f"the run is dated {moment(run.started)}, in the future")
+
+
+def _stack(run: Run, policy: Policy) -> Iterator[Remark]:
+    rule = Rule.SHOW if policy.stack == ANY_STACK else Rule.REFUSE
+    if rule is Rule.REFUSE and (run.stack is None or run.stack.name != policy.stack):
+        yield Remark(
+            rule, "wrong stack", f"the stack is {run.stack.name if run.stack else 'unknown'}, not {policy.stack}"
+        )
+    elif run.stack and run.stack.differences:
+        yield Remark(rule, "stack differs", f"from {run.stack.name}: {'; '.join(run.stack.differences)}")
+
+
+def _subjects(run: Run, policy: Policy) -> Iterator[Remark]:
+    if run.suite_dirty:
+        yield Remark(policy.dirty_checkout, "dirty checkout", "ascend-hil itself has uncommitted changes")
+    for subject in run.subjects:
+        if subject.dirty:
+            yield Remark(policy.dirty_checkout, "dirty checkout", f"{subject.name} has uncommitted changes")
+        if subject.stand_in_for:
+            text = f"{subject.name} {subject.version} is a stand-in for the pinned {subject.stand_in_for[:12]}"
+            yield Remark(policy.stand_in, "stand-in", text)

@@ -1,0 +1,59 @@
+"""Whether several runs are evidence about the same thing: the same code, held to the same limits."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from ascend_hil.gate.policy import Policy, Rule
+from ascend_hil.gate.verdict import Finding, Verdict
+from ascend_hil.record.compare import is_looser
+from ascend_hil.record.model import Run
+from ascend_hil.report.text import figure
+
+_Limits = dict[tuple[str, str, bool, str | None], set[float]]
+
+
+def _at_best(rule: Rule) -> Verdict:
+    return Verdict.TOO_LITTLE_EVIDENCE if rule is Rule.REFUSE else Verdict.PASS
+
+
+def mixed_commits(own: Sequence[Run], everywhere: Sequence[Run], policy: Policy) -> Iterator[Finding]:
+    """`own` are the runs that count for one generation, `everywhere` those that count for any."""
+    seen = defaultdict(set)
+    for runs, candidate in ((own, False), (everywhere, True)):
+        for subject in (subject for run in runs for subject in run.subjects):
+            if (subject.name in policy.candidates) == candidate and (subject.commit or subject.version):
+                seen[subject.name].add(subject.commit or subject.version or "")
+    seen["ascend-hil"] = {run.suite_version for run in everywhere}
+    seen["ascend-hil's commit"] = {run.suite_commit for run in everywhere if run.suite_commit}
+    for name, identities in seen.items() if own else ():
+        if len(identities) > 1:
+            text = f"{name} differs between the runs: {', '.join(sorted(identities))}"
+            yield Finding(_at_best(policy.mixed_commits), "mixed commits", text)
+
+
+def changed_limits(runs: Sequence[Run], earlier: Sequence[Run], generation: str, policy: Policy) -> Iterator[Finding]:
+    """Limits that differ among `runs`, or are looser than in `earlier`."""
+    before = _limits(earlier, generation)
+    for key, limits in _limits(runs, generation).items():
+        tightest, loosest = min(limits | before.get(key, set())), max(limits)
+        if is_looser(tightest, loosest):
+            check_id, name, *_ = key
+            other = "none" if loosest == math.inf else figure(loosest)
+            text = f"{name} is held to {figure(tightest)} in one run and to {other} in another"
+            yield Finding(_at_best(policy.changed_limit), "changed limit", text, (check_id,))
+
+
+def _limits(runs: Sequence[Run], generation: str) -> _Limits:
+    """For each measurement, the loosest limit that each run gave it."""
+    limits: _Limits = defaultdict(set)
+    for run in runs:
+        loosest: dict[tuple[str, str, bool, str | None], float] = {}
+        for check in run.checks:
+            for measurement in check.measurements if check.generation == generation else ():
+                key = (check.id, measurement.name, check.hardware, run.model)
+                limit = math.inf if measurement.limit is None else measurement.limit
+                loosest[key] = max(limit, loosest.get(key, limit))
+        for key, limit in loosest.items():
+            limits[key].add(limit)
+    return limits

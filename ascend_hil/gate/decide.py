@@ -1,0 +1,115 @@
+"""From runs and a policy to a verdict for each generation."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+
+from ascend_hil.gate import admission, consistency
+from ascend_hil.gate.judge import Attempt, Judge
+from ascend_hil.gate.must_pass import Entry
+from ascend_hil.gate.policy import Policy, Rule
+from ascend_hil.gate.verdict import Decision, Finding, GenerationVerdict, Verdict, worst
+from ascend_hil.gate.waivers import WaiverBook
+from ascend_hil.record.compare import by_check
+from ascend_hil.record.model import Run
+from ascend_hil.report import facts
+from ascend_hil.report.text import one_line
+
+
+def decide(
+    runs: Sequence[Run],
+    policy: Policy,
+    must_pass: Sequence[Entry],
+    now: float,
+    base: Run | None = None,
+    previous: Sequence[Run] = (),
+) -> Decision:
+    """Failures that `base` had too are excused. `previous` are the last release's runs, whose limits must hold."""
+    judge = Judge(policy, WaiverBook(policy.waiver, datetime.fromtimestamp(now, UTC).date()), by_check(base))
+    oldest_first = sorted(runs, key=lambda run: run.started)
+    evidence = [_Evidence(oldest_first, generation, policy, now) for generation in policy.generations]
+    everywhere = [run for own in evidence for run in own.admitted]
+    earlier = [*previous, *([base] if base else [])]
+    verdicts = []
+    for own in evidence:
+        required = {e.id: e for e in must_pass if e.generation == own.generation and policy.requires(e)}
+        findings = [
+            *consistency.mixed_commits(own.admitted, everywhere, policy),
+            *consistency.changed_limits(own.admitted, earlier, own.generation, policy),
+        ]
+        verdicts.append(_verdict(own, required, judge, findings))
+    overall = worst(generation.verdict for generation in verdicts)
+    return Decision(overall, policy, now, base.id if base else None, tuple(verdicts), judge.waivers.uses())
+
+
+class _Evidence:
+    """The runs that have something to say about one generation."""
+
+    def __init__(self, runs: Sequence[Run], generation: str, policy: Policy, now: float) -> None:
+        self.generation = generation
+        self._policy = policy
+        own = [run for run in runs if not run.checks or any(check.generation == generation for check in run.checks)]
+        self._remarks = [(run, admission.remarks(run, generation, policy, now)) for run in own]
+        self.admitted = [run for run, remarks in self._remarks if all(r.rule is Rule.SHOW for r in remarks)]
+        self.node = facts.node_kind((node for run in self.admitted or own for node in run.nodes), generation)
+
+    def attempts(self, required: dict[str, Entry]) -> dict[str, list[Attempt]]:
+        """By check id, oldest first, with an empty list for a required check that no run has."""
+        attempts: dict[str, list[Attempt]] = {check_id: [] for check_id in required}
+        admitted = set(map(id, self.admitted))
+        for run, _ in self._remarks:
+            for check in sorted(run.checks, key=lambda check: check.attempt):
+                if check.generation == self.generation:
+                    # A mocked case is mocked on a lab node too, so having run on one is all that it can offer.
+                    mocked = required.get(check.id, check).needs.mocked
+                    counts = id(run) in admitted and (check.hardware or mocked or not self._policy.hardware)
+                    attempts.setdefault(check.id, []).append(Attempt(run, check, counts))
+        return attempts
+
+    def findings(self) -> Iterator[Finding]:
+        """What is wrong with a run blocks the verdict only if no sound run stands beside it."""
+        sound = any(run.complete and not run.errors for run in self.admitted)
+        flaw = Verdict.PASS if sound else Verdict.TOO_LITTLE_EVIDENCE
+        if not self._remarks:
+            yield Finding(flaw, "no run", "none of the runs has a check for this generation")
+        for run, remarks in self._remarks:
+            for remark in remarks:
+                if remark.rule is Rule.REFUSE:
+                    yield Finding(flaw, remark.kind, f"{remark.text} (run {run.id} is set aside)")
+                else:
+                    yield Finding(Verdict.PASS, remark.kind, remark.text)
+            if not run.complete:
+                yield Finding(flaw, "incomplete run", f"{run.id} did not end normally")
+            for error in run.errors:
+                yield Finding(flaw, "run error", f"{one_line(error)} (run {run.id})")
+
+
+def _verdict(evidence: _Evidence, required: dict[str, Entry], judge: Judge, found: list[Finding]) -> GenerationVerdict:
+    findings = [*evidence.findings(), *found]
+    if not required:
+        findings.append(Finding(Verdict.TOO_LITTLE_EVIDENCE, "nothing required", "the policy selects no check"))
+    passed = on_hardware = judged = 0
+    for check_id, attempts in evidence.attempts(required).items():
+        # Without a run that counts every check is a gap, and the finding that says why is enough.
+        entry = required.get(check_id) if evidence.admitted else None
+        findings += judge.findings(entry, attempts)
+        passes = [attempt for attempt in attempts if entry and attempt.passed]
+        judged += bool(passes)
+        if passes and not any(attempt.failed or attempt.open_defect for attempt in attempts):
+            passed += 1
+            on_hardware += any(a.check.hardware and not any(n.simulated for n in a.run.nodes) for a in passes)
+    if not judged and all(finding.at_best.ships for finding in findings):
+        findings.append(Finding(Verdict.TOO_LITTLE_EVIDENCE, "nothing passed", "every required check was excused"))
+    verdict = worst(finding.at_best for finding in findings)
+    return GenerationVerdict(
+        evidence.generation, verdict, evidence.node, len(required), passed, on_hardware, _merged(findings)
+    )
+
+
+def _merged(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """One finding for each cause, the gravest first."""
+    checks: dict[tuple[Verdict, str, str], dict[str, None]] = defaultdict(dict)
+    for finding in findings:
+        checks[finding.at_best, finding.kind, finding.text].update(dict.fromkeys(finding.checks))
+    merged = [Finding(*cause, tuple(ids)) for cause, ids in checks.items()]
+    return tuple(sorted(merged, key=lambda finding: finding.at_best.rank))

@@ -1,0 +1,95 @@
+"""The must-pass list: every check that the suites collect, so that the gate can tell what a run left out."""
+
+import json
+import re
+import tomllib
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ascend_hil.errors import HilError
+from ascend_hil.files import MIB, read_text
+from ascend_hil.record.codec import ShapeError, from_json, to_json
+from ascend_hil.record.model import AREAS, LEVELS, Needs
+
+_PLACEHOLDER = "{generation}"
+_HEADER = """\
+# Every check that the suites collect. A policy chooses from it by generation, level and needs.
+# Written by `python -m tools.must_pass`. A check's id is test[case].
+"""
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: str
+    generation: str
+    area: str
+    level: str
+    needs: Needs
+
+
+@dataclass(frozen=True)
+class _Group:
+    """The cases of one test that share their generations, level and needs."""
+
+    test: str
+    area: str
+    level: str
+    generations: tuple[str, ...]
+    needs: Needs = field(default_factory=Needs)
+    cases: tuple[str, ...] = (_PLACEHOLDER,)
+
+
+@dataclass(frozen=True)
+class _File:
+    check: tuple[_Group, ...]
+
+
+def load_must_pass(path: Path) -> list[Entry]:
+    try:
+        groups = from_json(_File, tomllib.loads(read_text(path, "must-pass list", 16 * MIB))).check
+        for group in groups:
+            if group.level not in LEVELS or group.area not in AREAS:
+                raise ShapeError(f"{group.test} has an unknown level or area")
+    except (ShapeError, tomllib.TOMLDecodeError, RecursionError) as error:
+        raise HilError(f"the must-pass list {path} is not valid: {error}", "Correct or regenerate it.") from None
+    return [
+        Entry(_check_id(group.test, case, generation), generation, group.area, group.level, group.needs)
+        for group in groups
+        for generation in group.generations
+        for case in group.cases
+    ]
+
+
+def _check_id(test: str, case: str, generation: str) -> str:
+    return f"{test}[{case.replace(_PLACEHOLDER, generation, 1)}]" if case else test
+
+
+def format_must_pass(entries: Iterable[Entry]) -> str:
+    """Sorted, with a line for each case, so that a change to the suites is a small diff."""
+    generations = defaultdict(set)
+    for entry in entries:
+        test, _, case = entry.id.partition("[")
+        case = re.sub(rf"(?<![^-]){re.escape(entry.generation)}(?![^-])", _PLACEHOLDER, case[:-1], count=1)
+        generations[test, entry.area, entry.level, entry.needs, case].add(entry.generation)
+    cases = defaultdict(list)
+    for (test, area, level, needs, case), names in generations.items():
+        cases[test, area, level, tuple(sorted(names)), needs].append(case)
+    blocks = [_format_group(_Group(*key, tuple(sorted(found)))) for key, found in cases.items()]
+    return "\n".join([_HEADER, *sorted(blocks)])
+
+
+def _format_group(group: _Group) -> str:
+    lines = ["[[check]]"]
+    lines += [f"{key} = {_toml(getattr(group, key))}" for key in ("test", "area", "level", "generations")]
+    usual = to_json(Needs())
+    if needs := [f"{key} = {_toml(value)}" for key, value in to_json(group.needs).items() if value != usual[key]]:
+        lines.append(f"needs = {{ {', '.join(needs)} }}")
+    if group.cases != (_PLACEHOLDER,):
+        lines += ["cases = [", *(f"  {_toml(case)}," for case in group.cases), "]"]
+    return "\n".join(lines) + "\n"
+
+
+def _toml(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

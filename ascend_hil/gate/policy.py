@@ -1,0 +1,67 @@
+"""A policy: which checks are required, which runs count, and what is refused or only shown."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from ascend_hil.gate.must_pass import Entry
+from ascend_hil.gate.waivers import Waiver
+from ascend_hil.node.generations import GENERATIONS
+from ascend_hil.record.codec import ShapeError
+from ascend_hil.record.model import AREAS, LEVELS
+
+ANY_STACK = "any"
+
+
+class Rule(StrEnum):
+    REFUSE = "refuse"
+    SHOW = "show"
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The fields are the keys of a policy file. reports/policies/release.toml holds their defaults."""
+
+    name: str
+    generations: tuple[str, ...]
+    must_pass: str
+    level: str
+    hardware: bool
+    cluster: bool
+    devices: int  # checks that need more are not required
+    may_be_absent: tuple[str, ...]
+    stack: str
+    max_age_days: float
+    candidates: tuple[str, ...]  # what is being shipped: the same on all generations, while their images may differ
+    mixed_commits: Rule
+    dirty_checkout: Rule
+    stand_in: Rule
+    changed_limit: Rule
+    pass_after_failure: Rule
+    silent_defect: Rule
+    not_applicable: Rule
+    areas: tuple[str, ...] = AREAS
+    waiver: tuple[Waiver, ...] = ()
+
+    def __post_init__(self) -> None:
+        _require_among("generations", self.generations, GENERATIONS)
+        _require_among("areas", self.areas, AREAS)
+        _require_among("level", (self.level,), LEVELS)
+        for key in ("devices", "max_age_days"):
+            if getattr(self, key) <= 0:
+                raise ShapeError("must be more than 0", key)
+
+    def requires(self, entry: Entry) -> bool:
+        return (
+            entry.generation in self.generations
+            and entry.area in self.areas
+            and LEVELS.index(entry.level) <= LEVELS.index(self.level)
+            and entry.needs.devices <= self.devices
+            and (self.hardware or not entry.needs.hardware)
+            and (self.cluster or not entry.needs.cluster)
+        )
+
+
+def _require_among(key: str, given: tuple[str, ...], known: tuple[str, ...]) -> None:
+    unknown = [name for name in given if name not in known]
+    if unknown or not given:
+        raise ShapeError(f"expected {', '.join(known)}; found {repr(unknown[0]) if unknown else 'nothing'}", key)

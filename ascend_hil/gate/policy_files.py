@@ -1,0 +1,85 @@
+"""Reading policies and waivers, as people write them."""
+
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ascend_hil import paths
+from ascend_hil.errors import HilError
+from ascend_hil.files import read_toml
+from ascend_hil.gate.policy import Policy
+from ascend_hil.gate.waivers import Waiver
+from ascend_hil.record.codec import ShapeError, from_json
+
+T = TypeVar("T")
+BUILT_IN = ("release", "ci")
+_LISTS = ("generations", "areas", "checks", "candidates", "may_be_absent")
+_VERBATIM = ("name", "must_pass", "stack", "reason", "link", "owner", "checks", "error", "defect")
+
+
+@dataclass(frozen=True)
+class _WaiverFile:
+    waiver: tuple[Waiver, ...] = ()
+
+
+def load_policy(name_or_file: str, waiver_files: Sequence[Path] = ()) -> Policy:
+    path = _built_in(name_or_file) if name_or_file in BUILT_IN else Path(name_or_file)
+    if not path.suffix and not path.exists():
+        raise HilError(f"there is no policy {name_or_file!r}", f"Name {', '.join(BUILT_IN)} or a TOML file.")
+    policy = _decode(Policy, {"name": name_or_file} | _settings(path), "policy", path)
+    waivers = list(policy.waiver)
+    for file in waiver_files:
+        waivers += _decode(_WaiverFile, _tidy(read_toml(file, "waiver file")), "waiver file", file).waiver
+    return dataclasses.replace(policy, waiver=tuple(dict.fromkeys(waivers)))
+
+
+def _built_in(name: str) -> Path:
+    return paths.root() / "reports" / "policies" / f"{name}.toml"
+
+
+def _settings(path: Path) -> dict[str, Any]:
+    """What a file leaves out comes from `release`, so that an omission never weakens a policy."""
+    settings = _tidy(read_toml(path, "policy"))
+    if isinstance(settings.get("must_pass"), str):
+        settings["must_pass"] = str(path.parent / settings["must_pass"])
+    if path == _built_in("release"):
+        return settings
+    parent = settings.pop("extends", "release")
+    if parent not in BUILT_IN:
+        raise HilError(f"the policy {path} extends {parent!r}", f"It can extend {' or '.join(BUILT_IN)}.")
+    return _settings(_built_in(parent)) | settings
+
+
+def _tidy(table: dict[str, Any]) -> dict[str, Any]:
+    return {key: _tidy_value(key, value) for key, value in table.items()}
+
+
+def _tidy_value(key: str, value: Any) -> Any:
+    """Accept what has one clear meaning: "A5", one name for a list of one, a date in quotes, [waiver]."""
+    if key == "expires":
+        with contextlib.suppress(TypeError, ValueError):
+            value = datetime.fromisoformat(value)
+        return value.date() if isinstance(value, datetime) else value
+    if (key in _LISTS and isinstance(value, str)) or (key == "waiver" and isinstance(value, dict)):
+        value = [value]
+    if isinstance(value, list):
+        items = [_tidy(item) if isinstance(item, dict) else _tidy_text(key, item) for item in value]
+        return list(dict.fromkeys(items)) if all(isinstance(item, str) for item in items) else items
+    return _tidy_text(key, value)
+
+
+def _tidy_text(key: str, value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    return value.strip() if key in _VERBATIM else value.strip().lower()
+
+
+def _decode(cls: type[T], settings: dict[str, Any], what: str, path: Path) -> T:
+    try:
+        return from_json(cls, settings)
+    except ShapeError as error:
+        raise HilError(f"the {what} {path} is not valid: {error}", "Correct it; docs/gate.md lists the keys.") from None

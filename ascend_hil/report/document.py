@@ -1,0 +1,80 @@
+"""Tables and lists that print as terminal text or as Markdown. Whatever they hold stays text in both."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ascend_hil.report.text import columns, one_line
+
+_WIDTH = 600
+_MAX_ITEMS = 40  # GitHub drops a job summary of more than 1 MiB
+_MARKUP = re.compile(r"[\\`*_\[\]|~#!$@]|:(?=\S)|^[-+=]|(?<=www)\.")
+_LIST_NUMBER = re.compile(r"^(\d+)([.)])")
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Item:
+    text: str
+    details: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Section:
+    """Left out when it has no items."""
+
+    heading: str
+    items: Sequence[Item]
+
+    def shown(self) -> list[Item]:
+        rest = len(self.items) - _MAX_ITEMS
+        return [*self.items[:_MAX_ITEMS], *([Item(f"and {rest} more; --json lists them all")] if rest > 0 else [])]
+
+
+Block = Table | Section
+
+
+def as_text(headline: str, blocks: Sequence[Block]) -> str:
+    """A terminal shows the end of its output, so the order is reversed: the headline comes last."""
+    paragraphs = ["\n".join(_text_lines(block)) for block in reversed(blocks)]
+    return "\n\n".join([*filter(None, paragraphs), _plain(headline)])
+
+
+def as_markdown(headline: str, blocks: Sequence[Block]) -> str:
+    paragraphs = ["\n".join(_markdown_lines(block)) for block in blocks]
+    return "\n\n".join([f"## {_escaped(headline)}", *filter(None, paragraphs)])
+
+
+def _text_lines(block: Block) -> Iterator[str]:
+    if isinstance(block, Table):
+        yield from columns([[_plain(cell) for cell in row] for row in (block.header, *block.rows)])
+    elif block.items:
+        yield f"{block.heading}:"
+        for item in block.shown():
+            yield f"  {_plain(item.text)}"
+            yield from (f"    {_plain(detail)}" for detail in item.details)
+
+
+def _markdown_lines(block: Block) -> Iterator[str]:
+    if isinstance(block, Table):
+        header, *rows = (f"| {' | '.join(map(_escaped, row))} |" for row in (block.header, *block.rows))
+        yield from (header, "|---" * len(block.header) + "|", *rows)
+    elif block.items:
+        yield f"### {block.heading}\n"
+        for item in block.shown():
+            yield f"- {_escaped(item.text)}"
+            yield from (f"  - {_escaped(detail)}" for detail in item.details)
+
+
+def _plain(text: str) -> str:
+    return one_line(text, _WIDTH)
+
+
+def _escaped(text: str) -> str:
+    escaped = _LIST_NUMBER.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", _plain(text)))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

@@ -1,0 +1,37 @@
+"""Rewrite reports/must-pass.toml from what the suites collect: `python -m tools.must_pass`."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from ascend_hil import paths
+from ascend_hil.files import write_whole
+from ascend_hil.gate.must_pass import Entry, format_must_pass
+from ascend_hil.record.codec import from_json
+from ascend_hil.record.model import Check
+
+LIST = paths.root() / "reports" / "must-pass.toml"
+
+
+def collected() -> list[Entry]:
+    with tempfile.TemporaryDirectory() as scratch:
+        plan = Path(scratch) / "plan.json"
+        options = ["--collect-only", "-qq", "--node", "sim", "--level", "full", f"--plan-json={plan}"]
+        command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *options]
+        done = subprocess.run(command, cwd=paths.root(), capture_output=True, text=True)
+        if done.returncode:
+            raise SystemExit(f"The suites cannot be collected:\n{done.stdout}{done.stderr}")
+        checks = from_json(list[Check], json.loads(plan.read_text()))
+    return [Entry(check.id, check.generation, check.area, check.level, check.needs) for check in checks]
+
+
+def main() -> None:
+    entries = collected()
+    write_whole(LIST, format_must_pass(entries))
+    print(f"{LIST}: {len(entries)} checks")
+
+
+if __name__ == "__main__":
+    main()
