@@ -1,16 +1,24 @@
-"""`ascend-hil sim PROFILE -- COMMAND`: any command, and its children, on a simulated node."""
+"""`ascend-hil sim PROFILE -- COMMAND`: any command, and its children, on a simulated node.
+
+The command replaces this process, so its streams, signals and exit status are its own. The node's few files
+live in the cache: there is nothing to clean up, and daemons that the command leaves running keep their node.
+"""
 
 import argparse
+import hashlib
 import importlib.util
 import os
+import signal
 import sys
-import tempfile
 from pathlib import Path
 
 from ascend_hil.errors import HilError
-from ascend_hil.node.foreground import die_like, run_in_foreground
-from ascend_hil.node.profile import built_in_profiles, load_profile
+from ascend_hil.node.profile import Profile, built_in_profiles, load_profile
 from ascend_hil.node.simulate import prepare_device, simulated_environment
+from ascend_hil.paths import cache_dir, root
+
+NOT_EXECUTABLE = 126
+NOT_FOUND = 127
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,25 +29,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     profile = load_profile(args.profile)
-    if not args.command:
+    if not args.command or not args.command[0]:
         raise HilError("there is no command to run", f"Try `ascend-hil sim {args.profile} -- npu-smi info`.")
-    if args.command[0] != "npu-smi":
-        _prepare_device_or_warn()
-    with tempfile.TemporaryDirectory(prefix="ascend-hil-sim-", ignore_cleanup_errors=True) as folder:
-        environment = dict(os.environ, PATH=_path_with_our_python())
-        environment |= simulated_environment(profile, Path(folder), environment)
-        status = run_in_foreground(args.command, environment)
-    return die_like(status)
+    environment = dict(os.environ)
+    if importlib.util.find_spec("torch") is not None:
+        environment["PATH"] = _path_with_our_python()
+        if args.command[0] != "npu-smi":  # which must work on a lab node, where there is no compiler
+            prepare_device()
+    environment |= simulated_environment(profile, _folder_for(profile), environment)
+    return _become(args.command, environment)
 
 
-def _prepare_device_or_warn() -> None:
-    """Build once, before ranks race to. A command that needs no tensors must still run without a compiler."""
-    if importlib.util.find_spec("torch") is None:
-        return
-    try:
-        prepare_device()
-    except HilError as error:
-        print(f"ascend-hil sim: `import torch` will fail on this node: {error}", file=sys.stderr)
+def _folder_for(profile: Profile) -> Path:
+    return cache_dir("nodes") / hashlib.sha256(repr((root(), profile)).encode()).hexdigest()[:16]
 
 
 def _path_with_our_python() -> str:
@@ -48,3 +50,13 @@ def _path_with_our_python() -> str:
     if sys.prefix == sys.base_prefix or "VIRTUAL_ENV" in os.environ:
         return path
     return os.pathsep.join([str(Path(sys.executable).parent), path])
+
+
+def _become(command: list[str], environment: dict[str, str]) -> int:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, environment)
+    except OSError as error:
+        print(f"ascend-hil sim: cannot run {command[0]}: {error.strerror}. Check its name and PATH.", file=sys.stderr)
+        return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_EXECUTABLE

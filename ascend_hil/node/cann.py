@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 from pathlib import Path
 
 from ascend_hil.errors import HilError
@@ -36,3 +37,11 @@ def cann_version() -> str:
         if key.strip() == "version" and value.strip():
             return value.strip()
     raise HilError(f"{info} has no `version=` line", "Reinstall the CANN toolkit.")
+
+
+def toolkit_in(report: str) -> tuple[str | None, str | None]:
+    """CANN's version and architecture, where a bug report quotes the version file, as vllm-ascend's template does."""
+    quoted = report.partition("package_name=Ascend-cann-toolkit")[2][:2000]
+    version = re.search(r"\bversion=([0-9]+\.[0-9][\w.-]*)", quoted)
+    architecture = re.search(r"\barch=(aarch64|x86_64)", quoted)
+    return (version[1] if version else None), (architecture[1] if architecture else None)

@@ -80,7 +80,14 @@ def import_torch_npu() -> ModuleType:
         if isinstance(error, ModuleNotFoundError) and error.name in ("torch", "torch_npu"):
             remedy = "Use the Python of the vendor's image, or install the torch and torch_npu that match your CANN."
             raise HilError(f"{error.name} is not installed in this Python", remedy) from error
-        raise HilError(f"torch_npu cannot be imported: {_first_cause(error)}", cann.SET_ENV_REMEDY) from error
+        cause = _first_cause(error)
+        raise HilError(f"torch_npu cannot be imported: {cause}", _import_remedy(cause)) from error
+
+
+def _import_remedy(cause: str) -> str:
+    if "Two accelerators" in cause or "undefined symbol" in cause:
+        return f"Install the CPU build of the torch release that torch_npu was built for. {cann.SET_ENV_REMEDY}"
+    return cann.SET_ENV_REMEDY
 
 
 def is_fake(torch_npu: ModuleType) -> bool:

@@ -1,15 +1,14 @@
 """Running npu-smi. It hangs when a card is wedged, so every call has a deadline."""
 
-import contextlib
 import json
 import os
 import shutil
-import signal
 import subprocess
 from pathlib import Path
 
 from ascend_hil.errors import HilError
-from ascend_hil.node.smi_text import SmiInfo, parse_fields, parse_info, raise_dcmi_failure
+from ascend_hil.node.deadline import run_with_deadline
+from ascend_hil.node.smi_text import DcmiFailure, SmiInfo, parse_fields, parse_info, raise_dcmi_failure
 
 TIMEOUT_SECONDS = 30.0
 FAKE_MARK = "#!/bin/sh\n# ascend-hil's simulated npu-smi, for profile "  # then the name, as JSON
@@ -18,41 +17,30 @@ FAKE_MARK = "#!/bin/sh\n# ascend-hil's simulated npu-smi, for profile "  # then 
 def run_smi(*arguments: str) -> str:
     command = " ".join(["npu-smi", *arguments])
     try:
-        process = subprocess.Popen(
-            ["npu-smi", *arguments],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,  # the tool's errors go to stdout, and the loader's to stderr
-            start_new_session=True,
-        )
-    except OSError as error:
-        cause = "npu-smi is not on PATH" if shutil.which("npu-smi") is None else f"cannot run npu-smi: {error.strerror}"
-        raise HilError(cause, "Add the driver's tool to PATH; in a container, mount /usr/local/bin/npu-smi.") from None
-    output = _output_of(process, command)
-    if process.returncode != 0:
-        raise_dcmi_failure(output)
-        said = " ".join(output.split())[:300] or "no output"
-        remedy = "Check the driver on the host; in a container, mount /usr/local/Ascend/driver and /usr/local/dcmi."
-        raise HilError(f"`{command}` exited with status {process.returncode}: {said}", remedy)
-    return output
-
-
-def _output_of(process: subprocess.Popen[bytes], command: str) -> str:
-    try:
-        return process.communicate(timeout=TIMEOUT_SECONDS)[0].decode(errors="replace")
+        status, output = run_with_deadline(["npu-smi", *arguments], TIMEOUT_SECONDS)
     except subprocess.TimeoutExpired:
         remedy = "The driver or a card is stuck: look at `dmesg`, and ask an administrator to reset the card."
         raise HilError(f"`{command}` gave no answer in {TIMEOUT_SECONDS:g} s", remedy) from None
-    finally:
-        if process.returncode is None:
-            # A process that is stuck inside the driver outlives SIGKILL, so do not wait long for it.
-            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-                os.killpg(process.pid, signal.SIGKILL)
-                process.communicate(timeout=1)
+    except OSError as error:
+        cause = "npu-smi is not on PATH" if shutil.which("npu-smi") is None else f"cannot run npu-smi: {error.strerror}"
+        raise HilError(cause, "Add the driver's tool to PATH; in a container, mount /usr/local/bin/npu-smi.") from None
+    if status != 0:
+        raise_dcmi_failure(output)
+        said = " ".join(output.split())[:300] or "no output"
+        remedy = "Check the driver on the host; in a container, mount /usr/local/Ascend/driver and /usr/local/dcmi."
+        raise HilError(f"`{command}` exited with status {status}: {said}", remedy)
+    return output
 
 
 def read_info() -> SmiInfo:
-    return parse_info(run_smi("info"), source="the output of `npu-smi info`")
+    output = run_smi("info")
+    try:
+        return parse_info(output)
+    except DcmiFailure:
+        raise
+    except HilError:
+        remedy = "Check that /dev/davinci* are mounted. If it prints a table of devices, report that layout as a bug."
+        raise HilError(f"`npu-smi info` lists no device: {' '.join(output.split())[:200]!r}", remedy) from None
 
 
 def driver_version(info: SmiInfo) -> str:

@@ -37,7 +37,7 @@ class DcmiFailure(HilError):
 
     def __init__(self, code: int) -> None:
         remedy = (
-            "Another container holds them: stop it, or have an administrator enable device sharing."
+            "Another container holds them: wait for it, ask its owner, or have device sharing enabled."
             if code == -8020
             else "Check that no other container holds them, that /dev/davinci_manager, /dev/devmm_svm and "
             "/dev/hisi_hdc are mounted, and that this user may open them."
@@ -57,7 +57,7 @@ def raise_dcmi_failure(text: str) -> None:
 def parse_info(text: str, source: str = "the text") -> SmiInfo:
     """Read `npu-smi info`, straight from the tool or as people paste it. A chip that is cut short is left out."""
     lines = [" ".join(line.split()) for line in paste_lines(text)]
-    headers = [number for number, line in enumerate(lines) if _column(line.split("|"), r"NPU( ID)?( Name)?", "Health")]
+    headers = [number for number, line in enumerate(lines) if _first_column(line)]
     for previous, start, end in zip([0, *headers], headers, [*headers[1:], len(lines)], strict=False):
         if info := _read_table(lines[previous:start], lines[start:end]):
             return dataclasses.replace(info, tables=len(headers))
@@ -79,16 +79,15 @@ def parse_fields(text: str) -> dict[str, str]:
     return fields
 
 
-def _column(cells: list[str], pattern: str, followed_by: str) -> int:
-    """Where a header's first cell is, or 0. The cells before it are a log's prefix, which may hold bars of its own."""
-    cells = [cell.strip() for cell in cells]
-    if followed_by not in cells:
-        return 0
-    return next((n for n, cell in enumerate(cells[: cells.index(followed_by)]) if re.fullmatch(pattern, cell)), 0)
+def _first_column(line: str) -> int:
+    """Where the table's header starts in this line, or 0. Before it is a log's prefix, which may hold bars too."""
+    cells = [cell.strip() for cell in line.split("|")]
+    before_health = cells[: cells.index("Health")] if "Health" in cells else []
+    return next((n for n, cell in enumerate(before_health) if re.fullmatch(r"NPU( ID)?( Name)?", cell)), 0)
 
 
 def _read_table(before: list[str], lines: list[str]) -> SmiInfo | None:
-    first = _column(lines[0].split("|"), r"NPU( ID)?( Name)?", "Health")
+    first = _first_column(lines[0])
     # A row's last cell counts only when its closing bar is there: a number may have been cut in half.
     rows = [cells for line in lines if (cells := [cell.strip() for cell in line.split("|")[first:-1]])]
     processes_at = next((n for n, row in enumerate(rows) if "Process id" in row), len(rows))
@@ -115,13 +114,13 @@ def _devices(rows: list[list[str]]) -> Iterator[Device]:
         return
     health = upper_header.index("Health")
     id_headers = " ".join(lower_header[:health]).split()
-    usage_headers = re.findall(r"(\w+)-Usage", " ".join(lower_header[health:]))
+    usage_headers = re.findall(r"(HBM|Memory|Hugepages)\b", " ".join(lower_header[health:]))
     for upper, lower in itertools.pairwise(row for row in rows[2:] if len(row) == len(upper_header)):
         identity = re.fullmatch(rf"({_NUMBER}) (.+)", " ".join(upper[:health]))
-        ids = " ".join(lower[:health]).split()
-        if not (identity and _is_health(upper[health]) and not _is_health(lower[health]) and all(map(_is_id, ids))):
+        if not (identity and _is_health(upper[health]) and not _is_health(lower[health])):
             continue
-        card, named = int(identity[1]), dict(zip(id_headers, map(int, ids), strict=False))
+        ids = zip(id_headers, " ".join(lower[:health]).split(), strict=False)
+        card, named = int(identity[1]), {header: int(word) for header, word in ids if _is_id(word)}
         physical_id = next((named[header] for header in _SECOND_ID_HEADERS if header in named), card)
         used, total = _memory(usage_headers, " ".join(lower[health + 1 :]))
         yield Device(card, named.get("Chip", 0), physical_id, 0, identity[2], upper[health], used, total)

@@ -22,7 +22,7 @@ def write_node_files(profile: Profile, folder: Path) -> NodeFiles:
     if os.pathsep in str(folder) or not os.access(files.smi, os.X_OK):  # PATH would fall through to a real npu-smi
         raise HilError(
             f"the simulated npu-smi cannot be run from {folder}",
-            "Set TMPDIR to a folder that is not mounted noexec and has no colon in its path.",
+            "Point TMPDIR and ASCEND_HIL_CACHE at a folder that is not mounted noexec and has no colon in its path.",
         )
     return files
 
@@ -41,9 +41,12 @@ def _install_info(version: str, architecture: str, home: Path) -> str:
 
 
 def _write(path: Path, text: str, mode: int) -> None:
+    """In one step: another `ascend-hil sim` may be running the file."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(text.encode(errors="replace"))
-        path.chmod(mode)
+        partial.write_bytes(text.encode(errors="replace"))
+        partial.chmod(mode)
+        partial.replace(path)
     except OSError as error:
-        raise HilError(f"cannot write {path}: {error.strerror}", "Free some space or set TMPDIR.") from None
+        raise HilError(f"cannot write {path}: {error.strerror}", "Free some space there.") from None

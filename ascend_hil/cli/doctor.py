@@ -1,0 +1,24 @@
+"""`ascend-hil doctor`: what this node is, whether it is ready, and what to fix."""
+
+import argparse
+import json
+
+from ascend_hil.doctor.diagnosis import as_json, diagnose, is_ready
+from ascend_hil.doctor.facts import gather
+from ascend_hil.doctor.text import as_text
+
+NOT_READY = 1
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--from-smi", metavar="FILE", help="read a pasted `npu-smi info` instead; - is standard input")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> int:
+    facts = gather(args.from_smi)
+    findings = diagnose(facts)
+    print(json.dumps(as_json(facts, findings), indent=2) if args.json else as_text(facts, findings))
+    # Someone else's node is being read, not cleared for a run: that fails only when it shows no device.
+    succeeded = is_ready(facts, findings) if facts.live else bool(facts.devices)
+    return 0 if succeeded else NOT_READY

@@ -1,0 +1,66 @@
+"""Every finding about a node, worst first, and the whole as JSON."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, get_args
+
+from ascend_hil.doctor import devices, software, weights
+from ascend_hil.doctor.model import Facts, Finding, Level
+
+
+def _failures(facts: Facts) -> Iterator[Finding]:
+    for topic, error in facts.failures.items():
+        yield Finding("error", topic, error.cause, error.remedy)
+
+
+RULES: tuple[Callable[[Facts], Iterator[Finding]], ...] = (
+    _failures,
+    devices.generation_findings,
+    devices.health_findings,
+    devices.occupancy_findings,
+    devices.mask_findings,
+    devices.count_findings,
+    devices.paste_findings,
+    software.cann_findings,
+    software.pairing_findings,
+    software.port_findings,
+    weights.card_findings,
+    weights.ipc_findings,
+    weights.shm_findings,
+)
+
+
+def diagnose(facts: Facts) -> list[Finding]:
+    findings = (finding for rule in RULES for finding in rule(facts))
+    return sorted(findings, key=lambda finding: get_args(Level).index(finding.level))
+
+
+def is_ready(facts: Facts, findings: list[Finding]) -> bool | None:
+    """None for a paste without errors: it shows nothing of the software, so it cannot prove a node ready."""
+    if any(finding.level == "error" for finding in findings):
+        return False
+    return True if facts.live else None
+
+
+def as_json(facts: Facts, findings: list[Finding]) -> dict[str, Any]:
+    return {
+        "source": "node" if facts.live else "paste",
+        "simulated": facts.simulated,
+        "ready": is_ready(facts, findings),
+        "generation": facts.generation,
+        "soc_name": facts.soc_name,
+        "driver_version": facts.driver_version,
+        "cann_version": facts.cann_version,
+        "architecture": facts.architecture,
+        "torch_version": facts.torch_version,
+        "torch_npu_version": facts.torch_npu_version,
+        "verl_version": facts.verl.version,
+        "mask": facts.mask,
+        "shm_free_mb": facts.shm_free_mb,
+        "weight_path": dataclasses.asdict(weights.weight_path(facts)),
+        "devices": [
+            dataclasses.asdict(device) | {"visible": device in facts.visible, "busy": devices.is_busy(device)}
+            for device in facts.devices
+        ],
+        "findings": [dataclasses.asdict(finding) for finding in findings],
+    }

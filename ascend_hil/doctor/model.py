@@ -1,0 +1,69 @@
+"""What was seen on a node, and what is made of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ascend_hil.errors import HilError
+from ascend_hil.node.generations import OTHER, generation_of
+from ascend_hil.node.mask import MASK_VARIABLE, visible_logical_ids
+from ascend_hil.node.model import Device
+from ascend_hil.node.smi_text import SmiInfo
+
+Level = Literal["error", "warning", "note"]  # an error means that the node is not ready
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Level
+    topic: str
+    problem: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Verl:
+    """What a verl does on Ascend. The defaults are those of 0.9.1."""
+
+    version: str | None = None  # None when no verl is installed
+    knows_a5: bool = True
+    falls_back_from_card_1: bool = True
+
+
+@dataclass
+class Facts:
+    """None is a value that could not be had, and `failures` says why, by topic."""
+
+    live: bool  # this very node, not a paste
+    smi: SmiInfo | None = None
+    soc_name: str | None = None
+    driver_version: str | None = None
+    cann_version: str | None = None
+    architecture: str | None = None
+    torch_version: str | None = None
+    torch_npu_version: str | None = None
+    torch_device_count: int | None = None
+    simulated: bool = False
+    verl: Verl = field(default_factory=Verl)
+    shm_free_mb: int | None = None
+    listening_ports: frozenset[int] = frozenset()
+    environment: Mapping[str, str] = field(default_factory=dict)
+    failures: dict[str, HilError] = field(default_factory=dict)
+
+    @property
+    def generation(self) -> str:
+        if self.soc_name:
+            return generation_of(self.soc_name)
+        return self.smi.generation if self.smi else OTHER
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        return self.smi.devices if self.smi else ()
+
+    @property
+    def mask(self) -> str | None:
+        return self.environment.get(MASK_VARIABLE)
+
+    @property
+    def visible(self) -> tuple[Device, ...]:
+        return tuple(self.devices[n] for n in visible_logical_ids(self.mask, len(self.devices)))
