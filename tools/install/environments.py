@@ -1,0 +1,119 @@
+"""The venv of the default stack, and the thin ones that lay another stack's pins over it."""
+
+import hashlib
+import shlex
+import venv
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ascend_hil.errors import HilError
+from ascend_hil.stacks.catalogue import DEFAULT, Pin, StackPins, stack_named
+from ascend_hil.subjects.provenance import describe
+from tools.install.commands import pip_install, say
+from tools.install.sources import SOURCES_VARIABLE, Unavailable, source_of
+from tools.install.wheels import AS_LOCKED, unpacked_wheel
+
+# Python reads .pth files in name order. This one comes last, after the project's own folder.
+_PINS_FILE = "zz_ascend_hil_pins.pth"
+_COMMANDS = {"pytest": "pytest", "ascend-hil": "ascend_hil"}
+
+
+@dataclass(frozen=True)
+class Venv:
+    folder: Path
+
+    @property
+    def python(self) -> Path:
+        return self.folder / "bin" / "python"
+
+    @property
+    def site_packages(self) -> Path:
+        return max(self.folder.glob("lib/python3.*/site-packages"))
+
+    def create(self, with_pip: bool) -> None:
+        is_venv = (self.folder / "pyvenv.cfg").is_file()
+        if self.folder.exists() and not is_venv and any(self.folder.iterdir()):
+            raise HilError(f"{self.folder} is not a venv, and is not empty", "Name another folder with --venv.")
+        if not self.python.exists() or (with_pip and not (self.folder / "bin" / "pip").exists()):
+            say(f"Creating {self.folder}")
+            venv.create(self.folder, with_pip=with_pip, symlinks=True)
+
+    def extend_path(self, lines: Iterable[object]) -> None:
+        (self.site_packages / _PINS_FILE).write_text("".join(f"{line}\n" for line in lines))
+
+
+def build_base(folder: Path, project: Path) -> Venv:
+    base = Venv(folder)
+    base.create(with_pip=True)
+    stamp, wanted = folder / "ascend-hil.stamp", _fingerprint(project)
+    if not stamp.is_file() or stamp.read_text() != wanted:
+        stamp.unlink(missing_ok=True)
+        _install_locked(base, project)
+        stamp.write_text(wanted)
+    stack = stack_named(DEFAULT)
+    base.extend_path(_folders([pin for pin in stack.pins if pin.commit], stack, project / ".tools"))
+    return base
+
+
+def build_overlay(base: Venv, stack: StackPins, tools: Path) -> Venv:
+    """A venv that holds no package: its path is the stack's own pins, then the base."""
+    overlay = Venv(base.folder.with_name(f"{base.folder.name}-{stack.name}"))
+    folders = _folders([pin for pin in stack.pins if pin not in stack_named(DEFAULT).pins], stack, tools)
+    overlay.create(with_pip=False)
+    if overlay.site_packages.parent.name != base.site_packages.parent.name:
+        raise HilError(f"{overlay.folder} and {base.folder} have different Pythons", "Delete both, and run this again.")
+    overlay.extend_path([*folders, f"import site; site.addsitedir({str(base.site_packages)!a})"])
+    for command, module in _COMMANDS.items():
+        script = overlay.folder / "bin" / command
+        script.write_text(f'#!/bin/sh\nexec {shlex.quote(str(overlay.python))} -P -m {module} "$@"\n')
+        script.chmod(0o755)
+    return overlay
+
+
+def _fingerprint(project: Path) -> str:
+    inputs = [project / "pyproject.toml", *sorted((project / "requirements").glob("*.txt"))]
+    return hashlib.sha256(b"\0".join([bytes(project), *(path.read_bytes() for path in inputs)])).hexdigest()
+
+
+def _install_locked(base: Venv, project: Path) -> None:
+    lock, optional = project / "requirements" / "lock.txt", project / "requirements" / "optional.txt"
+    say("Installing the locked packages. The first time, this takes a few minutes")
+    pip_install(base.python, "the locked packages", *AS_LOCKED, "--requirement", lock)
+    # The index decides which build of torch this is, and a CUDA build needs libraries that the lock leaves out.
+    pip_install(base.python, "what torch needs", "--constraint", lock, "torch")
+    pip_install(base.python, "the project", "--no-deps", "--no-build-isolation", "--editable", project)
+    try:
+        pip_install(base.python, "the optional subjects", "--no-deps", "--only-binary=:all:", "--requirement", optional)
+    except HilError as error:
+        say(f"{error.cause}. Their checks will show as not covered")
+
+
+def _folders(pins: Iterable[Pin], stack: StackPins, tools: Path) -> list[Path]:
+    folders = (_commit(pin, tools) if pin.commit else _release(pin, stack, tools) for pin in pins)
+    return [folder for folder in folders if folder]
+
+
+def _release(pin: Pin, stack: StackPins, tools: Path) -> Path | None:
+    version = stack.simulated.get(pin.package) or pin.versions.removeprefix("==")
+    return unpacked_wheel(pin.package, version, tools) if version else None
+
+
+def _commit(pin: Pin, tools: Path) -> Path | None:
+    try:
+        folder = source_of(pin, tools)
+    except Unavailable as reason:
+        outcome = f"release {pin.stand_in} is its stand-in" if pin.stand_in else "it is left out"
+        say(f"{pin.package} {pin} cannot be had, so {outcome} ({reason}). See {SOURCES_VARIABLE} in docs/stacks.md")
+        return unpacked_wheel(pin.package, pin.stand_in, tools) if pin.stand_in else None
+    _declare_version(pin.package, folder)
+    return folder
+
+
+def _declare_version(package: str, folder: Path) -> None:
+    """verl asks importlib.metadata for versions, which would otherwise answer for the copy that this one hides."""
+    subject = describe(package, [str(folder)])
+    if subject and subject.version:
+        metadata = folder / f"{package.replace('-', '_')}-{subject.version}.dist-info" / "METADATA"
+        metadata.parent.mkdir(exist_ok=True)
+        metadata.write_text(f"Metadata-Version: 2.1\nName: {package}\nVersion: {subject.version}\n")

@@ -1,0 +1,29 @@
+"""`.venv/bin/python -m tools.install.lock`: write the versions that this venv holds to requirements/."""
+
+import re
+import sysconfig
+from importlib import metadata
+
+from ascend_hil.paths import root
+
+_OPTIONAL = {"mooncake-transfer-engine"}
+# A CUDA build of torch brings its own libraries, which no other build wants.
+_LEFT_OUT = re.compile(r"pip|ascend-hil|triton|cuda-.*|nvidia-(?!modelopt|ml-py).*")
+_HEADING = "# Written by `python -m tools.install.lock`, and installed with --no-deps: see docs/stacks.md.\n"
+
+
+def held_versions(folder: str) -> dict[str, str]:
+    """Without local labels such as +cpu, which only some indexes know."""
+    held = {re.sub(r"[-_.]+", "-", dist.name).lower(): dist.version for dist in metadata.distributions(path=[folder])}
+    return {name: held[name].partition("+")[0] for name in sorted(held) if not _LEFT_OUT.fullmatch(name)}
+
+
+def main() -> None:
+    versions = held_versions(sysconfig.get_path("purelib"))
+    for file, optional in (("lock.txt", False), ("optional.txt", True)):
+        lines = [f"{name}=={version}\n" for name, version in versions.items() if (name in _OPTIONAL) == optional]
+        (root() / "requirements" / file).write_text(_HEADING + "".join(lines))
+
+
+if __name__ == "__main__":
+    main()

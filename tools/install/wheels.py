@@ -1,0 +1,29 @@
+"""Single releases, unpacked without their dependencies, to be laid over an environment."""
+
+import re
+import sys
+from pathlib import Path
+
+from ascend_hil.errors import HilError
+from tools.install.commands import appearing_whole, pip_install, say
+
+# megatron-bridge declares Python 3.12, and runs on 3.11 with one name that the MindSpeed stand-in supplies.
+AS_LOCKED = ("--no-deps", "--ignore-requires-python")
+
+
+def parse_release(text: str) -> tuple[str, str]:
+    release = re.fullmatch(r"\s*([A-Za-z0-9][\w.-]*)\s*==\s*([0-9][\w.+]*)\s*", text, re.ASCII)
+    if release is None:
+        raise HilError(f"{text!r} does not name one release", "Write it as in verl==0.9.0.")
+    return release[1].lower().replace("_", "-"), release[2]
+
+
+def unpacked_wheel(name: str, version: str, tools: Path) -> Path:
+    """A folder for PYTHONPATH or --verl=PATH."""
+    folder = tools / "wheels" / f"{name}-{version}"
+    if not folder.is_dir():
+        say(f"Unpacking {name} {version}")
+        with appearing_whole(folder) as staging:
+            release = f"{name}=={version}"
+            pip_install(sys.executable, release, *AS_LOCKED, "--only-binary=:all:", "--target", staging, release)
+    return folder
