@@ -68,9 +68,10 @@ def list_devices() -> tuple[Device, ...]:
 def smi_snapshot() -> str:
     """The text of `npu-smi info`, or of its failure, to keep beside a failed check."""
     try:
-        return smi.run_smi("info")
+        status, output = smi.call_smi("info")
     except HilError as error:
         return f"{error}\n"
+    return f"{output}npu-smi exited with status {status}.\n" if status else output
 
 
 def import_torch_npu() -> ModuleType:

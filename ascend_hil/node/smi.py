@@ -14,21 +14,25 @@ TIMEOUT_SECONDS = 30.0
 FAKE_MARK = "#!/bin/sh\n# ascend-hil's simulated npu-smi, for profile "  # then the name, as JSON
 
 
-def run_smi(*arguments: str) -> str:
-    command = " ".join(["npu-smi", *arguments])
+def call_smi(*arguments: str) -> tuple[int, str]:
+    """The tool's exit status and all that it printed."""
     try:
-        status, output = run_with_deadline(["npu-smi", *arguments], TIMEOUT_SECONDS)
+        return run_with_deadline(["npu-smi", *arguments], TIMEOUT_SECONDS)
     except subprocess.TimeoutExpired:
         remedy = "The driver or a card is stuck: look at `dmesg`, and ask an administrator to reset the card."
-        raise HilError(f"`{command}` gave no answer in {TIMEOUT_SECONDS:g} s", remedy) from None
+        raise HilError(f"npu-smi gave no answer in {TIMEOUT_SECONDS:g} s", remedy) from None
     except OSError as error:
         cause = "npu-smi is not on PATH" if shutil.which("npu-smi") is None else f"cannot run npu-smi: {error.strerror}"
         raise HilError(cause, "Add the driver's tool to PATH; in a container, mount /usr/local/bin/npu-smi.") from None
+
+
+def run_smi(*arguments: str) -> str:
+    status, output = call_smi(*arguments)
     if status != 0:
         raise_dcmi_failure(output)
         said = " ".join(output.split())[:300] or "no output"
         remedy = "Check the driver on the host; in a container, mount /usr/local/Ascend/driver and /usr/local/dcmi."
-        raise HilError(f"`{command}` exited with status {status}: {said}", remedy)
+        raise HilError(f"`npu-smi {' '.join(arguments)}` exited with status {status}: {said}", remedy)
     return output
 
 
