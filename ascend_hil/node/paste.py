@@ -16,6 +16,7 @@ def paste_lines(text: str) -> list[str]:
     """The lines as the tool printed them, though perhaps with a log's prefix and with their spaces collapsed."""
     text = unicodedata.normalize("NFKC", html.unescape(_INVISIBLE.sub("", _COLOUR.sub("", text))))
     lines = _LINE_BREAK.sub("\n", text).replace("\\|", "|").replace("\u2502", "|").split("\n")
+    lines = [line for line in lines if line]
     return [row for line in lines for row in (_unflatten(line) if line.count("|") > _MOST_BARS_IN_A_ROW else [line])]
 
 

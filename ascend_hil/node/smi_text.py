@@ -13,6 +13,7 @@ from ascend_hil.node.paste import paste_lines
 
 HEALTH_STATES = ("OK", "Warning", "Alarm", "Critical", "UNKNOWN")
 DCMI_FAILURES = (-8005, -8020)
+MAX_DEVICES = 256
 
 _NUMBER = r"[0-9]{1,10}"
 _BANNER = re.compile(r"npu-smi\s+\S+\s+Version\s*:\s*([\w.+-]+)\s*\|")
@@ -56,12 +57,14 @@ def raise_dcmi_failure(text: str) -> None:
 
 def parse_info(text: str, source: str = "the text") -> SmiInfo:
     """Read `npu-smi info`, straight from the tool or as people paste it. A chip that is cut short is left out."""
-    lines = [" ".join(line.split()) for line in paste_lines(text)]
+    lines = [" ".join(line.split()) for line in paste_lines(text) if "|" in line]
     headers = [number for number, line in enumerate(lines) if _first_column(line)]
     for previous, start, end in zip([0, *headers], headers, [*headers[1:], len(lines)], strict=False):
         if info := _read_table(lines[previous:start], lines[start:end]):
+            if len(info.devices) > MAX_DEVICES:
+                raise HilError(f"{source} lists more than {MAX_DEVICES} devices", "Give the output of one node.")
             return dataclasses.replace(info, tables=len(headers))
-    raise_dcmi_failure("\n".join(lines))
+    raise_dcmi_failure(text)
     fault = "ends before its first device" if headers else "holds no `npu-smi info` table"
     raise HilError(f"{source} {fault}", "Give the whole output of `npu-smi info`, from its first line.")
 

@@ -150,6 +150,11 @@ def test_the_first_of_two_tables_is_read_and_the_second_is_counted():
     assert (info.devices, info.tables) == (load_profile("a5-950pr").devices, 2)
 
 
+def test_more_devices_than_any_node_has_are_refused():
+    with pytest.raises(HilError, match="more than 256 devices"):
+        parse_info(table_of(load_profile("a2").with_cards(range(257))))
+
+
 @pytest.mark.parametrize("text", ["", "bash: npu-smi: command not found", "| GPU  Name | Bus-Id |\n| 0  H100 | 1 |"])
 def test_other_text_is_refused(text):
     with pytest.raises(HilError, match="holds no `npu-smi info` table"):
