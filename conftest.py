@@ -1,1 +1,1 @@
-pytest_plugins = ["ascend_hil.plugin.hooks", "fixtures.lab"]
+pytest_plugins = ["ascend_hil.plugin.hooks", "fixtures.lab", "fixtures.model"]

@@ -1,0 +1,44 @@
+"""Where verl's releases differ in training. Only ranks import this."""
+
+import dataclasses
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+
+from ascend_hil.errors import NotApplicable
+
+_ONE_EXPERT = re.compile(r"(?P<block>.*\.experts)\.(?P<number>\d+)\.(?P<part>gate|up|down)_proj\.weight")
+
+
+def has_option(config_class: type, name: str) -> bool:
+    return any(field.name == name for field in dataclasses.fields(config_class))
+
+
+def configured(config_class: type, **options: Any) -> Any:
+    """One of verl's config objects. A check of an option that this release lacks is not applicable."""
+    if lacking := [name for name in options if not has_option(config_class, name)]:
+        raise NotApplicable(f"this verl's {config_class.__name__} has no {lacking[0]}", "Use a later release.")
+    return config_class(**options)
+
+
+def with_experts_stacked(
+    tensors: Iterable[tuple[str, torch.Tensor]], experts: int
+) -> Iterator[tuple[str, torch.Tensor]]:
+    """Published checkpoints stack a layer's experts. Some releases export a key for each, as vLLM loads them."""
+    waiting: dict[str, dict[tuple[str, int], torch.Tensor]] = {}
+    for name, tensor in tensors:
+        match = _ONE_EXPERT.fullmatch(name)
+        if match is None:
+            yield name, tensor
+            continue
+        block = waiting.setdefault(match["block"], {})
+        block[match["part"], int(match["number"])] = tensor.cpu().clone()
+        if block.keys() == {(part, number) for part in ("gate", "up", "down") for number in range(experts)}:
+            gate, up, down = (torch.stack([block[part, n] for n in range(experts)]) for part in ("gate", "up", "down"))
+            yield f"{match['block']}.gate_up_proj", torch.cat([gate, up], dim=1)
+            yield f"{match['block']}.down_proj", down
+            del waiting[match["block"]]
+    if waiting:
+        raise AssertionError(f"the export of {min(waiting)} does not have three tensors for each of {experts} experts")

@@ -1,0 +1,45 @@
+"""The kernels that verl's packed path may meet in Qwen3.5's linear-attention layers.
+
+verl picks its branch by the kernel's signature. transformers 5.9 and 5.10 send it down a wrong one, and that open
+defect would hide any other fault of packing. These wrappers keep transformers' arithmetic and reach the other two.
+"""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import torch
+
+Kernel = Callable[..., tuple[torch.Tensor, Any]]
+
+
+def per_sequence(kernel: Kernel) -> Kernel:
+    """The signature of transformers 5.8 and earlier, for which verl splits a packed row itself."""
+
+    def rule(
+        query: Any, key: Any, value: Any, g: Any, beta: Any, initial_state: Any = None, output_final_state: bool = False,
+        use_qk_l2norm_in_kernel: bool = False,
+    ) -> tuple[torch.Tensor, Any]:  # fmt: skip
+        flags = {"output_final_state": output_final_state, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel}
+        return kernel(query, key, value, g, beta, initial_state=initial_state, **flags)
+
+    return rule
+
+
+def variable_length(kernel: Kernel) -> Kernel:
+    """A kernel that honours the boundaries that verl hands it, as flash-linear-attention's does."""
+
+    def rule(query: Any, key: Any, value: Any, g: Any, beta: Any, cu_seqlens: Any = None, **options: Any) -> Any:
+        bounds = [0, query.shape[1]] if cu_seqlens is None else cu_seqlens.tolist()
+        options.pop("cu_seqlens_cpu", None)
+        pieces = [[each[:, start:end] for each in (query, key, value, g, beta)] for start, end in pairwise(bounds)]
+        return torch.cat([kernel(*piece, **options)[0] for piece in pieces], dim=1), None
+
+    return rule
+
+
+def install(model: torch.nn.Module, kind: str) -> None:
+    wrap = {"per-sequence": per_sequence, "variable-length": variable_length}[kind]
+    for layer in model.modules():
+        if "chunk_gated_delta_rule" in vars(layer):
+            layer.chunk_gated_delta_rule = wrap(layer.chunk_gated_delta_rule)

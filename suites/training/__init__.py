@@ -1,0 +1,1 @@
+"""The training contract that the FSDP and Megatron suites share. It holds no checks."""
