@@ -1,5 +1,6 @@
 """torch.npu. A name that is not here is not modelled."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -59,6 +60,15 @@ __all__ = [
     "reset_max_memory_allocated", "reset_peak_memory_stats", "seed", "seed_all", "set_device",
     "set_per_process_memory_fraction", "set_rng_state", "set_rng_state_all", "set_stream", "stream", "synchronize",
 ]  # fmt: skip
+
+
+@dataclass(slots=True)
+class _Precision:
+    allow_hf32: bool  # kept and ignored: the CPU always computes in full float32
+
+
+matmul = _Precision(allow_hf32=False)
+conv = _Precision(allow_hf32=True)
 
 # torch calls these by name.
 _lazy_init = init

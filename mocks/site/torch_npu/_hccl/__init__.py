@@ -1,0 +1,29 @@
+"""`hccl` on gloo. Gloo takes no npu tensors, so each c10d operator is replayed on the host.
+
+A Python ProcessGroup would replace the whole of a `cpu:gloo,npu:hccl` group, hence the operators.
+"""
+
+import warnings
+from datetime import timedelta
+from functools import partial
+
+import torch
+import torch.distributed as dist
+
+from .replay import replay
+
+_library = torch.library.Library("c10d", "IMPL")
+
+
+def _create_backend(store: dist.Store, rank: int, size: int, timeout: timedelta) -> dist.ProcessGroupGloo:
+    return dist.ProcessGroupGloo(store, rank, size, timeout)
+
+
+def install() -> None:
+    dist.Backend.register_backend("hccl", _create_backend, devices=["npu"])
+    dist.is_hccl_available = lambda: True
+    with warnings.catch_warnings(action="ignore"):  # "Overriding a previously registered kernel"
+        for qualified in torch._C._dispatch_get_all_op_names():
+            namespace, _, name = qualified.partition("::")
+            if namespace == "c10d" and torch._C._dispatch_has_kernel_for_dispatch_key(qualified, "PrivateUse1"):
+                _library.impl(name, partial(replay, name), "PrivateUse1")

@@ -1,0 +1,1 @@
+"""The contract between the simulated device and hardware: what the one models, checked on both."""

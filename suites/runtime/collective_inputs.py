@@ -1,0 +1,36 @@
+"""What the two ranks put into each collective, and what each must get out, in plain Python."""
+
+import operator
+from collections.abc import Callable
+
+# Small enough that every sum, product and mean is exact in every dtype, int8 and bfloat16 included.
+ROWS = ([1, 6, 3, 8], [5, 2, 7, 4])
+FIRST, SECOND = ROWS
+
+REDUCTIONS: dict[str, Callable[[int, int], float]] = {
+    "SUM": operator.add,
+    "MAX": max,
+    "MIN": min,
+    "PRODUCT": operator.mul,
+    "AVG": lambda first, second: (first + second) / 2,
+}
+MOVES = {
+    "broadcast": [SECOND, SECOND],
+    "all_gather": [FIRST + SECOND, FIRST + SECOND],
+    "all_gather_into_tensor": [FIRST + SECOND, FIRST + SECOND],
+    "all_gather_object": [FIRST + SECOND, FIRST + SECOND],
+    "gather": [[0] * 8, FIRST + SECOND],
+    "scatter": [SECOND[0::2], SECOND[1::2]],
+    "all_to_all": [FIRST[:2] + SECOND[:2], FIRST[2:] + SECOND[2:]],
+    "all_to_all_uneven": [FIRST[:1] + SECOND[:1], FIRST[1:] + SECOND[1:]],
+    "exchange": [SECOND, FIRST],
+    "send": [SECOND, SECOND],
+}
+
+
+def expected(collective: str, dtype: str, reduction: str) -> list[list[float]]:
+    if not reduction:
+        return [list(row) for row in MOVES[collective]]
+    whole = list(map(REDUCTIONS[reduction], FIRST, SECOND))
+    whole = list(map(bool, whole)) if dtype == "bool" else whole
+    return [whole[:2], whole[2:]] if collective.startswith("reduce_scatter") else [whole, whole]

@@ -1,0 +1,37 @@
+"""What the runtime checks share: one launch for all single-device cases, and a word on how to read a failure."""
+
+from collections.abc import Generator
+
+import pytest
+
+from ascend_hil.errors import HilError
+from ascend_hil.lab.launcher import Ranks
+from ascend_hil.ranks.program import RankModule
+
+from .outcomes import Outcome
+
+programs = RankModule("suites.runtime.programs")
+
+EITHER_SIDE = (
+    "Either this node or the suite's model of it is wrong. If the node is sound, simulated passes that rely on "
+    "this behaviour prove nothing: report it with `ascend-hil pack`. See docs/simulation.md."
+)
+
+
+@pytest.fixture
+def device(ranks: Ranks) -> dict[str, Outcome]:
+    """The outcome of each case in tensor_cases.py and operator_cases.py."""
+    return ranks.run(programs.on_one_device, shared=True)[0]
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
+    try:
+        return (yield)
+    except Exception as error:
+        if not isinstance(error, HilError) and item.path.name != "test_verl_workers.py":  # there, verl is the subject
+            error.add_note(EITHER_SIDE)
+        raise
+
+
+pytest_runtest_setup = pytest_runtest_call  # a shared launch fails in a fixture

@@ -1,0 +1,106 @@
+"""HCCL on two devices. A case is (collective, dtype, reduction), and collective_cases.py runs it.
+
+Sources: Ascend/pytorch, torch_npu/csrc/distributed/ProcessGroupHCCL.cpp; hicann/hccl, docs/zh/api_ref.
+"""
+
+import pytest
+
+from ascend_hil.ranks.program import RankModule
+
+from .collective_inputs import MOVES, expected
+
+programs = RankModule("suites.runtime.programs")
+pytestmark = pytest.mark.devices(2)
+
+FLOATS = ["float32", "bfloat16", "float16"]
+NUMBERS = [*FLOATS, "int8", "int16", "int32", "int64"]
+
+REDUCED = {
+    collective: [(collective, dtype, reduction) for dtype in NUMBERS for reduction in ("SUM", "MAX", "MIN")]
+    + [(collective, dtype, "AVG") for dtype in FLOATS]
+    for collective in ("all_reduce", "all_reduce_async", "reduce", "reduce_scatter", "reduce_scatter_tensor")
+}
+WIDENED = [("all_reduce", "uint8", "SUM"), ("all_reduce", "bool", "SUM")]
+PRODUCTS = [("all_reduce", dtype, "PRODUCT") for dtype in ("float32", "float16", "int32", "int64")]
+MOVED = {collective: [(collective, dtype, "") for dtype in [*NUMBERS, "uint8"]] for collective in MOVES}
+MOVED["broadcast"].append(("broadcast", "float64", ""))
+
+# torch_npu raises these on every rank before HCCL is called, so the group survives them.
+REFUSED = {
+    "float64": (("all_reduce", "float64", "SUM"), "HCCL allreduce: Unsupported data type at::kDouble"),
+    "uint8_scattered": (("reduce_scatter_tensor", "uint8", "SUM"), "Unsupported data type at::kByte"),
+    "bitwise_and": (("all_reduce", "int32", "BAND"), "Cannot use ReduceOp.BAND with HCCL"),
+    "bitwise_or": (("all_reduce", "int32", "BOR"), "Cannot use ReduceOp.BOR with HCCL"),
+    "bitwise_xor": (("all_reduce", "int32", "BXOR"), "Cannot use ReduceOp.BXOR with HCCL"),
+    "strided": (("all_reduce_strided", "float32", "SUM"), "Tensors must be contiguous"),
+    "host_tensor": (("all_reduce_on_host", "float32", "SUM"), "No backend type associated with device type cpu"),
+}
+# The documents rule these out on some chips, and do not say how they fail. Each gets a launch of its own.
+DOUBTFUL = {
+    "bfloat16_product": ("all_reduce", "bfloat16", "PRODUCT"),
+    "float32_product": ("all_reduce", "float32", "PRODUCT"),
+    "integer_average": ("all_reduce", "int64", "AVG"),
+    "float8_broadcast": ("broadcast", "float8_e4m3fn", ""),
+}
+
+
+@pytest.fixture
+def outcomes(ranks, generation):
+    """For each case, the outcome on both ranks."""
+    cases = [case for table in (REDUCED, MOVED) for group in table.values() for case in group] + WIDENED
+    cases += (PRODUCTS if generation != "a5" else []) + [case for case, _ in REFUSED.values()]
+    first, second = ranks.run(programs.collectives, cases, count=2, shared=True)
+    return {case: (first[case], second[case]) for case in cases}
+
+
+def assert_exact(outcomes, cases):
+    __tracebackhide__ = True
+    actual = {case: [each.error or each.value for each in outcomes[case]] for case in cases}
+    wrong = [f"{case}: got {got}, expected {expected(*case)}" for case, got in actual.items() if got != expected(*case)]
+    assert not wrong, "\n".join(wrong)
+
+
+@pytest.mark.level("quick")
+@pytest.mark.parametrize("collective", REDUCED)
+def test_a_reduction_is_exact_in_every_dtype(outcomes, collective):
+    """Sum, maximum and minimum work on integers and floats, and so does the average of floats."""
+    assert_exact(outcomes, REDUCED[collective])
+
+
+def test_all_reduce_takes_bool_and_uint8(outcomes):
+    """HCCL has no such reductions, so torch_npu widens them and casts the result back."""
+    assert_exact(outcomes, WIDENED)
+
+
+@pytest.mark.a2
+@pytest.mark.a3
+def test_all_reduce_multiplies(outcomes):
+    """A2 and A3 have a product, except of int16 and bfloat16."""
+    assert_exact(outcomes, PRODUCTS)
+
+
+@pytest.mark.parametrize("collective", MOVED)
+def test_data_reaches_the_right_rank_in_every_dtype(outcomes, collective):
+    """Each rank ends with exactly the elements that the collective assigns to it."""
+    assert_exact(outcomes, MOVED[collective])
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_hccl_refuses_what_it_cannot_do(outcomes, generation, measure, name):
+    """Code that relies on these works on gloo or NCCL, and must fail here."""
+    case, words = REFUSED[name]
+    if (name, generation) == ("float64", "a5") and not outcomes[case][0].error:  # torch_npu's main branch allows it
+        measure.observe("float64 all_reduce", "accepted")
+        assert_exact(outcomes, [case])
+    else:
+        assert all(words in outcome.refusal for outcome in outcomes[case]), list(map(str, outcomes[case]))
+
+
+@pytest.mark.level("full")
+@pytest.mark.parametrize("case", DOUBTFUL.values(), ids=DOUBTFUL)
+def test_a_doubtful_call_is_refused_or_exact(ranks, measure, case):
+    """Which of the two is recorded. A wrong result without an error fails."""
+    both = [outcomes[case] for outcomes in ranks.run(programs.collectives, [case], count=2)]
+    measure.observe(" ".join(case).strip(), both[0])
+    if not all(outcome.error for outcome in both):
+        assert_exact({case: both}, [case])

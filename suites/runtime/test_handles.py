@@ -1,0 +1,25 @@
+"""IPC handles between two processes on one device, without verl. The `ipc` suite checks verl's choice of path."""
+
+from ascend_hil.node.versions import ipc_expected
+from ascend_hil.ranks.program import RankModule
+
+programs = RankModule("suites.runtime.programs")
+
+VIEW = [[4, 6], [8, 10]]
+WHOLE_AFTER_NEGATING_THE_VIEW = [[0, 1, 2, 3], [-4, 5, -6, 7], [-8, 9, -10, 11]]
+
+
+def test_a_handle_shares_exactly_its_view_where_the_versions_allow(ranks, node, measure):
+    """Past the driver and CANN floors, a handle keeps its offset and strides. Below them, sharing raises.
+
+    The vendor's documents disagree about A5, so a refusal there is recorded and does not fail.
+    """
+    exporter, importer = ranks.run([programs.export_view, programs.open_view], devices=1)
+    measure.observe("export", exporter)
+    measure.observe("import", importer)
+    refused = exporter.error or importer.error
+    if not ipc_expected(node.generation, node.driver_version, node.cann_version):
+        assert refused, f"IPC works on driver {node.driver_version} with CANN {node.cann_version}, below the floors"
+    elif node.generation != "a5" or not refused:
+        assert exporter.value == WHOLE_AFTER_NEGATING_THE_VIEW
+        assert importer.value == VIEW
