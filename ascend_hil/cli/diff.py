@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ascend_hil.cli._output import add_output_options, emit
+from ascend_hil.cli._options import add_output_options, emit
 from ascend_hil.record.codec import to_json
 from ascend_hil.record.diff import Change, diff_runs
 from ascend_hil.record.sources import open_run

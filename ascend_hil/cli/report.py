@@ -6,8 +6,8 @@ import shlex
 import tempfile
 from pathlib import Path
 
+from ascend_hil.cli._options import add_policy_options, chosen_policy
 from ascend_hil.errors import HilError
-from ascend_hil.gate.policy_files import load_policy
 from ascend_hil.record.archive import unpack_archive
 from ascend_hil.record.model import Run
 from ascend_hil.record.sources import distinct, folder_of, is_archive, open_run
@@ -21,8 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("runs", nargs="*", type=Path, metavar="RUN", help="a run folder or a packed archive")
     add("-o", "--output", type=Path, metavar="DIR", help="default: the first run's folder, or one beside its archive")
-    add("--policy", metavar="release|ci|FILE", help="for the verdict (default: release on hardware, else ci)")
-    add("--waivers", action="append", default=[], type=Path, metavar="FILE", help="a TOML file of waivers")
+    add_policy_options(parser, "release for a run on hardware, else ci")
     add("--history", type=Path, metavar="DIR", help="Allure's history (default: history/ beside the runs/ folder)")
     add("--install-allure", action="store_true", help="first fetch the pinned Allure with npm, if it is missing")
 
@@ -37,13 +36,13 @@ def run(args: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix="ascend-hil-report-") as scratch:
         runs = [_open(path, Path(scratch) / str(number)) for number, path in enumerate(distinct(args.runs))]
         records = [record for record, _ in runs]
-        policy = load_policy(args.policy or default_policy(records), args.waivers)
+        policy = chosen_policy(args, default_policy(records))
         out = _output_folder(args)
         pages: list[Path] = []
         try:
             pages = _allure_pages(args, runs, out)
         finally:  # the index does not depend on Allure
-            for page in [*pages, write_index(records, out, policy, pages)]:
+            for page in [*pages, write_index(records, out, policy, pages, args.as_of)]:
                 print(page)
     return 0
 

@@ -29,12 +29,16 @@ def digest(text: str) -> str:
     return hashlib.blake2b(text.encode(errors="replace"), digest_size=16).hexdigest()
 
 
+def milliseconds(seconds: float) -> int:
+    return round(min(max(seconds, 0), 1e11) * 1000)  # within what a JavaScript date holds
+
+
 def allure_result(run: Run, check: Check, attempt: int | None = None) -> dict[str, Any]:
     """`attempt` renumbers the check, for a page that shows several runs."""
     check = dataclasses.replace(check, attempt=attempt) if attempt else check
     defect = next((known for known in run.defects if known.id == check.defect), None)
     parameters = _parameters(run, check)
-    start = round((check.started or run.started) * 1000)
+    start = milliseconds(check.started or run.started)
     case = facts.case_of(check)
     return {
         "uuid": digest(f"{run.id} {check.id} {check.attempt}"),
@@ -46,7 +50,7 @@ def allure_result(run: Run, check: Check, attempt: int | None = None) -> dict[st
         "statusDetails": _details(check, defect),
         "descriptionHtml": _description(check, defect, parameters["node"]),
         "start": start,
-        "stop": start + round(check.duration * 1000),
+        "stop": start + milliseconds(check.duration),
         "parameters": _pairs(parameters),
         "labels": _pairs(_labels(check, defect, grouped=bool(case))),
         "links": _links(defect),
@@ -71,7 +75,7 @@ def _labels(check: Check, defect: Defect | None, grouped: bool) -> dict[str, str
         "attempt": str(check.attempt),
         "parentSuite": check.area,
         "suite": check.title if grouped else "",
-        "feature": check.area,
+        "area": check.area,
         "severity": "blocker" if silent else _SEVERITY_BY_LEVEL.get(check.level, "normal"),
         "level": check.level,
         "outcome": check.outcome.value,

@@ -10,13 +10,13 @@ from pathlib import Path
 from ascend_hil.errors import HilError
 from ascend_hil.files import write_whole
 from ascend_hil.record.model import Run
-from ascend_hil.report.allure_check import digest
+from ascend_hil.report.allure_check import digest, milliseconds
 
 KEPT = 10
 
 
 def entry_path(history_folder: Path, run: Run, generation: str) -> Path:
-    return history_folder / generation / f"{run.started:015.3f}-{digest(run.id)[:8]}.json"
+    return history_folder / generation / f"{milliseconds(run.started):015}-{digest(run.id)[:8]}.json"
 
 
 def write_earlier(entry: Path, allure_file: Path) -> None:
@@ -32,7 +32,7 @@ def write_earlier(entry: Path, allure_file: Path) -> None:
 def keep_latest(allure_file: Path, entry: Path, run: Run) -> None:
     """Store the entry that Allure has appended. History is a convenience, so a read-only folder is no error."""
     point = json.loads(allure_file.read_bytes().splitlines()[-1])
-    point["timestamp"] = round(run.started * 1000)
+    point["timestamp"] = milliseconds(run.started)
     for result in point["testResults"].values():  # each later page embeds every entry
         result.pop("trace", None)
         result["labels"] = []

@@ -80,7 +80,10 @@ def _export(runs: list[tuple[Run, Path]], generation: str, results: Path) -> Non
 
 def _heading(runs: list[Run], generation: str) -> dict[str, object]:
     nodes = [node for run in runs for node in run.nodes if node.generation == generation]
-    rows = [("Node", facts.describe_node(node)) for node in nodes]
+    rows = []
+    for node in nodes:
+        rows += [("Node", "simulated" if node.simulated else node.hostname), ("Chip", node.soc_name)]
+        rows += [("Driver", node.driver_version), ("CANN", node.cann_version), ("torch_npu", node.torch_npu_version)]
     for run in runs:
         rows.append(("Run", f"{run.id}, {moment(run.started)}{'' if run.complete else ', incomplete'}"))
         rows += [(subject.name, facts.describe_subject(subject)) for subject in run.subjects]

@@ -24,23 +24,29 @@ def default_policy(runs: Sequence[Run]) -> str:
 
 
 def write_index(
-    runs: Sequence[Run], out_folder: Path, policy: Policy | None = None, pages: Sequence[Path] = ()
+    runs: Sequence[Run],
+    out_folder: Path,
+    policy: Policy | None = None,
+    pages: Sequence[Path] = (),
+    now: float | None = None,
 ) -> Path:
-    """`pages` are the Allure pages beside it."""
-    write_whole(out_folder / INDEX_NAME, index_page(runs, policy, pages))
+    """`pages` are the Allure pages beside it. `now` is the time of the verdict."""
+    write_whole(out_folder / INDEX_NAME, index_page(runs, policy, pages, now))
     return out_folder / INDEX_NAME
 
 
-def index_page(runs: Sequence[Run], policy: Policy | None = None, pages: Sequence[Path] = ()) -> str:
+def index_page(
+    runs: Sequence[Run], policy: Policy | None = None, pages: Sequence[Path] = (), now: float | None = None
+) -> str:
     policy = policy or load_policy(default_policy(runs))
-    decision = decide(runs, policy, load_must_pass(Path(policy.must_pass)), time.time())
+    decision = decide(runs, policy, load_must_pass(Path(policy.must_pass)), time.time() if now is None else now)
     checks = [check for run in runs for check in run.checks]
     body = [
         index_verdict.header(runs, decision),
         index_verdict.cards(runs, decision, {page.stem for page in pages}),
         index_verdict.areas(runs, checks),
         index_details.failures(runs),
-        index_verdict.findings(decision),
+        index_verdict.findings(decision, checks),
         index_details.open_defects(runs),
         index_details.not_judged(checks),
         index_details.stack(runs),

@@ -17,30 +17,19 @@ _VERDICT_TONES = {
     Verdict.FAIL: "bad",
 }
 _OUTCOME_TONES = {Outcome.PASSED: "good", Outcome.KNOWN_DEFECT: "warn"} | dict.fromkeys(facts.BROKEN, "bad")
-_SHOWN_ELSEWHERE = (
-    "open defect",
-    "not covered",
-    "not applicable",
-    "stack differs",
-    "failed",
-    "error",
-    "crashed",
-    "timed out",
-)
+_WITH_OWN_SECTION = ("open defect", "not covered", "not applicable", "stack differs")
 _MAX_FINDINGS = 30
 
 
 def header(runs: Sequence[Run], decision: Decision) -> Html:
     latest = max(runs, key=lambda run: run.started)
     which = f"Run {latest.id}, level {latest.level}," if len(runs) == 1 else f"{len(runs)} runs, the latest"
-    subtitle = f"{which} started {moment(latest.started)}. Verdicts are under the policy "
+    subtitle = f"{which} started {moment(latest.started)}. Judged at {moment(decision.decided)} under the policy "
     parts = [tag("h1", "ascend-hil report"), tag("p", subtitle, tag("b", decision.policy.name), ".", css="quiet")]
     simulated = {node.simulated for run in runs for node in run.nodes}
     if True in simulated:
         what = "Some nodes were simulated." if False in simulated else "The node was simulated."
-        why = (
-            " Simulated results say nothing about Ascend kernels, HCCL, memory or speed, and cannot sign off a release."
-        )
+        why = " That shows nothing about Ascend kernels, HCCL, memory or speed, and cannot pass a release."
         parts.append(tag("p", tag("b", what), why, css="banner info"))
     if incomplete := sum(not run.complete for run in runs):
         what = "This run is" if len(runs) == 1 else f"Of these runs, {incomplete} ended"
@@ -97,10 +86,16 @@ def _tally(checks: Sequence[Check]) -> Html:
     return join(chips or [tag("small", "none")])
 
 
-def findings(decision: Decision) -> Html:
-    found = [
-        (finding, names) for finding, names in across_generations(decision) if finding.kind not in _SHOWN_ELSEWHERE
-    ]
+def findings(decision: Decision, checks: Sequence[Check]) -> Html:
+    """What the other sections do not already say."""
+    listed = {(facts.words(check.outcome), check.id) for check in checks if check.outcome in facts.BROKEN}
+
+    def is_news(finding: Finding) -> bool:
+        if finding.at_best is Verdict.FAIL:
+            return any((finding.kind, check_id) not in listed for check_id in finding.checks)
+        return finding.at_best is not Verdict.PASS or finding.kind not in _WITH_OWN_SECTION
+
+    found = [(finding, names) for finding, names in across_generations(decision) if is_news(finding)]
     found.sort(key=lambda pair: pair[0].at_best.rank)
     items = some([_finding(finding, names) for finding, names in found], _MAX_FINDINGS)
     waivers = [

@@ -119,4 +119,4 @@ def _caveats(run: Run) -> Iterator[str]:
             check.hardware and check.outcome not in (*facts.NOT_JUDGED, Outcome.NOT_RUN) for check in run.checks
         )
         mocked = sum(check.needs.mocked for check in run.checks)
-        yield f"{count(on_hardware, 'check')} ran on hardware; {mocked} are mocked on every node."
+        yield f"{count(on_hardware, 'check')} ran on hardware; {mocked} used a mocked node."

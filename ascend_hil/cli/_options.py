@@ -1,13 +1,35 @@
-"""The output options that `gate` and `diff` share."""
+"""Options that `gate` shares with `report` and with `diff`."""
 
 import argparse
+import dataclasses
 import json
 import sys
 from collections.abc import Sequence
+from datetime import UTC, date, datetime, time
 from pathlib import Path
 
 from ascend_hil.errors import HilError
+from ascend_hil.gate.policy import Policy
+from ascend_hil.gate.policy_files import load_policy
+from ascend_hil.node.generations import GENERATIONS
 from ascend_hil.report.document import Block, as_markdown, as_text
+
+
+def add_policy_options(parser: argparse.ArgumentParser, default: str) -> None:
+    add = parser.add_argument
+    add("--policy", metavar="release|ci|FILE", help=f"what is required (default: {default})")
+    add("--waivers", action="append", default=[], type=Path, metavar="FILE", help="a TOML file of waivers")
+    add("--generation", action="append", type=str.lower, choices=GENERATIONS, help="decide only for this one")
+    add("--as-of", type=day, metavar="YYYY-MM-DD", help="judge ages and expiries at the end of that day, in UTC")
+
+
+def day(text: str) -> float:
+    return datetime.combine(date.fromisoformat(text), time(23, 59, 59), UTC).timestamp()
+
+
+def chosen_policy(args: argparse.Namespace, default: str) -> Policy:
+    policy = load_policy(default if args.policy is None else args.policy, args.waivers)
+    return dataclasses.replace(policy, generations=tuple(sorted(set(args.generation or policy.generations))))
 
 
 def add_output_options(parser: argparse.ArgumentParser) -> None:
