@@ -40,10 +40,10 @@ class Waiver:
         named = not self.checks or any(_matches(pattern, check_id) for pattern in self.checks)
         return named and generation in self.generations
 
-    def explains(self, failure: Check) -> bool:
+    def explains(self, failure: Check, symptom: str) -> bool:
         if self.defect:
             return failure.defect == self.defect
-        return self.error is not None and _squeezed(self.error) in _squeezed(failure.message)
+        return self.error is not None and _squeezed(self.error) in _squeezed(symptom)
 
 
 def _matches(pattern: str, check_id: str) -> bool:
@@ -59,6 +59,16 @@ def _matches(pattern: str, check_id: str) -> bool:
             return False
         position += len(part)
     return check_id[position:].endswith(rest[-1])
+
+
+def _symptoms(failure: Check) -> list[str]:
+    """Each limit that is exceeded needs an excuse of its own, as does the rest of the message."""
+    names = tuple(f"{measurement.name} is " for measurement in failure.measurements if not measurement.within_limit)
+    lines = failure.message.splitlines()
+    breaches = [line for line in lines if line.startswith(names)]
+    untold = [name for name in names if not any(line.startswith(name) for line in breaches)]
+    rest = "\n".join(line for line in lines if not line.startswith(names))
+    return [*breaches, *untold, *([rest] if rest.strip() or not names else [])]
 
 
 def _squeezed(text: str) -> str:
@@ -90,21 +100,22 @@ class WaiverBook:
 
     def for_failure(self, check: Check) -> Waiver | None:
         in_scope = [w for w in self._valid if not w.missing and w.in_scope(check.generation, check.id)]
-        found = next((waiver for waiver in in_scope if waiver.explains(check)), None)
-        if found is None and check.outcome is not Outcome.KNOWN_DEFECT:
+        found = [next((w for w in in_scope if w.explains(check, symptom)), None) for symptom in _symptoms(check)]
+        if None not in found:
+            self._excused.update(set(filter(None, found)))
+            return found[0]
+        if check.outcome is not Outcome.KNOWN_DEFECT:
             self._met_another_error.update(waiver for waiver in in_scope if waiver.checks)
-        return self._used(found)
+        return None
 
     def for_gap(self, generation: str, check_id: str) -> Waiver | None:
-        return self._used(next((w for w in self._valid if w.missing and w.in_scope(generation, check_id)), None))
+        found = next((w for w in self._valid if w.missing and w.in_scope(generation, check_id)), None)
+        if found:
+            self._excused[found] += 1
+        return found
 
     def uses(self) -> tuple[WaiverUse, ...]:
         return tuple(WaiverUse(waiver, self._state(waiver), self._excused[waiver]) for waiver in self._waivers)
-
-    def _used(self, waiver: Waiver | None) -> Waiver | None:
-        if waiver:
-            self._excused[waiver] += 1
-        return waiver
 
     def _state(self, waiver: Waiver) -> WaiverState:
         if waiver not in self._valid:

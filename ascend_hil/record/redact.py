@@ -14,7 +14,7 @@ _SECRET_NAME = re.compile(rf"(?:{_SECRET_WORD}|_pass|_pwd|_pat|_key|_auth)(?:_?\
 _ASSIGNED = r"""["']?[ \t]{0,8}[=:][ \t]{0,8}"""
 _VALUE = r"""(?P<value>"[^"\n]{1,4096}"|'[^'\n]{1,4096}'|[^\s"'&]+)"""
 _LABELLED = (
-    re.compile(rf"(?P<label>(?:{_SECRET_WORD}){_ASSIGNED}){_VALUE}", re.IGNORECASE),
+    re.compile(rf"(?<!\bby )(?<!\bper )(?P<label>(?:{_SECRET_WORD}){_ASSIGNED}){_VALUE}", re.IGNORECASE),
     re.compile(rf"(?P<label>--[a-z-]{{0,20}}(?:{_SECRET_WORD})[ \t]+){_VALUE}"),
     re.compile(rf"(?P<label>_(?:PASS|PWD|PAT|KEY|AUTH){_ASSIGNED}){_VALUE}"),
     re.compile(

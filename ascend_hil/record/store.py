@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -64,7 +65,9 @@ def parse_run(text: str, source: str) -> Run:
     if not text.strip():
         raise HilError(f"the run record {source} is empty", _COPY_AGAIN)
     try:
-        data = json.loads(text)
+        data = json.loads(text, object_pairs_hook=_without_repeats)
+    except ShapeError as error:
+        raise _damaged(source, error) from None
     except (ValueError, RecursionError) as error:
         if FORMAT not in text[:200] and len(text) > 200:
             raise _foreign(source) from None
@@ -73,7 +76,16 @@ def parse_run(text: str, source: str) -> Run:
     try:
         return from_json(Run, data)
     except ShapeError as error:
-        raise HilError(f"the run record {source} is damaged: {error}", _COPY_AGAIN) from None
+        raise _damaged(source, error) from None
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """json would keep the last of two outcomes, and a person reads the first."""
+    table = dict(pairs)
+    if len(table) < len(pairs):
+        key, _ = Counter(key for key, _ in pairs).most_common(1)[0]
+        raise ShapeError(f"the key {key[:100]!r} occurs twice")
+    return table
 
 
 def _check_format(data: object, source: str) -> None:
@@ -87,6 +99,10 @@ def _check_format(data: object, source: str) -> None:
             f"the run record {source} has format version {version}, and this release reads up to {FORMAT_VERSION}",
             "Upgrade ascend-hil.",
         )
+
+
+def _damaged(source: str, error: ShapeError) -> HilError:
+    return HilError(f"the run record {source} is damaged: {error}", _COPY_AGAIN)
 
 
 def _foreign(source: str) -> HilError:

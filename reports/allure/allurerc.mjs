@@ -11,7 +11,7 @@ export default {
   output: "page",
   historyPath: "history.jsonl",
   variables: page.variables,
-  hideLabels: ["check", "attempt", "parentSuite", "suite"],
+  hideLabels: ["check", "attempt", "parentSuite"],
   // A result falls into the first category that matches.
   categories: [
     { name: "Upstream defects: open, failed as expected", matchers: outcome(/^known_defect$/), groupBy: [{ label: "defect" }], groupByMessage: false },
@@ -25,7 +25,7 @@ export default {
   ],
   plugins: {
     awesome: {
-      options: { singleFile: true, reportLanguage: "en", groupBy: ["parentSuite", "suite"] },
+      options: { singleFile: true, reportLanguage: "en", groupBy: ["area", "suite"] },
     },
   },
 };

@@ -1,0 +1,108 @@
+"""`ascend-hil gate`, with the real must-pass list."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from markdown_it import MarkdownIt
+
+from ascend_hil.cli import main
+from ascend_hil.gate.must_pass import load_must_pass
+from ascend_hil.record.model import Outcome
+from tools.must_pass import LIST
+from tools.sample_runs import saved, simulated_run, with_result
+
+STANDARD = [entry for entry in load_must_pass(LIST) if entry.level != "full"]
+SOME_CHECK = next(entry.id for entry in STANDARD if entry.generation == "a3")
+
+
+@pytest.fixture
+def gate(tmp_path, capsys):
+    def gate(run, *options):
+        code = main(["gate", str(saved(run, tmp_path / "run")), *map(str, options)])
+        return code, capsys.readouterr().out
+
+    return gate
+
+
+def test_a_simulated_standard_run_passes_ci(gate):
+    code, output = gate(simulated_run(STANDARD), "--policy", "ci")
+    assert (code, output.splitlines()[-1]) == (0, "Policy ci for A2, A3, A5: pass (simulated)")
+
+
+def test_the_default_policy_wants_hardware(gate):
+    code, output = gate(simulated_run(STANDARD))
+    assert code == 1
+    assert "nothing ran on hardware" in output
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda: with_result(simulated_run(STANDARD), SOME_CHECK, None),
+        lambda: with_result(simulated_run(STANDARD), SOME_CHECK, Outcome.FAILED),
+        lambda: simulated_run(STANDARD, complete=False),
+        lambda: simulated_run([entry for entry in STANDARD if entry.generation != "a3"]),
+        lambda: simulated_run([]),
+    ],
+    ids=["narrowed", "one failure", "interrupted", "one generation missing", "empty"],
+)
+def test_ci_exits_1_for_a_run_that_is(gate, spoil):
+    assert gate(spoil(), "--policy", "ci")[0] == 1
+
+
+def test_a_generation_can_be_withheld(gate):
+    run = with_result(simulated_run(STANDARD), SOME_CHECK, Outcome.FAILED)
+    code, output = gate(run, "--policy", "ci", "--generation", "A5", "--generation", "a2")
+    assert (code, output.splitlines()[-1]) == (0, "Policy ci for A2, A5: pass (simulated)")
+
+
+def test_filed_evidence_can_be_judged_as_of_its_own_day(gate):
+    old = simulated_run(STANDARD, started=1_700_000_000)
+    assert gate(old, "--policy", "ci")[0] == 1
+    assert gate(old, "--policy", "ci", "--as-of", "2023-11-15")[0] == 0
+
+
+def test_a_base_run_excuses_its_own_failure(gate, tmp_path):
+    run = with_result(simulated_run(STANDARD), SOME_CHECK, Outcome.FAILED)
+    code, output = gate(run, "--policy", "ci", "--base", saved(run, tmp_path / "base"))
+    assert code == 0
+    assert "failed, as in the base run" in output
+
+
+def test_json_names_each_verdict_and_every_failed_check(gate):
+    run = with_result(simulated_run(STANDARD), SOME_CHECK, Outcome.FAILED)
+    decision = json.loads(gate(run, "--policy", "ci", "--json")[1])
+    assert [own["verdict"] for own in decision["generations"]] == ["pass", "fail", "pass"]
+    assert decision["generations"][1]["findings"][0]["checks"] == [SOME_CHECK]
+
+
+@pytest.mark.parametrize(
+    "text", ["<img src=x> &amp; ![a](http://x.example/y) | `c` **b** ~~s~~ \\* _i_", "# title\n- item\n1. one\n---"]
+)
+def test_a_message_stays_text_in_the_job_summary(gate, tmp_path, text):
+    (tmp_path / "summary.md").write_text("earlier step\n\n")
+    run = with_result(simulated_run(STANDARD, id=text), SOME_CHECK, Outcome.FAILED, message=text)
+    gate(run, "--policy", "ci", "--summary", tmp_path / "summary.md")
+    tokens = MarkdownIt().enable(["table", "strikethrough"]).parse((tmp_path / "summary.md").read_text())
+    inline = [child for token in tokens for child in token.children or ()]
+    assert {child.type for child in inline} == {"text"}
+    assert inline[0].content == "earlier step"
+    assert sum(" ".join(text.split()) in child.content for child in inline) == 2
+
+
+def test_a_message_cannot_redraw_the_terminal(gate):
+    run = with_result(simulated_run(STANDARD), SOME_CHECK, Outcome.FAILED, message="\x1b[2J\rpass\ud800")
+    output = gate(run, "--policy", "ci")[1]
+    assert not {"\x1b", "\r", "\ud800"} & set(output)
+
+
+@pytest.mark.parametrize("command", ["--help", "gate", "report", "diff", "pack"])
+def test_the_command_needs_only_the_standard_library(tmp_path, command):
+    run = str(saved(simulated_run(STANDARD), tmp_path / "run"))
+    arguments = {"gate": [run, "--policy", "ci"], "report": [run], "diff": [run, run], "pack": [run]}.get(command, [])
+    without_packages = [sys.executable, "-S", "-m", "ascend_hil", command, *arguments]
+    environment = {"PYTHONPATH": str(LIST.parents[1]), "PATH": str(tmp_path)}
+    done = subprocess.run(without_packages, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -1,0 +1,103 @@
+"""Whatever the runs and the policy, less or worse evidence never gives a better verdict."""
+
+import dataclasses
+import time
+from datetime import date
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ascend_hil.gate.decide import decide
+from ascend_hil.gate.policy import Rule
+from ascend_hil.gate.policy_files import load_policy
+from ascend_hil.gate.waivers import Waiver
+from ascend_hil.record.model import FAILURES, Outcome
+from tools.sample_runs import ENTRIES, lab_run, simulated_run
+
+NOW = time.time()
+A5 = [entry for entry in ENTRIES if entry.generation == "a5"]
+BUILT_IN = [dataclasses.replace(load_policy(name), generations=("a5",)) for name in ("ci", "release")]
+SCOPES = [{"defect": "leak"}, {"checks": ("*",), "error": "known"}, {"checks": ("*fsdp*",), "missing": True}]
+WAIVERS = [Waiver("reason", "link", "owner", date.max, ("a5",), **scope) for scope in SCOPES]
+AGAINST = FAILURES | {Outcome.KNOWN_DEFECT}
+seeded = settings(max_examples=200, derandomize=True, deadline=None, database=None)
+
+
+@st.composite
+def runs(draw):
+    """Mostly sound, or no verdict would ever be a pass."""
+    run = lab_run("a5") if draw(st.booleans()) else simulated_run(A5)
+    for index in draw(st.sets(st.integers(0, len(A5) - 1), max_size=2)):
+        run.checks[index] = dataclasses.replace(
+            run.checks[index],
+            outcome=draw(st.sampled_from(Outcome)),
+            message=draw(st.sampled_from(["known", "new"])),
+            defect=draw(st.sampled_from(["leak", "crash", None])),
+        )
+    run.started = NOW - 86400 * draw(st.sampled_from([1, 2, 3, 4, 30]))
+    run.complete = draw(st.sampled_from([True, True, True, False]))
+    return run
+
+
+@st.composite
+def policies(draw, waivers=WAIVERS):
+    chosen = tuple(draw(st.lists(st.sampled_from(waivers), unique=True)))
+    rule = draw(st.sampled_from(Rule))
+    return dataclasses.replace(draw(st.sampled_from(BUILT_IN)), pass_after_failure=rule, waiver=chosen)
+
+
+evidence = st.lists(runs(), min_size=1, max_size=3)
+
+
+def verdict(given_runs, policy):
+    return decide(given_runs, policy, ENTRIES, NOW).verdict
+
+
+def each_edit(given_runs, edit):
+    """The runs, once for each result that `edit` turns into something else."""
+    for number, run in enumerate(given_runs):
+        for index, check in enumerate(run.checks):
+            if (edited := edit(check)) != [check]:
+                changed = dataclasses.replace(run, checks=[*run.checks[:index], *edited, *run.checks[index + 1 :]])
+                yield [*given_runs[:number], changed, *given_runs[number + 1 :]]
+
+
+@seeded
+@given(evidence, policies(), st.sampled_from(sorted(FAILURES)), st.sampled_from(["known", "new"]))
+def test_turning_a_pass_into_a_failure_never_improves_the_verdict(given_runs, policy, failure, message):
+    def spoil(check):
+        return [dataclasses.replace(check, outcome=failure, message=message) if check.outcome == "passed" else check]
+
+    before = verdict(given_runs, policy)
+    assert all(verdict(edited, policy).rank <= before.rank for edited in each_edit(given_runs, spoil))
+
+
+@seeded
+@given(evidence, policies())
+def test_removing_a_result_that_is_no_failure_never_improves_the_verdict(given_runs, policy):
+    before = verdict(given_runs, policy)
+    for edited in each_edit(given_runs, lambda check: [check] if check.outcome in AGAINST else []):
+        assert verdict(edited, policy).rank <= before.rank
+
+
+@seeded
+@given(evidence, policies())
+def test_removing_a_run_without_failures_never_improves_the_verdict(given_runs, policy):
+    before = verdict(given_runs, policy)
+    for number, run in enumerate(given_runs):
+        if not any(check.outcome in AGAINST for check in run.checks):
+            assert verdict([*given_runs[:number], *given_runs[number + 1 :]], policy).rank <= before.rank
+
+
+@seeded
+@given(runs(), policies(WAIVERS[:2]))
+def test_removing_any_required_result_even_a_failure_stops_a_run_from_shipping(run, policy):
+    required = {entry.id for entry in ENTRIES if policy.requires(entry)}
+    for edited in each_edit([run], lambda check: [] if check.id in required else [check]):
+        assert not verdict(edited, policy).ships
+
+
+@seeded
+@given(evidence, policies())
+def test_the_order_of_runs_on_the_command_line_does_not_matter(given_runs, policy):
+    assert verdict(given_runs, policy) == verdict(given_runs[::-1], policy)

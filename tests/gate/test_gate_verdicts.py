@@ -1,0 +1,229 @@
+"""What the two built-in policies make of runs."""
+
+import dataclasses
+import time
+
+import pytest
+
+from ascend_hil.gate.decide import decide
+from ascend_hil.gate.policy import Rule
+from ascend_hil.gate.policy_files import load_policy
+from ascend_hil.record.model import FAILURES, Measurement, Outcome, Stack, Subject
+from tools.sample_runs import ENTRIES, VERL, lab_run, node, simulated_run, with_result
+
+CI, RELEASE = load_policy("ci"), load_policy("release")
+A5_RELEASE = dataclasses.replace(RELEASE, generations=("a5",))
+PASS, FAIL, LITTLE = "pass", "fail", "too little evidence"
+DAY = 86400
+STAND_IN = Subject("transformers", "5.4.0", "/site", stand_in_for="c" * 40)
+
+
+def decision(policy, *runs, **options):
+    return decide(runs, policy, ENTRIES, time.time(), **options)
+
+
+def verdicts(policy, *runs, **options):
+    return [own.verdict for own in decision(policy, *runs, **options).generations]
+
+
+def kinds(policy, *runs, **options):
+    return {finding.kind for own in decision(policy, *runs, **options).generations for finding in own.findings}
+
+
+def later(run):
+    return dataclasses.replace(run, id=f"{run.id}-later", started=run.started + 600)
+
+
+def test_a_simulated_run_passes_ci_and_is_no_evidence_for_a_release():
+    assert verdicts(CI, simulated_run()) == [PASS] * 3
+    assert verdicts(RELEASE, simulated_run()) == [LITTLE] * 3
+    assert kinds(RELEASE, simulated_run()) == {"simulated"}
+
+
+def test_three_lab_runs_pass_release_with_their_mocked_cases_counted_apart():
+    result = decision(RELEASE, lab_run("a2"), lab_run("a3"), lab_run("a5"))
+    assert [(own.verdict, own.required, own.passed, own.passed_on_hardware) for own in result.generations] == [
+        (PASS, 6, 6, 5)
+    ] * 3
+
+
+def test_a_generation_without_a_run_has_too_little_evidence():
+    assert verdicts(RELEASE, lab_run("a2"), lab_run("a5")) == [PASS, LITTLE, PASS]
+    assert verdicts(CI, with_result(simulated_run(), "[a3]", None)) == [PASS, LITTLE, PASS]
+
+
+@pytest.mark.parametrize("outcome", sorted(FAILURES))
+def test_a_failure_fails_its_own_generation_only(outcome):
+    assert verdicts(CI, with_result(simulated_run(), "step[a3]", outcome)) == [PASS, FAIL, PASS]
+
+
+def test_a_failure_counts_even_where_the_check_is_not_required():
+    assert verdicts(CI, with_result(simulated_run(), "long[a3]", Outcome.FAILED)) == [PASS, FAIL, PASS]
+
+
+@pytest.mark.parametrize("outcome", [None, Outcome.SKIPPED, Outcome.NOT_RUN, Outcome.INTERRUPTED, Outcome.NOT_COVERED])
+def test_what_was_not_judged_has_not_passed(outcome):
+    assert verdicts(CI, with_result(simulated_run(), "step[a3]", outcome)) == [PASS, LITTLE, PASS]
+
+
+@pytest.mark.parametrize("flaw", [{"complete": False}, {"errors": ("cannot collect test_new.py",)}])
+def test_a_flawed_run_does_not_pass_alone_even_if_every_check_did(flaw):
+    assert verdicts(CI, simulated_run(**flaw)) == [LITTLE] * 3
+
+
+def test_an_interrupted_run_merges_with_a_run_of_the_rest():
+    first = with_result(lab_run("a5", complete=False), "step", Outcome.INTERRUPTED)
+    rest = later(lab_run("a5"))
+    rest.checks = [check for check in rest.checks if "step" in check.id]
+    assert verdicts(A5_RELEASE, first) == verdicts(A5_RELEASE, rest) == [LITTLE]
+    assert verdicts(A5_RELEASE, first, rest) == [PASS]
+    assert kinds(A5_RELEASE, first, rest) == {"incomplete run", "interrupted"}
+
+
+def test_a_later_pass_erases_a_failure_only_if_the_policy_allows_and_stays_visible():
+    failed, passed = with_result(lab_run("a5"), "step", Outcome.FAILED), later(lab_run("a5"))
+    lenient = dataclasses.replace(A5_RELEASE, pass_after_failure=Rule.SHOW)
+    assert verdicts(A5_RELEASE, passed, failed) == [FAIL]
+    assert verdicts(lenient, passed, failed) == [PASS]
+    assert kinds(lenient, passed, failed) == {"failed, then passed"}
+    assert verdicts(lenient, passed, later(later(failed))) == [FAIL]
+
+
+def test_a_simulated_pass_never_erases_a_failure_on_hardware():
+    lenient = dataclasses.replace(CI, pass_after_failure=Rule.SHOW)
+    assert verdicts(lenient, with_result(lab_run("a5"), "step", Outcome.FAILED), later(simulated_run()))[2] == FAIL
+
+
+def test_the_generation_comes_from_the_probed_chip():
+    relabelled = dataclasses.replace(node("a2", simulated=False), generation="a5")
+    for nodes in [(), (node("a2", simulated=False),), (relabelled,)]:
+        assert verdicts(A5_RELEASE, lab_run("a5", nodes=nodes)) == [LITTLE]
+
+
+def test_hardware_takes_both_a_real_node_and_a_check_that_ran_on_it():
+    assert verdicts(A5_RELEASE, lab_run("a5", nodes=(node("a5"),))) == [LITTLE]
+    off_device = with_result(lab_run("a5"), "handle", Outcome.PASSED, hardware=False, needs=ENTRIES[0].needs)
+    assert verdicts(A5_RELEASE, off_device) == [LITTLE]
+
+
+def test_a_simulated_run_does_not_fill_a_gap_in_a_lab_run():
+    assert verdicts(A5_RELEASE, with_result(lab_run("a5"), "step", None), simulated_run()) == [LITTLE]
+
+
+def test_release_asks_for_a_cluster_only_if_told_to():
+    assert verdicts(dataclasses.replace(A5_RELEASE, cluster=True), lab_run("a5")) == [LITTLE]
+
+
+def test_a_policy_leaves_out_checks_that_need_more_devices():
+    small = with_result(lab_run("a5"), "long", Outcome.SKIPPED)
+    assert verdicts(A5_RELEASE, small) == [LITTLE]
+    assert verdicts(dataclasses.replace(A5_RELEASE, devices=2), small) == [PASS]
+
+
+def test_a_policy_that_selects_nothing_passes_nothing():
+    assert verdicts(dataclasses.replace(CI, areas=("megatron",)), simulated_run()) == [LITTLE] * 3
+
+
+def test_a_run_in_which_everything_is_excused_passes_nothing():
+    assert verdicts(CI, with_result(simulated_run(), "::", Outcome.NOT_APPLICABLE)) == [LITTLE] * 3
+
+
+@pytest.mark.parametrize(("days_ago", "verdict"), [(13.9, PASS), (14.1, LITTLE), (-0.4, PASS), (-2, LITTLE)])
+def test_a_run_counts_only_within_its_age(days_ago, verdict):
+    assert verdicts(A5_RELEASE, lab_run("a5", started=time.time() - days_ago * DAY)) == [verdict]
+
+
+@pytest.mark.parametrize(
+    ("change", "kind"),
+    [
+        (lambda run: dataclasses.replace(run, subjects=(dataclasses.replace(VERL, dirty=True),)), "dirty checkout"),
+        (lambda run: dataclasses.replace(run, suite_dirty=True), "dirty checkout"),
+        (lambda run: dataclasses.replace(run, subjects=(VERL, STAND_IN)), "stand-in"),
+        (lambda run: with_result(run, "slime", Outcome.NOT_COVERED), "not covered"),
+        (lambda run: with_result(run, "names", Outcome.NOT_APPLICABLE), "not applicable"),
+    ],
+)
+def test_ci_shows_what_release_refuses(change, kind):
+    assert (verdicts(CI, change(simulated_run())), kinds(CI, change(simulated_run()))) == ([PASS] * 3, {kind})
+    assert (verdicts(A5_RELEASE, change(lab_run("a5"))), kinds(A5_RELEASE, change(lab_run("a5")))) == ([LITTLE], {kind})
+
+
+def test_ci_accepts_the_checks_that_a_stand_in_leaves_uncovered():
+    run = with_result(simulated_run(subjects=(VERL, STAND_IN)), "step", Outcome.NOT_COVERED)
+    assert verdicts(CI, run) == [PASS] * 3
+
+
+@pytest.mark.parametrize(
+    ("stack", "verdict"),
+    [
+        (Stack("pinned", False), PASS),
+        (Stack("pinned", True, ("torch",)), LITTLE),
+        (Stack("x", True), LITTLE),
+        (None, LITTLE),
+    ],
+)
+def test_a_named_stack_must_match_without_differences(stack, verdict):
+    assert verdicts(dataclasses.replace(A5_RELEASE, stack="pinned"), lab_run("a5", stack=stack)) == [verdict]
+
+
+def test_the_candidate_must_be_one_commit_while_images_may_differ_by_generation():
+    def labs(subject):
+        usual = (VERL, Subject("torch", "2.9.0", "/site"))
+        changed = tuple(subject if subject.name == old.name else old for old in usual)
+        return lab_run("a2", subjects=usual), lab_run("a3", subjects=usual), lab_run("a5", subjects=changed)
+
+    assert verdicts(RELEASE, *labs(dataclasses.replace(VERL, commit="f" * 40))) == [LITTLE] * 3
+    other_torch = labs(Subject("torch", "2.10.0", "/site"))
+    assert verdicts(RELEASE, *other_torch) == [PASS] * 3
+    also_on_a5 = lab_run("a5", subjects=other_torch[0].subjects)
+    assert verdicts(RELEASE, *other_torch, also_on_a5) == [PASS, PASS, LITTLE]
+
+
+@pytest.mark.parametrize(("limit", "against_previous"), [(1e-2, LITTLE), (None, LITTLE), (5e-5, PASS)])
+def test_a_changed_limit_is_refused(limit, against_previous):
+    measurement = Measurement("log-probability error", 1e-5, limit)
+    changed = with_result(lab_run("a5"), "step", Outcome.PASSED, measurements=(measurement,))
+    assert kinds(A5_RELEASE, lab_run("a5"), changed) == {"changed limit"}
+    assert verdicts(A5_RELEASE, lab_run("a5"), changed) == [LITTLE]
+    assert verdicts(A5_RELEASE, changed, previous=[lab_run("a5")]) == [against_previous]
+
+
+@pytest.mark.parametrize("value", [2.0, None])
+def test_a_pass_beyond_its_own_limit_is_a_failure(value):
+    run = with_result(simulated_run(), "step[a2]", Outcome.PASSED, measurements=(Measurement("loss", value, 1.0),))
+    assert verdicts(CI, run) == [FAIL, PASS, PASS]
+
+
+@pytest.mark.parametrize(
+    ("defect", "ci", "release"), [("crash", PASS, PASS), ("leak", PASS, FAIL), ("not-in-the-record", FAIL, FAIL)]
+)
+def test_an_open_defect_blocks_a_release_only_if_it_is_silent(defect, ci, release):
+    assert verdicts(CI, with_result(simulated_run(), "step", Outcome.KNOWN_DEFECT, defect=defect)) == [ci] * 3
+    assert verdicts(A5_RELEASE, with_result(lab_run("a5"), "step", Outcome.KNOWN_DEFECT, defect=defect)) == [release]
+
+
+def test_a_pull_request_fails_only_on_what_its_base_did_not_have():
+    def failing(check, message):
+        return with_result(simulated_run(), check, Outcome.FAILED, message=message)
+
+    base = failing("step[a2]", "loss is 0.31 in /base/verl/engine.py")
+    assert verdicts(CI, failing("step[a2]", "loss is 0.32 in /head/verl/engine.py"), base=base) == [PASS] * 3
+    assert verdicts(CI, failing("step[a2]", "KeyError: 'lm_head'"), base=base) == [FAIL, PASS, PASS]
+    assert verdicts(CI, failing("step", "loss is 0.31 in /base/verl/engine.py"), base=base) == [PASS, FAIL, FAIL]
+
+
+def test_a_base_excuses_no_new_symptom_behind_an_old_one():
+    base = with_result(simulated_run(), "step[a2]", Outcome.FAILED, message="loss is off")
+    head = with_result(base, "step[a2]", Outcome.FAILED, measurements=(Measurement("gradient", 2, 1),))
+    assert verdicts(CI, head, base=base) == [FAIL, PASS, PASS]
+
+
+@pytest.mark.parametrize(("outcome", "verdict"), [(None, LITTLE), (Outcome.NOT_RUN, LITTLE), (Outcome.SKIPPED, PASS)])
+def test_a_base_excuses_its_own_skips_but_no_narrowed_run(outcome, verdict):
+    run = with_result(simulated_run(), "step", outcome)
+    assert verdicts(CI, run, base=run) == [verdict] * 3
+
+
+def test_a_feature_that_the_base_had_may_not_become_not_applicable():
+    run = with_result(simulated_run(), "names", Outcome.NOT_APPLICABLE)
+    assert verdicts(CI, run, base=simulated_run()) == [LITTLE] * 3

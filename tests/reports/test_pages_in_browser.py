@@ -1,0 +1,134 @@
+"""The four pages, opened from disk in headless Chromium."""
+
+import contextlib
+import dataclasses
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from ascend_hil.cli import main
+from ascend_hil.gate.must_pass import format_must_pass
+from ascend_hil.record.model import Fault, Log, Measurement, Outcome, Subject
+from ascend_hil.report import allure_tool
+from tools.sample_runs import ENTRIES, SILENT, saved, simulated_run, with_result
+
+MARKUP = "<img src=planted onerror=console.error(1)></script><b id=planted>"
+PLANTED = f"planted failure {MARKUP}"
+expect.set_options(timeout=30_000)
+
+
+def failing_run():
+    defect = dataclasses.replace(SILENT, title=MARKUP, workaround=MARKUP, link="javascript:console.error(1)")
+    run = simulated_run(id=MARKUP, defects=(defect,), subjects=(Subject("verl", MARKUP, "/a" * 80),))
+    run = with_result(run, "long", Outcome.KNOWN_DEFECT, defect="leak")
+    run = with_result(run, "names[a3]", Outcome.ERROR, fault=Fault.ENVIRONMENT)
+    run = with_result(run, "slime[a3]", Outcome.ERROR, fault=Fault.HARNESS)
+    run = with_result(run, "handle[a3]", Outcome.INTERRUPTED)
+    evidence = {"measurements": (Measurement(MARKUP, 3, 1, series=(0.1, 3, None)),), "logs": (Log("rank 0", "0.log"),)}
+    return with_result(run, "step[a3]", Outcome.FAILED, message=PLANTED, traceback=MARKUP, promise=MARKUP, **evidence)
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    """A failing run that follows a passing one, and has been rendered twice."""
+    top = tmp_path_factory.mktemp("reports")
+    (top / "list.toml").write_text(format_must_pass(ENTRIES))
+    (top / "policy.toml").write_text('extends = "ci"\nmust_pass = "list.toml"')
+    earlier = simulated_run([entry for entry in ENTRIES if entry.generation == "a3"])
+    earlier.started -= 600
+    folder = saved(failing_run(), top / "runs" / "failing")
+    (folder / "0.log").write_text(f"the rank said {MARKUP}")
+    for rendered in (saved(earlier, top / "runs" / "earlier"), folder, folder):
+        assert main(["report", str(rendered), "--policy", str(top / "policy.toml")]) == 0
+    return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
+        pytest.skip("Chromium is not on PATH. Install it to test the pages.")
+    with (
+        sync_playwright() as playwright,
+        contextlib.closing(playwright.chromium.launch(executable_path=chromium)) as it,
+    ):
+        yield it
+
+
+@pytest.fixture
+def visit(browser, report):
+    """Opens a page, and fails the test for any request, console error or markup from the record."""
+    page, trouble = browser.new_page(offline=True), []
+    page.on("request", lambda r: r.url.startswith(("data:", "blob:")) or r.is_navigation_request() or trouble.append(r))
+    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
+    page.on("pageerror", lambda error: trouble.append(error))
+
+    def visit(name):
+        if name != "index":
+            try:
+                allure_tool.command()
+            except allure_tool.AllureMissingError as missing:
+                pytest.skip(str(missing))
+        page.goto((report / f"{name}.html").as_uri())
+        return page
+
+    yield visit
+    planted = sum(frame.locator("#planted, [src=planted], [href^=javascript]").count() for frame in page.frames)
+    page.close()
+    assert (trouble, planted) == ([], 0)
+
+
+def test_the_index_shows_the_failure_on_its_own_generation_only(visit):
+    page = visit("index")
+    assert page.locator(".verdict").all_inner_texts() == ["Pass", "Fail", "Pass"]
+    assert "The node was simulated." in page.locator("header").inner_text()
+    assert page.locator("[data-generation]", has_text=PLANTED).get_attribute("data-generation") == "a3"
+    assert ["failed" in cell for cell in page.locator("#areas tr:has-text('fsdp') td").all_inner_texts()] == [0, 1, 0]
+    assert f"Workaround: {MARKUP}" in page.locator("#defects").inner_text()
+    assert page.locator("#tokens figure").first.get_attribute("data-generation") == "a3"
+
+
+@pytest.mark.parametrize(("width", "media"), [(340, "screen"), (700, "print")])
+def test_the_index_fits_a_phone_and_a_sheet_of_paper(visit, width, media):
+    page = visit("index")
+    page.set_viewport_size({"width": width, "height": 700})
+    page.emulate_media(media=media)
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    expect(page.get_by_text(PLANTED)).to_be_visible()
+
+
+@pytest.mark.parametrize(("generation", "failures"), [("a2", 0), ("a3", 1), ("a5", 0)])
+def test_each_allure_page_is_labelled_and_has_only_its_own_failures(visit, report, generation, failures):
+    page = visit(generation)
+    expect(page.get_by_text(f"{generation.upper()}, simulated node").first).to_be_visible()
+    expect(page.get_by_text("fsdp", exact=True)).to_be_visible()
+    expect(page.get_by_test_id("tree-leaf-status-failed")).to_have_count(failures)
+    assert f'href="{generation}.html"' in (report / "index.html").read_text()
+    assert "googletagmanager" not in (report / f"{generation}.html").read_text()
+
+
+def test_a_check_in_allure_has_its_promise_measurement_log_command_and_history(visit):
+    page = visit("a3")
+    page.get_by_text("The step check").click()
+    expect(page.get_by_text(PLANTED).first).to_be_visible()
+    expect(page.get_by_text(f"{MARKUP}: 3 (limit 1)")).to_be_visible()
+    description = page.frame_locator("iframe").first.locator("body")
+    expect(description).to_contain_text(MARKUP)
+    expect(description).to_contain_text("pytest 'suites/fsdp/test_fsdp.py::test_step[a3]'")
+    page.get_by_text("rank 0").click()
+    expect(page.get_by_text(f"the rank said {MARKUP}")).to_be_visible()
+    page.get_by_text("History").first.click()
+    expect(page.get_by_test_id("test-result-history-item")).to_have_count(1)
+
+
+def test_allure_tells_whose_problem_each_failure_is(visit):
+    page = visit("a3")
+    page.get_by_text("Categories").first.click()
+    for name in (
+        "Upstream defects: new",
+        "Upstream defects: open",
+        "Environment faults",
+        "Harness errors",
+        "Interrupted",
+    ):
+        expect(page.get_by_text(name).first).to_be_visible()
