@@ -1,0 +1,24 @@
+"""Did every weight arrive? Digests of raw bytes, and a comparison that says what a fault looks like.
+
+Importing this package does not import torch.
+"""
+
+from ascend_hil.integrity.comparison import compare, verify
+from ascend_hil.integrity.findings import Finding, Look, WeightsDiffer, assert_intact
+from ascend_hil.integrity.fingerprints import Fingerprint, digest, fingerprints
+from ascend_hil.integrity.sources import Exact, Seeded, Source
+
+__all__ = [
+    "Exact",
+    "Finding",
+    "Fingerprint",
+    "Look",
+    "Seeded",
+    "Source",
+    "WeightsDiffer",
+    "assert_intact",
+    "compare",
+    "digest",
+    "fingerprints",
+    "verify",
+]

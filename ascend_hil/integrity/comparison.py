@@ -1,0 +1,102 @@
+"""Two sets of weights, compared by name, order, dtype, shape and digest."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from ascend_hil.integrity.diagnosis import diagnose
+from ascend_hil.integrity.findings import Finding, Look
+from ascend_hil.integrity.fingerprints import Fingerprint, Weights, fingerprints, named_sources
+
+Key = tuple[str, int]  # a name, and which occurrence of it
+Value = TypeVar("Value")
+_OF_BYTES = (Look.STALE, Look.SHIFTED, Look.OVERWRITTEN)
+_MOST_DIAGNOSED = 16  # each reads both tensors again, and a broken update has thousands
+
+
+def compare(
+    sent: Iterable[Sequence[Any]],
+    received: Iterable[Sequence[Any]],
+    *,
+    earlier: Iterable[Sequence[Any]] = (),
+    ordered: bool = True,
+) -> list[Finding]:
+    """Compare two lists of fingerprints. With those of `earlier` rounds, stale weights are named as such."""
+    return [finding for _, finding in _compare(_restored(sent), _restored(received), _restored(earlier), ordered)]
+
+
+def verify(
+    expected: Weights,
+    received: Weights,
+    *,
+    earlier: Weights = (),
+    ordered: bool = True,
+    rank: int | None = None,
+    round: int | None = None,
+) -> list[Finding]:
+    """As `compare`, where the bytes of both sides are at hand: findings also give the first bad byte.
+
+    Every tensor must stay valid until this returns. `Seeded` values take no memory.
+    """
+    wanted, got, before = (list(named_sources(weights)) for weights in (expected, received, earlier))
+    wanted_prints, got_prints = fingerprints(wanted), fingerprints(got)
+    if wanted_prints == got_prints:
+        return []
+    wanted_by_key, got_by_key, before_by_name = _keyed(wanted), _keyed(got), dict(before)
+    findings, diagnosed = [], 0
+    for key, finding in _compare(wanted_prints, got_prints, fingerprints(before), ordered):
+        if finding.look in _OF_BYTES and diagnosed < _MOST_DIAGNOSED:
+            diagnosed += 1
+            finding = diagnose(finding, wanted_by_key[key], got_by_key[key], before_by_name.get(finding.name))
+        findings.append(dataclasses.replace(finding, rank=rank, round=round))
+    return findings
+
+
+def _restored(prints: Iterable[Sequence[Any]]) -> list[Fingerprint]:
+    """JSON turns tuples into lists."""
+    return [Fingerprint(name, dtype, tuple(shape), digest) for name, dtype, shape, digest in prints]
+
+
+def _keyed(pairs: Iterable[tuple[str, Value]]) -> dict[Key, Value]:
+    """Occurrences count from the last, which is the one that a model ends up with."""
+    listed, keyed = list(pairs), {}
+    left = Counter(name for name, _ in listed)
+    for name, value in listed:
+        left[name] -= 1
+        keyed[name, left[name]] = value
+    return keyed
+
+
+def _compare(
+    sent: list[Fingerprint], received: list[Fingerprint], earlier: list[Fingerprint], ordered: bool
+) -> Iterator[tuple[Key, Finding]]:
+    wanted, got = (_keyed((each.name, each) for each in side) for side in (sent, received))
+    owners, stale = {each.digest: each.name for each in sent}, set(earlier)
+    for key, expected in wanted.items():
+        if key not in got:
+            yield key, Finding(expected.name, Look.MISSING, "a later weight has the same name" if key[1] else "")
+        elif got[key] != expected:
+            yield key, Finding(expected.name, *_difference(expected, got[key], owners, stale))
+    for key in got:
+        if key not in wanted:
+            yield key, Finding(key[0], Look.UNEXPECTED, "it came too often" if key[1] else "it was never sent")
+    if ordered:
+        for due, came in zip((k for k in wanted if k in got), (k for k in got if k in wanted), strict=True):
+            if due != came:
+                yield came, Finding(came[0], Look.REORDERED, f"it came before {due[0]}")
+                break
+
+
+def _difference(
+    expected: Fingerprint, found: Fingerprint, owners: dict[str, str], stale: set[Fingerprint]
+) -> tuple[Look, str]:
+    if found.dtype != expected.dtype:
+        return Look.CAST, f"{expected.dtype} became {found.dtype}"
+    if found.shape != expected.shape:
+        return Look.RESHAPED, f"{list(expected.shape)} became {list(found.shape)}"
+    if found in stale:
+        return Look.STALE, "it holds the bytes of an earlier round"
+    if found.digest in owners:
+        return Look.SHIFTED, f"it holds the bytes of {owners[found.digest]}"
+    return Look.OVERWRITTEN, "its digest differs"

@@ -1,0 +1,153 @@
+"""Rank programs for verl's bucketed transfer: rank 0 sends, and rank 1 receives on the same device."""
+
+import contextlib
+import os
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+import zmq
+
+from ascend_hil.ranks import Rank
+from ascend_hil.subjects.verl_adapter import transfer as verl
+from suites.transfer import colocated
+from suites.transfer.deliveries import BucketedPlan, Deliveries, Delivery
+from suites.transfer.pacing import Pace
+from suites.transfer.payloads import PAYLOADS, Payload
+from suites.transfer.spies import before_each_call, noting
+from suites.transfer.tensors import Model, Named, trainer_weights
+
+SENDER = 0
+_SILENCE_MS = 10  # an answer that was on its way has arrived by then
+Side = Callable[[Pace, BucketedPlan, Payload, Delivery], None]
+
+
+def send(rank: Rank, plan: BucketedPlan) -> Deliveries:
+    return _rounds(rank, plan, _send)
+
+
+def receive(rank: Rank, plan: BucketedPlan) -> Deliveries:
+    return _rounds(rank, plan, _receive)
+
+
+def _rounds(rank: Rank, plan: BucketedPlan, side: Side) -> Deliveries:
+    deliveries = {payload.name: list(map(Delivery, payload.round_numbers)) for payload in plan.payloads}
+    with contextlib.nullcontext() if plan.ipc is None else verl.answering_ipc(plan.ipc):
+        for payload in plan.payloads:
+            for delivery in deliveries[payload.name]:
+                pace = Pace(rank, f"{payload.name}-{delivery.round}")
+                with noting(delivery.steps, torch.npu, "ipc_collect"):
+                    side(pace, plan, payload, delivery)
+                pace.meet("end")
+                files = [*delivery.segments, *map(str, rank.folder.glob("*.sock"))]
+                delivery.leftovers = [file for file in files if Path(file).exists()]
+                delivery.leftovers += [f"a mapping of {file}" for file in delivery.segments & _mapped_segments()]
+                pace.meet("swept")
+    return deliveries
+
+
+def _send(pace: Pace, plan: BucketedPlan, payload: Payload, delivery: Delivery) -> None:
+    weights, update = trainer_weights(payload, delivery.round), colocated.sender(pace, 0, payload.bucket_mib)
+    with _exporting_under_another_number(), _waiting_in_the_open(pace.stuck):
+        started = time.perf_counter()
+        # A trainer gives a generator, and a checkpoint engine an asynchronous one.
+        update(iter(weights) if delivery.round % 2 else _asynchronously(weights))
+        delivery.seconds = time.perf_counter() - started
+    pace.finished()
+    delivery.findings = payload.faults_in(weights, SENDER, delivery.round)
+
+
+def _receive(pace: Pace, plan: BucketedPlan, payload: Payload, delivery: Delivery) -> None:
+    model, kept, mapped = Model(), list[Named](), _mapped_segments()
+    device = torch.device("npu", torch.npu.current_device())
+
+    def on_bucket(weights: list[Named], is_last: bool | None) -> None:
+        assert all(tensor.device == device for _, tensor in weights), f"a weight was handed over off {device}"
+        if not delivery.buckets:
+            delivery.segments = _mapped_segments() - mapped
+        delivery.buckets.append((len(weights), is_last))
+        if plan.loader == "slow":
+            pace.hold_for(SENDER)
+        kept.extend(weights)
+        if plan.loader != "keeps-views" or len(kept) == len(payload.weights):
+            model.load(kept)
+            kept.clear()
+
+    def on_release() -> None:
+        if plan.loader == "slow":
+            delivery.steps.append("released while the sender waits" if pace.hold_for(SENDER) else "released late")
+
+    with before_each_call(torch.npu, "empty_cache", on_release):
+        colocated.receive(pace, 0, on_bucket)
+    delivery.findings = payload.faults_in(model.state, pace.rank.index, delivery.round)
+
+
+def outlive_a_peer(rank: Rank, failing: int) -> None:
+    """One side raises in the middle of an update. The other must then end too, with any error."""
+    pace, payload = Pace(rank, "failure"), PAYLOADS["many-buckets"]
+
+    def give_up() -> None:
+        assert not pace.posted("failed"), "verl waits without a time limit for a peer that has failed"
+
+    try:
+        with _waiting_in_the_open(give_up):
+            if rank.index == SENDER:
+                weights = trainer_weights(payload, 1)
+                colocated.sender(pace, 0, 1)(_failing_halfway(weights) if failing == SENDER else iter(weights))
+            else:
+                colocated.receive(pace, 0, lambda *_: None if failing == SENDER else _fail())
+    except AssertionError:
+        raise
+    except Exception:
+        pace.post("failed")
+
+
+def load_and_fail(rank: Rank, plan: BucketedPlan) -> None:
+    colocated.receive(Pace(rank, f"{plan.payloads[0].name}-1"), 0, lambda *_: _fail())
+
+
+def _fail() -> None:
+    raise ValueError("the model has no such weight")
+
+
+def _failing_halfway(weights: list[Named]) -> Iterator[Named]:
+    yield from weights[: len(weights) // 2]
+    _fail()
+
+
+async def _asynchronously(weights: list[Named]) -> AsyncIterator[Named]:
+    for weight in weights:
+        yield weight
+
+
+def _exporting_under_another_number() -> contextlib.AbstractContextManager[Any]:
+    """Under Ray the two sides have different masks, so the device index in a handle means nothing to the receiver."""
+    export = colocated.bucketed.reduce_tensor
+
+    def renumbered(tensor: torch.Tensor) -> tuple[Any, tuple[Any, ...]]:
+        rebuild, fields = export(tensor)
+        return rebuild, (*fields[:6], fields[6] + 1, *fields[7:])
+
+    return patch.object(colocated.bucketed, "reduce_tensor", renumbered)
+
+
+def _waiting_in_the_open(on_silence: Callable[[], None]) -> contextlib.AbstractContextManager[Any]:
+    """While verl waits for a message with no time limit, `on_silence` is called again and again."""
+    blocking = zmq.Socket.recv
+
+    def recv(socket: zmq.Socket, flags: int = 0, **options: Any) -> Any:
+        while not flags & zmq.NOBLOCK and socket.getsockopt(zmq.RCVTIMEO) < 0 and not socket.poll(_SILENCE_MS):
+            on_silence()
+        return blocking(socket, flags, **options)
+
+    return patch.object(zmq.Socket, "recv", recv)
+
+
+def _mapped_segments() -> set[str]:
+    lines = Path(f"/proc/{os.getpid()}/maps").read_text(errors="replace").splitlines()
+    return {
+        "/dev/shm/verl" + line.partition("/dev/shm/verl")[2].split()[0] for line in lines if "/dev/shm/verl" in line
+    }

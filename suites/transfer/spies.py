@@ -1,0 +1,20 @@
+"""Notes when verl calls the device or a transport, and lets each call through."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+from unittest.mock import patch
+
+
+def before_each_call(owner: Any, name: str, note: Callable[[], object]) -> AbstractContextManager[Any]:
+    original = getattr(owner, name)
+
+    def spy(*args: Any, **kwargs: Any) -> Any:
+        note()
+        return original(*args, **kwargs)
+
+    return patch.object(owner, name, spy)
+
+
+def noting(steps: list[str], owner: Any, name: str, step: str | None = None) -> AbstractContextManager[Any]:
+    return before_each_call(owner, name, lambda: steps.append(step or name))

@@ -1,0 +1,128 @@
+"""verl's transfer to a rollout that shares the trainer's device, through ServerAdapter and the bucketed pair."""
+
+import pytest
+
+from ascend_hil.errors import NotApplicable, Unmet
+from ascend_hil.node.versions import ipc_expected
+from ascend_hil.ranks import RankError
+from suites.transfer.deliveries import SECONDS, BucketedPlan, assert_delivered, cases, launched_with
+from suites.transfer.launches import bucketed, by_buckets
+from suites.transfer.payloads import LONG_RUN, OVER_A_BUCKET, PAYLOADS, UNALIGNED
+
+ALONE = (*UNALIGNED, *OVER_A_BUCKET, "strided")
+
+
+def has_ipc(node):
+    return ipc_expected(node.generation, node.driver_version, node.cann_version)
+
+
+@pytest.fixture
+def with_ipc(node):
+    if not has_ipc(node):
+        raise Unmet("this driver and CANN have no IPC", "Move to driver 25.3.RC1 and CANN 8.3.RC1, or later.")
+
+
+@pytest.fixture(params=["ipc", "shm"])
+def ipc(request):
+    """Each of the two paths, whichever verl would choose."""
+    if request.param == "ipc":
+        request.getfixturevalue("with_ipc")
+    return request.param == "ipc"
+
+
+@pytest.mark.level("quick")
+def test_weights_arrive_by_the_path_that_verl_chooses(ranks, measure):
+    """Two updates of several buckets each arrive byte for byte, by whichever path verl takes on this node."""
+    sender, receiver = by_buckets(ranks, BucketedPlan((LONG_RUN,), ipc=None))
+    measure.observe("path", "shared memory" if receiver[LONG_RUN.name][0].segments else "IPC")
+    assert_delivered([sender, receiver], LONG_RUN)
+
+
+def test_verl_chooses_ipc_where_the_node_has_it(ranks, node):
+    """Weights go through /dev/shm only on a node whose driver or CANN has no IPC."""
+    _, receiver = by_buckets(ranks, BucketedPlan((LONG_RUN,), ipc=None))
+    taken, right = (
+        "IPC" if ipc else "shared memory" for ipc in (not receiver[LONG_RUN.name][0].segments, has_ipc(node))
+    )
+    assert taken == right, f"verl sent the weights by {taken}, on a node that calls for {right}"
+
+
+@pytest.mark.parametrize("payload", cases())
+def test_payload_arrives_by_ipc(ranks, with_ipc, payload):
+    """The receiver's model holds the names, order, dtypes, shapes and bytes that were sent."""
+    assert_delivered(by_buckets(ranks, BucketedPlan(launched_with(payload, alone=ALONE), ipc=True)), payload)
+
+
+@pytest.mark.parametrize("payload", cases(without=OVER_A_BUCKET))
+def test_payload_arrives_by_shm(ranks, payload):
+    """The same holds for shared memory, which a node without IPC falls back to."""
+    assert_delivered(by_buckets(ranks, BucketedPlan(launched_with(payload, alone=ALONE), ipc=False)), payload)
+
+
+def test_shm_refuses_a_weight_over_the_bucket(ranks):
+    """Shared memory cannot carry a weight larger than the bucket. verl says so, and names the setting to raise."""
+    with pytest.raises(RankError, match=r"rank 0 .*large\.0.* too large .*update_weights_bucket_megabytes"):
+        by_buckets(ranks, BucketedPlan((PAYLOADS["over-a-bucket"],), ipc=False))
+
+
+def test_a_slow_loader_is_not_overtaken(ranks, ipc):
+    """The loader reads each bucket only when the sender can go no further, and still finds its own weights there."""
+    assert_delivered(by_buckets(ranks, BucketedPlan((LONG_RUN,), ipc, "slow")), LONG_RUN)
+
+
+def test_a_loader_may_keep_its_tensors(ranks, ipc):
+    """A tensor that the loader keeps until the end of the update, as one of LoRA adapters does, is still intact."""
+    payload = PAYLOADS["many-buckets"]
+    assert_delivered(by_buckets(ranks, BucketedPlan((payload,), ipc, "keeps-views")), payload)
+
+
+def test_buckets_are_filled_and_leave_nothing_behind(ranks, ipc):
+    """Weights take the path that was chosen, in full buckets. No socket, and nothing in /dev/shm, outlasts an update."""
+    _, receiver = by_buckets(ranks, BucketedPlan((LONG_RUN,), ipc, "slow"))
+    for delivery in receiver[LONG_RUN.name]:
+        assert [tensors for tensors, _ in delivery.buckets] == [2] * 7
+        assert len(delivery.segments) == (0 if ipc else 1)
+        assert delivery.leftovers == []
+
+
+def test_only_the_last_bucket_says_that_it_is(ranks, ipc):
+    """A loader that needs the whole update learns when it has it."""
+    _, receiver = by_buckets(ranks, BucketedPlan(launched_with(PAYLOADS["tied"], alone=ALONE), ipc))
+    for name, (delivery, *_) in receiver.items():
+        flags = [is_last for _, is_last in delivery.buckets]
+        if None in flags:
+            raise NotApplicable("this verl does not tell the loader which bucket is the last", "It came with 0.9.0.")
+        assert flags == [False] * (len(flags) - 1) + [True], name
+
+
+def test_weights_over_the_bucket_go_one_by_one_by_ipc(ranks, with_ipc):
+    """Each weight that is larger than the bucket takes one exchange, with no empty bucket between two of them."""
+    payload = PAYLOADS["over-a-bucket"]
+    _, receiver = by_buckets(ranks, BucketedPlan((payload,), ipc=True))
+    assert [tensors for tensors, _ in receiver[payload.name][0].buckets] == [1] * len(payload.weights)
+
+
+def test_the_receiver_lets_go_of_the_bucket_first(ranks, with_ipc):
+    """The sender frees its bucket only after the receiver has closed it. Else the device keeps that memory."""
+    _, receiver = by_buckets(ranks, BucketedPlan((LONG_RUN,), True, "slow"))
+    for delivery in receiver[LONG_RUN.name]:
+        assert "released while the sender waits" in delivery.steps, "the sender ended before the receiver let go"
+
+
+def test_clean_up_collects_handles_only_with_ipc(ranks, ipc):
+    """Both sides call ipc_collect where the node has IPC. On a node without, that call would raise."""
+    for side in by_buckets(ranks, BucketedPlan((LONG_RUN,), ipc, "slow")):
+        called = "ipc_collect" in side[LONG_RUN.name][0].steps
+        assert called == ipc, f"ipc_collect was {'skipped with' if ipc else 'called without'} IPC"
+
+
+def test_a_loaders_error_is_not_lost(ranks, ipc):
+    """What the loader raises comes out of the receiver as it is, and no error of the clean-up replaces it."""
+    with pytest.raises(RankError, match="rank 1 raised ValueError: the model has no such weight"):
+        ranks.run([bucketed.send, bucketed.load_and_fail], BucketedPlan((LONG_RUN,), ipc), devices=1, seconds=SECONDS)
+
+
+@pytest.mark.parametrize("failing", [0, 1], ids=["sender", "receiver"])
+def test_a_failure_on_one_side_ends_the_other(ranks, failing):
+    """When one side raises, the other does not wait for it for ever."""
+    ranks.run(bucketed.outlive_a_peer, failing, count=2, devices=1, seconds=SECONDS)

@@ -1,0 +1,87 @@
+"""verl's HCCL checkpoint engine, from one trainer to two receivers on other devices."""
+
+from itertools import pairwise
+
+import pytest
+
+from ascend_hil.ranks import RankError
+from suites.transfer.deliveries import EnginePlan, assert_delivered, cases, launched_with
+from suites.transfer.launches import by_engine
+from suites.transfer.payloads import LONG_RUN, MIB, OVER_A_BUCKET, PAYLOADS, UNALIGNED
+
+pytestmark = pytest.mark.devices(3)
+
+ALONE = (*UNALIGNED, *OVER_A_BUCKET, "strided", "repeated-name")
+
+
+@pytest.fixture
+def long_run(ranks):
+    """Each round of the sender, the two receivers and a second trainer."""
+    return [rank[LONG_RUN.name] for rank in by_engine(ranks, EnginePlan("hccl", (LONG_RUN,)), trainers=2)]
+
+
+@pytest.mark.parametrize("payload", cases(without=["repeated-name"]))
+def test_payload_arrives_by_hccl(ranks, payload):
+    """Each receiver's model holds the names, order, dtypes, shapes and bytes that were sent."""
+    assert_delivered(by_engine(ranks, EnginePlan("hccl", launched_with(payload, alone=ALONE))), payload)
+
+
+def test_hccl_refuses_a_repeated_name(ranks):
+    """A bucket's table cannot hold a name twice, so the sender stops and does not drop a weight."""
+    with pytest.raises(RankError, match="rank 0 raised AssertionError"):
+        by_engine(ranks, EnginePlan("hccl", (PAYLOADS["repeated-name"],)))
+
+
+def test_hccl_keeps_its_group_for_later_rounds(ranks):
+    """Two updates of many buckets arrive over one group, from the first of two trainers."""
+    assert_delivered(by_engine(ranks, EnginePlan("hccl", (LONG_RUN,)), trainers=2), LONG_RUN)
+
+
+def test_hccl_rebuilds_its_group_on_request(ranks):
+    """With rebuild_group, which elastic rollouts need, each update arrives over a new group."""
+    assert_delivered(by_engine(ranks, EnginePlan("hccl", (LONG_RUN,), options={"rebuild_group": True})), LONG_RUN)
+
+
+def test_hccl_second_trainer_exports_but_does_not_send(long_run):
+    """Every trainer takes all of its weights, since exporting a sharded one is a collective."""
+    for delivery in long_run[3]:
+        assert delivery.steps_among("take", "publish") == ["take"] * len(LONG_RUN.weights)
+
+
+def test_hccl_meets_once_and_then_fills_its_buckets(long_run):
+    """Each update starts with a barrier, and takes no more broadcasts than it has buckets."""
+    for rank in long_run[:3]:
+        for delivery in rank:
+            assert delivery.steps_among("barrier", "publish") == ["barrier"] + ["publish"] * 7
+
+
+def test_hccl_broadcasts_on_the_calling_thread(long_run):
+    """A thread of an executor has no device context, and HCCL refuses its calls."""
+    for index, rank in enumerate(long_run):
+        assert "other thread" not in rank[0].steps, f"rank {index} broadcast from another thread"
+
+
+def test_hccl_sends_a_bucket_only_when_it_is_filled(long_run):
+    """The copies into a bucket are waited for, because the communicator has a stream of its own choosing."""
+    for before, step in pairwise(long_run[0][0].steps_among("take", "synchronize", "publish")):
+        assert step != "publish" or before == "synchronize", "a bucket was broadcast without a synchronize"
+
+
+def test_hccl_sender_returns_only_when_the_broadcast_has_ended(long_run):
+    """A broadcast is only enqueued, and the caller frees the buckets as soon as the sender returns."""
+    steps = long_run[0][0].steps_among("synchronize", "publish", "return")
+    assert steps[steps.index("return") - 1] == "synchronize", "the sender returned before its broadcast had ended"
+
+
+def test_hccl_hands_a_bucket_over_only_when_it_has_landed(long_run):
+    """A loader may read on another stream, so a synchronize must lie between a broadcast and its weights."""
+    steps = long_run[1][0].steps
+    handed = [place for place, step in enumerate(steps) if step == "hand over"]
+    broadcasts = [place for place, step in enumerate(steps) if step == "publish"]
+    for bucket, (start, stop) in enumerate(zip(broadcasts, handed[::2], strict=True)):
+        assert "synchronize" in steps[start:stop], f"bucket {bucket} was handed over before its broadcast had ended"
+
+
+def test_hccl_frees_its_buckets_after_an_update(long_run):
+    """Both buckets go back to the device, whose memory the rollout needs."""
+    assert [rank[-1].freed_bytes >= 2 * MIB for rank in long_run] == [True] * 4
