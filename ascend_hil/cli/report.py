@@ -15,6 +15,7 @@ from ascend_hil.report import allure_tool
 from ascend_hil.report.allure_pages import render_pages
 from ascend_hil.report.allure_results import RESULTS_FOLDER, reconcile
 from ascend_hil.report.index import default_policy, write_index
+from ascend_hil.report.terminal import table_lines
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,6 +39,7 @@ def run(args: argparse.Namespace) -> int:
         records = [record for record, _ in runs]
         policy = chosen_policy(args, default_policy(records))
         out = _output_folder(args)
+        print(*table_lines(records), sep="\n", flush=True)
         pages: list[Path] = []
         try:
             pages = _allure_pages(args, runs, out)

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from ascend_hil.node.model import Node
+from ascend_hil.record.compare import signature
 from ascend_hil.record.model import AREAS, FAILURES, Check, Defect, Measurement, Outcome, Run, Subject
 from ascend_hil.report.text import count, figure, one_line
 
@@ -91,6 +92,15 @@ def open_defects(runs: Sequence[Run]) -> list[tuple[Defect, list[Check]]]:
                 shown[check.defect].append(check)
     found = [(known[name], checks) for name, checks in shown.items()]
     return sorted(found, key=lambda pair: (pair[0].severity != "silent", pair[0].id))
+
+
+def failures_by_cause(checks: Iterable[Check]) -> list[list[Check]]:
+    """One cause often fails many checks: they show one known defect, or differ only in their numbers."""
+    causes: dict[object, list[Check]] = defaultdict(list)
+    for check in checks:
+        if check.outcome in BROKEN:
+            causes[check.defect or signature(check)].append(check)
+    return list(causes.values())
 
 
 def no_longer_reproducing(checks: Iterable[Check]) -> Counter[str]:

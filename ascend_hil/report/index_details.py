@@ -12,13 +12,12 @@ _MAX_TEXT = 6000
 
 
 def failures(runs: Sequence[Run]) -> Html:
-    causes: dict[str, dict[tuple[str, str], list[Check]]] = {}
-    for check in (check for run in runs for check in run.checks if check.outcome in facts.BROKEN):
-        causes.setdefault(check.generation, {}).setdefault((check.outcome, check.message), []).append(check)
+    checks = [check for run in runs for check in run.checks if check.outcome in facts.BROKEN]
     cards = []
-    for generation, groups in sorted(causes.items()):
-        cards += [_failure(checks) for checks in list(groups.values())[:_MAX_FAILURES]]
-        if rest := sum(map(len, list(groups.values())[_MAX_FAILURES:])):
+    for generation in facts.generations(checks):
+        causes = facts.failures_by_cause(check for check in checks if check.generation == generation)
+        cards += map(_failure, causes[:_MAX_FAILURES])
+        if rest := sum(map(len, causes[_MAX_FAILURES:])):
             cards.append(tag("p", f"{generation.upper()} has {count(rest, 'more failure')}; Allure's page lists them."))
     return section("failures", "Failures", *cards)
 
@@ -26,6 +25,7 @@ def failures(runs: Sequence[Run]) -> Html:
 def _failure(checks: list[Check]) -> Html:
     check = checks[0]
     labels = [chip(check.generation.upper(), "bad"), chip(facts.words(check.outcome), "bad")]
+    labels += [chip(f"and {len(checks) - 1} more like it", "bad")] if len(checks) > 1 else []
     labels += [chip(f"{check.fault.value} fault", "plain")] if check.fault else []
     parts = [tag("h3", *labels, check.title), tag("p", check.promise, css="quiet")]
     parts += [tag("pre", _shortened(check.message))] if check.message else []

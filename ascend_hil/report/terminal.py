@@ -1,7 +1,7 @@
 """The summary that pytest prints last."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ascend_hil.record.model import Check, Outcome, Run
 from ascend_hil.report import facts
@@ -12,12 +12,16 @@ _LISTED = 10
 
 def summary_lines(run: Run) -> list[str]:
     """Context comes first and the table last, where it stays on the screen."""
-    sections = (_environment, _open_defects, _not_judged, _repeats, _failures, _table, _caveats)
     lines: list[str] = []
-    for section in sections:
+    for section in (_environment, _open_defects, _not_judged, _repeats, _failures):
         if block := list(section(run)):
-            lines += ["", *block]
-    return lines[1:]
+            lines += [*block, ""]
+    return [*lines, *table_lines([run])]
+
+
+def table_lines(runs: Sequence[Run]) -> list[str]:
+    """Generations by area, and what a reader must know beside them."""
+    return [*_table(runs), "", *dict.fromkeys(line for run in runs for line in _caveats(run))]
 
 
 def _titled(title: str, lines: list[str]) -> Iterator[str]:
@@ -74,28 +78,25 @@ def _repeats(run: Run) -> Iterator[str]:
 
 
 def _failures(run: Run) -> Iterator[str]:
-    """By message, since one cause often fails many checks."""
-    causes: dict[tuple[Outcome, str], list[Check]] = {}
-    for check in run.checks:
-        if check.outcome in facts.BROKEN:
-            causes.setdefault((check.outcome, one_line(check.message, 400)), []).append(check)
+    causes = facts.failures_by_cause(run.checks)
     lines = []
-    for (outcome, message), checks in list(causes.items())[:_LISTED]:
-        others = f" and {len(checks) - 1} more" if len(checks) > 1 else ""
-        lines.append(f"{facts.words(outcome)}: {one_line(checks[0].id)}{others}")
-        lines += [f"  {message}"] if message else []
-    if rest := sum(map(len, list(causes.values())[_LISTED:])):
+    for first, *others in causes[:_LISTED]:
+        more = f" and {len(others)} more like it" if others else ""
+        lines.append(f"{facts.words(first.outcome)}: {one_line(first.id)}{more}")
+        lines += [f"  {one_line(line)}" for line in some(first.message.splitlines(), 3) if line.strip()]
+    if rest := sum(map(len, causes[_LISTED:])):
         lines.append(f"and {count(rest, 'more check')}")
     yield from _titled("Failures:", lines)
 
 
-def _table(run: Run) -> Iterator[str]:
-    if not run.checks:
+def _table(runs: Sequence[Run]) -> Iterator[str]:
+    checks, nodes = [check for run in runs for check in run.checks], [node for run in runs for node in run.nodes]
+    if not checks:
         yield "No check was run."
         return
-    generations = facts.generations(run.checks)
-    rows = [["", *(f"{one_line(name)} ({facts.node_kind(run.nodes, name)})" for name in generations)]]
-    for area, row in facts.by_area(run.checks).items():
+    generations = facts.generations(checks)
+    rows = [["", *(f"{one_line(name)} ({facts.node_kind(nodes, name)})" for name in generations)]]
+    for area, row in facts.by_area(checks).items():
         cells = [_cell(row.get(name, [])) for name in generations]
         for line in range(max(map(len, cells))):
             rows.append(["" if line else one_line(area), *(cell[line] if line < len(cell) else "" for cell in cells)])

@@ -1,15 +1,20 @@
 """Policies, waivers and the must-pass list, as files."""
 
 import dataclasses
+import re
 from datetime import date
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ascend_hil import paths
 from ascend_hil.errors import HilError
 from ascend_hil.gate.must_pass import Entry, format_must_pass, load_must_pass
+from ascend_hil.gate.policy import Policy
 from ascend_hil.gate.policy_files import load_policy
+from ascend_hil.gate.waivers import Waiver
+from ascend_hil.record.codec import field_types
 from ascend_hil.record.model import Needs
 from tools import must_pass
 
@@ -113,3 +118,11 @@ def test_the_must_pass_list_gives_back_what_was_written_in_any_order(tmp_path_fa
 def test_the_must_pass_list_is_what_the_suites_collect():
     differing = set(must_pass.collected()) ^ set(load_must_pass(must_pass.LIST))
     assert not sorted(entry.id for entry in differing)[:10], "Run `python -m tools.must_pass`, and review its diff."
+
+
+def test_the_manual_names_every_key_and_its_examples_load(tmp_path):
+    manual = (paths.root() / "docs" / "gate.md").read_text(encoding="utf-8")
+    keys = {*field_types(Policy), *field_types(Waiver)} - {"waiver"}
+    assert not {key for key in keys if f"`{key}" not in manual}
+    policy = load(tmp_path, "\n".join(re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)))
+    assert (policy.stack, len(policy.waiver)) == ("pinned", 2)

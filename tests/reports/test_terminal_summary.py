@@ -36,6 +36,18 @@ def test_stand_ins_and_defects_that_are_gone_are_named():
     assert "leak no longer reproduces in 1 check." in lines
 
 
+def test_failures_that_show_one_defect_are_one_entry():
+    run = with_result(simulated_run(), "step", Outcome.FAILED, defect="old", message="Move to 0.9.1.\nno IPC")
+    lines = summary(with_result(run, "handle", Outcome.FAILED, defect="old", message="Move to 0.9.1.\nwrong path"))
+    expected = [
+        "failed: suites/ipc/test_ipc.py::test_handle[a2] and 5 more like it",
+        "Move to 0.9.1.",
+        "wrong path",
+        "",
+    ]
+    assert lines[lines.index("Failures:") + 1 :][:4] == expected
+
+
 def test_each_reason_is_given_once_with_a_count():
     assert [line for line in summary(simulated_run()) if "needs more" in line] == [
         "6 checks: needs more than this node"
