@@ -32,6 +32,7 @@ class KnownDefect:
     seen_in: str = "upstream"
     present_in_commits: tuple[str, ...] = ()
     absent_from_commits: tuple[str, ...] = ()
+    stops_some_nodes: bool = False  # there it breaks other checks too, which still fail, since they showed nothing
 
     def shows_in(self, check_id: str) -> bool:
         return _pattern(self.checks).fullmatch(check_id.removeprefix("suites/")) is not None
@@ -83,6 +84,11 @@ def identify(
     matches = [defect for defect in suspects if symptoms and all(map(defect.explains, symptoms))]
     # A release that has a mended defect must fail, even where an open one looks the same.
     return min(matches, key=lambda d: (d.present_in(subjects) is None, d.open), default=None)
+
+
+def resembled(defects: Iterable[KnownDefect], symptom: str) -> KnownDefect | None:
+    """A defect whose workaround is worth trying, though it does not excuse this check."""
+    return next((defect for defect in defects if defect.stops_some_nodes and defect.explains(symptom)), None)
 
 
 def predicted(defects: Iterable[KnownDefect], check_id: str, subjects: Sequence[Subject]) -> tuple[str, ...]:

@@ -1,7 +1,9 @@
 """Reading files as people save them, and writing files whole or not at all."""
 
 import codecs
+import contextlib
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -46,10 +48,18 @@ def read_text(path: Path, what: str, limit: int = MIB) -> str:
 
 
 def read_toml(path: Path, what: str) -> dict[str, Any]:
+    text = read_text(path, what)
+    with contextlib.suppress(tomllib.TOMLDecodeError, RecursionError):
+        return tomllib.loads(text)
     try:
-        return tomllib.loads(read_text(path, what))
+        return tomllib.loads(_as_before_pasting(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise HilError(f"the {what} {path} is not valid TOML: {error}", "Correct that line.") from None
+
+
+def _as_before_pasting(text: str) -> str:
+    """Without the fence and the no-break spaces that a web page adds. Line numbers stay."""
+    return re.sub(r"(?m)^[ \t]*(```|~~~)\w*[ \t]*$", "", text).replace("\xa0", " ")
 
 
 def write_whole(path: Path, content: str | bytes) -> None:

@@ -1,9 +1,9 @@
 """`ascend-hil run`: pytest on the suites, from any folder, in a checkout or an installed wheel."""
 
-import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
+
+import pytest
 
 from ascend_hil.paths import root
 
@@ -11,7 +11,7 @@ _PATH_OPTIONS = ("--verl", "--slime", "--model", "--run-dir", "--node")
 
 
 def run(arguments: Sequence[str]) -> int:
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "pytest", *pytest_arguments(arguments)])
+    return pytest.main(pytest_arguments(arguments))
 
 
 def pytest_arguments(arguments: Sequence[str]) -> list[str]:

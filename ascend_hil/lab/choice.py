@@ -1,16 +1,27 @@
 """Which node a run is about: this machine's, or simulated ones."""
 
 from ascend_hil.errors import HilError
+from ascend_hil.lab.settings import Settings
 from ascend_hil.node.generations import GENERATIONS, OTHER
+from ascend_hil.node.mask import MASK_VARIABLE
 from ascend_hil.node.model import Node
 from ascend_hil.node.probe import ascend_traces
 from ascend_hil.node.profile import Profile, load_profile
 
 
-def profiles_to_simulate(option: str) -> tuple[Profile, ...]:
+def profiles_to_simulate(settings: Settings) -> tuple[Profile, ...]:
     """Empty where this machine's own node is meant. Any trace of Ascend means that, however broken it is."""
+    option = settings.node
+    if settings.ray:
+        if option not in ("auto", "real"):
+            raise HilError(f"--node {option} simulates a node, and --ray uses the cluster's", "Leave out one of them.")
+        if settings.devices:
+            raise HilError("--devices cannot bound what Ray hands out", f"Start Ray with those in {MASK_VARIABLE}.")
+        return ()
     if option not in ("auto", "real", "sim"):
-        return (load_profile(option),)
+        profile = load_profile(option)
+        refuse_other_chip(profile.generation, profile.soc_name)
+        return (profile,)
     if option != "sim" and ascend_traces():
         return ()
     if option == "real":
@@ -21,14 +32,12 @@ def profiles_to_simulate(option: str) -> tuple[Profile, ...]:
     return tuple(load_profile(generation) for generation in GENERATIONS)
 
 
-def accept(node: Node, option: str) -> Node:
+def require_real(node: Node, option: str) -> None:
     if option == "real" and node.simulated:
         raise HilError(
             f"--node real, but this node is simulated (profile {node.profile})",
             "Run outside `ascend-hil sim`, with no fake torch_npu or npu-smi on the path.",
         )
-    refuse_other_chip(node.generation, node.soc_name)
-    return node
 
 
 def refuse_other_chip(generation: str, soc_name: str) -> None:

@@ -61,6 +61,12 @@ class Helpers:
             self._supervisors[key] = child, private
         return self._supervisors[key]
 
+    def dedicated(self, imports: Imports) -> Child:
+        """A child for the caller alone."""
+        child = self._bare.fork()
+        self._load(child, imports)
+        return child
+
     @contextlib.contextmanager
     def importing(self, imports: Imports) -> Iterator[None]:
         """A subject that does not import is one error. The other checks that need it are not run."""

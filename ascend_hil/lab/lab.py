@@ -1,23 +1,26 @@
 """One pytest process's view of the nodes. Everything here is made on first use."""
 
+import functools
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+from ascend_hil.cluster.client import Cluster
 from ascend_hil.lab import choice
 from ascend_hil.lab.helpers import START_UP_SECONDS, Helpers
 from ascend_hil.lab.pool import DevicePool, allowed_devices
 from ascend_hil.lab.settings import Settings
+from ascend_hil.node.mask import MASK_VARIABLE, MOUNT_VARIABLE
 from ascend_hil.node.model import Node
 from ascend_hil.node.probe import list_devices, probe_node
+from ascend_hil.node.profile import Profile
 from ascend_hil.node.simulate import prepare_device, simulated_environment
 from ascend_hil.ranks.leases import Leases
 from ascend_hil.ranks.program import Imports
 
-MASK = "ASCEND_RT_VISIBLE_DEVICES"
 _NO_NETWORK = {"HF_HUB_OFFLINE": "1", "RAY_USAGE_STATS_ENABLED": "0", "WANDB_MODE": "disabled"}
 
 
@@ -31,12 +34,10 @@ class Site:
 
 
 class Lab:
-    def __init__(self, settings: Settings, probed: Node | None = None) -> None:
-        """`probed` spares xdist's workers a probe that their controller has made."""
+    def __init__(self, settings: Settings, profiles: Sequence[Profile], probed: Node | None = None) -> None:
+        """With no `profiles`, the node is found. `probed` spares xdist's workers their controller's probe."""
         self.settings = settings
-        self._profiles = {profile.generation: profile for profile in choice.profiles_to_simulate(settings.node)}
-        for profile in self._profiles.values():
-            choice.refuse_other_chip(profile.generation, profile.soc_name)
+        self._profiles = {profile.generation: profile for profile in profiles}
         self._probed = probed
         self._sites: dict[str, Site] = {}
         self._simulations: dict[str, dict[str, str]] = {}
@@ -54,8 +55,17 @@ class Lab:
     @property
     def own_node(self) -> Node:
         if self._probed is None:
-            self._probed = choice.accept(self._probe({}), self.settings.node)
+            self._probed = self.cluster.survey.members[0].node if self.cluster else self._probe({})
         return self._probed
+
+    @property
+    def found_nodes(self) -> tuple[Node, ...]:
+        """This node, or all of the cluster's."""
+        return tuple(member.node for member in self.cluster.survey.members) if self.cluster else (self.own_node,)
+
+    @functools.cached_property
+    def cluster(self) -> Cluster | None:
+        return Cluster(self.settings, self.helpers) if self.settings.ray else None
 
     @property
     def helpers(self) -> Helpers:
@@ -70,7 +80,8 @@ class Lab:
         environment = dict(os.environ) | ours
         if self.simulates:
             environment |= {"OMP_NUM_THREADS": "1"}  # ranks outnumber cores, and OpenMP does not survive a fork
-            environment.pop(MASK, None)  # it bounds the pool; each launch gets a mask of its own
+            environment.pop(MASK_VARIABLE, None)  # it bounds the pool; each launch gets a mask of its own
+            environment.pop(MOUNT_VARIABLE, None)
         return environment
 
     def check_prerequisites(self) -> None:
@@ -88,6 +99,13 @@ class Lab:
             self._sites[generation] = self._simulated_site(generation) if self.simulates else self._own_site()
         return self._sites[generation]
 
+    def pool(self, generation: str) -> DevicePool:
+        """Known without a probe where the harness makes the node."""
+        if not self.simulates:
+            return self.site(generation).pool
+        devices = self._profiles[generation].devices
+        return DevicePool(allowed_devices(devices, self.settings.devices, os.environ.get(MASK_VARIABLE)))
+
     def known_node(self, generation: str) -> Node | None:
         return self._sites[generation].node if generation in self._sites else None
 
@@ -98,12 +116,16 @@ class Lab:
     def _simulated_site(self, generation: str) -> Site:
         self.warm_up()
         environment = self._simulation(generation)
-        node = self._probe(environment)
-        return Site(node, environment, DevicePool(allowed_devices(node, self.settings.devices, os.environ.get(MASK))))
+        return Site(self._probe(environment), environment, self.pool(generation))
 
     def _own_site(self) -> Site:
         node = self.own_node
-        devices = allowed_devices(node, self.settings.devices, os.environ.get(MASK))
+        for found in self.found_nodes:
+            choice.require_real(found, self.settings.node)
+        choice.refuse_other_chip(node.generation, node.soc_name)
+        if self.cluster:
+            return Site(node, {}, DevicePool(node.devices[: self.cluster.survey.members[0].devices]))
+        devices = allowed_devices(node.devices, self.settings.devices, os.environ.get(MASK_VARIABLE))
         leases = Leases(node.profile if node.simulated else None)
         return Site(node, {}, DevicePool(devices, leases, list_devices, self.settings.deadline_scale))
 

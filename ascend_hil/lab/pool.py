@@ -4,37 +4,36 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from ascend_hil.doctor.devices import is_busy
 from ascend_hil.errors import HilError, NotRun, Unmet
 from ascend_hil.lab.settings import spell_devices
 from ascend_hil.node.mask import visible_logical_ids
-from ascend_hil.node.model import Device, Node
+from ascend_hil.node.model import Device
 from ascend_hil.ranks.leases import Leases
 
-# An idle chip shows 3 to 5.4 GB in use. A container sees the memory of its neighbours' jobs, but not their processes.
-_IDLE_MEMORY_MB = 6144
 _RELEASE_SECONDS = 15.0  # the driver frees a device some time after its process has gone
 
 
 def why_unusable(device: Device) -> str | None:
-    if device.health != "OK":
+    if device.health.upper() != "OK":
         return f"its health is {device.health}"
     if device.processes:
         return "it is busy with " + ", ".join(f"process {each.pid} {each.name}".rstrip() for each in device.processes)
-    if (device.memory_used_mb or 0) > _IDLE_MEMORY_MB:
+    if is_busy(device):
         return f"it is busy, with {device.memory_used_mb} MB in use"
     return None
 
 
-def allowed_devices(node: Node, wanted: Sequence[int] | None, mask: str | None) -> list[Device]:
+def allowed_devices(devices: Sequence[Device], wanted: Sequence[int] | None, mask: str | None) -> list[Device]:
     """Those within both --devices and ASCEND_RT_VISIBLE_DEVICES."""
-    visible = visible_logical_ids(mask, len(node.devices))
+    visible = visible_logical_ids(mask, len(devices))
     if missing := [each for each in wanted or () if each not in visible]:
         within = "" if mask is None else f" within ASCEND_RT_VISIBLE_DEVICES={mask}"
         raise HilError(
             f"--devices names {spell_devices(missing)}, but this node has {spell_devices(visible)}{within}",
             "Give logical ids, which count the chips from 0; `ascend-hil doctor` shows them beside the cards.",
         )
-    return [device for device in node.devices if device.logical_id in (wanted or visible)]
+    return [device for device in devices if device.logical_id in (wanted or visible)]
 
 
 class DevicePool:
@@ -53,10 +52,13 @@ class DevicePool:
         self.left_alone: dict[int, str] = {}
         self._lost: dict[int, str] = {}
         for device in devices:
-            lent_to_another_run = leases is not None and device.health == "OK" and leases.held(device.physical_id)
+            lent_to_another_run = leases is not None and is_busy(device) and leases.held(device.physical_id)
             if (reason := why_unusable(device)) and not lent_to_another_run:
                 self.left_alone[device.logical_id] = reason
         self.devices = [device for device in devices if device.logical_id not in self.left_alone]
+
+        if not self.devices:
+            raise HilError(f"no device is free: {'; '.join(self.notes())}", "Wait, or choose others with --devices.")
 
     def notes(self) -> list[str]:
         return [f"device {device} is left alone: {reason}" for device, reason in self.left_alone.items()]

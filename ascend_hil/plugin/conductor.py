@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import os
-
 from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +21,7 @@ from ascend_hil.record.codec import from_json, to_json
 from ascend_hil.record.model import Check, Outcome
 from ascend_hil.report.index import write_index
 from ascend_hil.report.terminal import summary_lines
+from ascend_hil.subjects.checkpoint import read_checkpoint, refuse_too_big
 
 _PLAN = ".plan.json"
 _ORDERLY_ENDS = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
@@ -54,6 +53,7 @@ class Conductor:
         self._selection = selection
         self._recorder = recorder
         self._opened = False
+        self._linked = False
         self._closing_lines: list[str] = []
         self._header = self._describe_node()
 
@@ -63,7 +63,7 @@ class Conductor:
             return [f"ascend-hil: SIMULATED {', '.join(self._lab.generations).upper()}{why}; nothing runs on hardware"]
         node = self._lab.own_node
         pool = self._lab.site(node.generation).pool
-        self._recorder.add_node(node)
+        self._recorder.run.nodes = self._lab.found_nodes
         kind = f"SIMULATED (profile {node.profile})" if node.simulated else "hardware"
         return [
             f"ascend-hil: {kind} {node.generation.upper()}, {node.soc_name}, driver {node.driver_version}, "
@@ -107,8 +107,7 @@ class Conductor:
     def _begin(self, checks: dict[str, Check], refusal: HilError | None) -> None:
         if refusal and not self._recorder.run.errors:
             raise pytest.UsageError(str(refusal))
-        if not self._config.pluginmanager.has_plugin("dsession"):
-            self._prepare_nodes(checks)
+        self._prepare_nodes(checks)
         self._recorder.plan(checks)
         try:
             self._recorder.open(self._pytest)
@@ -120,9 +119,13 @@ class Conductor:
     def _prepare_nodes(self, checks: dict[str, Check]) -> None:
         try:
             for generation in sorted({check.generation for check in checks.values()}):
-                site = self._lab.site(generation)
+                pool = self._lab.pool(generation)
+                if self._lab.settings.model:
+                    refuse_too_big(read_checkpoint(self._lab.settings.model), pool.devices)
                 if self._lab.simulates:
-                    self._say([f"{generation.upper()}: {note}" for note in site.pool.notes()])
+                    self._say([f"{generation.upper()}: {note}" for note in pool.notes()])
+                if not (self._config.option.preview or self._config.pluginmanager.has_plugin("dsession")):
+                    self._lab.site(generation)  # so that a node that cannot be probed is one error
         except (HilError, RankFailure) as error:
             raise pytest.UsageError(str(error)) from None
 
@@ -161,7 +164,7 @@ class Conductor:
             return error
         except OSError as error:
             return HilError(f"cannot write the pages in {folder}: {error.strerror}", "The record itself is saved.")
-        shown = run_folder.LATEST if self._linked else Path(os.path.relpath(folder))
+        shown = run_folder.LATEST if self._linked else folder
         self._closing_lines.append(f"Report: {shown / index.name} (for Allure's pages: ascend-hil report {shown})")
         return None
 

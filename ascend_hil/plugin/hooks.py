@@ -9,6 +9,7 @@ import pytest
 from ascend_hil import __version__
 from ascend_hil.defects import load_defects
 from ascend_hil.errors import HilError
+from ascend_hil.lab.choice import profiles_to_simulate
 from ascend_hil.lab.lab import Lab
 from ascend_hil.node.model import Node
 from ascend_hil.paths import root
@@ -24,7 +25,9 @@ from ascend_hil.ranks.processes import die_with_parent
 from ascend_hil.record.codec import from_json
 from ascend_hil.record.model import Run, Subject
 from ascend_hil.stacks import judge_stack
-from ascend_hil.subjects.provenance import checkout_commit, describe_subjects
+from ascend_hil.subjects.checkouts import checkout_commit, checkout_is_dirty
+from ascend_hil.subjects.checkpoint import read_checkpoint
+from ascend_hil.subjects.provenance import describe_subjects
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -57,10 +60,13 @@ def _runs_suites(config: pytest.Config) -> bool:
 
 def _configure_controller(config: pytest.Config) -> None:
     interrupt_on_signals()
-    lab = Lab(options.settings_from(config))
+    settings = options.settings_from(config)
+    if settings.model:
+        read_checkpoint(settings.model)
+    lab = Lab(settings, profiles_to_simulate(settings))
     config.add_cleanup(lab.close)
     listing = config.option.collectonly
-    if config.option.preview or not listing:
+    if not listing:
         lab.check_prerequisites()
         if not getattr(config.option, "numprocesses", None):
             lab.warm_up()
@@ -71,6 +77,7 @@ def _configure_controller(config: pytest.Config) -> None:
         id=run_folder.new_run_id(),
         suite_version=__version__,
         suite_commit=checkout_commit(root()),
+        suite_dirty=checkout_is_dirty(root(), root()),
         started=time.time(),
         arguments=tuple(config.invocation_params.args),
         level=lab.settings.level,
@@ -79,7 +86,7 @@ def _configure_controller(config: pytest.Config) -> None:
         stack=judge_stack(lab.settings.stack, subjects),
     )
     given = config.option.run_dir
-    folder = Path(os.path.abspath(Path(given).expanduser() if given else run_folder.RUNS / run.id))  # noqa: PTH100
+    folder = (Path(given).expanduser() if given else run_folder.RUNS / run.id).absolute()
     session = Session(lab, folder, subjects, load_defects(root() / "suites"))
     selection = _register_shared_parts(config, session)
     recorder = Recorder(session, run)
@@ -98,7 +105,8 @@ def _require_subjects(subjects: tuple[Subject, ...]) -> None:
 def _configure_worker(config: pytest.Config) -> None:
     die_with_parent()  # its ranks then die too, as they do with a single pytest
     given = config.workerinput["ascend_hil"]  # type: ignore[attr-defined]
-    lab = Lab(options.settings_from(config), probed=given["node"] and from_json(Node, given["node"]))
+    settings = options.settings_from(config)
+    lab = Lab(settings, profiles_to_simulate(settings), probed=given["node"] and from_json(Node, given["node"]))
     config.add_cleanup(lab.close)
     lab.warm_up()
     subjects = tuple(from_json(Subject, subject) for subject in given["subjects"])

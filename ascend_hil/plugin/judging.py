@@ -49,8 +49,9 @@ class Judge:
         item.stash[EVIDENCE] = Evidence(self._session.folder, item.nodeid)
         allure.describe(item, check)
         site = self._session.lab.site(check.generation)
-        item.stash[_RESULT].hardware = not (site.node.simulated or check.needs.mocked)
-        if check.needs.hardware and site.node.simulated:
+        simulated = self._session.lab.simulates or any(node.simulated for node in self._session.lab.found_nodes)
+        item.stash[_RESULT].hardware = not (simulated or check.needs.mocked)
+        if check.needs.hardware and simulated:
             raise Unmet("only hardware can show this", "Run it on a lab node.")
         if check.needs.cluster and not self._session.lab.settings.ray:
             raise Unmet("needs a Ray cluster of two or more nodes", "Give its address with --ray.")
@@ -99,6 +100,10 @@ class Judge:
             defect = defects.identify(self._session.defects, check.id, symptoms, self._session.subjects)
         if defect:
             _attribute(check, defect)
+        elif similar := defects.resembled(self._session.defects, check.message):
+            check.message += f"\nThis looks like the known defect {similar.id}. {similar.workaround}"
+        else:
+            check.message = "\n".join([check.message, *getattr(error, "__notes__", ())])
         report.outcome = "failed"
         if told or defect:
             details = "" if isinstance(error, HilError) else check.traceback

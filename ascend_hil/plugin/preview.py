@@ -22,7 +22,7 @@ def preview_lines(lab: Lab, checks: Sequence[Check], runs: Path) -> list[str]:
     guess = _FORKED_SECONDS if lab.simulates else _SPAWNED_SECONDS
     total = 0.0
     for generation in sorted({check.generation for check in checks}):
-        pool = lab.site(generation).pool
+        pool = lab.pool(generation)
         lines.append(f"{generation.upper()} on devices {spell_devices([each.logical_id for each in pool.devices])}")
         for area in AREAS:
             if not (here := [check for check in checks if (check.generation, check.area) == (generation, area)]):

@@ -37,9 +37,18 @@ class Selection:
         return None
 
     @pytest.hookimpl(wrapper=True)
+    def pytest_pycollect_makeitem(self) -> Generator[None, Any, Any]:
+        made = yield
+        return [item for item in made if _mark(item)] if isinstance(made, list) else made
+
+    @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> Generator[None]:
-        items[:] = [item for item in items if _mark(item)]
-        yield  # -m and -k
+        try:
+            yield  # -m and -k
+        except pytest.UsageError as error:  # from an xdist worker it would arrive as a crash
+            self.refusal = HilError(str(error), "Join markers or words with and, or and not.")
+            items.clear()
+            return
         selected = [item for item in items if _is_check(item)]
         for item in selected:
             item.stash[PLANNED] = self._plan(item)
@@ -70,10 +79,9 @@ class Selection:
             )
         if not set(generations) & set(self._lab.generations):
             [own] = self._lab.generations
+            others = " and ".join(generation.upper() for generation in generations)
             return HilError(
-                f"this node is {own.upper()}, and the selected checks are for {' and '.join(generations).upper()}".replace(
-                    "AND", "and"
-                ),
+                f"this node is {own.upper()}, and the selected checks are for {others}",
                 f"Use -m {own} here, or run on that generation.",
             )
         lowest = min((check.level for check in selected), key=LEVELS.index)

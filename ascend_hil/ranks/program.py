@@ -70,7 +70,7 @@ class Rank:
     folder: Path  # scratch space, shared by the launch's ranks on this node and removed with it
 
     def post(self, event: str, value: Any = None) -> None:
-        """Announce an event to the other ranks on this node."""
+        """Announce an event to the other ranks."""
         write_whole(self._event_file(event), pickle.dumps(value))
 
     def posted(self, event: str) -> bool:

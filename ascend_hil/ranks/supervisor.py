@@ -20,6 +20,7 @@ from ascend_hil.ranks.network import free_port
 from ascend_hil.ranks.output import BoundedOutput, cann_errors
 from ascend_hil.ranks.wire import Launch, LaunchResult, RankResult, RankSpec
 
+STOP_FILE = "stop"  # in the scratch folder: a rank on another node has failed
 _SETTLE_SECONDS = 0.05  # a crash can reach a peer as an error before it reaches us as an exit
 _STACK_SECONDS = 0.5
 _TERMINATE_SECONDS = 2.0
@@ -112,6 +113,8 @@ class _Supervision:
                 outcome.unstoppable = self._stop()
         outcome.ranks = [self._final_result(rank) for rank in self._ranks]
         outcome.cann_log = "" if self._succeeded() else cann_errors(self._folder / "cann")
+        if len(self._ranks) < self._launch.count:
+            outcome.events = {path.name: path.read_bytes() for path in (self._folder / "shared").glob("event-*")}
         return outcome
 
     def _start(self) -> None:
@@ -135,17 +138,17 @@ class _Supervision:
     def _watch(self) -> float | None:
         """Until all have answered or one has failed. Returns the allowance that ran out, if one did."""
         allowance, start, running = self._launch.start_up_seconds, time.monotonic(), False
-        while not self._succeeded():
+        while not (self._succeeded() and self._other_nodes_answered()):
             self._pump(0.1)
             if any(result.value is None for result in self._results.values()):
                 self._pump_for(_SETTLE_SECONDS)
                 break
             if not running and all(rank.ready for rank in self._ranks):
                 allowance, start, running = self._launch.seconds, time.monotonic(), True
-            if time.monotonic() - start > allowance:
+            if (expired := time.monotonic() - start > allowance) or Path(STOP_FILE).exists():
                 processes.send([rank.pid for rank in self._ranks if not rank.answered], signal.SIGUSR2)
                 time.sleep(_STACK_SECONDS)
-                return allowance
+                return allowance if expired else None
         return None
 
     def _pump(self, seconds: float) -> None:
@@ -170,6 +173,15 @@ class _Supervision:
 
     def _succeeded(self) -> bool:
         return sum(result.value is not None for result in self._results.values()) == len(self._launch.ranks)
+
+    def _other_nodes_answered(self) -> bool:
+        """Ranks stay until every node's have answered: an early exit would break the others' connections."""
+        if len(self._ranks) == self._launch.count:
+            return True
+        events = [self._folder / "shared" / f"event-answered-{index}" for index in range(self._launch.count)]
+        for rank in self._ranks:
+            events[rank.index].touch()
+        return all(event.exists() for event in events)
 
     def _stop(self) -> list[int]:
         new = processes.shared_memory() - self._shared_memory_before

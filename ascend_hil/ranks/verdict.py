@@ -2,25 +2,28 @@
 
 from typing import Any
 
+from ascend_hil.errors import HilError
 from ascend_hil.ranks.failures import ImportFailed, RankCrashed, RankError, RankTimedOut
 from ascend_hil.ranks.program import Imports
 from ascend_hil.ranks.wire import LaunchResult, RankResult, load_without_torch
 
 
 def values_of(result: LaunchResult, imports: Imports) -> list[Any]:
+    if result.unstoppable:
+        raise HilError(f"processes {result.unstoppable} outlived SIGKILL", "The driver holds them; reset the device.")
     # A rank that raises stays alive, so it cannot have caused a crash; a crash does make its peers raise.
     for rank in result.ranks:
         if rank.death:
-            raise RankCrashed(f"rank {rank.index} {rank.death}", _details(result, first=rank))
+            raise RankCrashed(f"{rank.label} {rank.death}", _details(result, first=rank))
     raised = sorted((rank.raised.when, rank.index, rank.raised, rank) for rank in result.ranks if rank.raised)
-    for _, index, error, rank in raised:
+    for _, _, error, rank in raised:
         if rank.failed_import:
             raise ImportFailed(", ".join(imports.modules), error)
-        raise error.hil_error or RankError(f"rank {index} raised {error}", _details(result, first=rank), error)
+        raise error.hil_error or RankError(f"{rank.label} raised {error}", _details(result, first=rank), error)
     if silent := [rank for rank in result.ranks if rank.value is None]:
-        names = ", ".join(str(rank.index) for rank in silent)
+        names = ", ".join(rank.label for rank in silent)
         raise RankTimedOut(
-            f"no answer from rank {names} in {result.expired_after or 0:g} s; --deadline-scale allows more",
+            f"no answer from {names} in {result.expired_after or 0:g} s; --deadline-scale allows more",
             _details(result, first=silent[0]),
         )
     return [load_without_torch(rank.value) for rank in result.ranks if rank.value is not None]
@@ -28,6 +31,6 @@ def values_of(result: LaunchResult, imports: Imports) -> list[Any]:
 
 def _details(result: LaunchResult, first: RankResult) -> str:
     ordered = sorted(result.ranks, key=lambda rank: (rank is not first, rank.raised.when if rank.raised else 0))
-    parts = [(f"rank {rank.index}", rank.raised.traceback if rank.raised else rank.stack) for rank in ordered]
+    parts = [(rank.label, rank.raised.traceback if rank.raised else rank.stack) for rank in ordered]
     parts.append(("CANN's log", result.cann_log))
     return "\n".join(f"--- {name} ---\n{text.rstrip()}" for name, text in parts if text)

@@ -28,6 +28,11 @@ class Launch:
     seconds: float  # counted from when every rank has its imports
     start_up_seconds: float
 
+    @property
+    def patience(self) -> float:
+        """How long a supervisor may take, clean-up included, before it is itself given up."""
+        return self.start_up_seconds + self.seconds + 90
+
 
 @dataclass
 class RankResult:
@@ -38,6 +43,11 @@ class RankResult:
     death: str | None = None  # how it ended, if without an answer
     output: str = ""
     stack: str = ""
+    place: str = ""  # its node, on a cluster
+
+    @property
+    def label(self) -> str:
+        return f"rank {self.index} on {self.place}" if self.place else f"rank {self.index}"
 
 
 @dataclass
@@ -46,6 +56,7 @@ class LaunchResult:
     expired_after: float | None = None
     cann_log: str = ""
     unstoppable: list[int] = field(default_factory=list)
+    events: dict[str, bytes] = field(default_factory=dict)  # for ranks on other nodes, which may still wait for them
 
 
 class _WithoutTorch(pickle.Unpickler):

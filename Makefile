@@ -1,0 +1,52 @@
+# Each target builds the environment that it needs.
+
+PYTHON ?= python3
+STACK ?= current
+WORKERS ?= 2
+ARGS ?=
+LAB_PYTHON ?= 3.11
+LAB_ARCH ?= aarch64
+
+BIN := .venv/bin
+STACK_BIN := $(if $(filter current,$(STACK)),.venv,.venv-$(STACK))/bin
+
+.PHONY: sim test lint report gate lab bench faults mutate matrix must-pass environment
+
+sim: environment  ## run simulated A2, A3 and A5, and render the reports
+	@$(PYTHON) -m tools.sim $(STACK_BIN) --stack=$(STACK) -n $(WORKERS) $(ARGS)
+
+test: environment  ## test ascend-hil itself
+	$(BIN)/pytest tests -n $(WORKERS) $(ARGS)
+
+lint: environment
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+report: environment  ## render the latest run again
+	$(BIN)/ascend-hil report --install-allure reports/latest
+
+gate: environment
+	$(BIN)/ascend-hil gate reports/latest --policy ci
+
+lab: environment  ## one archive for an air-gapped node
+	$(BIN)/python -m tools.lab --python=$(LAB_PYTHON) --arch=$(LAB_ARCH)
+
+bench: environment
+	$(BIN)/python -m tools.bench $(ARGS)
+
+faults: environment  ## plant the listed faults in copies of the subjects
+	$(BIN)/python -m tools.faults --jobs=$(WORKERS) $(ARGS)
+
+mutate: environment  ## plant seeded, mechanical faults
+	$(BIN)/python -m tools.mutation --jobs=$(WORKERS) $(ARGS)
+
+matrix: environment  ## hold the known defects to older releases, and rewrite docs/releases.md
+	$(BIN)/python -m tools.matrix $(ARGS)
+
+must-pass: environment  ## refresh the gate's list after adding or renaming a check
+	$(BIN)/python -m tools.must_pass
+
+environment:
+	@command -v $(PYTHON) >/dev/null || { echo "$(PYTHON) is missing. Install Python 3.11 or 3.12, or name it with PYTHON=." >&2; exit 1; }
+	@$(PYTHON) -m tools.install --venv .venv --stack $(STACK)

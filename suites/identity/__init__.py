@@ -1,0 +1,1 @@
+"""verl names the chip, the driver and CANN as the vendor does."""

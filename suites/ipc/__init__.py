@@ -1,0 +1,1 @@
+"""verl chooses IPC where it works, and only there."""

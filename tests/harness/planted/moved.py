@@ -1,0 +1,1 @@
+from verl.moved import away  # noqa: F401

@@ -1,0 +1,76 @@
+"""Rank programs that misbehave. Each notes its process id, so that a test can see it gone."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import time
+from multiprocessing import shared_memory
+from pathlib import Path
+
+
+def note(name, text=""):
+    Path(os.environ["PLANTED_NOTES"], name).write_text(text)
+
+
+def describe(rank):
+    import torch
+
+    names = ("ASCEND_RT_VISIBLE_DEVICES", "HCCL_HOST_SOCKET_PORT_RANGE", "RANK", "WORLD_SIZE")
+    return {"device": str(torch.ones(1, device="npu").device), **{name: os.environ[name] for name in names}}
+
+
+def hold(rank, seconds):
+    time.sleep(seconds)
+
+
+def raise_second_first(rank):
+    if rank.index == 1:
+        print("rank 1 was here")
+        rank.post("raising")
+        raise ValueError("the first error")
+    rank.wait("raising")
+    time.sleep(0.02)
+    raise ValueError("a later error")
+
+
+def segfault(rank):
+    if rank.index == 0:
+        time.sleep(600)
+    ctypes.string_at(0)
+
+
+def hang_here(rank):
+    """Leaves all that a real hang could: a daemon that left its parent, shared memory, and a deaf ear for SIGTERM."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    segment = shared_memory.SharedMemory(create=True, size=4096)
+    subprocess.run(["sh", "-c", "trap '' TERM; setsid sleep 600 &"], check=True)
+    note(f"segment-{os.getpid()}", segment.name)
+    while True:
+        time.sleep(1)
+
+
+def flood(rank):
+    print("the first line")
+    for _ in range(300):
+        sys.stdout.write("x" * 1_000_000)
+    print("\nthe last line")
+
+
+def log_to_cann_and_fail(rank):
+    log = Path(os.environ["ASCEND_PROCESS_LOG_PATH"], "debug", "plog", "plog-1.log")
+    log.parent.mkdir(parents=True)
+    log.write_text("[INFO] RUNTIME(1,python):2026-01-01 fine\n[ERROR] RUNTIME(1,python):2026-01-01 aicore timeout\n")
+    raise RuntimeError("ACL stream synchronize failed")
+
+
+def break_the_device(rank):
+    Path(os.environ["PLANTED_NOTES"], "alarm").touch()
+    raise RuntimeError("the chip is gone")
+
+
+def return_a_tensor(rank):
+    import torch
+
+    return torch.ones(1)

@@ -1,0 +1,1 @@
+"""The archive that is carried to an air-gapped node."""
