@@ -71,10 +71,16 @@ def _private_temporary() -> Path:
     return base / "device"
 
 
+def _headers(torch: Path) -> Path:
+    """A wheel carries them. conda keeps them under its prefix, where the libraries' links lead."""
+    carried = torch / "include"
+    return carried if (carried / "ATen").is_dir() else (torch / "lib" / "libc10.so").resolve().parents[1] / "include"
+
+
 def _compile(torch: Path, built: Path) -> None:
     compiler = os.environ.get("CXX", "").strip() or "c++"
     partial, log = built.with_suffix(".partial"), built.with_suffix(".log")
-    arguments = [*FLAGS, "-isystem", f"{torch}/include", f"{SOURCES}/device.cpp", "-o", str(partial)]
+    arguments = [*FLAGS, "-isystem", str(_headers(torch)), f"{SOURCES}/device.cpp", "-o", str(partial)]
     arguments += [f"-L{torch}/lib", "-lc10", "-ltorch_cpu"]
     try:
         done = subprocess.run([*shlex.split(compiler), *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)

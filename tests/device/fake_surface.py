@@ -1,0 +1,42 @@
+"""Prints what the simulated torch_npu offers, as JSON. It runs on a simulated node."""
+
+import inspect
+import json
+import os
+
+os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
+import torch  # noqa: F401
+
+threads = len(os.listdir("/proc/self/task"))  # noqa: PTH208
+import torch_npu  # noqa: E402
+
+threads_started = len(os.listdir("/proc/self/task")) - threads  # noqa: PTH208
+
+
+def parameters(function):
+    listed = inspect.signature(function).parameters.values()
+    return [[each.name, each.kind.name, "" if each.default is each.empty else repr(each.default)] for each in listed]
+
+
+def public(module):
+    """Each name that the fake defines, with its parameters if it takes any."""
+    found = {}
+    for name, value in vars(module).items():
+        if name.startswith("_") or not getattr(value, "__module__", "").startswith("torch_npu"):
+            continue
+        found[name] = parameters(value) if inspect.isfunction(value) else None
+        for method in vars(value) if inspect.isclass(value) else ():
+            if inspect.isfunction(getattr(value, method, None)) and method != "__exit__":
+                found[f"{name}.{method}"] = parameters(getattr(value, method))
+    return found
+
+
+surface = {
+    "operators": public(torch_npu),
+    "npu": public(torch_npu.npu),
+    "rebuild": parameters(torch_npu._ipc.rebuild_npu_tensor),
+    "soc_numbers": torch_npu._node.SOC_NUMBERS,
+    "fork_error": torch_npu._runtime.FORK_ERROR,
+    "threads_started": threads_started,
+}
+print(json.dumps(surface))
