@@ -56,6 +56,8 @@ def _subjects(run: Run, policy: Policy) -> Iterator[Remark]:
     for subject in run.subjects:
         if subject.dirty:
             yield Remark(policy.dirty_checkout, "dirty checkout", f"{subject.name} has uncommitted changes")
+        elif subject.dirty is None and subject.commit and policy.dirty_checkout is Rule.REFUSE:
+            yield Remark(Rule.SHOW, "unverified checkout", f"the run could not tell whether {subject.name} was edited")
         if subject.stand_in_for:
             text = f"{subject.name} {subject.version} is a stand-in for the pinned {subject.stand_in_for[:12]}"
             yield Remark(policy.stand_in, "stand-in", text)

@@ -54,7 +54,7 @@ class Measurement:
     limit: float | None = None
     unit: str = ""
     where: str = ""  # the worst tensor or token
-    series: tuple[float | None, ...] = ()  # the error of each token, for plots
+    series: tuple[float | None, ...] = ()  # the error of each token or tensor, for plots
 
     @property
     def within_limit(self) -> bool:

@@ -80,6 +80,10 @@ class Redactor:
     def _field(self, key: str, value: Any) -> Any:
         if key == "observations":  # the one table whose keys are free text
             return {self.text(name): self._observation(name, text) for name, text in value.items()}
+        if key == "subjects":
+            return [self.record(subject) | {"name": subject["name"]} for subject in value]
+        if key == "stack" and value:
+            return self.record(value) | {"name": value["name"]}
         return value if key in _IDENTIFYING_KEYS else self.record(value)
 
     def _observation(self, name: str, text: str) -> str:

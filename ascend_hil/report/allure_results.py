@@ -13,7 +13,7 @@ from typing import Any
 from ascend_hil.record.logs import both_ends, find_log
 from ascend_hil.record.model import Check, Outcome, Run
 from ascend_hil.report.allure_check import allure_result, digest
-from ascend_hil.report.plots import series_plot
+from ascend_hil.report.plots import is_by_token, series_plot
 from ascend_hil.report.text import printable
 
 RESULTS_FOLDER = "allure-results"
@@ -96,9 +96,9 @@ def _link_logs(check: Check, run_folder: Path, folder: Path, uuid: str) -> Itera
 
 def _contents(check: Check, folder: Path, logs: list[tuple[str, str]], room: int) -> Iterator[tuple[str, str, str]]:
     for measurement in check.measurements:
-        if measurement.series:
+        if is_by_token(measurement) or (measurement.series and not measurement.within_limit):
             yield (
-                f"{measurement.name}, by token",
+                f"Plot of {measurement.name}",
                 "image/svg+xml",
                 series_plot(measurement, check.outcome is Outcome.KNOWN_DEFECT),
             )

@@ -1,5 +1,6 @@
 """The index's plots."""
 
+import re
 from collections.abc import Sequence
 
 from ascend_hil.record.model import Check, Measurement, Outcome
@@ -8,6 +9,7 @@ from ascend_hil.report.markup import Html, chip, join, section, table, tag
 from ascend_hil.report.text import count, figure
 
 _Measured = tuple[Check, Measurement]
+_STEP = re.compile(r"step \d+: ")  # the steps of a training check share a row
 _MAX_ROWS = 80
 _PLOTS_OF_A_KIND = 2  # for each generation, area and outcome
 
@@ -25,7 +27,7 @@ def against_limits(checks: Sequence[Check]) -> Html:
     for check in checks:
         for measurement in check.measurements:
             if measurement.limit is not None:
-                row = grouped.setdefault((check.area, measurement.name), {})
+                row = grouped.setdefault((check.area, _STEP.sub("", measurement.name)), {})
                 row.setdefault(check.generation, []).append((check, measurement))
     if not grouped:
         return Html()
@@ -35,9 +37,7 @@ def against_limits(checks: Sequence[Check]) -> Html:
         [f"{area}: {name}", *(_cell(grouped[area, name].get(generation, [])) for generation in generations)]
         for area, name in sorted(closest[:_MAX_ROWS])
     ]
-    legend = (
-        "Each dot is one check, each tick a factor of ten, and the red line the limit. Amber dots show open defects."
-    )
+    legend = "Each dot is one measurement, each tick a factor of 10, the red line the limit. Amber is a known defect."
     if len(closest) > _MAX_ROWS:
         legend += f" The {len(closest) - _MAX_ROWS} measurements furthest below their limits are only in Allure."
     plot = table(["Measurement", *map(str.upper, generations)], rows, "by-generation")
@@ -58,7 +58,7 @@ def by_token(checks: Sequence[Check]) -> Html:
     for check in checks:
         order = 0 if check.outcome in facts.BROKEN else 2 if _is_known(check) else 1
         for measurement in check.measurements:
-            if measurement.series:
+            if plots.is_by_token(measurement):
                 kinds.setdefault((order, check.area, check.generation), []).append((check, measurement))
     if not kinds:
         return Html()

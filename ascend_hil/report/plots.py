@@ -14,6 +14,11 @@ _DECADES_UNDER, _DECADES_OVER = 4, 2
 _GAUGE_WIDTH = 240
 
 
+def is_by_token(measurement: Measurement) -> bool:
+    """Other series go by tensor or by rank."""
+    return bool(measurement.series) and measurement.where.startswith("token")
+
+
 def share_of_limit(measurement: Measurement) -> float:
     """1 is at the limit. Only for a measurement that has one."""
     value, limit = measurement.value, measurement.limit or 0.0
@@ -44,7 +49,7 @@ def _colour(within_limit: bool, known: bool) -> str:
 
 
 def series_plot(measurement: Measurement, known: bool = False) -> str:
-    """The error of each token. NaN is drawn at the top and zero at the bottom."""
+    """The error of each token or tensor. NaN is drawn at the top and zero at the bottom."""
     points = _worst_of_each_stretch(measurement.series)
     sizes = [size for size in (*points, measurement.limit) if size and 0 < size < math.inf] or [1.0]
     high = math.floor(math.log10(max(sizes))) + 1
@@ -62,13 +67,16 @@ def series_plot(measurement: Measurement, known: bool = False) -> str:
         bars[colour] = bars.get(colour, "") + f"M{_LEFT + (index + 0.5) * step:.1f} {_BOTTOM}V{top}"
     parts = [f'<path d="{path}" stroke="{colour}" stroke-width="{step * 0.7:.1f}"/>' for colour, path in bars.items()]
     parts += [_text(_LEFT - 4, _TOP + 4, f"1e{high}", "end"), _text(_LEFT - 4, _BOTTOM, f"1e{low}", "end")]
-    parts += [_text(_LEFT, 122, "token 0"), _text(_WIDTH - 4, 122, str(len(measurement.series) - 1), "end")]
+    parts += [
+        _text(_LEFT, 122, "token 0" if is_by_token(measurement) else "0"),
+        _text(_WIDTH - 4, 122, str(len(measurement.series) - 1), "end"),
+    ]
     if measurement.limit is not None:
         parts.append(f'<path d="M{_LEFT} {y(measurement.limit)}H{_WIDTH - 4}" stroke="{_BAD}" stroke-dasharray="4 3"/>')
         parts.append(_text((_LEFT + _WIDTH) // 2, 122, f"dashed: limit {figure(measurement.limit)}", "middle"))
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" font-size="10" '
-        f'font-family="sans-serif" aria-label="{escape(one_line(measurement.name))}, by token">{"".join(parts)}</svg>'
+        f'font-family="sans-serif" aria-label="{escape(one_line(measurement.name))}">{"".join(parts)}</svg>'
     )
 
 

@@ -148,6 +148,11 @@ def test_ci_shows_what_release_refuses(change, kind):
     assert (verdicts(A5_RELEASE, change(lab_run("a5"))), kinds(A5_RELEASE, change(lab_run("a5")))) == ([LITTLE], {kind})
 
 
+def test_release_shows_a_checkout_whose_state_is_unknown():
+    run = lab_run("a5", subjects=(dataclasses.replace(VERL, dirty=None),))
+    assert (verdicts(A5_RELEASE, run), kinds(A5_RELEASE, run)) == ([PASS], {"unverified checkout"})
+
+
 def test_ci_accepts_the_checks_that_a_stand_in_leaves_uncovered():
     run = with_result(simulated_run(subjects=(VERL, STAND_IN)), "step", Outcome.NOT_COVERED)
     assert verdicts(CI, run) == [PASS] * 3

@@ -2,10 +2,14 @@
 
 import dataclasses
 import json
+import subprocess
+import sys
 
 import pytest
 
+from ascend_hil.paths import root
 from ascend_hil.record.model import Log, Outcome
+from ascend_hil.record.store import load_run
 from ascend_hil.report.allure_check import allure_result
 from ascend_hil.report.allure_results import export, reconcile
 from tools.sample_runs import lab_run, simulated_run, with_result
@@ -37,6 +41,16 @@ def test_a_false_pass_is_corrected_and_missing_results_are_added(tmp_path, outco
         assert sorted(result["fullName"] for result in results(folder)) == sorted(check.id for check in run.checks)
         assert (step_result(folder)["status"], step_result(folder)["attachments"]) == (status, [stdout])
         assert step_result(folder)["statusDetails"]["message"].lower() == outcome.replace("_", " ")
+
+
+def test_a_real_run_leaves_one_result_for_each_attempt_and_copies_them_to_alluredir(tmp_path):
+    selection = ["suites/ipc/test_short_circuit.py", "-m", "a5", "--node=sim", "--repeat=2", "-p", "no:cacheprovider"]
+    folders = [f"--run-dir={tmp_path / 'run'}", f"--alluredir={tmp_path / 'copy'}"]
+    done = subprocess.run([sys.executable, "-m", "pytest", *selection, *folders], cwd=root(), capture_output=True)
+    assert done.returncode == 0, done.stdout.decode()
+    written, checks = results(tmp_path / "run" / "allure-results"), load_run(tmp_path / "run").checks
+    assert sorted((each["fullName"], each["status"]) for each in written) == sorted((c.id, "passed") for c in checks)
+    assert len({each["historyId"] for each in results(tmp_path / "copy")}) == len(checks)
 
 
 def test_no_two_attempts_generations_or_kinds_of_node_share_a_history():

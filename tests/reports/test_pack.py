@@ -1,6 +1,7 @@
 """`ascend-hil pack`, and the reading of what it makes."""
 
 import contextlib
+import dataclasses
 import json
 import zipfile
 
@@ -12,7 +13,7 @@ from ascend_hil.record import archive, pack
 from ascend_hil.record.model import Log, Outcome
 from ascend_hil.record.redact import Redactor
 from ascend_hil.record.sources import open_run
-from tools.sample_runs import lab_run, saved, with_result
+from tools.sample_runs import lab_run, node, saved, with_result
 
 SECRET = "correct-horse"
 LOG = f"lab-7.example.org joins 10.1.2.3:29500 with driver 24.1.0.3\nlogin {SECRET}\n"
@@ -63,6 +64,17 @@ def test_an_anonymous_archive_names_no_host_and_still_finds_its_logs(folder):
     (log,) = (log for check in run.checks for log in check.logs)
     assert contents[log.path].startswith("host-1 joins address-1:29500 with driver 24.1.0.3")
     assert [(c.id, c.outcome) for c in run.checks] == [(c.id, c.outcome) for c in open_run(folder).checks]
+
+
+@pytest.mark.parametrize("hostname", ["a5", "verl", "current", "passed", "fsdp"])
+def test_no_host_name_changes_what_the_gate_goes_by(tmp_path, hostname):
+    def essentials(run):
+        checks = [(check.id, check.generation, check.area, check.outcome) for check in run.checks]
+        return checks, run.stack, run.nodes[0].generation, [(each.name, each.commit) for each in run.subjects]
+
+    run = lab_run("a5", nodes=(dataclasses.replace(node("a5", simulated=False), hostname=hostname),))
+    cleaned = open_run(packed(saved(run, tmp_path / "run"), "--anonymous"))
+    assert (essentials(cleaned), cleaned.nodes[0].hostname) == (essentials(run), "host-1")
 
 
 def test_links_and_binary_files_are_left_out_and_named(folder, tmp_path, capsys):

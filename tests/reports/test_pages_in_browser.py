@@ -25,7 +25,10 @@ def failing_run():
     run = with_result(run, "names[a3]", Outcome.ERROR, fault=Fault.ENVIRONMENT)
     run = with_result(run, "slime[a3]", Outcome.ERROR, fault=Fault.HARNESS)
     run = with_result(run, "handle[a3]", Outcome.INTERRUPTED)
-    evidence = {"measurements": (Measurement(MARKUP, 3, 1, series=(0.1, 3, None)),), "logs": (Log("rank 0", "0.log"),)}
+    evidence = {
+        "measurements": (Measurement(MARKUP, 3, 1, where="token 1", series=(0.1, 3, None)),),
+        "logs": (Log("rank 0", "0.log"),),
+    }
     return with_result(run, "step[a3]", Outcome.FAILED, message=PLANTED, traceback=MARKUP, promise=MARKUP, **evidence)
 
 

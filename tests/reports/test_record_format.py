@@ -106,7 +106,7 @@ def places(data):
 
 
 SMALL = dataclasses.replace(simulated_run(ENTRIES[3:4]), nodes=simulated_run().nodes[:1])
-SMALL.checks[0].measurements = (Measurement("error", 0.5, 1, series=(0.5, 0)),)
+SMALL.checks[0].measurements = (Measurement("error", 0.5, 1, where="token 0", series=(0.5, 0)),)
 SMALL.nodes = (dataclasses.replace(SMALL.nodes[0], devices=()),)
 ODD_VALUES = [None, True, 0, -1, 5e-324, 1.7e308, 10**400, "", "../x", "\ud800", [], [None], {}, {"a": 1}]
 
