@@ -6,8 +6,9 @@ import re
 import subprocess
 from pathlib import Path
 
-# Written beside an unpacked archive, which has no .git: its commit and a digest of each Python file.
+# Written beside an unpacked archive, which has no .git: its commit and a digest of each source file.
 MANIFEST = ".ascend-hil-source.json"
+_SOURCE_SUFFIXES = (".py", ".toml")
 _COMMIT = re.compile("[0-9a-f]{40}")
 _GIT_SECONDS = 10
 
@@ -27,8 +28,8 @@ def checkout_is_dirty(root: Path, package: Path) -> bool | None:
     recorded = _manifest(root).get("files")
     if not isinstance(recorded, dict):
         return None
-    prefix = f"{package.relative_to(root).as_posix()}/"
-    return _digests(root, package) != {name: digest for name, digest in recorded.items() if name.startswith(prefix)}
+    within = {name: digest for name, digest in recorded.items() if (root / name).is_relative_to(package)}
+    return _digests(root, package) != within
 
 
 def write_manifest(root: Path, commit: str) -> None:
@@ -36,7 +37,7 @@ def write_manifest(root: Path, commit: str) -> None:
 
 
 def _digests(root: Path, folder: Path) -> dict[str, str]:
-    files = (path for path in folder.rglob("*.py") if path.is_file())
+    files = (path for path in folder.rglob("*") if path.suffix in _SOURCE_SUFFIXES and path.is_file())
     return {path.relative_to(root).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
 
 

@@ -19,12 +19,16 @@ def say(line: str) -> None:
 def pip_install(python: Path | str, what: str, *arguments: str | Path) -> None:
     # Python compiles the few modules that get imported faster than pip compiles them all.
     lazily = [] if sys.dont_write_bytecode else ["--no-compile"]
-    command = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *lazily, *arguments]
+    pip(python, "install", what, *lazily, *arguments)
+
+
+def pip(python: Path | str, verb: str, what: str, *arguments: str | Path) -> None:
+    command = [python, "-m", "pip", verb, "--quiet", "--disable-pip-version-check", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
     if done.returncode:
         lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
         reason = next((line for line in reversed(lines) if line.startswith("ERROR")), lines[-1])
-        raise HilError(f"pip could not install {what}: {reason}", "Check that pip reaches an index that has it.")
+        raise HilError(f"pip could not {verb} {what}: {reason}", "Check that pip reaches an index that has it.")
 
 
 @contextlib.contextmanager

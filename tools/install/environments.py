@@ -12,7 +12,7 @@ from ascend_hil.stacks.catalogue import DEFAULT, Pin, StackPins, stack_named
 from ascend_hil.subjects.provenance import describe
 from tools.install.commands import pip_install, say
 from tools.install.sources import SOURCES_VARIABLE, Unavailable, source_of
-from tools.install.wheels import AS_LOCKED, unpacked_wheel
+from tools.install.wheels import AS_LOCKED, download_vendor_wheel, unpacked_wheel
 
 # Python reads .pth files in name order. This one comes last, after the project's own folder.
 _PINS_FILE = "zz_ascend_hil_pins.pth"
@@ -87,6 +87,10 @@ def _install_locked(base: Venv, project: Path) -> None:
         pip_install(base.python, "the optional subjects", "--no-deps", "--only-binary=:all:", "--requirement", optional)
     except HilError as error:
         say(f"{error.cause}. Their checks will show as not covered")
+    try:
+        download_vendor_wheel(base.python, project / ".tools")
+    except HilError as error:
+        say(f"{error.cause}. The tests that compare the fake with it will be skipped")
 
 
 def _folders(pins: Iterable[Pin], stack: StackPins, tools: Path) -> list[Path]:

@@ -6,7 +6,7 @@ from importlib import metadata
 
 from ascend_hil.paths import root
 
-_OPTIONAL = {"mooncake-transfer-engine"}
+_OPTIONAL = {"mooncake-transfer-engine-non-cuda"}
 # A CUDA build of torch brings its own libraries, which no other build wants.
 _LEFT_OUT = re.compile(r"pip|ascend-hil|triton|cuda-.*|nvidia-(?!modelopt|ml-py).*")
 _HEADING = "# Written by `python -m tools.install.lock`, and installed with --no-deps: see docs/stacks.md.\n"

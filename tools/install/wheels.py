@@ -5,10 +5,11 @@ import sys
 from pathlib import Path
 
 from ascend_hil.errors import HilError
-from tools.install.commands import appearing_whole, pip_install, say
+from tools.install.commands import appearing_whole, pip, pip_install, say
 
 # megatron-bridge declares Python 3.12, and runs on 3.11 with one name that the MindSpeed stand-in supplies.
 AS_LOCKED = ("--no-deps", "--ignore-requires-python")
+_TORCH_NPU = "torch-npu==2.10.0.post4"
 
 
 def parse_release(text: str) -> tuple[str, str]:
@@ -27,3 +28,12 @@ def unpacked_wheel(name: str, version: str, tools: Path) -> Path:
             release = f"{name}=={version}"
             pip_install(sys.executable, release, *AS_LOCKED, "--only-binary=:all:", "--target", staging, release)
     return folder
+
+
+def download_vendor_wheel(python: Path, tools: Path) -> None:
+    """The real torch_npu, which tests/ reads to hold the fake to its names and signatures. It is never installed."""
+    folder = tools / "torch-npu"
+    if not folder.is_dir():
+        with appearing_whole(folder) as staging:
+            target = ("--python-version=3.11", "--platform=manylinux_2_28_x86_64", "--only-binary=:all:")
+            pip(python, "download", _TORCH_NPU, "--no-deps", *target, "--dest", staging, _TORCH_NPU)
