@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 import torch_npu
@@ -72,10 +73,10 @@ class _GroupedMatmul(torch.autograd.Function):
 
 def _attention(query: Tensor, key: Tensor, value: Tensor, *, layout: str, causal: bool) -> Tensor:
     mask = torch.ones(2048, 2048, dtype=torch.bool).triu(1).to("npu") if causal else None
-    ends = {"actual_seq_qlen": SEQUENCE_ENDS, "actual_seq_kvlen": SEQUENCE_ENDS} if layout == "TND" else {}
-    return torch_npu.npu_fusion_attention(
-        query, key, value, HEADS, layout, atten_mask=mask, scale=SCALE, sparse_mode=3 if causal else 0, **ends
-    )[0]
+    options: dict[str, Any] = {"atten_mask": mask, "scale": SCALE, "sparse_mode": 3 if causal else 0}
+    if layout == "TND":
+        options |= {"actual_seq_qlen": SEQUENCE_ENDS, "actual_seq_kvlen": SEQUENCE_ENDS}
+    return torch_npu.npu_fusion_attention(query, key, value, HEADS, layout, **options)[0]
 
 
 def _batched_attention(queries: int, keys: int, causal: bool) -> Case:

@@ -1,10 +1,11 @@
-"""Calls that an NPU takes and the CPU's kernels refuse."""
+"""Calls that an NPU takes and torch alone would refuse."""
 
 import warnings
 
 import torch
 
 _library = torch.library.Library("aten", "IMPL")
+_fallbacks = torch.library.Library("_", "IMPL")
 
 
 def _histc(values: torch.Tensor, bins: int = 100, min: float = 0, max: float = 0) -> torch.Tensor:
@@ -16,3 +17,6 @@ def _histc(values: torch.Tensor, bins: int = 100, min: float = 0, max: float = 0
 def install() -> None:
     with warnings.catch_warnings(action="ignore"):  # "Overriding a previously registered kernel"
         _library.impl("histc", _histc, "PrivateUse1")
+    # torch 2.9 leaves this to the backend. Without it, no operator that lacks a derivative runs, collectives included.
+    if not torch._C._dispatch_has_backend_fallback(torch._C.DispatchKey.AutogradPrivateUse1):
+        _fallbacks.fallback(torch.library.fallthrough_kernel, "AutogradPrivateUse1")
