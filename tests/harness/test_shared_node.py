@@ -57,4 +57,4 @@ def test_repeat_keeps_one_id_and_counts_passes(project):
     assert [(check.id, check.attempt) for check in done.run.checks] == [
         ("suites/runtime/test_planted.py::test_first[a2]", attempt) for attempt in (1, 2, 3)
     ]
-    assert "3 of 3" in done.output or "3 times" in done.output
+    assert "3/3 passed" in done.output

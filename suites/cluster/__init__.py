@@ -1,0 +1,1 @@
+"""Several nodes on Ray work together."""

@@ -1,0 +1,16 @@
+"""The nodes that cluster checks run on."""
+
+import pytest
+
+from ascend_hil.cluster.model import Member, Survey
+from ascend_hil.errors import NotRun
+
+
+@pytest.fixture
+def members(cluster: Survey) -> tuple[Member, ...]:
+    """Two or more. The first check of the suite says why there are fewer."""
+    if len(cluster.members) < 2:
+        raise NotRun(
+            "; ".join(["the cluster has one usable node", *cluster.absent]), "Start another with NPU resources."
+        )
+    return cluster.members

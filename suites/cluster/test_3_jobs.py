@@ -1,0 +1,32 @@
+"""What an RL job does across nodes, by the same rank programs as on one."""
+
+import pytest
+
+from suites.fsdp.setups import SDPA, Setup
+from suites.fsdp.trial import programs
+from suites.training.compare import Comparison
+from suites.training.models import DENSE
+from suites.training.recipe import Recipe
+from suites.training.reference import reference_for
+from suites.transfer.deliveries import EnginePlan, assert_delivered
+from suites.transfer.launches import engines
+from suites.transfer.payloads import LONG_RUN
+
+
+def test_fsdp_step_across_nodes(members, ranks, subject, measure):
+    """With its shards on two nodes, Qwen3.5 gets the log-probs, gradients and weights of plain transformers."""
+    recipe = Recipe(DENSE)
+    traces = ranks.run(programs.train, recipe, Setup(ranks=2, attention=SDPA), count=2, nodes=members[:2])
+    Comparison(measure, traces, reference_for(recipe, ranks, subject)).everything()
+
+
+@pytest.mark.devices(2)
+def test_weights_reach_a_rollout_node(members, ranks, measure):
+    """verl's HCCL engine brings every byte from a trainer on one node to two receivers on another."""
+    trainer, rollout = members[:2]
+    measure.observe("trainer", trainer.name)
+    measure.observe("rollout", rollout.name)
+    deliveries = ranks.run(
+        engines.take_part, EnginePlan("hccl", (LONG_RUN,), schedule="free"), count=3, nodes=[trainer, rollout, rollout]
+    )
+    assert_delivered(deliveries, LONG_RUN)

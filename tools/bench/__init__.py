@@ -1,0 +1,1 @@
+"""Benchmarks. Each prints its figures beside a baseline from the same run."""

@@ -1,0 +1,120 @@
+"""`python -m tools.matrix`: run the suites on older releases, hold the known defects to them, and write the table."""
+
+import argparse
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from ascend_hil.defects import KnownDefect, load_defects
+from ascend_hil.paths import root
+from ascend_hil.record.model import FAILURES, Outcome, Run
+from ascend_hil.record.store import RECORD_NAME, load_run
+from tools.install.wheels import unpacked_wheel
+
+VERL = ("0.7.1", "0.8.0", "0.9.0", "0.9.1")
+TRANSFORMERS = ("5.3.0", "5.4.0", "5.10.4")
+PAGE = root() / "docs" / "releases.md"
+_TOOLS = root() / ".tools"
+_START, _END = "<!-- matrix -->\n", "<!-- end of matrix -->\n"
+# What does not load a model runs once for each verl, and what does not import verl once for each transformers.
+_WITH_A_MODEL = "a5 and (fsdp or megatron)"
+
+Pair = tuple[str, str]
+
+
+def markers_for(pair: Pair) -> str:
+    verl, transformers = pair
+    if transformers == TRANSFORMERS[-1]:
+        return "a5 and not cluster"
+    return f"{_WITH_A_MODEL} or a5 and stack" if verl == VERL[-1] else _WITH_A_MODEL
+
+
+def run_pair(pair: Pair, reuse: bool) -> Run:
+    folder = _TOOLS / "matrix" / "-".join(pair)
+    if not (reuse and (folder / RECORD_NAME).exists()):
+        shutil.rmtree(folder, ignore_errors=True)
+        path = os.pathsep.join(str(wheel) for wheel in _wheels(pair))
+        command = [sys.executable, "-m", "pytest", "--node=sim", f"--run-dir={folder}", "-p", "no:cacheprovider"]
+        done = subprocess.run(
+            [*command, "-m", markers_for(pair)],
+            cwd=root(),
+            env=os.environ | {"PYTHONPATH": path},
+            capture_output=True,
+            text=True,
+        )
+        print(
+            f"verl {pair[0]}, transformers {pair[1]}: {(done.stdout + done.stderr).strip().splitlines()[-1].strip('= ')}",
+            flush=True,
+        )
+    return load_run(folder)
+
+
+def _wheels(pair: Pair) -> list[Path]:
+    return [unpacked_wheel(name, version, _TOOLS) for name, version in zip(("verl", "transformers"), pair, strict=True)]
+
+
+def disagreements(run: Run) -> Iterator[str]:
+    """Unlike any other run, the matrix also refuses a pass where a defect predicts a failure."""
+    if not run.complete:
+        yield f"the run is incomplete: {'; '.join(run.errors)}"
+    for check in run.checks:
+        if check.outcome in FAILURES | {Outcome.NOT_RUN} and not check.defect:
+            yield f"{check.id} ends as {check.outcome}, and no defect explains it: {check.message[:300]}"
+        for defect in check.no_longer_reproduces:
+            yield f"{check.id} passes, and {defect} says that it fails"
+
+
+def cell(defect: KnownDefect, run: Run) -> str:
+    checks = [check for check in run.checks if defect.shows_in(check.id)]
+    if any(check.defect == defect.id for check in checks):
+        return "yes"
+    return "no" if any(check.outcome is Outcome.PASSED for check in checks) else "unknown"
+
+
+def table(defects: Sequence[KnownDefect], runs: Mapping[Pair, Run]) -> str:
+    lines = [
+        f"| Defect | Effect | {' | '.join(f'verl {verl}' for verl in VERL)} | Fixed in |",
+        "|---" * (3 + len(VERL)) + "|",
+    ]
+    for defect in sorted(defects, key=lambda each: each.checks[0].partition("/")[0]):
+        cells = [_by_transformers({t: cell(defect, runs[verl, t]) for t in TRANSFORMERS}) for verl in VERL]
+        name = f"[`{defect.id}`]({defect.link})" if defect.link else f"`{defect.id}`"
+        title = defect.title.replace("|", "\\|").replace("*", "\\*")
+        lines.append(f"| {name}: {title} | {defect.severity} | {' | '.join(cells)} | {defect.fixed_in or 'open'} |")
+    return "\n".join(lines) + "\n"
+
+
+def _by_transformers(cells: Mapping[str, str]) -> str:
+    showing = [version for version, answer in cells.items() if answer == "yes"]
+    if "no" not in cells.values():
+        return "**yes**" if showing else "-"
+    return f"**with {', '.join(showing)}**" if showing else "no"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m tools.matrix", description=__doc__)
+    parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--reuse", action="store_true", help="keep the runs that .tools/matrix/ already holds")
+    args = parser.parse_args()
+    pairs = list(itertools.product(VERL, TRANSFORMERS))
+    for pair in pairs:
+        _wheels(pair)
+    with ThreadPoolExecutor(args.jobs) as pool:
+        runs = dict(zip(pairs, pool.map(lambda pair: run_pair(pair, args.reuse), pairs), strict=True))
+    problems = [f"verl {v}, transformers {t}: {each}" for (v, t), run in runs.items() for each in disagreements(run)]
+    if problems:
+        print("\n".join([*problems, f"The known defects disagree with what ran, {len(problems)} times."]))
+        return 1
+    before, _, rest = PAGE.read_text().partition(_START)
+    PAGE.write_text(before + _START + table(load_defects(root() / "suites"), runs) + _END + rest.partition(_END)[2])
+    print(f"The known defects agree with what ran. The table is in {PAGE.relative_to(root())}.")
+    return 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,48 @@
+"""What verl's own tests, those that need no accelerator, make of the same faults."""
+
+import functools
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tools.faults.plant import installed_file, plant
+
+_ALSO_WITHOUT_A_DEVICE = ("test_check_ipc_version_support_on_npu.py", "test_platform_abstraction.py")
+_SECONDS = 300
+
+
+def caught_by_verl(checkout: Path, file: str, text: str) -> bool:
+    """True if a test that passes on the unchanged file no longer does."""
+    passing = _passing_unchanged(checkout, file)
+    return bool(passing) and not passing <= _passing(
+        checkout, file, text, {test.partition("::")[0] for test in passing}
+    )
+
+
+@functools.cache
+def _passing_unchanged(checkout: Path, file: str) -> frozenset[str]:
+    module = file.removesuffix(".py").replace("/", ".")
+    package, _, name = module.rpartition(".")
+    tests = (path for path in (checkout / "tests").rglob("test_*.py"))
+    without_device = (path for path in tests if path.name.endswith("_on_cpu.py") or path.name in _ALSO_WITHOUT_A_DEVICE)
+    words = (module, f"from {package} import {name}")
+    naming = {str(path.relative_to(checkout)) for path in without_device if any(map(path.read_text().count, words))}
+    return _passing(checkout, file, installed_file(file).read_text(), naming) if naming else frozenset()
+
+
+def _passing(checkout: Path, file: str, text: str, tests: set[str]) -> frozenset[str]:
+    with tempfile.TemporaryDirectory(prefix="ascend-hil-upstream-") as scratch:
+        plant(file, text, Path(scratch))
+        confined = "from ascend_hil.ranks.network import confine_to_loopback as confine; assert confine(); "
+        command = [sys.executable, "-P", "-c", confined + "import pytest; pytest.main()", *sorted(tests)]
+        command += ["-q", "-rp", "--tb=no", "--import-mode=importlib", "--continue-on-collection-errors"]
+        environment = os.environ | {"PYTHONPATH": scratch, "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+        try:
+            output = subprocess.run(
+                command, cwd=checkout, env=environment, capture_output=True, text=True, timeout=_SECONDS
+            ).stdout
+        except subprocess.TimeoutExpired:
+            return frozenset()
+    return frozenset(line.removeprefix("PASSED ") for line in output.splitlines() if line.startswith("PASSED "))
