@@ -22,6 +22,7 @@ _NEEDED = {
     "text_config": ("vocab_size", "hidden_size", "num_hidden_layers"),
     "vision_config": ("patch_size", "temporal_patch_size", "spatial_merge_size"),
 }
+_SPECIAL_TOKENS = ("image_token_id", "video_token_id", "vision_start_token_id", "vision_end_token_id")
 _WHOLE_FOLDER = "Name a folder that holds a Qwen3.5 model's config.json and *.safetensors."
 _COPY_AGAIN = "Copy the file again; a clone made without Git LFS has only pointers."
 
@@ -112,6 +113,9 @@ def _read_config(folder: Path) -> dict[str, Any]:
         for key in keys:
             if not isinstance(config.get(part), dict) or not isinstance(config[part].get(key), int):
                 raise HilError(f"{folder / 'config.json'} gives no {part}.{key}", "Use the model's own config.json.")
+    for key in _SPECIAL_TOKENS:
+        if not isinstance(config.get(key), int):
+            raise HilError(f"{folder / 'config.json'} gives no {key}", "Use the model's own config.json.")
     return config
 
 

@@ -17,9 +17,15 @@ def per_sequence(kernel: Kernel) -> Kernel:
     """The signature of transformers 5.8 and earlier, for which verl splits a packed row itself."""
 
     def rule(
-        query: Any, key: Any, value: Any, g: Any, beta: Any, initial_state: Any = None, output_final_state: bool = False,
+        query: Any,
+        key: Any,
+        value: Any,
+        g: Any,
+        beta: Any,
+        initial_state: Any = None,
+        output_final_state: bool = False,
         use_qk_l2norm_in_kernel: bool = False,
-    ) -> tuple[torch.Tensor, Any]:  # fmt: skip
+    ) -> tuple[torch.Tensor, Any]:
         flags = {"output_final_state": output_final_state, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel}
         return kernel(query, key, value, g, beta, initial_state=initial_state, **flags)
 

@@ -1,15 +1,82 @@
 """The rank programs of the FSDP checks."""
 
-# verl imports these when it builds an engine. Here, ranks that are forked pay for them once.
-import verl.models.transformers.npu_patch
-import verl.models.transformers.qwen3_5  # noqa: F401
+import math
+from pathlib import Path
+from typing import Any
+
+import torch
+from verl.utils import tensordict_utils as tu
 
 from ascend_hil.ranks import Rank
+from suites.fsdp import exports
+from suites.fsdp.conduct import watch_one_step
+from suites.fsdp.findings import Conduct, Export, Session
 from suites.fsdp.setups import Setup
 from suites.fsdp.worker import start_trainer
 from suites.training.recipe import Recipe
-from suites.training.trace import Trace
+from suites.training.trace import Step, Trace
+from suites.training.verl_steps import loss_function
 
 
 def train(rank: Rank, recipe: Recipe, setup: Setup) -> Trace:
     return start_trainer(rank.folder, recipe, setup).run()
+
+
+def watch(rank: Rank, recipe: Recipe, setup: Setup) -> Conduct:
+    return watch_one_step(start_trainer(rank.folder, recipe, setup))
+
+
+def infer_without_adapters(rank: Rank, recipe: Recipe, setup: Setup) -> Trace:
+    return Trace(steps={0: Step(start_trainer(rank.folder, recipe, setup).infer(0, no_lora_adapter=True))})
+
+
+def train_around_an_overflow(rank: Rank, recipe: Recipe, setup: Setup) -> tuple[Trace, float]:
+    """Between two steps comes a batch whose loss is infinite on the last rank alone. Also gives its gradient norm."""
+    trainer, sound = start_trainer(rank.folder, recipe, setup), loss_function(recipe)
+
+    def overflowing(**arguments: Any) -> tuple[torch.Tensor, dict]:
+        loss, metrics = sound(**arguments)
+        return loss * (math.inf if rank.index == rank.count - 1 else 1), metrics
+
+    trace = trainer.run([0])
+    trainer.worker.set_loss_fn(overflowing)
+    norm = tu.get(trainer.worker.train_batch(trainer.inputs(0)), "metrics")["grad_norm"]
+    trainer.worker.set_loss_fn(sound)
+    trace.steps[1] = trainer.step(1)
+    return trace, norm
+
+
+def train_around_an_export(rank: Rank, recipe: Recipe, setup: Setup) -> tuple[Trace, Export]:
+    trainer = start_trainer(rank.folder, recipe, setup)
+    trace = trainer.run([0])
+    export = exports.for_rollout(trainer.worker.engine, recipe)
+    trace.steps[1] = trainer.step(1)
+    return trace, export
+
+
+def train_around_a_save(rank: Rank, recipe: Recipe, setup: Setup, folder: Path) -> Session:
+    torch.manual_seed(1 + rank.index)
+    trainer = start_trainer(rank.folder, recipe, setup)
+    trace = trainer.run([0])
+    trainer.worker.save_checkpoint(str(folder), global_step=1)
+    draws = _draws()
+    trace.steps[1] = trainer.step(1)
+    return Session(trace, draws)
+
+
+def resume(rank: Rank, recipe: Recipe, setup: Setup, folder: Path) -> Session:
+    trainer = start_trainer(rank.folder, recipe, setup)
+    trainer.worker.load_checkpoint(str(folder))
+    draws = _draws()
+    return Session(trainer.run([1]), draws)
+
+
+def save_for_transformers(rank: Rank, recipe: Recipe, setup: Setup, folder: Path) -> Export:
+    trainer = start_trainer(rank.folder, recipe, setup, saves=("hf_model",))
+    trainer.step(0)
+    trainer.worker.save_checkpoint(str(folder), global_step=1)
+    return exports.on_disk(folder / "huggingface", trainer.worker.engine, recipe)
+
+
+def _draws() -> list[float]:
+    return [torch.rand(1, device=device).item() for device in ("cpu", "npu")]

@@ -19,3 +19,4 @@ class Setup:
     delta_rule: Literal["stock", "per-sequence", "variable-length"] = "stock"  # see delta_rules.py
     engine_options: dict[str, Any] = field(default_factory=dict)  # more fields of verl's FSDPEngineConfig
     model_options: dict[str, Any] = field(default_factory=dict)  # more fields of verl's HFModelConfig
+    optimizer_options: dict[str, Any] = field(default_factory=dict)  # more arguments of torch's AdamW

@@ -1,19 +1,65 @@
+import math
+from dataclasses import replace
+
 import pytest
 
-from ascend_hil.ranks import RankModule
-from suites.fsdp.setups import Setup
-from suites.training.compare import compare
-from suites.training.models import DENSE
-from suites.training.recipe import Recipe
-from suites.training.reference import reference_for
+from suites.fsdp.cases import cases
+from suites.fsdp.pairs import PAIRS
+from suites.fsdp.trial import programs
 
-programs = RankModule("suites.fsdp.programs", without=("megatron", "mindspeed"))
+# Between them, and with the cases of the other checks, these take every branch of the engine's inputs and outputs.
+BRANCHES = cases(
+    "moe 4layers fsdp1 2ranks packed flash dynamic ppo temperatures pictures recompute cosine",
+    "dense fsdp1 2ranks padded sdpa ppo_seq_mean temperatures pictures recomputed_entropy warm_up",
+    "dense fsdp1 4ranks hybrid packed varlen_kernel bucketed flash ppo temperature chunked_entropy unclipped",
+    "dense fsdp2 4ranks hybrid packed stock_kernel micro1 sdpa sft no_reshard",
+    "moe fsdp1 1rank padded flash micro4 fused ppo_seq_sum temperature orig_params eager_sync",
+    "dense fsdp1 1rank packed sdpa dynamic fused ppo temperature warm_up cosine",
+    "moe fsdp1 4ranks ulysses2 packed bucketed flash ppo temperatures pictures recomputed_entropy",
+    "dense fsdp1 4ranks ulysses4 packed flash micro4 fused sft temperature",
+    "moe fsdp2 2ranks padded flash bf16 ppo recompute offload_policy prefetch",
+    "dense fsdp1 2ranks packed flash bf16 sft recompute offload_activations",
+)
 
 
-@pytest.mark.level("quick")
-@pytest.mark.devices(2)
-def test_one_step_on_two_ranks_matches_plain_transformers(ranks, model, subject, measure):
+@pytest.mark.parametrize("case", cases("dense fsdp2 foreach 2ranks padded sdpa sft", level="quick"))
+def test_one_step_matches_plain_transformers(trial):
     """One step through verl's TrainingWorker gives the log-probs, loss, gradients and weights of plain transformers."""
-    recipe = Recipe(model.choose(DENSE), steps=1, lengths=(81, 22, 37, 13))
-    traces = ranks.run(programs.train, recipe, Setup(), count=2, seconds=recipe.seconds)
-    compare(measure, traces, reference_for(recipe, ranks, subject))
+    trial.recipe = replace(trial.recipe, steps=1, lengths=(81, 22, 37, 13))
+    trial.against_reference(trial.run(programs.train)).everything()
+
+
+@pytest.mark.parametrize("case", [*BRANCHES, *cases(*PAIRS, level="full")])
+def test_training_matches_plain_transformers(trial):
+    """At each step every token's log-prob and entropy, the loss, every gradient and every weight are right."""
+    trial.against_reference(trial.run(programs.train)).everything()
+
+
+@pytest.mark.parametrize(
+    "case",
+    cases("moe fsdp1 2ranks padded flash micro1 forward_only", "dense fsdp2 2ranks padded sdpa dynamic forward_only"),
+)
+def test_reference_policy_matches_plain_transformers(trial):
+    """An engine built for forward passes alone, with its weights on the host, gives the right log-probs."""
+    trial.against_reference(trial.run(programs.train)).everything()
+
+
+@pytest.mark.parametrize("case", cases("dense fsdp2 1rank padded sdpa micro4 lora"))
+def test_lora_model_without_its_adapters_is_the_base_model(trial):
+    """With LoRA, verl gets the reference policy by turning the adapters off. That gives the base model's log-probs."""
+    base = replace(trial.recipe, lora=None, trains=False, steps=1)
+    trial.against_reference(trial.run(programs.infer_without_adapters), base).everything()
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        *cases("dense fsdp1 2ranks padded sdpa micro4 sft"),
+        *cases("dense fsdp2 2ranks padded sdpa micro4 sft", level="full"),
+    ],
+)
+def test_batch_that_overflows_on_one_rank_is_skipped_by_all(trial):
+    """Its gradient norm is reported as not finite, and the next step finds weights and optimizer untouched."""
+    traces, norms = zip(*trial.run(programs.train_around_an_overflow), strict=True)
+    assert not any(map(math.isfinite, norms)), f"the ranks report the gradient norms {norms}"
+    trial.against_reference(traces).everything()

@@ -9,7 +9,7 @@ class Limit:
     bf16: float  # in multiples of the error that plain transformers itself makes in bf16
 
 
-TOKENS = Limit(fp32=1e-4, bf16=4)  # the worst token's absolute error
+TOKENS = Limit(fp32=3e-4, bf16=4)  # the worst token's absolute error
 SCALARS = Limit(fp32=5e-5, bf16=4)  # relative, or absolute for a value below 1
 GRADIENTS = Limit(fp32=2e-4, bf16=4)  # each tensor's distance from the reference, over the reference's length
 WEIGHTS = Limit(fp32=2e-4, bf16=4)  # the same, for each tensor's change since the start

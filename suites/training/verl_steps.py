@@ -137,8 +137,8 @@ class Trainer:
 
 def use_full_fp32() -> None:
     """By default torch_npu rounds the fp32 inputs of a convolution to HF32, as CUDA does to TF32."""
-    if hasattr(torch.npu, "conv"):
-        torch.npu.conv.allow_hf32 = False
+    torch.npu.conv.allow_hf32 = False
+    torch.npu.matmul.allow_hf32 = False
 
 
 def loss_function(recipe: Recipe) -> Callable[..., Any]:

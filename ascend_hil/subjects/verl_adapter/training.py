@@ -1,15 +1,34 @@
 """Where verl's releases differ in training. Only ranks import this."""
 
+import contextlib
 import dataclasses
+import importlib
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
+from transformers import AutoModelForImageTextToText
 
 from ascend_hil.errors import NotApplicable
 
+_PATCHED_MODELS = ("qwen2", "qwen2_5_vl", "qwen3", "qwen3_moe", "qwen3_next", "qwen3_vl", "qwen3_vl_moe", "qwen3_5_moe")
+_IMPORTED_LATE = (
+    "verl.models.transformers.qwen3_5",
+    "torch.distributed.checkpoint.state_dict",
+    "torch.nested._internal.ops",
+    *(f"transformers.models.{model}.modeling_{model}" for model in _PATCHED_MODELS),
+)
 _ONE_EXPERT = re.compile(r"(?P<block>.*\.experts)\.(?P<number>\d+)\.(?P<part>gate|up|down)_proj\.weight")
+
+
+def import_ahead() -> None:
+    """What verl imports as it builds an engine. Called before ranks are forked, it saves each of them seconds."""
+    importlib.import_module("verl.workers.engine")
+    for name in _IMPORTED_LATE:
+        with contextlib.suppress(ImportError):  # if it matters, the engine will say so
+            importlib.import_module(name)
+    AutoModelForImageTextToText._model_mapping.keys()  # verl lists them, which imports every such model
 
 
 def has_option(config_class: type, name: str) -> bool:

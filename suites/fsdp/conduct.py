@@ -1,0 +1,41 @@
+"""Watches whether options take effect. A dropped one changes no result, only memory and speed."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.distributed.tensor import DTensor
+
+from suites.fsdp.findings import Conduct
+from suites.training.verl_steps import Trainer
+
+
+def watch_one_step(trainer: Trainer) -> Conduct:
+    engine, passes = trainer.worker.engine, []
+    layer = next(module for module in engine.module.modules() if type(module).__name__.endswith("GatedDeltaNet"))
+
+    def note(module: torch.nn.Module, _: Any, output: torch.Tensor) -> None:
+        passes.append(("train" if module.training else "eval", str(output.dtype).removeprefix("torch.")))
+
+    layer.in_proj_qkv.register_forward_hook(note)
+    trainer.step(0)
+    weights = [_local(weight) for weight in engine.module.parameters()]
+    moments = [_local(state["exp_avg"]) for state in engine.optimizer.state.values() if state]
+    return Conduct(
+        dict(_suppliers(engine.module, sys.modules[type(layer).__module__])),
+        passes,
+        {tensor.device.type for tensor in weights + moments},
+        sum(weight.numel() for weight in weights) / trainer.recipe.model.parameters,
+    )
+
+
+def _local(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to_local() if isinstance(tensor, DTensor) else tensor
+
+
+def _suppliers(model: torch.nn.Module, modeling: Any) -> Iterator[tuple[str, str]]:
+    yield "apply_rotary_pos_emb", modeling.apply_rotary_pos_emb.__module__
+    for kind in {type(module) for module in model.modules()}:
+        if kind.__name__.endswith(("RMSNorm", "RMSNormGated", "Experts")):
+            yield f"{kind.__name__}.forward", kind.forward.__module__

@@ -1,0 +1,26 @@
+"""What every FSDP check does: launch a case, and hold its traces to the reference."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from ascend_hil.evidence import Measure
+from ascend_hil.lab.launcher import Ranks
+from ascend_hil.subjects.lookup import Subjects
+from fixtures.model import ModelChoice
+from suites.fsdp.cases import Case
+from suites.fsdp.trial import Trial
+
+
+@pytest.fixture
+def trial(case: Case, ranks: Ranks, model: ModelChoice, subject: Subjects, measure: Measure) -> Trial:
+    return Trial(case.recipe(model), case.setup, ranks, subject, measure)
+
+
+@pytest.fixture
+def folder() -> Iterator[Path]:
+    """Removed at once, unlike `tmp_path`: a real model's checkpoint takes many gigabytes."""
+    with tempfile.TemporaryDirectory(prefix="ascend-hil-checkpoint-") as name:
+        yield Path(name)

@@ -1,0 +1,32 @@
+"""What the FSDP rank programs bring back beside a trace."""
+
+from dataclasses import dataclass
+
+from suites.training.recipe import Precision
+from suites.training.trace import Tensors, Trace
+
+
+@dataclass(frozen=True)
+class Export:
+    found: Tensors  # with experts stacked
+    expected: Tensors  # gathered from the shards by our own code
+    precision: Precision
+    split_experts: bool
+
+
+@dataclass(frozen=True)
+class Session:
+    """One life of a process that saves or resumes."""
+
+    trace: Trace
+    draws: list[float]  # from the host's and the device's generators, just after the save or the load
+
+
+@dataclass(frozen=True)
+class Conduct:
+    """How the engine went about one forward pass and one update."""
+
+    patched_from: dict[str, str]  # by function of the model, the module that now supplies it
+    passes: list[tuple[str, str]]  # of the first layer: the mode and the dtype
+    resting_on: set[str]  # the device types of weights and optimizer moments, between calls
+    share_held: float  # of all parameters, on this rank

@@ -1,0 +1,75 @@
+from dataclasses import replace
+
+import pytest
+
+from suites.fsdp.cases import cases
+from suites.fsdp.trial import programs
+from suites.training.compare import same_tensors
+from suites.training.layout import published_shapes
+from suites.training.limits import ROUNDING
+
+
+def assert_published_names(export, recipe):
+    published, found = published_shapes(recipe.model.config).keys(), export.found.keys()
+    if strangers := sorted(found - published - {"lm_head.weight"}):
+        pytest.fail(f"{len(strangers)} exported names are in no Qwen3.5 checkpoint, such as {strangers[0]}")
+    if missing := sorted(published - found):
+        pytest.fail(f"the export lacks {len(missing)} of a Qwen3.5 checkpoint's names, such as {missing[0]}")
+
+
+def hold_values(measure, rank, export):
+    name = f"rank {rank}: error in exported weights"
+    same_tensors(measure, name, export.found, export.expected, ROUNDING[export.precision])
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        *cases(
+            "moe fsdp2 2ranks padded flash sft cosine offload_policy",
+            "moe fsdp1 2ranks padded flash micro4 sft cosine offload",
+            "dense fsdp2 2ranks packed flash micro4 sft lora merged recompute offload",
+        ),
+        *cases(
+            "dense fsdp1 1rank padded sdpa sft",
+            "dense fsdp2 4ranks hybrid padded sdpa sft offload",
+            "moe fsdp1 2ranks padded sdpa sft lora merged",
+            level="full",
+        ),
+    ],
+)
+def test_export_for_rollout_is_the_trained_model(trial, measure):
+    """Every tensor goes out under its published name with its trained value, and training goes on unharmed."""
+    traces, exports = zip(*trial.run(programs.train_around_an_export), strict=True)
+    trial.against_reference(traces).everything()
+    for rank, export in enumerate(exports):
+        assert_published_names(export, trial.recipe)
+        hold_values(measure, rank, export)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        *cases("dense fsdp1 2ranks padded sdpa micro4 sft lora"),
+        *cases("moe fsdp2 2ranks padded sdpa sft lora offload", level="full"),
+    ],
+)
+def test_export_of_lora_is_the_trained_adapters(trial, measure):
+    """A rollout engine that has the base model gets every adapter and nothing else, and training goes on unharmed."""
+    traces, exports = zip(*trial.run(programs.train_around_an_export), strict=True)
+    trial.against_reference(traces).everything()
+    for rank, export in enumerate(exports):
+        hold_values(measure, rank, export)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [*cases("dense fsdp1 2ranks padded sdpa sft"), *cases("moe fsdp2 2ranks padded sdpa sft", level="full")],
+)
+def test_saved_hf_model_is_the_trained_model(trial, folder, measure):
+    """The `hf_model` part of a checkpoint has a published checkpoint's names, and the trained values."""
+    trial.recipe = replace(trial.recipe, lengths=(9, 12, 7, 15))
+    export = trial.run(programs.save_for_transformers, folder)[0]
+    measure.observe("one key for each expert", export.split_experts)
+    assert_published_names(export, trial.recipe)
+    hold_values(measure, 0, export)
