@@ -23,10 +23,10 @@ _LABELLED = (
     re.compile(r"(?P<label>://)(?P<value>[^\s/]{1,512})(?=@)"),
 )
 # In training logs a "token" is mostly a word of text: its index, an error per token, or <|endoftext|>.
-_TEXT_TOKEN = re.compile(r"""["']?(?:[-+\d.e]+\W*|<.*|.{0,7})["']?""")
+_TEXT_TOKEN = re.compile(r"""["']?(?:[-+\d.e]{1,14}\W{0,4}|<.*|.{0,7})["']?""")
 _WELL_KNOWN = re.compile(
     r"\b(?:hf_[A-Za-z0-9]{20,}|gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}|(?:glpat|sk|xox[abprs])-[\w-]{20,}"
-    r"|AKIA[A-Z0-9]{16}|eyJ[\w-]{8,2048}\.[\w-]{8,}\.[\w-]{8,})"
+    r"|AKIA[A-Z0-9]{16}|(?<!-)eyJ[\w-]{8,2048}\.[\w-]{8,}\.[\w-]{8,})"
     r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[\w\s+/=\\:,]*(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?"
 )
 _IPV4 = re.compile(r"(?<![\d.])(?:\d{1,3}\.){3}\d{1,3}(?!\.?\d)")
