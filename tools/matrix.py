@@ -21,17 +21,12 @@ TRANSFORMERS = ("5.3.0", "5.4.0", "5.10.4")
 PAGE = root() / "docs" / "releases.md"
 _TOOLS = root() / ".tools"
 _START, _END = "<!-- matrix -->\n", "<!-- end of matrix -->\n"
-# What does not load a model runs once for each verl, and what does not import verl once for each transformers.
-_WITH_A_MODEL = "a5 and (fsdp or megatron)"
-
 Pair = tuple[str, str]
 
 
 def markers_for(pair: Pair) -> str:
-    verl, transformers = pair
-    if transformers == TRANSFORMERS[-1]:
-        return "a5 and not cluster"
-    return f"{_WITH_A_MODEL} or a5 and stack" if verl == VERL[-1] else _WITH_A_MODEL
+    """What does not depend on transformers runs once for each verl."""
+    return "a5 and not cluster" if pair[1] == TRANSFORMERS[-1] else "a5 and (stack or fsdp or megatron)"
 
 
 def run_pair(pair: Pair, reuse: bool) -> Run:
@@ -47,10 +42,8 @@ def run_pair(pair: Pair, reuse: bool) -> Run:
             capture_output=True,
             text=True,
         )
-        print(
-            f"verl {pair[0]}, transformers {pair[1]}: {(done.stdout + done.stderr).strip().splitlines()[-1].strip('= ')}",
-            flush=True,
-        )
+        last_line = (done.stdout + done.stderr).strip().splitlines()[-1].strip("= ")
+        print(f"verl {pair[0]}, transformers {pair[1]}: {last_line}", flush=True)
     return load_run(folder)
 
 

@@ -1,6 +1,5 @@
 """The plugin's entry point, which conftest.py names. It sets up a run only when the suites are selected."""
 
-import os
 import time
 from pathlib import Path
 
@@ -81,7 +80,7 @@ def _configure_controller(config: pytest.Config) -> None:
         started=time.time(),
         arguments=tuple(config.invocation_params.args),
         level=lab.settings.level,
-        model=lab.settings.model and str(lab.settings.model),
+        model=str(settings.model) if settings.model else None,
         subjects=subjects,
         stack=judge_stack(lab.settings.stack, subjects),
     )

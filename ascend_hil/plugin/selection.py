@@ -75,7 +75,7 @@ class Selection:
             )
             return HilError(
                 f"{' with '.join(filters) or 'the command line'} selects no check",
-                f"The markers are {', '.join([*GENERATIONS, *AREAS, 'hardware'])}; a check has one generation and one area.",
+                f"A check has one generation ({', '.join(GENERATIONS)}) and one area ({', '.join(AREAS)}).",
             )
         if not set(generations) & set(self._lab.generations):
             [own] = self._lab.generations

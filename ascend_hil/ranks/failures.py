@@ -26,7 +26,7 @@ class Raised:
             kind=type(error).__name__,
             message=str(error),
             traceback="".join(traceback.format_exception(error)),
-            cause=cause and cls(type(cause).__name__, str(cause)),
+            cause=None if cause is None else cls(type(cause).__name__, str(cause)),
             when=time.time(),
             hil_error=error if isinstance(error, HilError) else None,
         )

@@ -50,9 +50,8 @@ def main() -> int:
     for area, (coverage, fates) in rows.items():
         caught, explained = sum(f.caught for f in fates), sum(f.explained and not f.caught for f in fates)
         theirs = sum(fate.caught_by_verl for fate in fates) if args.verl_tests else "not run"
-        print(
-            f"| {area} | {coverage} | {len(fates)} | {caught} | {explained} | {len(fates) - caught - explained} | {theirs} |"
-        )
+        cells = (area, coverage, len(fates), caught, explained, len(fates) - caught - explained, theirs)
+        print(f"| {' | '.join(map(str, cells))} |")
     return 0 if all(fate.caught or fate.explained for _, fates in rows.values() for fate in fates) else 1
 
 

@@ -1,0 +1,39 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  simulated:
+    runs-on: ubuntu-22.04 # 24.04 denies the user namespaces that confine Mooncake and Ray
+    timeout-minutes: 40
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { stack: current, python: "3.12" }
+          - { stack: pinned, python: "3.11" }
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./
+        with:
+          stack: ${{ matrix.stack }}
+          python-version: ${{ matrix.python }}
+
+  own-tests:
+    runs-on: ubuntu-22.04
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: .ci/packages --tests
+      - run: make lint test
+      - run: make faults ARGS=--sample=1

@@ -1,0 +1,70 @@
+"""The wheel and the lab archive, used as their users would."""
+
+import os
+import platform
+import subprocess
+import sys
+import tarfile
+import zipfile
+
+import pytest
+
+from ascend_hil.paths import root
+from ascend_hil.record.model import Outcome
+from ascend_hil.record.store import load_run
+from tools.lab.__main__ import build
+
+PYTHON = "{}.{}".format(*sys.version_info)
+
+
+def assert_passes(command, folder, **environment):
+    done = subprocess.run(command, cwd=folder, env=os.environ | environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert {check.outcome for check in load_run(folder / "reports" / "latest").checks} == {Outcome.PASSED}
+    assert (folder / "reports" / "latest" / "index.html").exists()
+    return done.stdout
+
+
+def test_the_wheel_installs_one_name_and_runs_from_any_folder(tmp_path):
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=root(), check=True)
+    [wheel] = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        names = archive.namelist()
+        archive.extractall(tmp_path / "site")
+    assert {name.partition("/")[0] for name in names if ".dist-info" not in name.partition("/")[0]} == {"ascend_hil"}
+    assert not [name for name in names if "/runs/" in name or "/latest" in name]
+
+    command = [sys.executable, "-m", "ascend_hil", "run", "-m", "a5", "-k", "ipc_works"]
+    output = assert_passes(command, tmp_path, PYTHONPATH=str(tmp_path / "site"))
+    assert f"rootdir: {tmp_path}/site/ascend_hil/_root" in output
+
+
+@pytest.fixture(scope="module")
+def unpacked(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lab")
+    with tarfile.open(build(PYTHON, platform.machine(), folder)) as archive:
+        archive.extractall(folder, filter="data")
+    return next(folder.glob("ascend-hil-*/"))
+
+
+def test_the_lab_archive_runs_its_own_pytest_and_no_other_plugin(unpacked, tmp_path):
+    image = tmp_path / "image"
+    (image / "stray-1.dist-info").mkdir(parents=True)
+    (image / "stray-1.dist-info" / "METADATA").write_text("Name: stray\nVersion: 1\n")
+    (image / "stray-1.dist-info" / "entry_points.txt").write_text("[pytest11]\nstray = stray\n")
+    for module in ("stray", "pytest"):
+        (image / f"{module}.py").write_text(f"raise SystemExit('the {module} of the image was imported')")
+
+    command = [unpacked / "bin" / "pytest", "-m", "a5", "-k", "ipc_works", "-n1"]
+    assert_passes(command, tmp_path, PYTHON=sys.executable, PYTHONPATH=str(image), PYTEST_PLUGINS="stray")
+
+    assert not list(image.rglob("*.pyc"))
+
+
+def test_the_lab_archive_refuses_another_python(unpacked):
+    script = (unpacked / "bin" / "ascend-hil").read_text().replace(f'"{PYTHON} on', '"3.99 on')
+    done = subprocess.run(
+        ["sh", "-c", script], env={"PYTHON": sys.executable, "PATH": os.defpath}, capture_output=True, text=True
+    )
+    assert done.returncode == 1
+    assert done.stderr.startswith("This archive is for Python 3.99")
