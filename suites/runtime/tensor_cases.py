@@ -1,5 +1,6 @@
 """Single-device cases, in the order that they run. Those that may upset a real runtime come last."""
 
+import gc
 import io
 from typing import Any
 
@@ -78,9 +79,16 @@ def upload_change_download_change() -> tuple[list[float], list[float]]:
     return between.unique().tolist(), on_device.cpu().unique().tolist()
 
 
+def _settled_memory() -> int:
+    """Work still in the queue, and garbage, hold tensors of earlier cases."""
+    torch.npu.synchronize()
+    gc.collect()
+    return torch.npu.memory_allocated()
+
+
 def storage_freed_and_refilled() -> tuple[int, list[float]]:
     whole = torch.zeros(MIB, device="npu")
-    view, held = whole[1:3], torch.npu.memory_allocated()
+    view, held = whole[1:3], _settled_memory()
     whole.untyped_storage().resize_(0)
     freed = held - torch.npu.memory_allocated()
     whole.untyped_storage().resize_(whole.nbytes)
@@ -129,8 +137,8 @@ def host_generator_moved_by_device_draws() -> bool:
 
 
 def memory_around_64_mib() -> dict[str, int]:
+    before = _settled_memory()
     torch.npu.reset_peak_memory_stats()
-    before = torch.npu.memory_allocated()
     tensor = torch.empty(64 * MIB, dtype=torch.uint8, device="npu")
     held, reserved = torch.npu.memory_allocated(), torch.npu.memory_reserved()
     del tensor

@@ -70,6 +70,21 @@ def test_backward_on_the_host_does_not_initialise_the_device_or_break_it(on_node
     assert on_node(both) == (False, 2.0)
 
 
+@pytest.mark.parametrize(("defer", "before_synchronize"), [("1", 0.0), ("0", 1.0)])
+def test_a_peer_sees_a_deferred_copy_only_after_synchronize(on_node, monkeypatch, defer, before_synchronize):
+    def peek():
+        bucket = torch.zeros(1, device="npu")
+        descriptor = reductions.reduce_tensor(bucket)[1][7].split(b":")[1].decode()
+        peer = torch.from_file(f"/proc/self/fd/{descriptor}", shared=True, size=1)
+        bucket.copy_(torch.ones(1, device="npu"), non_blocking=True)
+        before = peer.item()
+        torch.npu.synchronize()
+        return before, peer.item()
+
+    monkeypatch.setenv("ASCEND_HIL_SIM_DEFER_COPIES", defer)
+    assert on_node(peek) == (before_synchronize, 1.0)
+
+
 def test_memory_is_that_of_the_masked_device_less_what_others_hold(on_node):
     memory = {"memory_total_mb": [65536, 4096], "memory_used_mb": [0, 4095]}
     assert on_node(torch.npu.mem_get_info, "1", **memory) == (1 << 20, 4 * GIB)
