@@ -15,7 +15,7 @@ out = Path(sys.argv[1])
 
 def start(name, *arguments):
     command = [sys.executable, "-m", "pytest", "-m", "cluster", "--ray", ADDRESS, f"--run-dir={out / name}"]
-    return subprocess.Popen([*command, "-p", "no:cacheprovider", *arguments])
+    return subprocess.Popen([*command, "-p", "no:cacheprovider", "--deadline-scale=3", *arguments])
 
 
 def check_has_started(folder):

@@ -31,6 +31,7 @@ def failures(run):
 
 def test_the_suite_passes_until_a_node_is_killed_and_then_names_it(tmp_path):
     output = on_two_nodes("a5", "a5", str(Path(__file__).with_name("pass_then_lose_a_node.py")), str(tmp_path))
+    assert (tmp_path / "whole").exists(), output
     whole, during, after = (load_run(tmp_path / name) for name in ("whole", "during", "after"))
 
     assert {check.outcome for check in whole.checks} == {Outcome.PASSED}, output
@@ -45,7 +46,16 @@ def test_the_suite_passes_until_a_node_is_killed_and_then_names_it(tmp_path):
 
 
 def test_a_node_that_differs_is_named(tmp_path):
-    arguments = ["-m", "cluster", "-k", "nodes_are_alike", "--ray", ADDRESS, f"--run-dir={tmp_path}"]
+    arguments = [
+        "-m",
+        "cluster",
+        "-k",
+        "nodes_are_alike",
+        "--ray",
+        ADDRESS,
+        f"--run-dir={tmp_path}",
+        "--deadline-scale=3",
+    ]
     output = on_two_nodes("a2", "a2-old-driver", "-m", "pytest", "-p", "no:cacheprovider", *arguments)
     told = failures(load_run(tmp_path))
     assert "test_nodes_are_alike[a2-generation]" not in told

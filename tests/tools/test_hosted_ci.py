@@ -17,6 +17,12 @@ test = "suites/identity/test_live.py::test_generation_of_this_node"
 area = "identity"
 level = "quick"
 generations = ["a2", "a3", "a5"]
+
+[[check]]
+test = "suites/identity/test_live.py::test_versions_of_this_node"
+area = "identity"
+level = "quick"
+generations = ["a2", "a3", "a5"]
 """
 
 
@@ -45,7 +51,7 @@ def test_a_pull_request_fails_only_on_what_its_base_did_not_have(tmp_path, monke
     monkeypatch.setattr(hosted_ci, "_ascend_hil", lambda *words: 0 if words[0] == "report" else calls(*words))
 
     arguments = [f"--out={out}", f"--verl={checkout}", "--base=HEAD~1", f"--policy={policy}"]
-    assert hosted_ci.main([*arguments, "--", "-k", "test_generation_of_this_node"]) == status
+    assert hosted_ci.main([*arguments, "--", "suites/identity/test_live.py"]) == status
 
     assert len(load_run(out / "base").checks) == 1 + status
     assert "<failure" in (out / "junit.xml").read_text()
