@@ -11,9 +11,13 @@ from suites.fsdp.findings import Conduct
 from suites.training.verl_steps import Trainer
 
 
+def first_linear_layer(model: torch.nn.Module) -> torch.nn.Module:
+    return next(module for module in model.modules() if type(module).__name__.endswith("GatedDeltaNet"))
+
+
 def watch_one_step(trainer: Trainer) -> Conduct:
     engine, passes = trainer.worker.engine, []
-    layer = next(module for module in engine.module.modules() if type(module).__name__.endswith("GatedDeltaNet"))
+    layer = first_linear_layer(engine.module)
 
     def note(module: torch.nn.Module, _: Any, output: torch.Tensor) -> None:
         passes.append(("train" if module.training else "eval", str(output.dtype).removeprefix("torch.")))

@@ -4,6 +4,8 @@ verl picks its branch by the kernel's signature. transformers 5.9 and 5.10 send 
 defect would hide any other fault of packing. These wrappers keep transformers' arithmetic and reach the other two.
 """
 
+import functools
+import inspect
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
@@ -14,21 +16,10 @@ Kernel = Callable[..., tuple[torch.Tensor, Any]]
 
 
 def per_sequence(kernel: Kernel) -> Kernel:
-    """The signature of transformers 5.8 and earlier, for which verl splits a packed row itself."""
-
-    def rule(
-        query: Any,
-        key: Any,
-        value: Any,
-        g: Any,
-        beta: Any,
-        initial_state: Any = None,
-        output_final_state: bool = False,
-        use_qk_l2norm_in_kernel: bool = False,
-    ) -> tuple[torch.Tensor, Any]:
-        flags = {"output_final_state": output_final_state, "use_qk_l2norm_in_kernel": use_qk_l2norm_in_kernel}
-        return kernel(query, key, value, g, beta, initial_state=initial_state, **flags)
-
+    """Without `**kwargs` in its signature, as in transformers 5.8 and earlier, verl splits a packed row."""
+    rule: Any = functools.partial(kernel)
+    named = [each for each in inspect.signature(kernel).parameters.values() if each.kind != each.VAR_KEYWORD]
+    rule.__signature__ = inspect.Signature(named)
     return rule
 
 

@@ -9,7 +9,7 @@ from verl.utils import tensordict_utils as tu
 
 from ascend_hil.ranks import Rank
 from suites.fsdp import exports
-from suites.fsdp.conduct import watch_one_step
+from suites.fsdp.conduct import first_linear_layer, watch_one_step
 from suites.fsdp.findings import Conduct, Export, Session
 from suites.fsdp.setups import Setup
 from suites.fsdp.worker import start_trainer
@@ -24,6 +24,15 @@ def train(rank: Rank, recipe: Recipe, setup: Setup) -> Trace:
 
 def watch(rank: Rank, recipe: Recipe, setup: Setup) -> Conduct:
     return watch_one_step(start_trainer(rank.folder, recipe, setup))
+
+
+def infer_packed(rank: Rank, recipe: Recipe, setup: Setup) -> tuple[Trace, bool]:
+    """Also tells whether a linear-attention layer is given the boundaries of the sequences."""
+    trainer, given = start_trainer(rank.folder, recipe, setup), []
+    first_linear_layer(trainer.worker.engine.module).register_forward_pre_hook(
+        lambda _layer, _args, named: given.append(named.get("cu_seqlens") is not None), with_kwargs=True
+    )
+    return trainer.run(), all(given)
 
 
 def infer_without_adapters(rank: Rank, recipe: Recipe, setup: Setup) -> Trace:

@@ -16,6 +16,20 @@ from suites.fsdp.trial import programs
 def test_packed_sequences_do_not_see_each_other(trial):
     """With verl's defaults and transformers' own kernel, a sequence's log-probs do not depend on the one before it."""
     trial.recipe = replace(trial.recipe, steps=1, lengths=(70, 22, 37, 13))
-    comparison = trial.against_reference(trial.run(programs.train))
-    comparison.tokens(0, sequences=[0], label="log-probs of the first sequence in a row")
-    comparison.tokens(0, sequences=[1, 2, 3], label="log-probs of the later sequences in a row")
+    ((trace, bounded),) = trial.run(programs.infer_packed)
+    comparison, row = (
+        trial.against_reference([trace]),
+        "a row with boundaries" if bounded else "a row without boundaries",
+    )
+    comparison.tokens(0, sequences=[0], label=f"log-probs of the first sequence in {row}")
+    comparison.tokens(0, sequences=[1, 2, 3], label=f"log-probs of the later sequences in {row}")
+
+
+@pytest.mark.optional("fla")
+@pytest.mark.parametrize(
+    "case", cases("dense fsdp2 2ranks ulysses2 4layers packed stock_kernel flash sft", level="full")
+)
+def test_ulysses_carries_linear_attention_across_ranks_with_fla(trial, subject):
+    """A row that is cut between ranks trains as a whole one. For linear attention verl needs fla to do it."""
+    subject.require("fla", install="pip install flash-linear-attention")
+    trial.against_reference(trial.run(programs.train)).everything()
