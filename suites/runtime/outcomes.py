@@ -13,6 +13,7 @@ class Outcome:
     returned: Any = None
     error: str | None = None  # "Kind: message"
     trace: str = ""
+    declined: bool = False  # the runtime said no; a mistake in the call or a missing piece does not count
 
     @property
     def value(self) -> Any:
@@ -32,7 +33,8 @@ def attempt(case: Callable[..., Any], *args: Any) -> Outcome:
     try:
         return Outcome(case(*args))
     except Exception as error:
-        return Outcome(error=f"{type(error).__name__}: {error}", trace=traceback.format_exc())
+        declined = isinstance(error, RuntimeError) and not isinstance(error, NotImplementedError)
+        return Outcome(None, f"{type(error).__name__}: {error}", traceback.format_exc(), declined)
 
 
 def attempt_each(module: ModuleType) -> dict[str, Outcome]:

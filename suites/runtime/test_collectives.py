@@ -102,5 +102,5 @@ def test_a_doubtful_call_is_refused_or_exact(ranks, measure, case):
     """Which of the two is recorded. A wrong result without an error fails."""
     both = [outcomes[case] for outcomes in ranks.run(programs.collectives, [case], count=2)]
     measure.observe(" ".join(case).strip(), both[0])
-    if not all(outcome.error for outcome in both):
+    if not all(outcome.declined for outcome in both):
         assert_exact({case: both}, [case])

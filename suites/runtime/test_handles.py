@@ -17,9 +17,11 @@ def test_a_handle_shares_exactly_its_view_where_the_versions_allow(ranks, node, 
     exporter, importer = ranks.run([programs.export_view, programs.open_view], devices=1)
     measure.observe("export", exporter)
     measure.observe("import", importer)
-    refused = exporter.error or importer.error
+    refused = exporter.declined or importer.declined
     if not ipc_expected(node.generation, node.driver_version, node.cann_version):
-        assert refused, f"IPC works on driver {node.driver_version} with CANN {node.cann_version}, below the floors"
+        assert refused, (
+            f"driver {node.driver_version} with CANN {node.cann_version} should refuse: {exporter}, {importer}"
+        )
     elif node.generation != "a5" or not refused:
         assert exporter.value == WHOLE_AFTER_NEGATING_THE_VIEW
         assert importer.value == VIEW

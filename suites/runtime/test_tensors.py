@@ -37,7 +37,7 @@ def test_a_float8_cast_is_refused_or_right(device, measure):
     """float8 is announced for A5 only, and no source says how the others refuse it. It must never be wrong."""
     cast = device["float8_round_trip"]
     measure.observe("cast to float8_e4m3fn", cast)
-    assert cast.error or cast.value == [0.5, 1.125, -448.0]
+    assert cast.declined or cast.value == [0.5, 1.125, -448.0]
 
 
 def test_autocast_lowers_products_and_widens_softmax(device):
