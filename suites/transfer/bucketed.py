@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,7 @@ def _rounds(rank: Rank, plan: BucketedPlan, side: Side) -> Deliveries:
         for payload in plan.payloads:
             for delivery in deliveries[payload.name]:
                 pace = Pace(rank, f"{payload.name}-{delivery.round}")
-                with noting(delivery.steps, torch.npu, "ipc_collect"):
+                with noting(delivery.steps, torch.npu, "ipc_collect"), noting(delivery.steps, torch.npu, "empty_cache"):
                     side(pace, plan, payload, delivery)
                 pace.meet("end")
                 files = [*delivery.segments, *map(str, rank.folder.glob("*.sock"))]
@@ -62,7 +63,7 @@ def _send(pace: Pace, plan: BucketedPlan, payload: Payload, delivery: Delivery) 
 
 def _receive(pace: Pace, plan: BucketedPlan, payload: Payload, delivery: Delivery) -> None:
     model, kept, mapped = Model(), list[Named](), _mapped_segments()
-    device = torch.device("npu", torch.npu.current_device())
+    device, handed = torch.device("npu", torch.npu.current_device()), list[weakref.ref[torch.Tensor]]()
 
     def on_bucket(weights: list[Named], is_last: bool | None) -> None:
         assert all(tensor.device == device for _, tensor in weights), f"a weight was handed over off {device}"
@@ -71,14 +72,15 @@ def _receive(pace: Pace, plan: BucketedPlan, payload: Payload, delivery: Deliver
         delivery.buckets.append((len(weights), is_last))
         if plan.loader == "slow":
             pace.hold_for(SENDER)
+        handed.extend(weakref.ref(tensor) for _, tensor in weights)
         kept.extend(weights)
         if plan.loader != "keeps-views" or len(kept) == len(payload.weights):
             model.load(kept)
             kept.clear()
 
     def on_release() -> None:
-        if plan.loader == "slow":
-            delivery.steps.append("released while the sender waits" if pace.hold_for(SENDER) else "released late")
+        if plan.loader == "slow" and pace.hold_for(SENDER) and all(view() is None for view in handed):
+            delivery.steps.append("released while the sender waits")
 
     with before_each_call(torch.npu, "empty_cache", on_release):
         colocated.receive(pace, 0, on_bucket)
@@ -99,9 +101,9 @@ def outlive_a_peer(rank: Rank, failing: int) -> None:
                 colocated.sender(pace, 0, 1)(_failing_halfway(weights) if failing == SENDER else iter(weights))
             else:
                 colocated.receive(pace, 0, lambda *_: None if failing == SENDER else _fail())
-    except AssertionError:
-        raise
-    except Exception:
+    except Exception as error:
+        if isinstance(error, AssertionError) or not (rank.index == failing or pace.posted("failed")):
+            raise
         pace.post("failed")
 
 

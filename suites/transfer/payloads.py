@@ -8,6 +8,7 @@ from typing import Literal
 
 from ascend_hil.integrity import Exact, Finding, Seeded, Source, verify
 from ascend_hil.integrity.fingerprints import Weights
+from suites.training.models import MOE
 
 MIB = 1 << 20
 Layout = Literal["plain", "transposed", "every-other", "offset", "parameter", "host"]
@@ -119,6 +120,7 @@ PAYLOADS = {
         _sized("filling-a-bucket", MIB - 16, MIB - 2, 4),  # to the last byte, then one element past it
         _sized("over-a-bucket", MIB + 2, 2 * MIB, 2 * MIB + MIB // 2),
         Payload("over-a-bucket-alone", layers(1, 3 * MIB + 1024)),
+        Payload("qwen3.5-moe", tuple(Weight(name, shape) for name, shape in MOE.shapes.items())),  # experts stacked
         Payload("repeated-name", (Weight("twice", (8,)), Weight("twice", (8,)))),
         *(random_stream(f"random-{seed}", ("bfloat16",)) for seed in (1, 2)),
         random_stream("random-mixed-dtypes", _MIXED),

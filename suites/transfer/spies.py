@@ -6,15 +6,15 @@ from typing import Any
 from unittest.mock import patch
 
 
-def before_each_call(owner: Any, name: str, note: Callable[[], object]) -> AbstractContextManager[Any]:
+def before_each_call(owner: Any, name: str, note: Callable[..., object]) -> AbstractContextManager[Any]:
     original = getattr(owner, name)
 
     def spy(*args: Any, **kwargs: Any) -> Any:
-        note()
+        note(*args)
         return original(*args, **kwargs)
 
     return patch.object(owner, name, spy)
 
 
 def noting(steps: list[str], owner: Any, name: str, step: str | None = None) -> AbstractContextManager[Any]:
-    return before_each_call(owner, name, lambda: steps.append(step or name))
+    return before_each_call(owner, name, lambda *_: steps.append(step or name))

@@ -2,24 +2,14 @@
 
 import pytest
 
-from ascend_hil.errors import NotApplicable, Unmet
-from ascend_hil.node.versions import ipc_expected
+from ascend_hil.errors import NotApplicable
 from ascend_hil.ranks import RankError
-from suites.transfer.deliveries import SECONDS, BucketedPlan, assert_delivered, cases, launched_with
+from suites.transfer.cases import cases, launched_with
+from suites.transfer.deliveries import SECONDS, BucketedPlan, assert_delivered
 from suites.transfer.launches import bucketed, by_buckets
 from suites.transfer.payloads import LONG_RUN, OVER_A_BUCKET, PAYLOADS, UNALIGNED
 
 ALONE = (*UNALIGNED, *OVER_A_BUCKET, "strided")
-
-
-def has_ipc(node):
-    return ipc_expected(node.generation, node.driver_version, node.cann_version)
-
-
-@pytest.fixture
-def with_ipc(node):
-    if not has_ipc(node):
-        raise Unmet("this driver and CANN have no IPC", "Move to driver 25.3.RC1 and CANN 8.3.RC1, or later.")
 
 
 @pytest.fixture(params=["ipc", "shm"])
@@ -38,12 +28,11 @@ def test_weights_arrive_by_the_path_that_verl_chooses(ranks, measure):
     assert_delivered([sender, receiver], LONG_RUN)
 
 
-def test_verl_chooses_ipc_where_the_node_has_it(ranks, node):
+def test_verl_chooses_ipc_where_the_node_has_it(ranks, has_ipc):
     """Weights go through /dev/shm only on a node whose driver or CANN has no IPC."""
     _, receiver = by_buckets(ranks, BucketedPlan((LONG_RUN,), ipc=None))
-    taken, right = (
-        "IPC" if ipc else "shared memory" for ipc in (not receiver[LONG_RUN.name][0].segments, has_ipc(node))
-    )
+    taken = "shared memory" if receiver[LONG_RUN.name][0].segments else "IPC"
+    right = "IPC" if has_ipc else "shared memory"
     assert taken == right, f"verl sent the weights by {taken}, on a node that calls for {right}"
 
 
@@ -77,22 +66,41 @@ def test_a_loader_may_keep_its_tensors(ranks, ipc):
 
 
 def test_buckets_are_filled_and_leave_nothing_behind(ranks, ipc):
-    """Weights take the path that was chosen, in full buckets. No socket, and nothing in /dev/shm, outlasts an update."""
+    """Weights take the path that was chosen, in full buckets. Nothing in /dev/shm outlasts an update."""
     _, receiver = by_buckets(ranks, BucketedPlan((LONG_RUN,), ipc, "slow"))
     for delivery in receiver[LONG_RUN.name]:
         assert [tensors for tensors, _ in delivery.buckets] == [2] * 7
         assert len(delivery.segments) == (0 if ipc else 1)
-        assert delivery.leftovers == []
+        assert [file for file in delivery.leftovers if not file.endswith(".sock")] == []
+
+
+def test_each_update_has_a_segment_of_its_own(ranks):
+    """Every rank of a node shares /dev/shm, so a name that came twice would mix the weights of two of them."""
+    _, receiver = by_buckets(ranks, BucketedPlan((LONG_RUN,), False, "slow"))
+    first, second = receiver[LONG_RUN.name]
+    assert first.segments != second.segments
+
+
+def test_both_sides_give_their_cache_back(ranks, ipc):
+    """The rollout needs the memory that the allocators of both processes kept during the update."""
+    for side in by_buckets(ranks, BucketedPlan((LONG_RUN,), ipc, "slow")):
+        assert "empty_cache" in side[LONG_RUN.name][0].steps
+
+
+def test_the_socket_file_is_removed(ranks):
+    """verl names its socket after the job, so files that stay would pile up in /tmp."""
+    _, receiver = by_buckets(ranks, BucketedPlan((LONG_RUN,), False, "slow"))
+    assert not [file for file in receiver[LONG_RUN.name][-1].leftovers if file.endswith(".sock")], "the socket stays"
 
 
 def test_only_the_last_bucket_says_that_it_is(ranks, ipc):
     """A loader that needs the whole update learns when it has it."""
-    _, receiver = by_buckets(ranks, BucketedPlan(launched_with(PAYLOADS["tied"], alone=ALONE), ipc))
-    for name, (delivery, *_) in receiver.items():
+    _, receiver = by_buckets(ranks, BucketedPlan((LONG_RUN,), ipc, "slow"))
+    for delivery in receiver[LONG_RUN.name]:
         flags = [is_last for _, is_last in delivery.buckets]
         if None in flags:
             raise NotApplicable("this verl does not tell the loader which bucket is the last", "It came with 0.9.0.")
-        assert flags == [False] * (len(flags) - 1) + [True], name
+        assert flags == [False] * (len(flags) - 1) + [True]
 
 
 def test_weights_over_the_bucket_go_one_by_one_by_ipc(ranks, with_ipc):

@@ -5,13 +5,15 @@ from itertools import pairwise
 import pytest
 
 from ascend_hil.ranks import RankError
-from suites.transfer.deliveries import EnginePlan, assert_delivered, cases, launched_with
-from suites.transfer.launches import by_engine
+from suites.transfer.cases import cases, launched_with
+from suites.transfer.deliveries import SECONDS, EnginePlan, assert_delivered
+from suites.transfer.launches import by_engine, engines
 from suites.transfer.payloads import LONG_RUN, MIB, OVER_A_BUCKET, PAYLOADS, UNALIGNED
 
 pytestmark = pytest.mark.devices(3)
 
 ALONE = (*UNALIGNED, *OVER_A_BUCKET, "strided", "repeated-name")
+BUCKETS = range(7)  # of the long run, with two weights in each
 
 
 @pytest.fixture
@@ -37,6 +39,13 @@ def test_hccl_keeps_its_group_for_later_rounds(ranks):
     assert_delivered(by_engine(ranks, EnginePlan("hccl", (LONG_RUN,)), trainers=2), LONG_RUN)
 
 
+def test_hccl_refuses_another_topology_on_the_old_group(ranks):
+    """Without rebuild_group, a new rank or size is an error, and not a broadcast to the wrong peers."""
+    plan = EnginePlan("hccl", (LONG_RUN,))
+    for refusals in ranks.run(engines.join_again, plan, count=3, seconds=SECONDS, listens=True):
+        assert [str(refusal).split()[0] for refusal in refusals] == ["rank", "world_size"]
+
+
 def test_hccl_rebuilds_its_group_on_request(ranks):
     """With rebuild_group, which elastic rollouts need, each update arrives over a new group."""
     assert_delivered(by_engine(ranks, EnginePlan("hccl", (LONG_RUN,), options={"rebuild_group": True})), LONG_RUN)
@@ -52,7 +61,7 @@ def test_hccl_meets_once_and_then_fills_its_buckets(long_run):
     """Each update starts with a barrier, and takes no more broadcasts than it has buckets."""
     for rank in long_run[:3]:
         for delivery in rank:
-            assert delivery.steps_among("barrier", "publish") == ["barrier"] + ["publish"] * 7
+            assert delivery.steps_among("barrier", "publish") == ["barrier"] + ["publish"] * len(BUCKETS)
 
 
 def test_hccl_broadcasts_on_the_calling_thread(long_run):
@@ -63,25 +72,32 @@ def test_hccl_broadcasts_on_the_calling_thread(long_run):
 
 def test_hccl_sends_a_bucket_only_when_it_is_filled(long_run):
     """The copies into a bucket are waited for, because the communicator has a stream of its own choosing."""
-    for before, step in pairwise(long_run[0][0].steps_among("take", "synchronize", "publish")):
-        assert step != "publish" or before == "synchronize", "a bucket was broadcast without a synchronize"
+    for bucket in BUCKETS:
+        waited = long_run[0][0].synchronized_between(("take", 2 * bucket + 1), ("publish", bucket))
+        assert waited, f"bucket {bucket} was broadcast without a synchronize"
 
 
 def test_hccl_sender_returns_only_when_the_broadcast_has_ended(long_run):
     """A broadcast is only enqueued, and the caller frees the buckets as soon as the sender returns."""
-    steps = long_run[0][0].steps_among("synchronize", "publish", "return")
-    assert steps[steps.index("return") - 1] == "synchronize", "the sender returned before its broadcast had ended"
+    waited = long_run[0][0].synchronized_between(("publish", -1), ("return", 0))
+    assert waited, "the sender returned before its broadcast had ended"
 
 
 def test_hccl_hands_a_bucket_over_only_when_it_has_landed(long_run):
     """A loader may read on another stream, so a synchronize must lie between a broadcast and its weights."""
-    steps = long_run[1][0].steps
-    handed = [place for place, step in enumerate(steps) if step == "hand over"]
-    broadcasts = [place for place, step in enumerate(steps) if step == "publish"]
-    for bucket, (start, stop) in enumerate(zip(broadcasts, handed[::2], strict=True)):
-        assert "synchronize" in steps[start:stop], f"bucket {bucket} was handed over before its broadcast had ended"
+    for bucket in BUCKETS:
+        waited = long_run[1][0].synchronized_between(("publish", bucket), ("hand over", 2 * bucket))
+        assert waited, f"bucket {bucket} was handed over before its broadcast had ended"
+
+
+def test_hccl_takes_its_two_buckets_in_turn(long_run):
+    """One bucket is filled or read while the other is on its way."""
+    for rank in long_run[:3]:
+        assert [first != second for first, second in pairwise(rank[0].buffers)] == [True] * (len(BUCKETS) - 1)
 
 
 def test_hccl_frees_its_buckets_after_an_update(long_run):
     """Both buckets go back to the device, whose memory the rollout needs."""
-    assert [rank[-1].freed_bytes >= 2 * MIB for rank in long_run] == [True] * 4
+    for *_, last in long_run:
+        assert last.freed_bytes >= 2 * MIB
+        assert "empty_cache" in last.steps

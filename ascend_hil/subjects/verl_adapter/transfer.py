@@ -86,7 +86,7 @@ def server_adapter(server: Any, address: str, bucket_mib: int) -> Any:
         patch.dict("os.environ", RANK="0", RAY_LOCAL_WORLD_SIZE="1"),
         patch("ray.get_runtime_context", lambda: SimpleNamespace(get_job_id=lambda: "0")),
     ):
-        adapter = server_adapter_class()(config, None, None)
+        adapter = server_adapter_class()(config, model_config=SimpleNamespace(), device_mesh=None)
     adapter.server_handle, adapter.zmq_handle = server, address
     return adapter
 

@@ -1,0 +1,25 @@
+"""The table of payloads as the parameters of a check, and which of them share a launch."""
+
+from collections.abc import Collection
+from typing import Any
+
+import pytest
+
+from suites.transfer.payloads import FLOAT8, PAYLOADS, Payload
+
+
+def cases(*, without: Collection[str] = ()) -> list[Any]:
+    """The table as parameters. Only A5 has fp8."""
+    return [
+        pytest.param(payload, id=name, marks=[pytest.mark.a5] * (name in FLOAT8))
+        for name, payload in PAYLOADS.items()
+        if name not in without
+    ]
+
+
+def launched_with(payload: Payload, *, alone: Collection[str]) -> tuple[Payload, ...]:
+    """The payloads that share this one's launch. One that makes some release raise would take the others with it."""
+    if payload.name in alone:
+        return (payload,)
+    fp8 = payload.name in FLOAT8
+    return tuple(other for name, other in PAYLOADS.items() if name not in alone and (name in FLOAT8) == fp8)

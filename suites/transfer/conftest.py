@@ -1,0 +1,37 @@
+"""What a path needs of the node, or of the environment."""
+
+import pytest
+
+from ascend_hil.errors import NotCovered, Unmet
+from ascend_hil.node.versions import ipc_expected
+from ascend_hil.subjects.verl_adapter.transfer import MOONCAKE
+
+
+@pytest.fixture
+def has_ipc(node):
+    return ipc_expected(node.generation, node.driver_version, node.cann_version)
+
+
+@pytest.fixture
+def with_ipc(has_ipc):
+    if not has_ipc:
+        raise Unmet("this driver and CANN have no IPC", "Move to driver 25.3.RC1 and CANN 8.3.RC1, or later.")
+
+
+@pytest.fixture
+def mooncake(subject):
+    return subject.require("mooncake", install=MOONCAKE)
+
+
+@pytest.fixture
+def mooncake_for_ascend(mooncake):
+    """Any other build would read device addresses as if they were the host's."""
+    if not any(b"libascendcl" in library.read_bytes() for library in mooncake.glob("*.so")):
+        raise NotCovered("this Mooncake has no Ascend transport", "Install mooncake-transfer-engine-npu.")
+
+
+@pytest.fixture
+def slime_checkout(subject):
+    """The folder that holds slime's package, docs and patches."""
+    remedy = "make sim (with GitHub in reach, or ASCEND_HIL_SOURCES), or give a checkout with --slime=PATH"
+    return subject.require("slime.backends", install=remedy).parents[1]  # the slime on PyPI is something else

@@ -1,0 +1,28 @@
+"""The diff and the checksum of verl's delta weight sync."""
+
+import pytest
+
+from ascend_hil.integrity import assert_intact
+from suites.transfer.launches import beside, engines
+
+patch_every_pattern, checksum_notices = (
+    beside(engines.take_part, "suites.transfer.delta", name) for name in ("patch_every_pattern", "checksum_notices")
+)
+
+
+def test_verl_delta_is_exact_for_every_bit_pattern(ranks):
+    """A delta holds exactly the elements whose bits changed, the sign of a zero or of a NaN included."""
+    ((findings, changed, sent),) = ranks.run(patch_every_pattern)
+    assert_intact(findings)
+    assert sent == changed
+
+
+@pytest.mark.parametrize(
+    "damage",
+    ["a-bit-of-a-value", "a-bit-of-a-position", "the-same-bit-twice", "reordered-values", "reordered-positions"],
+)
+def test_verl_delta_checksum_notices(ranks, damage):
+    """The checksum of a delta changes when the delta is damaged, and only then."""
+    (noticed,) = ranks.run(checksum_notices, shared=True)
+    assert not noticed["nothing"]
+    assert noticed[damage], "the checksum stayed the same"

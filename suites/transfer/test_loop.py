@@ -1,0 +1,54 @@
+"""Train a step, export through verl, transfer, load into a model in another process, and ask it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ascend_hil.integrity import assert_intact, compare
+from suites.fsdp.setups import Setup as FsdpSetup
+from suites.fsdp.trial import programs as fsdp
+from suites.megatron.cases import programs as megatron
+from suites.megatron.setups import TP2_EP2
+from suites.megatron.setups import Setup as MegatronSetup
+from suites.training.compare import record_worst
+from suites.training.models import MOE_UNROUTED
+from suites.training.recipe import Recipe
+from suites.transfer.launches import beside
+
+RECIPE = Recipe(replace(MOE_UNROUTED, layers=2, attention_interval=2), lengths=(21, 13, 9, 17))
+# An export in bf16 rounds the weights, so the error is held to a share of what the step itself did to the log-probs.
+# A model that missed the update is at 1 or more.
+LIMIT, UNIT = 0.1, "times the step's typical change"
+
+
+def assert_rollout_follows(ranks, measure, program, engine, setup):
+    train, serve = (beside(program, "suites.transfer.loop", name) for name in ("train", "serve"))
+    *trainers, first, second = ranks.run([train, train, serve, serve], RECIPE, engine, setup, devices=2)
+    for step in range(RECIPE.steps):
+        own = {index: values for trainer in trainers for index, values in trainer[step].log_probs.items()}
+        assert len(own) == len(RECIPE.lengths)
+        for rank, rollout in ((2, first[step]), (3, second[step])):
+            earlier = [each for policy in trainers[0][:step] for each in policy.weights]
+            findings = compare(trainers[0][step].weights, rollout.weights, earlier=earlier, ordered=False)
+            assert_intact(replace(finding, rank=rank, round=step + 1) for finding in findings)
+            change = np.sqrt(np.mean(np.concatenate([own[i] - rollout.log_probs_before[i] for i in own]) ** 2))
+            errors = {
+                f"token {token} of sequence {index}": error / change
+                for index in own
+                for token, error in enumerate(np.abs(rollout.log_probs[index] - own[index]))
+            }
+            record_worst(measure, f"round {step + 1}: error in the log-probs of rank {rank}", errors, LIMIT, UNIT)
+
+
+@pytest.mark.devices(2)
+def test_rollout_follows_an_fsdp_trainer(ranks, measure):
+    """After each of two steps on FSDP, both rollout models have the trainer's weights and give its log-probs."""
+    assert_rollout_follows(ranks, measure, fsdp.train, "fsdp", FsdpSetup())
+
+
+@pytest.mark.devices(2)
+def test_rollout_follows_a_megatron_trainer(ranks, measure, subject):
+    """The same on Megatron, whose tensors and experts are each split over two ranks."""
+    subject.require("megatron.bridge", install="make sim")
+    assert_rollout_follows(ranks, measure, megatron.train, "megatron", MegatronSetup(TP2_EP2))
