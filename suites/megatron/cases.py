@@ -1,0 +1,43 @@
+"""What the Megatron checks share: their recipes, and how a case is marked and launched."""
+
+import dataclasses
+from typing import Any
+
+import pytest
+
+from ascend_hil.errors import Unmet
+from ascend_hil.lab.launcher import Ranks
+from ascend_hil.ranks import RankModule
+from suites.megatron.setups import Setup
+from suites.training.models import Model
+from suites.training.recipe import AdamW, Recipe
+from suites.training.trace import Trace
+
+programs = RankModule("suites.megatron.programs")
+
+ADAM = AdamW(decays_vectors=False)
+COSINE = dataclasses.replace(ADAM, schedule="cosine")
+
+
+def recipe_for(model: Model, **choices: Any) -> Recipe:
+    return Recipe(model, **{"optimizer": ADAM} | choices)
+
+
+def on(model: Any, recipe: Recipe, setup: Setup) -> Recipe:
+    """The recipe, on the checkpoint that --model names if there is one. `model` is the fixture."""
+    chosen, layout = model.choose(recipe.model), setup.layout
+    has_experts = "num_experts" in chosen.config["text_config"]
+    if layout.ep * layout.etp > 1 and not has_experts:
+        raise Unmet("this layout spreads experts, and the checkpoint has none", "Give --model a MoE checkpoint.")
+    if has_experts and layout.tp > 1 and layout.ep * layout.etp == 1 and chosen != recipe.model:
+        raise Unmet("this layout is for a dense model, and the checkpoint is MoE", "Give --model a dense checkpoint.")
+    return dataclasses.replace(recipe, model=chosen)
+
+
+def case(name: str, recipe: Recipe, setup: Setup, level: str = "standard") -> Any:
+    marks = [pytest.mark.devices(setup.layout.ranks), pytest.mark.level(level)]
+    return pytest.param(recipe, setup, id=name, marks=marks)
+
+
+def train(ranks: Ranks, recipe: Recipe, setup: Setup, shared: bool = False) -> list[Trace]:
+    return ranks.run(programs.train, recipe, setup, count=setup.layout.ranks, seconds=recipe.seconds, shared=shared)

@@ -1,0 +1,47 @@
+"""What became of a checkpoint on its way into Megatron and back, and what may become of it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ascend_hil.evidence import Measure
+from suites.training import limits
+from suites.training.compare import record_worst
+from suites.training.recipe import Recipe
+
+# Megatron's norms add 1 to their weight and this one of transformers' does not, so the bridge stores it minus one.
+STORED_MINUS_ONE = "linear_attn.norm.weight"
+
+
+@dataclass(frozen=True)
+class Returned:
+    """One exported tensor, beside the checkpoint's after rounding to the engine's precision."""
+
+    name: str
+    shape: tuple[int, ...]
+    changed_elements: int = 0
+    largest_change: float = 0.0  # relative, or absolute for a value below 1
+
+
+def hold_to_checkpoint(measure: Measure, recipe: Recipe, exports: Sequence[Sequence[Returned]]) -> None:
+    """`exports` has one list for each rank: every rank must give the whole model."""
+    for rank, export in enumerate(exports):
+        _account_for_keys(recipe, rank, export)
+    tensors = {f"{each.name} on rank {rank}": each for rank, export in enumerate(exports) for each in export}
+    shifted = {place: each.largest_change for place, each in tensors.items() if each.name.endswith(STORED_MINUS_ONE)}
+    others = {place: each.changed_elements for place, each in tensors.items() if place not in shifted}
+    record_worst(measure, "elements changed", others, 0)
+    record_worst(measure, "change in shifted norms", shifted, limits.ROUNDING[recipe.precision])
+
+
+def _account_for_keys(recipe: Recipe, rank: int, export: Sequence[Returned]) -> None:
+    shapes, counts = recipe.model.shapes, Counter(each.name for each in export)
+    problems = {
+        "skips": shapes.keys() - counts.keys(),
+        "invents": counts.keys() - shapes.keys(),
+        "repeats": {name for name, count in counts.items() if count > 1},
+        "misshapes": {each.name for each in export if each.shape != shapes.get(each.name, each.shape)},
+    }
+    for verb, names in problems.items():
+        if names:
+            raise AssertionError(f"the export on rank {rank} {verb} {len(names)} tensors, such as {min(names)}")

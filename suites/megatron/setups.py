@@ -1,0 +1,65 @@
+"""How verl's Megatron engine is set up. Nothing here may change what training computes."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The sizes of the parallel groups. Experts are spread over the ranks of a stage, and add none."""
+
+    dp: int = 1
+    tp: int = 1
+    pp: int = 1
+    ep: int = 1
+    etp: int = 1
+    virtual_stages: int | None = None
+    sequence_parallel: bool = True  # it has an effect only with TP
+
+    @property
+    def ranks(self) -> int:
+        return self.dp * self.tp * self.pp
+
+
+ONE_RANK = Layout()
+DP2 = Layout(dp=2)
+TP2 = Layout(tp=2)
+TP2_WITHOUT_SP = Layout(tp=2, sequence_parallel=False)
+PP2 = Layout(pp=2)
+EP2 = Layout(dp=2, ep=2)
+TP2_EP2 = Layout(tp=2, ep=2)
+TP2_ETP2 = Layout(tp=2, etp=2)
+TP2_PP2_EP2 = Layout(tp=2, pp=2, ep=2)
+
+RECOMPUTE = {"recompute_granularity": "full", "recompute_method": "uniform", "recompute_num_layers": 1}
+# From verl's examples/grpo_trainer/run_qwen3_5_35b_megatron.sh, less the router's auxiliary losses, which
+# transformers defines otherwise.
+PUBLISHED_FLAGS = RECOMPUTE | {
+    "attention_backend": "auto",
+    "moe_grouped_gemm": True,
+    "moe_permute_fusion": True,
+    "moe_token_dispatcher_type": "alltoall",
+    "use_flash_attn": True,
+    "use_naive_l2norm": True,
+}
+PUBLISHED_OPTIMIZER = {
+    "optimizer_cpu_offload": True,
+    "optimizer_offload_fraction": 1,
+    "overlap_cpu_optimizer_d2h_h2d": True,
+    "use_precision_aware_optimizer": True,
+}
+
+
+@dataclass(frozen=True)
+class Setup:
+    layout: Layout = ONE_RANK
+    packed: bool = False
+    micro_batch: int = 2  # sequences
+    token_budget: int | None = None  # for each micro-batch; it turns dynamic batching on
+    offload: bool = False  # weights and optimizer rest on the host between calls
+    transformer_options: dict[str, Any] = field(default_factory=dict)  # verl's override_transformer_config
+    optimizer_options: dict[str, Any] = field(default_factory=dict)  # verl's override_optimizer_config
+    engine_options: dict[str, Any] = field(default_factory=dict)  # more fields of verl's McoreEngineConfig
+    # The workarounds of two known defects. Only the checks that show those defects turn them off.
+    betas_as_overrides: bool = True
+    exact_merger_gelu: bool = True

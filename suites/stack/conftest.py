@@ -1,0 +1,28 @@
+import pytest
+
+from ascend_hil.errors import Unmet
+from ascend_hil.stacks import judge_stack
+from ascend_hil.stacks.catalogue import stack_named
+
+
+@pytest.fixture
+def stack(options, subject, measure):
+    """The stack that --stack names, or else the closest one."""
+    chosen = stack_named(judge_stack(options.stack, subject.recorded).name)
+    measure.observe("stack", chosen.name)
+    return chosen
+
+
+@pytest.fixture
+def hold_to_stack(options, stack):
+    """Differences fail under --stack. Without it they are only reported, but never as a pass."""
+
+    def hold(differences):
+        if not differences:
+            return
+        found = "; ".join(differences)
+        if options.stack:
+            raise AssertionError(f"{found}. Install what stack {stack.name} pins, or name another with --stack.")
+        raise Unmet(f"{found} (the closest stack is {stack.name})", "Name a stack with --stack to be held to it.")
+
+    return hold

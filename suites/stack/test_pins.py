@@ -1,0 +1,36 @@
+import platform
+
+import pytest
+
+from ascend_hil.errors import NotApplicable, NotCovered
+from ascend_hil.stacks.platform import platform_differences
+from ascend_hil.stacks.verdicts import Verdict, compare
+
+pytestmark = pytest.mark.level("quick")
+
+_SLIME = pytest.param("slime", marks=pytest.mark.optional("slime"))
+
+
+@pytest.mark.parametrize("package", ["verl", "transformers", "megatron-core", "megatron-bridge", _SLIME])
+def test_import_loads_the_pinned_package(package, stack, hold_to_stack, subject, measure):
+    """The copy that `import` loads has the stack's version or commit, and none of its files was edited."""
+    pin, found = stack.pin(package), subject.get(package)
+    if pin is None:
+        raise NotApplicable(f"stack {stack.name} does not pin {package}", "Nothing needs doing.")
+    finding = compare(pin, found)
+    measure.observe("verdict", finding.verdict)
+    for fact in ("version", "commit", "location") if found else ():
+        measure.observe(fact, getattr(found, fact) or "unknown")
+    if finding.verdict is Verdict.STAND_IN or (finding.verdict is Verdict.ABSENT and pin.optional):
+        raise NotCovered(str(finding), f"Run `make sim STACK={stack.name}` with {pin.repository} in reach.")
+    hold_to_stack([] if finding.verdict is Verdict.MATCHES else [str(finding)])
+
+
+def test_image_holds_what_its_stack_lists(stack, hold_to_stack, node, subject, measure):
+    """Python, CANN and the vendor's packages are the stack's. Stacks `current` and `pinned` list only Python."""
+    findings = [compare(pin, subject.get(pin.package)) for pin in stack.image]
+    for finding in findings:
+        measure.observe(finding.pin.package, finding)
+    measure.observe("python", platform.python_version())
+    differences = platform_differences(stack, platform.python_version(), node.cann_version)
+    hold_to_stack(differences + [str(each) for each in findings if each.verdict is not Verdict.MATCHES])

@@ -1,0 +1,54 @@
+"""The stand-in's kernels and optimizer against their definitions. test_mindspeed_stand_in.py runs this in a child."""
+
+import pytest
+import torch
+from mindspeed import _kernels
+from mindspeed._optimizer import FusedAdam
+
+BOUNDARIES = torch.tensor([0, 1, 71, 80])
+
+
+def token_by_token(q, k, v, g, beta):
+    """Equation 10 of Gated Delta Networks, arXiv:2412.06464."""
+    state, outputs = q.new_zeros(*q[:, 0].shape, v.shape[-1]), []
+    for t in range(q.shape[1]):
+        state = state * g[:, t, :, None, None].exp()
+        error = v[:, t] - torch.einsum("bhk,bhkv->bhv", k[:, t], state)
+        state = state + torch.einsum("bhk,bhv,bh->bhkv", k[:, t], error, beta[:, t])
+        outputs.append(torch.einsum("bhk,bhkv->bhv", q[:, t], state))
+    return torch.stack(outputs, 1) / q.shape[-1] ** 0.5
+
+
+@pytest.mark.parametrize("decay", [0.05, 30.0])
+def test_delta_rule_and_its_gradients_follow_the_recurrence(decay):
+    torch.manual_seed(0)
+    q, k = _kernels.l2norm(torch.randn(2, 1, 80, 2, 8))
+    inputs = [q, k, torch.randn(1, 80, 2, 4), -decay * torch.rand(1, 80, 2), torch.rand(1, 80, 2)]
+    inputs = [each.clone().requires_grad_() for each in inputs]
+    found = _kernels.chunk_gated_delta_rule(*inputs, cu_seqlens=BOUNDARIES)[0]
+    alone = [token_by_token(*(each[:, span] for each in inputs)) for span in _kernels.spans(80, BOUNDARIES)]
+    expected = torch.cat(alone, 1)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(each.square().sum(), inputs) for each in (found, expected)))
+
+
+def test_convolution_starts_afresh_at_each_boundary():
+    found = _kernels.causal_conv1d(torch.ones(1, 80, 1), torch.ones(1, 4), None, "silu", cu_seqlens=BOUNDARIES)[0]
+    torch.testing.assert_close(found[0, :6, 0], torch.nn.functional.silu(torch.tensor([1.0, 1, 2, 3, 4, 4])))
+
+
+def test_boundaries_must_cover_the_tokens():
+    with pytest.raises(ValueError, match="do not cover"):
+        _kernels.spans(81, BOUNDARIES)
+
+
+def test_adam_is_torch_s_adamw():
+    torch.manual_seed(0)
+    ours, theirs = (torch.nn.Parameter(torch.ones(5)) for _ in range(2))
+    options = {"lr": 0.1, "betas": (0.8, 0.9), "eps": 1e-2, "weight_decay": 0.3}
+    optimizers = FusedAdam([ours], **options), torch.optim.AdamW([theirs], **options)
+    for _ in range(3):
+        ours.grad = theirs.grad = torch.randn(5)
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close(ours, theirs)

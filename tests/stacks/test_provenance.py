@@ -1,0 +1,129 @@
+import importlib.util
+import json
+import sys
+
+import pytest
+
+from ascend_hil.subjects.checkouts import checkout_is_dirty, write_manifest
+from ascend_hil.subjects.provenance import checkout_commit, describe, locate
+
+SOME_COMMIT = "ab" * 20
+TRANSFORMERS = {"src/transformers/__init__.py": '__version__ = "5.3.0.dev0"\n'}
+
+
+def found(name, *folders):
+    subject = describe(name, [str(folder) for folder in folders])
+    return subject.version, subject.commit, subject.dirty
+
+
+def test_the_first_copy_on_the_path_is_described(tmp_path, unpack):
+    old, new = (unpack(tmp_path / v, "verl", v, {"verl/__init__.py": ""}) for v in ("0.8.0", "0.9.0"))
+    assert found("verl", old, new) == ("0.8.0", None, False)
+    assert locate("verl", [str(new), str(old)]) == new / "verl"
+
+
+def test_a_folder_that_only_has_the_name_hides_nothing(tmp_path, write):
+    write(tmp_path, {"a/widget/README.md": "", "b/widget/__init__.py": ""})
+    assert locate("widget", [str(tmp_path / "a")]) is None
+    assert locate("widget", [str(tmp_path / "a"), str(tmp_path / "b")]) == tmp_path / "b/widget"
+
+
+def test_a_namespace_joins_folders_and_a_regular_package_does_not(tmp_path, write):
+    write(tmp_path, {"a/space/core/__init__.py": "", "b/space/bridge/__init__.py": ""})
+    path = [str(tmp_path / "a"), str(tmp_path / "b")]
+    assert locate("space.bridge", path) == tmp_path / "b/space/bridge"
+    write(tmp_path, {"a/space/__init__.py": ""})
+    assert locate("space.bridge", path) is None
+
+
+def test_an_editable_install_through_an_import_hook_is_found(tmp_path, write, monkeypatch):
+    init = write(tmp_path, {"widget/__init__.py": ""}) / "widget/__init__.py"
+
+    class Finder:
+        __module__ = "__editable___widget_1_0_finder"
+
+        @staticmethod
+        def find_spec(name, path, target=None):
+            return importlib.util.spec_from_file_location(name, init) if name == "widget" else None
+
+    monkeypatch.setattr(sys, "meta_path", [*sys.meta_path, Finder])
+    assert locate("widget", []) == init.parent
+
+
+@pytest.mark.parametrize(
+    ("name", "files", "version"),
+    [
+        ("verl", {"verl/__init__.py": "", "verl/version/version": "0.8.0.dev\n"}, "0.8.0.dev"),
+        ("transformers", {"transformers/__init__.py": '__version__ = "5.3.0"'}, "5.3.0"),
+        ("slime", {"slime/__init__.py": "", "setup.py": 'setup(\n  name="slime",\n  version="0.3.1",\n)'}, "0.3.1"),
+        ("slime", {"slime/__init__.py": "", "pyproject.toml": 'name = "other"\nversion = "9"'}, None),
+        (
+            "megatron-core",
+            {
+                "megatron/core/__init__.py": "",
+                "megatron/core/package_info.py": "MAJOR = 0\nMINOR = 16\nPATCH = 0\nPRE_RELEASE = 'rc0'\n",
+            },
+            "0.16.0rc0",
+        ),
+    ],
+)
+def test_a_copy_without_metadata_has_its_own_version_not_the_installed_one(name, files, version, tmp_path, write):
+    assert found(name, write(tmp_path, files)) == (version, None, None)
+
+
+def test_an_edit_of_the_same_length_makes_an_install_dirty(tmp_path, unpack, write):
+    unpack(tmp_path, "verl", "0.9.1", {"verl/__init__.py": "a = 1"})
+    assert found("verl", write(tmp_path, {"verl/__init__.py": "a = 2"})) == ("0.9.1", None, True)
+
+
+def test_of_two_wheels_unpacked_in_one_folder_the_one_whose_files_are_there_counts(tmp_path, unpack):
+    for version in ("0.9.1", "0.8.0"):
+        unpack(tmp_path, "verl", version, {"verl/__init__.py": f"# {version}"})
+    assert found("verl", tmp_path) == ("0.8.0", None, False)
+
+
+def test_pip_s_record_of_a_git_install_gives_the_commit(tmp_path, unpack, write):
+    unpack(tmp_path, "verl", "0.9.1", {"verl/__init__.py": ""})
+    write(tmp_path, {"verl-0.9.1.dist-info/direct_url.json": json.dumps({"vcs_info": {"commit_id": SOME_COMMIT}})})
+    assert found("verl", tmp_path) == ("0.9.1", SOME_COMMIT, False)
+
+
+def test_a_checkout_gives_its_commit_and_is_dirty_only_for_edits_of_the_package(tmp_path, commit, write):
+    head = commit(tmp_path, TRANSFORMERS)
+    write(tmp_path, {"notes.txt": "", "src/transformers/__pycache__/x.cpython-311.pyc": ""})
+    assert found("transformers", tmp_path / "src") == ("5.3.0.dev0", head, False)
+    write(tmp_path, {"src/transformers/patch.py": ""})
+    assert found("transformers", tmp_path / "src") == ("5.3.0.dev0", head, True)
+
+
+@pytest.mark.parametrize("state", [("checkout", "--detach"), ("pack-refs", "--all"), ("status",)])
+def test_the_commit_is_known_without_a_git_program(state, tmp_path, commit, git, monkeypatch):
+    head = commit(tmp_path, TRANSFORMERS)
+    git(tmp_path, *state)
+    monkeypatch.setenv("PATH", "")
+    assert found("transformers", tmp_path / "src") == ("5.3.0.dev0", head, None)
+
+
+def test_a_worktree_gives_its_commit(tmp_path, commit, git):
+    head = commit(tmp_path / "main", TRANSFORMERS)
+    git(tmp_path / "main", "worktree", "add", "--detach", "../other")
+    assert checkout_commit(tmp_path / "other") == head
+
+
+def test_a_package_does_not_borrow_the_commit_of_an_enclosing_repository(tmp_path, commit, write):
+    commit(tmp_path, {"README.md": ""})
+    write(tmp_path, {"venv/site-packages/verl/__init__.py": ""})
+    assert found("verl", tmp_path / "venv/site-packages") == (None, None, None)
+
+
+def test_an_unpacked_archive_knows_its_commit_and_its_edits(tmp_path, write):
+    write_manifest(write(tmp_path, {"slime/__init__.py": "", "limits.toml": ""}), SOME_COMMIT)
+    assert found("slime", tmp_path) == (None, SOME_COMMIT, False)
+    assert checkout_is_dirty(tmp_path, tmp_path) is False
+    write(tmp_path, {"limits.toml": "looser = true"})
+    assert (checkout_is_dirty(tmp_path, tmp_path), found("slime", tmp_path)[2]) == (True, False)
+
+
+def test_a_declared_stand_in_is_labelled(tmp_path, unpack):
+    unpack(tmp_path, "transformers", "5.4.0", {"transformers/__init__.py": ""})
+    assert describe("transformers", [str(tmp_path)]).stand_in_for.startswith("cc7ab9be")
