@@ -27,7 +27,7 @@ Programs = Callable[..., Any] | Sequence[Callable[..., Any]]
 
 DEADLINE_SECONDS = 180.0  # above the 140 s after which HCCL reports a failed connection in its own words
 _LEASE_SECONDS = 3600.0
-_SHARED_LAUNCHES_KEPT = 6
+_SHARED_BYTES_KEPT = 256 << 20
 
 _shared_launches: OrderedDict[str, LaunchResult] = OrderedDict()
 
@@ -82,7 +82,7 @@ class Ranks:
         name = repr((self._site.node.generation, self._attempt, key))
         if name not in _shared_launches:
             _shared_launches[name] = start()
-            if len(_shared_launches) > _SHARED_LAUNCHES_KEPT:
+            while len(_shared_launches) > 1 and sum(map(_size, _shared_launches.values())) > _SHARED_BYTES_KEPT:
                 _shared_launches.popitem(last=False)
         _shared_launches.move_to_end(name)
         return _shared_launches[name]
@@ -126,6 +126,10 @@ class Ranks:
             self._evidence.attach(f"output of {rank.label}", rank.output)
             self._evidence.attach(f"stack of {rank.label}", rank.stack)
         self._evidence.attach("CANN errors", result.cann_log)
+
+
+def _size(result: LaunchResult) -> int:
+    return sum(len(rank.value or b"") + len(rank.output) for rank in result.ranks)
 
 
 def _supervised(supervisor: Child, launch: Launch) -> LaunchResult:
