@@ -11,7 +11,7 @@ from ascend_hil.gate.policy import Policy, Rule
 from ascend_hil.gate.verdict import Decision, Finding, GenerationVerdict, Verdict, worst
 from ascend_hil.gate.waivers import WaiverBook
 from ascend_hil.record.compare import by_check
-from ascend_hil.record.model import Run
+from ascend_hil.record.model import JUDGED, Run
 from ascend_hil.report import facts
 from ascend_hil.report.text import one_line
 
@@ -25,11 +25,12 @@ def decide(
     previous: Sequence[Run] = (),
 ) -> Decision:
     """Failures that `base` had too are excused. `previous` are the last release's runs, whose limits must hold."""
-    judge = Judge(policy, WaiverBook(policy.waiver, datetime.fromtimestamp(now, UTC).date()), by_check(base))
+    earlier = [*previous, *([base] if base else [])]
+    judged = frozenset((c.generation, c.id) for run in earlier for c in run.checks if c.outcome in JUDGED)
+    judge = Judge(policy, WaiverBook(policy.waiver, datetime.fromtimestamp(now, UTC).date()), by_check(base), judged)
     oldest_first = sorted(runs, key=lambda run: run.started)
     evidence = [_Evidence(oldest_first, generation, policy, now) for generation in policy.generations]
     everywhere = [run for own in evidence for run in own.admitted]
-    earlier = [*previous, *([base] if base else [])]
     verdicts = []
     for own in evidence:
         required = {e.id: e for e in must_pass if e.generation == own.generation and policy.requires(e)}

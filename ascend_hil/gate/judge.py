@@ -8,11 +8,9 @@ from ascend_hil.gate.policy import Policy, Rule
 from ascend_hil.gate.verdict import Finding, Verdict
 from ascend_hil.gate.waivers import Waiver, WaiverBook
 from ascend_hil.record.compare import signature
-from ascend_hil.record.model import FAILURES, Check, Defect, Outcome, Run
+from ascend_hil.record.model import FAILURES, JUDGED, Check, Defect, Outcome, Run
 from ascend_hil.report import facts
 from ascend_hil.report.text import one_line
-
-_REAL_RESULTS = FAILURES | {Outcome.PASSED, Outcome.KNOWN_DEFECT}
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +44,7 @@ class Judge:
     policy: Policy
     waivers: WaiverBook
     base: dict[tuple[str, str], list[Check]]  # by generation and id
+    judged_earlier: frozenset[tuple[str, str]]  # the same keys, for the base run and the last release
 
     def findings(self, entry: Entry | None, attempts: Sequence[Attempt]) -> Iterator[Finding]:
         """`entry` is None for a check that the policy does not require; its failure counts all the same."""
@@ -54,7 +53,7 @@ class Judge:
                 yield self._failure(attempt, attempts[index + 1 :])
             elif attempt.counts and (defect := attempt.open_defect):
                 yield self._open_defect(attempt.check, defect)
-        judged = [a for a in attempts if a.counts and a.check.outcome in _REAL_RESULTS]
+        judged = [a for a in attempts if a.counts and a.check.outcome in JUDGED]
         if entry and not judged:
             yield self._gap(entry, attempts)
         elif judged and any(attempt.check.outcome is Outcome.INTERRUPTED for attempt in attempts):
@@ -99,8 +98,8 @@ class Judge:
 
     def _may_go_unjudged(self, entry: Entry, attempt: Attempt) -> bool:
         if attempt.check.outcome is Outcome.NOT_APPLICABLE:
-            # Against a base that had the feature, its disappearance is the very change under review.
-            removed = any(c.outcome in _REAL_RESULTS for c in self.base.get((entry.generation, entry.id), ()))
+            # A feature that an earlier run had has been removed, which is no reason to stop asking for it.
+            removed = (entry.generation, entry.id) in self.judged_earlier
             return self.policy.not_applicable is Rule.SHOW and not removed
         if attempt.check.outcome is not Outcome.NOT_COVERED:
             return False

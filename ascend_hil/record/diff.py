@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ascend_hil.record.compare import by_check, is_looser, signature
-from ascend_hil.record.model import FAILURES, Check, Measurement, Outcome, Run
+from ascend_hil.record.model import FAILURES, JUDGED, Check, Measurement, Outcome, Run
 from ascend_hil.report import facts
 from ascend_hil.report.text import figure, one_line
 
 _DRIFT_FACTOR = 2
 _NOISE_SHARE = 0.01  # of the limit: below it, rounding alone moves an error by any factor
-_JUDGED = FAILURES | {Outcome.PASSED, Outcome.KNOWN_DEFECT}
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ def _badness(check: Check) -> tuple[bool, ...]:
 
 
 def _compare(diff: Diff, old: Check, new: Check) -> None:
-    both_judged = old.outcome in _JUDGED and new.outcome in _JUDGED
+    both_judged = old.outcome in JUDGED and new.outcome in JUDGED
     if old.outcome is not new.outcome or (new.outcome in FAILURES and signature(old) != signature(new)):
         change = Change(new.id, f"{facts.words(old.outcome)}, now {_outcome(new)}")
         fixed = both_judged and new.outcome is Outcome.PASSED

@@ -26,6 +26,7 @@ class Outcome(StrEnum):
 
 
 FAILURES = frozenset({Outcome.FAILED, Outcome.ERROR, Outcome.CRASHED, Outcome.TIMED_OUT})
+JUDGED = FAILURES | {Outcome.PASSED, Outcome.KNOWN_DEFECT}
 
 
 class Fault(StrEnum):

@@ -39,20 +39,19 @@ def allure_result(run: Run, check: Check, attempt: int | None = None) -> dict[st
     defect = next((known for known in run.defects if known.id == check.defect), None)
     parameters = _parameters(run, check)
     start = milliseconds(check.started or run.started)
-    case = facts.case_of(check)
     return {
         "uuid": digest(f"{run.id} {check.id} {check.attempt}"),
         "testCaseId": digest(check.id),
         "historyId": digest(f"{check.id} {parameters}"),
         "fullName": check.id,
-        "name": f"{check.title} [{case}]" if case else check.title,
+        "name": check.title,
         "status": _STATUS[check.outcome],
         "statusDetails": _details(check, defect),
         "descriptionHtml": _description(check, defect, parameters["node"]),
         "start": start,
         "stop": start + milliseconds(check.duration),
         "parameters": _pairs(parameters),
-        "labels": _pairs(_labels(check, defect, grouped=bool(case))),
+        "labels": _pairs(_labels(check, defect)),
         "links": _links(defect),
         "steps": [_step(measurement) for measurement in check.measurements],
     }
@@ -68,13 +67,14 @@ def _parameters(run: Run, check: Check) -> dict[str, str]:
     return {"generation": check.generation, "node": node, "attempt": str(check.attempt) if check.attempt > 1 else ""}
 
 
-def _labels(check: Check, defect: Defect | None, grouped: bool) -> dict[str, str]:
+def _labels(check: Check, defect: Defect | None) -> dict[str, str]:
+    test_title, has_case, _ = check.title.partition(" (")
     silent = defect is not None and defect.severity == "silent"
     return {
         "check": check.id,
         "attempt": str(check.attempt),
         "parentSuite": check.area,
-        "suite": check.title if grouped else "",
+        "suite": test_title if has_case else "",
         "area": check.area,
         "severity": "blocker" if silent else _SEVERITY_BY_LEVEL.get(check.level, "normal"),
         "level": check.level,

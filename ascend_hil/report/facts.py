@@ -16,14 +16,6 @@ def words(outcome: Outcome) -> str:
     return outcome.value.replace("_", " ")
 
 
-def case_of(check: Check) -> str:
-    """The parameters in a check's id, without its generation."""
-    parts = check.id.partition("[")[2].removesuffix("]").split("-")
-    if check.generation in parts:
-        parts.remove(check.generation)
-    return "-".join(parts)
-
-
 def tally(checks: Iterable[Check]) -> dict[Outcome, int]:
     counts = Counter(check.outcome for check in checks)
     return {outcome: counts[outcome] for outcome in Outcome if counts[outcome]}

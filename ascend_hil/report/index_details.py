@@ -93,7 +93,7 @@ def stack(runs: Sequence[Run]) -> Html:
 def run_list(runs: Sequence[Run]) -> Html:
     rows = [
         (
-            join([run.id, tag("small", " ", moment(run.started))]),
+            join([run.id, tag("small", moment(run.started))]),
             f"{count(len(run.checks), 'result')}, {'complete' if run.complete else 'incomplete'}",
             join(
                 [

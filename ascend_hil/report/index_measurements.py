@@ -9,7 +9,7 @@ from ascend_hil.report.markup import Html, chip, join, section, table, tag
 from ascend_hil.report.text import count, figure
 
 _Measured = tuple[Check, Measurement]
-_STEP = re.compile(r"step \d+: ")  # the steps of a training check share a row
+_STEP_OR_RANK = re.compile(r"(?:step|rank) \d+[:,] ")  # these share a row
 _MAX_ROWS = 80
 _PLOTS_OF_A_KIND = 2  # for each generation, area and outcome
 
@@ -27,7 +27,7 @@ def against_limits(checks: Sequence[Check]) -> Html:
     for check in checks:
         for measurement in check.measurements:
             if measurement.limit is not None:
-                row = grouped.setdefault((check.area, _STEP.sub("", measurement.name)), {})
+                row = grouped.setdefault((check.area, _STEP_OR_RANK.sub("", measurement.name)), {})
                 row.setdefault(check.generation, []).append((check, measurement))
     if not grouped:
         return Html()
@@ -76,11 +76,10 @@ def by_token(checks: Sequence[Check]) -> Html:
 
 def _figure(check: Check, measurement: Measurement) -> Html:
     tone = "bad" if check.outcome in facts.BROKEN else "warn" if _is_known(check) else "good"
-    case = facts.case_of(check)
     caption = tag(
         "figcaption",
         chip(f"{check.generation.upper()} {check.area}, {facts.words(check.outcome)}", tone),
-        tag("p", f"{check.title} [{case}]" if case else check.title, title=check.id),
+        tag("p", check.title, title=check.id),
         tag("small", f"{measurement.name}: {facts.describe_measurement(measurement)}"),
     )
     plot = Html(plots.series_plot(measurement, _is_known(check)))

@@ -140,7 +140,6 @@ def test_a_run_counts_only_within_its_age(days_ago, verdict):
         (lambda run: dataclasses.replace(run, suite_dirty=True), "dirty checkout"),
         (lambda run: dataclasses.replace(run, subjects=(VERL, STAND_IN)), "stand-in"),
         (lambda run: with_result(run, "slime", Outcome.NOT_COVERED), "not covered"),
-        (lambda run: with_result(run, "names", Outcome.NOT_APPLICABLE), "not applicable"),
     ],
 )
 def test_ci_shows_what_release_refuses(change, kind):
@@ -229,6 +228,8 @@ def test_a_base_excuses_its_own_skips_but_no_narrowed_run(outcome, verdict):
     assert verdicts(CI, run, base=run) == [verdict] * 3
 
 
-def test_a_feature_that_the_base_had_may_not_become_not_applicable():
+def test_not_applicable_is_only_shown_unless_an_earlier_run_had_the_feature():
     run = with_result(simulated_run(), "names", Outcome.NOT_APPLICABLE)
-    assert verdicts(CI, run, base=simulated_run()) == [LITTLE] * 3
+    assert (verdicts(CI, run), kinds(CI, run)) == ([PASS] * 3, {"not applicable"})
+    assert verdicts(CI, run, base=simulated_run()) == verdicts(CI, run, previous=[simulated_run()]) == [LITTLE] * 3
+    assert verdicts(dataclasses.replace(CI, not_applicable=Rule.REFUSE), run) == [LITTLE] * 3
