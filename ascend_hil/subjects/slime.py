@@ -27,6 +27,13 @@ _UNCALLED = {
     "sglang_router.launch_router": "RouterArgs",
     "wandb": "init",
 }
+# slime imports the last two in each save, which ranks that are forked would each pay for.
+_IMPORTED = (
+    "slime.utils.arguments",
+    "slime.ray.actor_group",
+    f"{_UPDATERS}.hf_weight_iterator_direct",
+    "transformers.models.auto.configuration_auto",
+)
 _PATCH = "docker/patch/latest/sglang-pull_weights.patch"
 _PULL_SIDE = "python/sglang/srt/weight_sync/local_checkpoint.py"
 _REQUIRED_FLAGS = ("--rollout-batch-size=4", "--num-rollout=1", "--rollout-num-gpus=1")
@@ -39,7 +46,7 @@ def load(mpu: object, layer_offset: Callable[..., int]) -> None:
     _provide("sglang.srt.utils.patch_torch", monkey_patch_torch_reductions=lambda: None)  # it concerns CUDA IPC
     _provide("megatron.core", mpu=mpu)
     _provide("megatron.core.transformer.transformer_layer", get_transformer_layer_offset=layer_offset)
-    for module in ("slime.utils.arguments", "slime.ray.actor_group", f"{_UPDATERS}.hf_weight_iterator_direct"):
+    for module in _IMPORTED:
         importlib.import_module(module)
 
 

@@ -52,13 +52,14 @@ def serve(rank: Rank, recipe: Recipe, engine: str, setup: Any) -> list[Policy]:
     for step in range(recipe.steps):
         samples = batch(recipe, step)
         stale = _log_probs(model, samples)
-        _update(model, Pace(rank, f"step-{step}"), recipe.model.config["text_config"].get("num_experts", 0))
-        policies.append(Policy(_as_exported(model.named_parameters()), _log_probs(model, samples), stale))
+        rounded = _update(model, Pace(rank, f"step-{step}"), recipe.model.config["text_config"].get("num_experts", 0))
+        policies.append(Policy(_as_exported(model.named_parameters()), _log_probs(model, samples), stale, rounded))
     return policies
 
 
 @torch.no_grad()
-def _update(model: torch.nn.Module, pace: Pace, experts: int) -> None:
+def _update(model: torch.nn.Module, pace: Pace, experts: int) -> bool:
+    """Says whether the weights came in bf16."""
     arrived = Model()
     colocated.receive(pace, pace.rank.index - TRAINERS, lambda weights, _: arrived.load(weights))
     for parameter in model.parameters():  # so that a weight that does not come cannot pass for one that did not change
@@ -67,6 +68,7 @@ def _update(model: torch.nn.Module, pace: Pace, experts: int) -> None:
         parameter = model.get_parameter(name)
         assert parameter.shape == tensor.shape, f"{name} came as {list(tensor.shape)}, not {list(parameter.shape)}"
         parameter.copy_(tensor)
+    return any(tensor.dtype == torch.bfloat16 for _, tensor in arrived.state)
 
 
 @torch.no_grad()

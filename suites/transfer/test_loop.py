@@ -17,9 +17,8 @@ from suites.training.recipe import Recipe
 from suites.transfer.launches import beside
 
 RECIPE = Recipe(replace(MOE_UNROUTED, layers=2, attention_interval=2), lengths=(21, 13, 9, 17))
-# An export in bf16 rounds the weights, so the error is held to a share of what the step itself did to the log-probs.
-# A model that missed the update is at 1 or more.
-LIMIT, UNIT = 0.1, "times the step's typical change"
+# Errors are shares of what the step did to the log-probs, so a model that missed the update is at 1 or more.
+LIMIT, LIMIT_IN_BF16, UNIT = 0.001, 0.2, "times the step's typical change"
 
 
 def assert_rollout_follows(ranks, measure, program, engine, setup):
@@ -38,7 +37,8 @@ def assert_rollout_follows(ranks, measure, program, engine, setup):
                 for index in own
                 for token, error in enumerate(np.abs(rollout.log_probs[index] - own[index]))
             }
-            record_worst(measure, f"round {step + 1}: error in the log-probs of rank {rank}", errors, LIMIT, UNIT)
+            limit = LIMIT_IN_BF16 if rollout.rounded else LIMIT
+            record_worst(measure, f"round {step + 1}: error in the log-probs of rank {rank}", errors, limit, UNIT)
 
 
 @pytest.mark.devices(2)

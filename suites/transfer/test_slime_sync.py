@@ -14,6 +14,14 @@ pytestmark = [pytest.mark.optional("slime"), pytest.mark.usefixtures("slime_chec
 
 SPLITS = ("tp-ep", "tp-etp", "pp", "dp")
 CODECS = list(product(("xor", "overwrite"), ("xxh3-128", "blake3", "adler32")))
+STANDARD_CODECS = [("xor", "xxh3-128"), ("overwrite", "blake3"), ("xor", "adler32")]  # each of the five, at least once
+EACH_CODEC = pytest.mark.parametrize(
+    "codec",
+    [
+        pytest.param(codec, id="-".join(codec), marks=[pytest.mark.level("full")] * (codec not in STANDARD_CODECS))
+        for codec in CODECS
+    ],
+)
 
 
 def delta(name, encoding="xor", checksum="xxh3-128", **options):
@@ -45,8 +53,13 @@ SAME_LOCAL = {
 OVER_DISK = {split: Plan(split, (FULL, TWO_WRITERS, DELTA)) for split in SPLITS}
 OVER_COLLECTIVE = {split: Plan(split, (COLLECTIVE,)) for split in SPLITS}
 UNEQUAL_ENGINES = Plan("tp-ep", (replace(COLLECTIVE, reconnects=False), QUANTIZED, DELTA), engine_sizes=(2, 1))
-EVERY_CODEC = Plan("tp-ep", (*DELTAS.values(), *FLIPPED.values()), engine_sizes=(1,))
 MISHAPS = Plan("tp-ep", (FULL, DELTA, MISSING, RESUMED, SAME_SHARED, *SAME_LOCAL.values()), engine_sizes=(1,))
+
+
+def plan_with(codec):
+    """One launch for the codecs of a level."""
+    codecs = [other for other in CODECS if (other in STANDARD_CODECS) == (codec in STANDARD_CODECS)]
+    return Plan("tp-ep", tuple(jobs[other] for jobs in (DELTAS, FLIPPED) for other in codecs), engine_sizes=(1,))
 
 
 def assert_served(syncs):
@@ -95,19 +108,19 @@ def test_slime_delta_sync_is_exact(ranks, split):
     assert_served(by_slime(ranks, OVER_DISK[split], DELTA))
 
 
-@pytest.mark.parametrize("codec", CODECS, ids="-".join)
+@EACH_CODEC
 def test_slime_delta_sync_is_exact_with_each_encoding_and_checksum(ranks, codec):
     """Over four versions, one of which changes nothing, and with weights that go back to earlier values."""
-    syncs = by_slime(ranks, EVERY_CODEC, DELTAS[codec])
+    syncs = by_slime(ranks, plan_with(codec), DELTAS[codec])
     assert_served(syncs)
     declared = syncs[-1].published.index["metadata"]
     assert (declared["delta_encoding"], declared["checksum_format"]) == codec
 
 
-@pytest.mark.parametrize("codec", CODECS, ids="-".join)
+@EACH_CODEC
 def test_slime_notices_a_flipped_bit(ranks, codec):
     """One wrong bit in a delta makes the engine refuse that version."""
-    (engine,) = by_slime(ranks, EVERY_CODEC, FLIPPED[codec])[-1].engines
+    (engine,) = by_slime(ranks, plan_with(codec), FLIPPED[codec])[-1].engines
     assert "checksum mismatch for 1 tensors" in (engine.refusal or "the engine took it")
 
 

@@ -1,9 +1,8 @@
-"""Ray's part in a job: calls from the trainers to the engine ranks, carried by events, and the engines' lock."""
+"""Ray's part in a job: calls from the trainers to the engine ranks, and the engines' lock."""
 
 import itertools
-import time
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Client, Listener, wait
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,6 +10,7 @@ from ascend_hil.ranks import Rank
 from suites.transfer.slime_sync.jobs import TRAINERS
 
 Reference = Callable[[], Any]
+_open: list[Any] = []  # kept, or a rank that raises would make its peer raise first, with a closed connection
 
 
 def get(references: Reference | list[Reference]) -> Any:
@@ -54,30 +54,39 @@ class Lock:
 
 
 class Line:
-    """One trainer's calls to the engine ranks."""
+    """One trainer's calls to the engine ranks, each of which answers in order."""
 
     def __init__(self, rank: Rank) -> None:
         self.lock = Lock(rank)
         self.unawaited: dict[int, str] = {}
-        self._rank = rank
-        self._sent: Counter[int] = Counter()
+        self._connections = {worker: Client(rank.wait(f"address-{worker}")) for worker in range(TRAINERS, rank.count)}
+        _open.extend(self._connections.values())
+        self._answers: dict[tuple[int, int], Any] = {}
         self._numbers = itertools.count()
 
     def call(self, workers: Sequence[int], method: str, *args: Any, **kwargs: Any) -> Reference:
         assert self.lock.held or method != "update_weights_from_distributed", "slime sent weights without the lock"
-        number, keys = next(self._numbers), []
+        number = next(self._numbers)
         self.unawaited[number] = method
         for worker in workers:
-            keys.append(f"{self._rank.index}-{worker}-{self._sent[worker]}")
-            self._sent[worker] += 1
-            self._rank.post(f"call-{keys[-1]}", (method, args, kwargs))
+            self._connections[worker].send((number, method, args, kwargs))
 
         def result() -> Any:
             self.unawaited.pop(number, None)
-            answers = [self._rank.wait(f"answer-{key}") for key in keys]
+            answers = [self._answer(worker, number) for worker in workers]
             return answers if method == "report" else answers[0]
 
         return result
+
+    def _answer(self, worker: int, number: int) -> Any:
+        while (worker, number) not in self._answers:
+            answered, value = self._connections[worker].recv()
+            self._answers[worker, answered] = value
+        return self._answers[worker, number]
+
+    def hang_up(self) -> None:
+        for connection in self._connections.values():
+            connection.send(None)
 
 
 class EngineHandle:
@@ -91,13 +100,16 @@ class EngineHandle:
         return SimpleNamespace(remote=lambda *args, **kwargs: self._line.call(self._workers, method, *args, **kwargs))
 
 
-def calls_to(rank: Rank) -> Iterator[tuple[str, tuple[Any, ...], dict[str, Any], Callable[[Any], None]]]:
-    """Each call to this engine rank, with the function that answers it, until the trainers are done."""
-    served = [0] * TRAINERS
-    while not rank.posted("done"):
-        for trainer in range(TRAINERS):
-            key = f"{trainer}-{rank.index}-{served[trainer]}"
-            if rank.posted(f"call-{key}"):
-                served[trainer] += 1
-                yield *rank.wait(f"call-{key}"), lambda value, key=key: rank.post(f"answer-{key}", value)  # type: ignore[misc]
-        time.sleep(0.002)
+def serve(rank: Rank, answer: Callable[..., Any]) -> None:
+    """Give each call to this engine rank to `answer(method, *args, **kwargs)`, until both trainers have hung up."""
+    with Listener(str(rank.folder / f"engine-{rank.index}"), backlog=TRAINERS) as listener:
+        rank.post(f"address-{rank.index}", listener.address)
+        trainers: list[Any] = [listener.accept() for _ in range(TRAINERS)]
+    _open.extend(trainers)
+    while trainers:
+        connection: Any = wait(trainers)[0]
+        if (call := connection.recv()) is None:
+            trainers.remove(connection)
+        else:
+            number, method, args, kwargs = call
+            connection.send((number, answer(method, *args, **kwargs)))

@@ -33,7 +33,7 @@ def after_write(args: Any, version_dir: str, engines: list[Any]) -> None:
     if dist.get_rank() != 0 or folder == Path(args.update_weight_disk_dir):
         return
     for engine in engines:
-        engine.note.remote("hook")()
+        engine.hook.remote()()
     files = sorted(folder.glob("*.safetensors"))
     index, shards = json.loads((folder / INDEX).read_bytes()), {file.name: _names(file) for file in files}
     args.published = Published(index, shards, sum(file.stat().st_size for file in files))

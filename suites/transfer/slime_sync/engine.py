@@ -36,8 +36,11 @@ class Engine:
         calls, self.calls = [call for call in self.calls if call != "report"], []
         return Served(findings, calls, self._version, bool(experts.cpu().isfinite().all()), self._refusal)
 
+    def hook(self) -> None:
+        """From the post-write hook. This and the next four matter only for their order, which `calls` keeps."""
+
     def pause_generation(self) -> None:
-        """This and the next three matter only for their order, which `calls` keeps."""
+        pass
 
     def flush_cache(self) -> None:
         pass

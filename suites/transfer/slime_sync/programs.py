@@ -61,8 +61,7 @@ def run_jobs(rank: Rank, plan: Plan) -> dict[str, list[Sync]]:
     line = actors.Line(rank)
     with patch("ray.get", actors.get), patch("ray._private.services.get_node_ip_address", lambda: "127.0.0.1"):
         syncs = {job.name: list(_train(rank, plan, job, line)) for job in plan.jobs}
-    _barrier()
-    rank.post("done")
+    line.hang_up()
     return syncs
 
 
@@ -74,13 +73,15 @@ def _workers(plan: Plan) -> list[range]:
 def _serve(rank: Rank, plan: Plan) -> None:
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)  # torch wants a default group
     place = next(workers.index(rank.index) for workers in _workers(plan) if rank.index in workers)
-    for method, args, kwargs, answer in actors.calls_to(rank):
+    engines: list[Engine] = []  # one for each job
+
+    def answer(method: str, *args: Any, **kwargs: Any) -> Any:
         if method == "start":
-            engine = Engine(rank.index, place, *args)
-            answer(None)
-        else:
-            engine.calls.append(args[0] if method == "note" else method)
-            answer(None if method == "note" else getattr(engine, method)(*args, **kwargs))
+            return engines.append(Engine(rank.index, place, *args))
+        engines[-1].calls.append(method)
+        return getattr(engines[-1], method)(*args, **kwargs)
+
+    actors.serve(rank, answer)
 
 
 def _join_trainers(rank: Rank, split: Split) -> None:

@@ -1,5 +1,6 @@
 """A trainer rank's share of the weights, named and laid out as Megatron holds them. slime must undo all of this."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -38,6 +39,7 @@ class Stage:
         return [*biases, ("module.module.rotary_pos_emb.inv_freq", torch.zeros(2))]  # which no engine wants
 
 
+@functools.cache
 def stages_at(step: int) -> list[Tensors]:
     whole = {name: source.tensor() for name, source in weights.at_step(step).items()}
     if layout.world_size("pipeline_model") == 1:
