@@ -7,13 +7,13 @@ import torch
 from safetensors import safe_open
 
 from ascend_hil.ranks import Rank
-from ascend_hil.subjects.verl_adapter.megatron import parallel_state, refusals_as_not_applicable, save_converted
+from ascend_hil.subjects.verl_adapter import megatron as adapter
 from suites.megatron import shards
 from suites.megatron.conversion import Returned
 from suites.megatron.setups import Setup
 from suites.megatron.worker import start_trainer
 from suites.training.recipe import Recipe
-from suites.training.trace import Trace
+from suites.training.trace import Step, Trace
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 
@@ -25,12 +25,12 @@ def describe_engine(rank: Rank, recipe: Recipe, setup: Setup) -> dict[str, objec
         "engine": type(engine).__name__,
         "devices": sorted({str(tensor.device) for each in parameters for tensor in (each, each.main_grad)}),
         "betas": sorted({tuple(group["betas"]) for group in engine.optimizer.param_groups}),
-        "backend": str(torch.distributed.get_backend(parallel_state.get_data_parallel_group())),
+        "backend": str(torch.distributed.get_backend(adapter.parallel_state.get_data_parallel_group())),
     }
 
 
 def train(rank: Rank, recipe: Recipe, setup: Setup) -> Trace:
-    with refusals_as_not_applicable():
+    with adapter.refusals_as_not_applicable():
         return _labelled(start_trainer(rank.folder, recipe, setup).run(), recipe)
 
 
@@ -46,24 +46,33 @@ def convert(rank: Rank, recipe: Recipe, setup: Setup) -> list[Returned]:
     return returned
 
 
-def train_and_save(rank: Rank, recipe: Recipe, setup: Setup, folder: Path, contents: tuple[str, ...]) -> None:
+def train_and_save(rank: Rank, recipe: Recipe, setup: Setup, folder: Path) -> Trace:
     """All steps but the last."""
-    if converted := setup.engine_options.get("dist_checkpointing_path"):
-        Path(converted).mkdir(exist_ok=True)
+    if setup.engine_options.get("use_dist_checkpointing"):  # such an engine also starts from a distributed checkpoint
+        converted = folder.with_name("converted")
+        converted.mkdir(exist_ok=True)
         source = start_trainer(rank.folder, dataclasses.replace(recipe, trains=False), Setup(setup.layout))
-        save_converted(source.worker.engine, converted)
-    trainer = start_trainer(rank.folder, recipe, setup, contents)
-    trainer.run(range(recipe.steps - 1))
+        adapter.save_converted(source.worker.engine, str(converted))
+        setup = _starting_from(setup, str(converted))
+    trainer = start_trainer(rank.folder, recipe, setup)
+    trace = trainer.run(range(recipe.steps - 1))
     trainer.worker.save_checkpoint(str(folder), global_step=recipe.steps - 1)
-
-
-def resume(rank: Rank, recipe: Recipe, setup: Setup, folder: Path, contents: tuple[str, ...]) -> Trace:
-    """The last step."""
-    trainer = start_trainer(rank.folder, recipe, setup, contents)
-    trace = trainer.run(steps=())
-    trainer.worker.load_checkpoint(str(folder), del_local_after_load=False)
-    trace.steps[recipe.steps - 1] = trainer.step(recipe.steps - 1)
     return _labelled(trace, recipe)
+
+
+def resume(rank: Rank, recipe: Recipe, setup: Setup, folder: Path, loads: tuple[str, ...]) -> Step:
+    """The last step. An engine that does not load the weights with the rest starts from them."""
+    if setup.engine_options.get("use_dist_checkpointing"):
+        start = folder.with_name("converted") if "model" in loads else adapter.distributed_weights_in(str(folder))
+        setup = _starting_from(setup, str(start))
+    trainer = start_trainer(rank.folder, recipe, setup, loads)
+    with torch.no_grad():  # only in fp32 are the optimizer's shards views of the parameters themselves
+        trainer.worker.load_checkpoint(str(folder), del_local_after_load=False)
+    return trainer.step(recipe.steps - 1)
+
+
+def _starting_from(setup: Setup, weights: str) -> Setup:
+    return dataclasses.replace(setup, engine_options=setup.engine_options | {"dist_checkpointing_path": weights})
 
 
 def _labelled(trace: Trace, recipe: Recipe) -> Trace:

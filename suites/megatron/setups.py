@@ -31,6 +31,7 @@ TP2_EP2 = Layout(tp=2, ep=2)
 TP2_ETP2 = Layout(tp=2, etp=2)
 TP2_PP2_EP2 = Layout(tp=2, pp=2, ep=2)
 
+RESUMABLE = ("model", "optimizer", "extra")  # the parts of a checkpoint
 RECOMPUTE = {"recompute_granularity": "full", "recompute_method": "uniform", "recompute_num_layers": 1}
 # From verl's examples/grpo_trainer/run_qwen3_5_35b_megatron.sh, less the router's auxiliary losses, which
 # transformers defines otherwise.

@@ -1,55 +1,34 @@
+import dataclasses
+
 import pytest
 
 from suites.megatron import setups
 from suites.megatron.cases import COSINE, case, on, programs, recipe_for
-from suites.megatron.setups import Layout, Setup
-from suites.training.compare import Comparison
+from suites.megatron.setups import RESUMABLE, Setup
+from suites.training.compare import compare
 from suites.training.models import DENSE, MOE
 from suites.training.reference import reference_for
 
-_LENGTHS = (67, 9, 22, 13)
-_DENSE, _MOE = (recipe_for(model, lengths=_LENGTHS, optimizer=COSINE) for model in (DENSE, MOE))
+_DENSE, _MOE = (recipe_for(model, lengths=(67, 9, 22, 13), optimizer=COSINE) for model in (DENSE, MOE))
+_DISTRIBUTED = {"use_dist_checkpointing": True}
+_RESHARDABLE = _DISTRIBUTED | {"dist_ckpt_optim_fully_reshardable": True}
 _full = pytest.mark.level("full")
 
 
-def _distributed(layout: Layout, converted) -> Setup:
-    options = {"use_dist_checkpointing": True, "dist_ckpt_optim_fully_reshardable": True}
-    return Setup(layout, micro_batch=2, engine_options=options | {"dist_checkpointing_path": str(converted)})
-
-
 @pytest.fixture
-def resumes_correctly(ranks, model, subject, measure, tmp_path):
-    """Save after the first step, take the second in new processes, and hold it to an unbroken run."""
+def check_resuming(ranks, model, subject, measure, tmp_path):
+    """Save after the first step, take the second in new processes, and hold both to an unbroken run."""
 
-    def check(recipe, saving: Setup, resuming: Setup, contents: tuple[str, ...]) -> None:
+    def check(recipe, saving, resuming, loads):
         recipe, folder = on(model, on(model, recipe, saving), resuming), tmp_path / "step-1"
-        for program, setup in ((programs.train_and_save, saving), (programs.resume, resuming)):
-            traces = ranks.run(
-                program, recipe, setup, folder, contents, count=setup.layout.ranks, seconds=recipe.seconds
-            )
-        comparison = Comparison(measure, traces, reference_for(recipe, ranks, subject))
-        comparison.loaded_weights()
-        comparison.step(recipe.steps - 1)
+        launch = {"count": saving.layout.ranks, "seconds": recipe.seconds}
+        before = ranks.run(programs.train_and_save, recipe, saving, folder, **launch)
+        after = ranks.run(programs.resume, recipe, resuming, folder, loads, **launch)
+        pairs = zip(before, after, strict=True)
+        traces = [dataclasses.replace(trace, steps=trace.steps | {1: step}) for trace, step in pairs]
+        compare(measure, traces, reference_for(recipe, ranks, subject))
 
     return check
-
-
-@pytest.mark.devices(2)
-@pytest.mark.parametrize(
-    ("recipe", "saving", "resuming"),
-    [
-        pytest.param(_DENSE, setups.TP2, setups.PP2, id="dense-tp2-to-pp2"),
-        pytest.param(_DENSE, setups.DP2, setups.TP2, id="dense-dp2-to-tp2", marks=_full),
-        pytest.param(_MOE, setups.EP2, setups.PP2, id="moe-ep2-to-pp2", marks=_full),
-    ],
-)
-def test_distributed_checkpoint_resumes_in_another_layout(recipe, saving, resuming, resumes_correctly, tmp_path):
-    """Weights, Adam's moments and the schedule, saved in one layout, go on in another as in an unbroken run."""
-    converted = tmp_path / "converted"
-    # Without "extra": it holds the random state of each rank, which has no meaning in another layout.
-    resumes_correctly(
-        recipe, _distributed(saving, converted), _distributed(resuming, converted), ("model", "optimizer")
-    )
 
 
 @pytest.mark.parametrize(
@@ -57,8 +36,32 @@ def test_distributed_checkpoint_resumes_in_another_layout(recipe, saving, resumi
     [
         case("dense-one-rank", _DENSE, Setup(micro_batch=4, offload=True)),
         case("moe-ep2", _MOE, Setup(setups.EP2, offload=True), "full"),
+        case("dense-dp2-distributed", _DENSE, Setup(setups.DP2, engine_options=_DISTRIBUTED), "full"),
     ],
 )
-def test_default_checkpoint_resumes_in_the_same_layout(recipe, setup, resumes_correctly):
-    """verl's default checkpoint, with weights in transformers' format, goes on as an unbroken run does."""
-    resumes_correctly(recipe, setup, setup, ("model", "optimizer", "extra"))
+def test_checkpoint_resumes_in_the_same_layout(recipe, setup, check_resuming):
+    """From a checkpoint, in transformers' format unless it is distributed, training goes on as if unbroken."""
+    check_resuming(recipe, setup, setup, RESUMABLE)
+
+
+@pytest.mark.devices(2)
+@pytest.mark.parametrize(
+    ("recipe", "layouts"),
+    [
+        pytest.param(_DENSE, (setups.TP2, setups.PP2), id="dense-tp2-to-pp2"),
+        pytest.param(_DENSE, (setups.DP2, setups.TP2), id="dense-dp2-to-tp2", marks=_full),
+        pytest.param(_MOE, (setups.EP2, setups.PP2), id="moe-ep2-to-pp2", marks=_full),
+    ],
+)
+def test_distributed_checkpoint_resumes_in_another_layout(recipe, layouts, check_resuming):
+    """Weights, Adam's moments and the schedule, saved in one layout, go on in another as if unbroken."""
+    saving, resuming = (Setup(layout, engine_options=_RESHARDABLE) for layout in layouts)
+    # The engine starts from the saved weights, to stay clear of the defect below. The ranks' random states have no
+    # meaning in another layout.
+    check_resuming(recipe, saving, resuming, loads=("optimizer",))
+
+
+def test_reshardable_checkpoint_loads_in_one_call(check_resuming):
+    """Distributed weights and a reshardable optimizer state load together, as verl's trainers load them."""
+    setup = Setup(micro_batch=4, engine_options=_RESHARDABLE)
+    check_resuming(_DENSE, setup, setup, RESUMABLE)

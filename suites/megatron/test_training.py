@@ -49,7 +49,7 @@ _PADDED = [
         dataclasses.replace(_PUBLISHED, layout=setups.ONE_RANK, micro_batch=8, optimizer_options=PUBLISHED_OPTIMIZER),
     ),
     case("dense-tp2-images", _IMAGES, Setup(setups.TP2), "full"),
-    case("dense-pp2-virtual-stages", _SFT, Setup(Layout(pp=2, virtual_stages=2)), "full"),
+    case("dense-pp2-virtual-stages", recipe_for(Tiny()), Setup(Layout(pp=2, virtual_stages=2)), "full"),
     case("dense-dp2-tp2-ppo", _PPO, Setup(Layout(dp=2, tp=2)), "full"),
     case("dense-dp2-pp2-ppo-dynamic", _PPO, Setup(Layout(dp=2, pp=2), token_budget=100), "full"),
     case("moe-dp2", _MOE_SFT, Setup(setups.DP2), "full"),

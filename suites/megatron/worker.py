@@ -11,23 +11,22 @@ from verl.workers.engine_workers import TrainingWorker
 
 from ascend_hil.subjects.verl_adapter.training import configured
 from suites.megatron import shards
-from suites.megatron.setups import Setup
+from suites.megatron.setups import RESUMABLE, Setup
 from suites.training.recipe import Recipe
 from suites.training.verl_steps import Trainer, use_full_fp32
 
 ASCEND_ENGINE = "MindspeedEngineWithLMHead"
-RESUMABLE = ("model", "optimizer", "extra")
 
 
-def start_trainer(scratch: Path, recipe: Recipe, setup: Setup, contents: tuple[str, ...] = RESUMABLE) -> Trainer:
-    """`contents` is what its checkpoints save and load."""
+def start_trainer(scratch: Path, recipe: Recipe, setup: Setup, loads: tuple[str, ...] = RESUMABLE) -> Trainer:
+    """`loads` is what it takes from a checkpoint."""
     worker = TrainingWorker(
         TrainingWorkerConfig(
             model_type="language_model",
             model_config=_model_config(recipe.model.folder(scratch), setup),
             engine_config=_engine_config(recipe, setup),
             optimizer_config=_optimizer_config(recipe, setup),
-            checkpoint_config=CheckpointConfig(save_contents=list(contents), load_contents=list(contents)),
+            checkpoint_config=CheckpointConfig(save_contents=list(RESUMABLE), load_contents=list(loads)),
         )
     )
     chosen = type(worker.engine).__name__

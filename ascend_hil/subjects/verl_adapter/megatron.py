@@ -55,3 +55,9 @@ def save_converted(engine: Any, folder: str) -> None:
     """The weights as a distributed checkpoint, as verl's scripts/converter_hf_to_mcore.py writes them."""
     (chunk,) = importlib.import_module("verl.utils.megatron_utils").unwrap_model(engine.module)
     importlib.import_module("megatron.core.dist_checkpointing").save(chunk.sharded_state_dict(), folder)
+
+
+def distributed_weights_in(checkpoint: str) -> str:
+    """Before 0.9.0, one folder held the weights and the optimizer's state."""
+    utils = importlib.import_module("verl.utils.megatron_utils")
+    return str(getattr(utils, "get_model_dist_checkpoint_path", utils.get_dist_checkpoint_path)(checkpoint))
