@@ -102,3 +102,10 @@ def test_image_merger_uses_the_exact_gelu(compared):
 def test_packing_keeps_the_padding_mask(lengths, compared):
     """Packed sequences give the log-probs that they give alone, also where they needed padding on the way."""
     compared(recipe_for(DENSE, steps=1, trains=False, lengths=lengths), Setup(packed=True)).tokens(0)
+
+
+@pytest.mark.level("full")
+def test_packed_rows_can_be_padded_to_a_bucket(compared):
+    """With `pad_to_length`, packed sequences still give the log-probs that they give alone."""
+    buckets = Setup(packed=True, engine_options={"pad_to_length": True, "pad_to_length_bucket": 32})
+    compared(recipe_for(DENSE, steps=1, trains=False, lengths=_SHORT), buckets).tokens(0)

@@ -64,7 +64,6 @@ _PADDED = [
 ]
 
 _PER_TOKEN_LOSS = {"calculate_per_token_loss": True}  # the bridge turns it on for context parallelism
-_BUCKETS = {"pad_to_length": True, "pad_to_length_bucket": 32}
 _PACKED = [
     case(
         "dense-dp2-ppo-per-token-loss",
@@ -72,7 +71,6 @@ _PACKED = [
         Setup(setups.DP2, packed=True, token_budget=100, transformer_options=_PER_TOKEN_LOSS),
     ),
     case("moe-tp2-ep2", _MOE_SFT, Setup(setups.TP2_EP2, packed=True, micro_batch=4)),
-    case("dense-one-rank-buckets", _SFT, Setup(packed=True, engine_options=_BUCKETS), "full"),
     case("dense-one-rank-images", _IMAGES, Setup(packed=True), "full"),
     case("dense-pp2", _SFT, Setup(setups.PP2, packed=True), "full"),
 ]
