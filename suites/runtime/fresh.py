@@ -1,11 +1,9 @@
 """A rank's device is initialised already. What happens before that needs a process of its own."""
 
 import importlib
-import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +11,13 @@ from ascend_hil.errors import HilError
 from ascend_hil.paths import root
 
 
-def in_fresh_process(
-    folder: Path, module: str, function: str, *args: Any, environment: Mapping[str, str] | None = None
-) -> Any:
+def in_fresh_process(folder: Path, module: str, function: str, *args: Any) -> Any:
     """The process gets the rank's mask, log and deadline, and is stopped with it."""
     letter = folder / "fresh-process"
     letter.write_bytes(pickle.dumps((module, function, args)))
     # The root goes last, so that it cannot shadow a subject.
     code = f"import sys; sys.path.append({str(root())!r}); from {__name__} import answer; answer(sys.argv.pop())"
-    subprocess.run([sys.executable, "-P", "-c", code, letter], env={**os.environ, **(environment or {})}, check=True)
+    subprocess.run([sys.executable, "-P", "-c", code, letter], check=True)
     value = pickle.loads(letter.read_bytes())
     if isinstance(value, HilError):
         raise value

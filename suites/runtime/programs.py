@@ -25,8 +25,8 @@ def start_up(rank: Rank, masks: Sequence[str | None]) -> dict[str, Any]:
     return in_fresh_process(rank.folder, "suites.runtime.startup_cases", "walk_through", masks)
 
 
-def import_verl(rank: Rank, question: str, environment: dict[str, str]) -> Any:
-    return in_fresh_process(rank.folder, "suites.runtime.verl_workers", question, environment=environment)
+def fork_after_importing_verl(rank: Rank) -> Outcome:
+    return in_fresh_process(rank.folder, "suites.runtime.verl_workers", "fork_after_import")
 
 
 def collectives(rank: Rank, cases: Sequence[tuple[str, str, str]]) -> dict[tuple[str, str, str], Outcome]:

@@ -14,9 +14,9 @@ from .outcomes import Outcome, attempt
 
 
 def walk_through(masks: Sequence[str | None]) -> dict[str, Any]:
-    seen: dict[str, Any] = {"counts": {mask: _under_mask(mask, torch.npu.device_count) for mask in masks}}
-    seen["available_without_device"] = _under_mask("", torch.npu.is_available)
-    seen["name_without_device"] = _under_mask("", torch.npu.get_device_name)
+    seen: dict[str, Any] = {"counts": {mask: under_mask(mask, torch.npu.device_count) for mask in masks}}
+    seen["available_without_device"] = under_mask("", torch.npu.is_available)
+    seen["name_without_device"] = under_mask("", torch.npu.get_device_name)
     seen["name_past_the_count"] = attempt(torch.npu.get_device_name, torch.npu.device_count())
     seen["name_by_index"] = attempt(torch.npu.get_device_name, 0)
     torch.npu.is_available()
@@ -28,7 +28,7 @@ def walk_through(masks: Sequence[str | None]) -> dict[str, Any]:
     seen["initialised_by_name"] = torch.npu.is_initialized()
     seen["fork_after"] = compute_in_a_fork()
     seen["soc_version"] = attempt(torch_npu.npu.get_soc_version)
-    seen["counts_once_initialised"] = [torch.npu.device_count(), _under_mask("", torch.npu.device_count).returned]
+    seen["counts_once_initialised"] = [torch.npu.device_count(), under_mask("", torch.npu.device_count).returned]
     seen["index_past_the_count"] = attempt(torch.npu.set_device, torch.npu.device_count())
     return seen
 
@@ -48,11 +48,16 @@ def _one_plus_one() -> float:
     return (torch.ones(1, device="npu") + 1).item()
 
 
-def _under_mask(mask: str | None, question: Callable[[], Any]) -> Outcome:
-    lent = os.environ.pop(MASK_VARIABLE)
-    if mask is not None:
-        os.environ[MASK_VARIABLE] = mask
+def under_mask(mask: str | None, question: Callable[[], Any]) -> Outcome:
+    lent = os.environ.get(MASK_VARIABLE)
+    _set_mask(mask)
     try:
         return attempt(question)
     finally:
-        os.environ[MASK_VARIABLE] = lent
+        _set_mask(lent)
+
+
+def _set_mask(mask: str | None) -> None:
+    os.environ.pop(MASK_VARIABLE, None)
+    if mask is not None:
+        os.environ[MASK_VARIABLE] = mask

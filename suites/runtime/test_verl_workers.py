@@ -3,19 +3,17 @@
 import pytest
 
 from ascend_hil.errors import NotApplicable
-from ascend_hil.node.mask import MASK_VARIABLE
 from ascend_hil.ranks.program import RankModule
 
 programs = RankModule("suites.runtime.programs")
 workers = RankModule("suites.runtime.verl_workers")
+deviceless = RankModule("suites.runtime.verl_actor")
 
 
 @pytest.fixture
 def actor(ranks):
     """What verl chooses when it is imported with an empty mask, as in a Ray actor that holds no NPU."""
-    (choices,) = ranks.run(programs.import_verl, "choices_of_actor", {MASK_VARIABLE: ""}, shared=True)
-    assert choices["visible"] == 0
-    return choices
+    return ranks.run(deviceless.choices, shared=True)[0].value
 
 
 @pytest.mark.devices(2)
@@ -37,9 +35,9 @@ def test_an_actor_without_a_device_still_chooses_npu(actor):
 
     https://github.com/verl-project/verl/issues/6741
     """
-    if actor["device_type"] is None:
+    if actor.device_type is None:
         raise NotApplicable("this verl has no platforms", "They came with verl 0.9.0.")
-    assert actor["device_type"] == "npu"
+    assert actor.device_type == "npu"
 
 
 def test_a_pool_split_by_an_actor_without_a_device_requests_npus(actor):
@@ -47,7 +45,7 @@ def test_a_pool_split_by_an_actor_without_a_device_requests_npus(actor):
 
     https://github.com/verl-project/verl/pull/5824
     """
-    requested = actor["resources"].value
+    requested = actor.resources.value
     assert requested == {"CPU", "NPU"}, f"the split pool requests {sorted(requested)}"
 
 
@@ -57,5 +55,5 @@ def test_importing_verl_leaves_forking_safe(ranks):
 
     https://github.com/vllm-project/vllm-ascend/issues/4502
     """
-    (child,) = ranks.run(programs.import_verl, "fork_after_import", {})
+    (child,) = ranks.run(programs.fork_after_importing_verl)
     assert child.value == 2.0
