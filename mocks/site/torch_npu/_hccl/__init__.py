@@ -3,6 +3,7 @@
 A Python ProcessGroup would replace the whole of a `cpu:gloo,npu:hccl` group, hence the operators.
 """
 
+import os
 import warnings
 from datetime import timedelta
 from functools import partial
@@ -16,7 +17,13 @@ _library = torch.library.Library("c10d", "IMPL")
 
 
 def _create_backend(store: dist.Store, rank: int, size: int, timeout: timedelta) -> dist.ProcessGroupGloo:
-    return dist.ProcessGroupGloo(store, rank, size, timeout)
+    gloo, interface = dist.ProcessGroupGloo, os.environ.get("GLOO_SOCKET_IFNAME", "").partition(",")[0]
+    options = gloo._Options()
+    options._devices = [gloo.create_device(interface=interface) if interface else gloo.create_default_device()]
+    options._timeout = timeout
+    # Each collective is waited for at once. A second worker would only race with the first over gloo's unlocked status.
+    options._threads = 1
+    return gloo(store, rank, size, options)
 
 
 def install() -> None:
