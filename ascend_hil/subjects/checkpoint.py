@@ -69,7 +69,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
     if not any(name.startswith("model.language_model.layers.") for name in shapes):
         raise HilError(f"--model={path} has no tensor named model.language_model.layers.*", _WHOLE_FOLDER)
     stamps = tuple((file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in (path / "config.json", *files))
-    return Checkpoint(path, stamps, config, {k: v for k, v in shapes.items() if not k.startswith(_UNTRAINED)})
+    unused = (_UNTRAINED, "lm_head.") if config.get("tie_word_embeddings") else _UNTRAINED
+    return Checkpoint(path, stamps, config, {k: v for k, v in shapes.items() if not k.startswith(unused)})
 
 
 def shortage(checkpoint: Checkpoint, devices: Sequence[Device], ranks: int) -> str | None:

@@ -20,10 +20,10 @@ def watch_one_step(trainer: Trainer) -> Conduct:
     layer = first_linear_layer(engine.module)
 
     def note(module: torch.nn.Module, _: Any, output: torch.Tensor) -> None:
-        passes.append(("train" if module.training else "eval", str(output.dtype).removeprefix("torch.")))
+        passes.append(("train" if module.training else "eval", _dtype(output)))
 
     layer.in_proj_qkv.register_forward_hook(note)
-    trainer.step(0)
+    gradients = map(torch.from_numpy, trainer.step(0).gradients.values())
     weights = [_local(weight) for weight in engine.module.parameters()]
     moments = [_local(state["exp_avg"]) for state in engine.optimizer.state.values() if state]
     return Conduct(
@@ -31,7 +31,13 @@ def watch_one_step(trainer: Trainer) -> Conduct:
         passes,
         {tensor.device.type for tensor in weights + moments},
         sum(weight.numel() for weight in weights) / trainer.recipe.model.parameters,
+        any((gradient.bfloat16() != gradient).any() for gradient in gradients),
+        {_dtype(buffer) for buffer in engine.module.buffers()},
     )
+
+
+def _dtype(tensor: torch.Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
 
 
 def _local(tensor: torch.Tensor) -> torch.Tensor:

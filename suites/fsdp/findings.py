@@ -30,3 +30,5 @@ class Conduct:
     passes: list[tuple[str, str]]  # of the first layer: the mode and the dtype
     resting_on: set[str]  # the device types of weights and optimizer moments, between calls
     share_held: float  # of all parameters, on this rank
+    reduced_in_fp32: bool  # some gradient has more digits than bf16 holds
+    buffers_in: set[str]  # the dtypes of the rotary frequencies

@@ -20,5 +20,7 @@ def test_npu_patches_and_memory_options_take_effect(trial):
     for conduct in trial.run(programs.watch):
         assert conduct.patched_from == dict.fromkeys(conduct.patched_from, NPU_PATCH)
         assert conduct.passes == [("eval", "bfloat16"), ("train", "bfloat16"), ("train", "bfloat16")]
+        assert conduct.reduced_in_fp32
+        assert conduct.buffers_in == {"float32"}
         assert conduct.resting_on == {"cpu"}
         assert conduct.share_held == pytest.approx(1 / 2, rel=0.01)

@@ -1,0 +1,80 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+
+from ascend_hil.subjects.lookup import Subjects
+from suites.training.models import MOE
+from suites.training.recipe import AdamW, Recipe
+from suites.training.reference import code_fingerprint, reference_for
+from suites.training.trace import Trace
+
+SOURCES = (
+    "transformers/__init__.py",
+    "transformers/masking_utils.py",
+    "transformers/integrations/moe.py",
+    "transformers/models/qwen3_5/modeling_qwen3_5.py",
+    "transformers/models/qwen3_5_moe/modeling_qwen3_5_moe.py",
+    "torch/__init__.py",
+    "torch/version.py",
+)
+
+
+class CountingRanks:
+    def __init__(self):
+        self.launches = []
+
+    def run(self, program, recipe, precision, package, seconds):
+        self.launches.append(precision)
+        time.sleep(0.01)  # lets a rival reach the cache
+        return [Trace(weights_in=precision)]
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    monkeypatch.setenv("ASCEND_HIL_CACHE", str(tmp_path / "cache"))
+    for name in SOURCES:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("")
+    return tmp_path
+
+
+def launches_for(site, *recipes):
+    code_fingerprint.cache_clear()
+    ranks = CountingRanks()
+    for recipe in recipes:
+        reference_for(recipe, ranks, Subjects([], [str(site)]))
+    return ranks.launches
+
+
+def test_warm_cache_starts_no_process(site):
+    assert launches_for(site, Recipe()) == ["fp32"]
+    assert launches_for(site, Recipe()) == []
+    assert launches_for(site, Recipe(precision="bf16")) == ["bf16"]
+
+
+def test_each_recipe_has_its_own_entry(site):
+    base = Recipe()
+    others = [replace(base, model=MOE), replace(base, steps=1), replace(base, optimizer=AdamW(clip=9))]
+    assert len(launches_for(site, base, *others)) == 4
+
+
+@pytest.mark.parametrize("name", [name for name in SOURCES if name != "torch/__init__.py"])
+def test_edited_source_is_computed_again(site, name):
+    launches_for(site, Recipe())
+    (site / name).write_text("edited = True")
+    assert launches_for(site, Recipe()) == ["fp32"]
+
+
+def test_damaged_entry_is_computed_again(site):
+    launches_for(site, Recipe())
+    (entry,) = (file for file in (site / "cache" / "references").iterdir() if not file.suffix)
+    entry.write_bytes(entry.read_bytes()[:-1])
+    assert launches_for(site, Recipe()) == ["fp32"]
+
+
+def test_rivals_compute_an_entry_once(site):
+    with ThreadPoolExecutor(4) as pool:
+        launches = pool.map(lambda _: launches_for(site, Recipe()), range(4))
+    assert sorted(map(len, launches)) == [0, 0, 0, 1]

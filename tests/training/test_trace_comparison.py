@@ -1,0 +1,149 @@
+import copy
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ascend_hil.evidence import Measure
+from suites.training.compare import compare
+from suites.training.recipe import Recipe
+from suites.training.reference import Reference
+from suites.training.trace import GRADIENT_NORM, KEPT_WHOLE, LOG_PROBS, LOSS, Step, Trace, digest
+
+SIZES = {"large": 10.0, "middling": 1.0, "small": 0.1, "unused": 0.0}
+
+
+def made_up(noise=0.0, seed=0):
+    """The same trace each time, but for a relative error of the given size."""
+    exact, random = np.random.RandomState(0), np.random.RandomState(seed + 1)
+
+    def values(size):
+        return size * exact.normal(size=50) * (1 + noise * random.normal(size=50))
+
+    initial = {name: exact.normal(size=50) for name in SIZES}
+    step = Step(
+        {LOG_PROBS: {0: values(1), 1: values(1)}},
+        {LOSS: 5.0, GRADIENT_NORM: 3.0},
+        {name: values(size) for name, size in SIZES.items()},
+        {name: initial[name] + values(0.003) for name in SIZES},
+    )
+    return Trace(initial, {0: step})
+
+
+def breaches(traces, exact=None, rounded=None):
+    measure = Measure()
+    compare(measure, traces, Reference(Recipe(), exact or made_up(), rounded))
+    return measure.breaches()
+
+
+def test_rounding_noise_passes():
+    assert breaches([made_up(1e-6)]) == []
+
+
+def test_small_tensor_is_not_hidden_by_a_large_one_or_a_sound_rank():
+    wrong = made_up()
+    wrong.steps[0].gradients["small"] *= 1.001
+    assert breaches([made_up(), wrong]) == [
+        "step 1: error in gradients is 0.001 at small on rank 1; the limit is 0.0002"
+    ]
+
+
+def test_gradient_where_there_should_be_none_fails():
+    wrong = made_up()
+    wrong.steps[0].gradients["unused"] += 1e-4
+    assert "at unused" in breaches([wrong])[0]
+
+
+def test_worst_token_is_named():
+    wrong = made_up()
+    wrong.steps[0].tokens[LOG_PROBS][1][7] += 0.01
+    assert "0.01 at token 7 of sequence 1 on rank 0" in breaches([wrong])[0]
+
+
+def test_weights_are_judged_by_their_change():
+    wrong = made_up()
+    wrong.steps[0].weights["large"] += 0.01 * (wrong.steps[0].weights["large"] - wrong.initial["large"])
+    assert "error in weights" in breaches([wrong])[0]
+
+
+PARTS = {
+    "log-probs": lambda trace: (trace.steps[0].tokens[LOG_PROBS][1], 3),
+    "loss": lambda trace: (trace.steps[0].scalars, LOSS),
+    "gradient norm": lambda trace: (trace.steps[0].scalars, GRADIENT_NORM),
+    "gradients": lambda trace: (trace.steps[0].gradients["small"], 3),
+    "weights": lambda trace: (trace.steps[0].weights["small"], 3),
+}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("part", PARTS)
+@pytest.mark.parametrize(
+    ("sides", "in_bf16"),
+    [
+        *((sides, in_bf16) for sides in (["engine"], ["exact"], ["engine", "exact"]) for in_bf16 in (False, True)),
+        (["rounded"], True),
+    ],
+)
+def test_value_that_is_not_finite_fails_on_any_side(sides, in_bf16, part, value):
+    traces = {"engine": made_up(), "exact": made_up(), "rounded": made_up(0.01)}
+    for side in sides:
+        holder, key = PARTS[part](traces[side])
+        holder[key] = value
+    found = breaches([made_up(), traces["engine"]], traces["exact"], traces["rounded"] if in_bf16 else None)
+    assert any(f"error in {part} is not finite" in breach for breach in found), found
+
+
+def test_bf16_limit_follows_the_error_of_the_reference():
+    engine = made_up(0.02, seed=1)
+    assert breaches([engine], rounded=made_up(0.02)) == []
+    assert len(breaches([engine], rounded=made_up(0.002))) == 3
+
+
+def test_one_noisy_tensor_does_not_excuse_another():
+    rounded, engine = made_up(0.01), made_up(0.01, seed=1)
+    rounded.steps[0].gradients["large"] *= 1.3
+    engine.steps[0].gradients["large"] *= 0.7
+    assert breaches([engine], rounded=rounded) == []
+    engine.steps[0].gradients["small"] *= 0.9
+    assert "at small" in breaches([engine], rounded=rounded)[0]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda step: step.gradients.pop("small"), "1 of 4 are missing, such as small"),
+        (lambda step: step.gradients.update(extra=np.ones(1)), "should not be there, such as extra"),
+        (lambda step: step.gradients.update(small=np.ones(1)), "small has the shape"),
+        (lambda step: step.tokens.clear(), "2 of 2 are missing"),
+        (lambda step: step.scalars.clear(), "nothing to compare"),
+    ],
+)
+def test_what_is_missing_does_not_pass(damage, message):
+    trace = made_up()
+    damage(trace.steps[0])
+    with pytest.raises(AssertionError, match=message):
+        breaches([trace])
+
+
+def test_ranks_may_each_bring_their_own_sequences():
+    first = made_up()
+    second = copy.deepcopy(first)
+    del first.steps[0].tokens[LOG_PROBS][1], second.steps[0].tokens[LOG_PROBS][0]
+    assert breaches([first, second]) == []
+
+
+@settings(derandomize=True, deadline=None, max_examples=30)
+@given(size=st.integers(KEPT_WHOLE + 1, 4 * KEPT_WHOLE), data=st.data())
+def test_digest_of_a_large_tensor_sees_any_one_element(size, data):
+    values = np.random.RandomState(size).normal(size=size).astype(np.float32)
+    changed = values.copy()
+    changed[data.draw(st.integers(-size, size - 1))] += 1
+    assert np.linalg.norm(digest(changed) - digest(values)) == pytest.approx(1, rel=1e-5)
+
+
+def test_digest_keeps_the_length_of_a_large_tensor():
+    values = np.random.RandomState(0).normal(size=(2500, 2000)).astype(np.float32)
+    assert digest(values).size < 3000
+    assert np.linalg.norm(digest(values)) == pytest.approx(np.linalg.norm(values), rel=0.05)
