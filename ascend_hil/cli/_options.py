@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import json
+import os
 import sys
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, time
@@ -40,15 +41,18 @@ def add_output_options(parser: argparse.ArgumentParser) -> None:
 
 
 def emit(args: argparse.Namespace, headline: str, blocks: Sequence[Block], data: object) -> None:
-    if args.json:
-        print(json.dumps(data, indent=1))
-    else:
-        encoding = sys.stdout.encoding or "utf-8"  # vendor images often have no UTF-8 locale
-        text = (as_markdown if args.markdown else as_text)(headline, blocks)
-        print(text.encode(encoding, errors="backslashreplace").decode(encoding))
+    _print(json.dumps(data, indent=1) if args.json else (as_markdown if args.markdown else as_text)(headline, blocks))
     if args.summary:
         try:
             with args.summary.open("a", encoding="utf-8") as file:
                 file.write(as_markdown(headline, blocks) + "\n\n")
         except OSError as error:
             raise HilError(f"cannot write {args.summary}: {error.strerror}", "Check the path.") from None
+
+
+def _print(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"  # vendor images often have no UTF-8 locale
+    try:
+        print(text.encode(encoding, errors="backslashreplace").decode(encoding), flush=True)
+    except BrokenPipeError:  # as with `| head`; the exit status must still be the verdict
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -62,7 +62,7 @@ class Judge:
     def _failure(self, attempt: Attempt, later: Sequence[Attempt]) -> Finding:
         check, ids = attempt.check, (attempt.check.id,)
         kind = facts.words(check.outcome) if check.outcome in FAILURES else "failed"
-        text = one_line(check.message) or _over_limit(check) or "no message"
+        text = facts.cause(check) or _over_limit(check) or "no message"
         if any(other.passed and other.check.hardware >= check.hardware for other in later):
             kind += ", then passed"
             if self.policy.pass_after_failure is Rule.SHOW:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ascend_hil.record.compare import by_check, is_looser, signature
 from ascend_hil.record.model import FAILURES, JUDGED, Check, Measurement, Outcome, Run
 from ascend_hil.report import facts
-from ascend_hil.report.text import figure, one_line
+from ascend_hil.report.text import figure
 
 _DRIFT_FACTOR = 2
 _NOISE_SHARE = 0.01  # of the limit: below it, rounding alone moves an error by any factor
@@ -91,7 +91,7 @@ def _compare(diff: Diff, old: Check, new: Check) -> None:
 
 
 def _outcome(check: Check) -> str:
-    return f"{facts.words(check.outcome)}: {one_line(check.message)}".removesuffix(": ")
+    return f"{facts.words(check.outcome)}: {facts.cause(check)}".removesuffix(": ")
 
 
 def _where_fake_was_wrong(fake: Check, real: Check) -> Iterator[Change]:

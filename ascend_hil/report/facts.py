@@ -86,6 +86,17 @@ def open_defects(runs: Sequence[Run]) -> list[tuple[Defect, list[Check]]]:
     return sorted(found, key=lambda pair: (pair[0].severity != "silent", pair[0].id))
 
 
+def message_lines(check: Check) -> list[str]:
+    """Without pytest's expansion of each part of an assertion, which the traceback has."""
+    return [line for line in check.message.splitlines() if line.strip() and not line.startswith(" +  ")]
+
+
+def cause(check: Check) -> str:
+    """The message in one line. A known defect is named in the first, and reads the same in all its checks."""
+    lines = message_lines(check)
+    return one_line(" ".join(lines[:1] if check.defect else lines))
+
+
 def failures_by_cause(checks: Iterable[Check]) -> list[list[Check]]:
     """One cause often fails many checks: they show one known defect, or differ only in their numbers."""
     causes: dict[object, list[Check]] = defaultdict(list)

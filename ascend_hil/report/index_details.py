@@ -28,7 +28,7 @@ def _failure(checks: list[Check]) -> Html:
     labels += [chip(f"and {len(checks) - 1} more like it", "bad")] if len(checks) > 1 else []
     labels += [chip(f"{check.fault.value} fault", "plain")] if check.fault else []
     parts = [tag("h3", *labels, check.title), tag("p", check.promise, css="quiet")]
-    parts += [tag("pre", _shortened(check.message))] if check.message else []
+    parts += [tag("pre", _shortened("\n".join(facts.message_lines(check))))] if check.message else []
     parts.append(bullets(tag("code", name) for name in some(list(dict.fromkeys(c.id for c in checks)), 5)))
     if check.reproduce:
         parts.append(tag("p", "Reproduce: ", tag("code", check.reproduce)))

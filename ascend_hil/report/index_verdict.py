@@ -24,7 +24,7 @@ _MAX_FINDINGS = 30
 def header(runs: Sequence[Run], decision: Decision) -> Html:
     latest = max(runs, key=lambda run: run.started)
     which = f"Run {latest.id}, level {latest.level}," if len(runs) == 1 else f"{len(runs)} runs, the latest"
-    subtitle = f"{which} started {moment(latest.started)}. Judged at {moment(decision.decided)} under the policy "
+    subtitle = f"{which} started {moment(latest.started)}. Judged {moment(decision.decided)}, policy "
     parts = [tag("h1", "ascend-hil report"), tag("p", subtitle, tag("b", decision.policy.name), ".", css="quiet")]
     simulated = {node.simulated for run in runs for node in run.nodes}
     if True in simulated:

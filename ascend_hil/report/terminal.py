@@ -83,7 +83,7 @@ def _failures(run: Run) -> Iterator[str]:
     for first, *others in causes[:_LISTED]:
         more = f" and {len(others)} more like it" if others else ""
         lines.append(f"{facts.words(first.outcome)}: {one_line(first.id)}{more}")
-        lines += [f"  {one_line(line)}" for line in some(first.message.splitlines(), 3) if line.strip()]
+        lines += [f"  {one_line(line)}" for line in some(facts.message_lines(first), 3)]
     if rest := sum(map(len, causes[_LISTED:])):
         lines.append(f"and {count(rest, 'more check')}")
     yield from _titled("Failures:", lines)

@@ -106,3 +106,10 @@ def test_the_command_needs_only_the_standard_library(tmp_path, command):
     environment = {"PYTHONPATH": str(LIST.parents[1]), "PATH": str(tmp_path)}
     done = subprocess.run(without_packages, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_closed_pipe_does_not_change_the_exit_status(tmp_path):
+    command = [sys.executable, "-m", "ascend_hil", "gate", saved(simulated_run(STANDARD), tmp_path), "--policy", "ci"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)

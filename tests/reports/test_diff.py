@@ -29,6 +29,11 @@ def test_failures_and_fixes():
     assert changes(FAILED, OLD) == {"fixes": ["failed, now passed"]}
 
 
+def test_failures_that_show_one_defect_read_the_same():
+    new = with_result(OLD, "handle", Outcome.FAILED, defect="old", message="Move to 0.9.1.\nwith driver 25.1")
+    assert changes(OLD, new) == {"new_failures": ["passed, now failed: Move to 0.9.1."]}
+
+
 def test_another_error_in_a_failing_check_is_a_new_failure():
     other = with_result(OLD, "handle", Outcome.FAILED, message="stale bytes")
     assert changes(FAILED, other) == {"new_failures": ["failed, now failed: stale bytes"]}
