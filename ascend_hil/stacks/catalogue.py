@@ -1,14 +1,19 @@
 """The known stacks. Standard library only, because the installer reads them before there is a venv."""
 
 import functools
+import json
+import sys
 import tomllib
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ascend_hil.errors import HilError
 from ascend_hil.paths import DATA
 
 DEFAULT = "current"
+# In a venv's top folder: "NAME==VERSION" -> the pin whose place the installer gave that release there.
+FALLBACKS_FILE = "ascend-hil-stand-ins.json"
 
 
 @dataclass(frozen=True)
@@ -21,9 +26,15 @@ class Pin:
     repository: str | None = None
     stand_in: str | None = None  # the release that is installed where the commit cannot be had
     optional: bool = False  # a run may lack it
+    falls_back: tuple[str, ...] = ()  # without the commit, these stay as in the default stack, as stand-ins
+
+    @property
+    def target(self) -> str:
+        """What a stand-in is said to stand in for."""
+        return self.commit or self.versions.removeprefix("==")
 
     def __str__(self) -> str:
-        return f"commit {self.commit[:9]}" if self.commit else self.versions.removeprefix("==") or "any version"
+        return f"commit {self.commit[:9]}" if self.commit else self.target or "any version"
 
 
 @dataclass(frozen=True)
@@ -52,11 +63,14 @@ def stack_named(name: str) -> StackPins:
     return known_stacks()[name]
 
 
-def commit_replaced_by(package: str, version: str | None) -> str | None:
-    """The pinned commit for which this release is the declared stand-in."""
-    commits = _data()["commit"].items()
-    declared = (commit for commit, about in commits if (about["package"], about.get("stand_in")) == (package, version))
-    return next(declared, None) if version else None
+def pin_replaced_by(package: str, version: str | None) -> str | None:
+    """The pin for which this release is a declared stand-in, everywhere or in this venv."""
+    fallbacks = Path(sys.prefix, FALLBACKS_FILE)
+    replaced: dict[str, str] = json.loads(fallbacks.read_text()) if fallbacks.is_file() else {}
+    for commit, about in _data()["commit"].items():
+        if "stand_in" in about:
+            replaced[f"{about['package']}=={about['stand_in']}"] = commit
+    return replaced.get(f"{package}=={version}")
 
 
 @functools.cache
@@ -83,4 +97,6 @@ def _pin(package: str, wanted: str) -> Pin:
         return Pin(package, wanted, optional=optional)
     commit = wanted.removeprefix("git ")
     about = _data()["commit"][commit]
-    return Pin(package, "", commit, about["repository"], about.get("stand_in"), optional)
+    return Pin(
+        package, "", commit, about["repository"], about.get("stand_in"), optional, tuple(about.get("falls_back", ()))
+    )

@@ -46,6 +46,8 @@ def compare(pin: Pin, subject: Subject | None) -> Finding:
     if subject is None:
         return Finding(pin, None, Verdict.ABSENT)
     verdict = _by_commit(pin, subject) if pin.commit else _by_version(pin, subject)
+    if verdict is Verdict.DIFFERS and subject.stand_in_for == pin.target:
+        verdict = Verdict.STAND_IN
     edited = subject.dirty and verdict is not Verdict.DIFFERS
     return Finding(pin, subject, Verdict.DIRTY if edited else verdict)
 
@@ -68,8 +70,6 @@ def _findings(stack: StackPins, subjects: Sequence[Subject]) -> list[Finding]:
 def _by_commit(pin: Pin, subject: Subject) -> Verdict:
     if subject.commit:
         return Verdict.MATCHES if subject.commit == pin.commit else Verdict.DIFFERS
-    if subject.stand_in_for == pin.commit:
-        return Verdict.STAND_IN
     version = _parsed(subject.version)
     # A final release is not a commit between releases, but a build from source may be.
     return Verdict.DIFFERS if version and not version.is_prerelease else Verdict.UNVERIFIABLE

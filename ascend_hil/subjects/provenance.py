@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ascend_hil.record.model import Subject
-from ascend_hil.stacks.catalogue import commit_replaced_by
+from ascend_hil.stacks.catalogue import pin_replaced_by
 from ascend_hil.subjects.checkouts import checkout_commit, checkout_is_dirty
 from ascend_hil.subjects.installs import editable_install, installs_owning
 from ascend_hil.subjects.packages import MODULES, locate
@@ -28,7 +28,7 @@ def describe(name: str, search_path: Sequence[str]) -> Subject | None:
         return None
     path_entry = package.parents[MODULES[name].count(".")]
     subject = _from_install(name, package, path_entry) or _from_source(name, package, path_entry)
-    return replace(subject, stand_in_for=commit_replaced_by(name, subject.version))
+    return replace(subject, stand_in_for=pin_replaced_by(name, subject.version))
 
 
 def _from_install(name: str, package: Path, path_entry: Path) -> Subject | None:

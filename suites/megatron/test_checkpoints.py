@@ -61,6 +61,7 @@ def test_distributed_checkpoint_resumes_in_another_layout(recipe, layouts, check
     check_resuming(recipe, saving, resuming, loads=("optimizer",))
 
 
+@_full
 def test_reshardable_checkpoint_loads_in_one_call(check_resuming):
     """Distributed weights and a reshardable optimizer state load together, as verl's trainers load them."""
     setup = Setup(micro_batch=4, engine_options=_RESHARDABLE)

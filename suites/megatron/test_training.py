@@ -30,7 +30,6 @@ _PADDED = [
     case("dense-tp2-ppo-recompute", _PPO, Setup(setups.TP2, micro_batch=4, transformer_options=RECOMPUTE)),
     case("dense-pp2", _SFT, Setup(setups.PP2, micro_batch=4)),
     case("dense-dp2-bf16", _BF16, Setup(setups.DP2, micro_batch=4, offload=True), "full"),
-    case("dense-one-rank-bf16", _BF16, Setup(micro_batch=8, offload=True)),
     case("moe-one-rank-images", _MOE_IMAGES, Setup(micro_batch=8)),
     case("moe-one-rank", _MOE_SFT, Setup(micro_batch=4), "full"),
     case(

@@ -22,7 +22,9 @@ def test_import_loads_the_pinned_package(package, stack, hold_to_stack, subject,
     for fact in ("version", "commit", "location") if found else ():
         measure.observe(fact, getattr(found, fact) or "unknown")
     if finding.verdict is Verdict.STAND_IN or (finding.verdict is Verdict.ABSENT and pin.optional):
-        raise NotCovered(str(finding), f"Run `make sim STACK={stack.name}` with {pin.repository} in reach.")
+        raise NotCovered(
+            str(finding), f"Run `make sim STACK={stack.name}` with GitHub in reach, or ASCEND_HIL_SOURCES."
+        )
     hold_to_stack([] if finding.verdict is Verdict.MATCHES else [str(finding)])
 
 

@@ -7,7 +7,9 @@ import pytest
 
 from ascend_hil.errors import HilError
 from ascend_hil.paths import root
-from ascend_hil.stacks.catalogue import Pin, StackPins
+from ascend_hil.record.model import Subject
+from ascend_hil.stacks.catalogue import Pin, StackPins, pin_replaced_by, stack_named
+from ascend_hil.stacks.verdicts import compare
 from ascend_hil.subjects.provenance import describe
 from tools.install import environments, sources
 from tools.install.environments import Venv, build_base, build_overlay
@@ -108,6 +110,20 @@ def test_the_stand_in_is_taken_and_announced_until_the_commit_can_be_had(pin, ar
     assert "5.4.0 is its stand-in" in capsys.readouterr().err
     kept.rename(archive)
     assert run(overlay_of(pin, tmp_path)[1].python, *ask) == ["5.3.0.dev0"]
+
+
+def test_without_the_bridge_s_commit_megatron_falls_back_as_a_labelled_pair(tmp_path, monkeypatch):
+    pinned = stack_named("pinned")
+    pins = pinned.pin("megatron-bridge"), pinned.pin("megatron-core")
+    monkeypatch.setenv(SOURCES_VARIABLE, str(tmp_path))
+    base = Venv(tmp_path / "venv")
+    base.create(with_pip=False)
+    overlay = build_overlay(base, StackPins("other", "", pins), tmp_path / "tools")
+    assert not (tmp_path / "tools" / "wheels").exists()
+    monkeypatch.setattr(sys, "prefix", str(overlay.folder))
+    for pin, version in zip(pins, ("0.5.1", "0.18.2"), strict=True):
+        found = Subject(pin.package, version, "here", stand_in_for=pin_replaced_by(pin.package, version))
+        assert compare(pin, found).verdict == "stand-in"
 
 
 def test_packages_are_installed_again_only_when_the_lock_changes(tmp_path, write, monkeypatch):

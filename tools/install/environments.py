@@ -1,6 +1,7 @@
 """The venv of the default stack, and the thin ones that lay another stack's pins over it."""
 
 import hashlib
+import json
 import shlex
 import venv
 from collections.abc import Iterable
@@ -8,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ascend_hil.errors import HilError
-from ascend_hil.stacks.catalogue import DEFAULT, Pin, StackPins, stack_named
+from ascend_hil.files import write_whole
+from ascend_hil.stacks.catalogue import DEFAULT, FALLBACKS_FILE, Pin, StackPins, stack_named
 from ascend_hil.subjects.provenance import describe
 from tools.install.commands import pip_install, say
 from tools.install.sources import SOURCES_VARIABLE, Unavailable, source_of
@@ -40,7 +42,7 @@ class Venv:
             venv.create(self.folder, with_pip=with_pip, symlinks=True)
 
     def extend_path(self, lines: Iterable[object]) -> None:
-        (self.site_packages / _PINS_FILE).write_text("".join(f"{line}\n" for line in lines))
+        write_whole(self.site_packages / _PINS_FILE, "".join(f"{line}\n" for line in lines))
 
 
 def build_base(folder: Path, project: Path) -> Venv:
@@ -52,18 +54,25 @@ def build_base(folder: Path, project: Path) -> Venv:
         _install_locked(base, project)
         stamp.write_text(wanted)
     stack = stack_named(DEFAULT)
-    base.extend_path(_folders([pin for pin in stack.pins if pin.commit], stack, project / ".tools"))
+    base.extend_path(filter(None, [_commit(pin, project / ".tools") for pin in stack.pins if pin.commit]))
     return base
 
 
 def build_overlay(base: Venv, stack: StackPins, tools: Path) -> Venv:
     """A venv that holds no package: its path is the stack's own pins, then the base."""
     overlay = Venv(base.folder.with_name(f"{base.folder.name}-{stack.name}"))
-    folders = _folders([pin for pin in stack.pins if pin not in stack_named(DEFAULT).pins], stack, tools)
+    default = stack_named(DEFAULT)
+    pins = [pin for pin in stack.pins if pin not in default.pins]
+    commits = {pin: _commit(pin, tools) for pin in pins if pin.commit}
+    kept = {package for pin, folder in commits.items() if folder is None for package in pin.falls_back}
+    releases = [_release(pin, stack, tools) for pin in pins if not pin.commit and pin.package not in kept]
+    folders = filter(None, [*commits.values(), *releases])
     overlay.create(with_pip=False)
     if overlay.site_packages.parent.name != base.site_packages.parent.name:
         raise HilError(f"{overlay.folder} and {base.folder} have different Pythons", "Delete both, and run this again.")
     overlay.extend_path([*folders, f"import site; site.addsitedir({str(base.site_packages)!a})"])
+    fallbacks = {f"{pin.package}=={default.pin(pin.package)}": pin.target for pin in pins if pin.package in kept}
+    write_whole(overlay.folder / FALLBACKS_FILE, json.dumps(fallbacks))
     for command, module in _COMMANDS.items():
         script = overlay.folder / "bin" / command
         script.write_text(f'#!/bin/sh\nexec {shlex.quote(str(overlay.python))} -P -m {module} "$@"\n')
@@ -93,11 +102,6 @@ def _install_locked(base: Venv, project: Path) -> None:
         say(f"{error.cause}. The tests that compare the fake with it will be skipped")
 
 
-def _folders(pins: Iterable[Pin], stack: StackPins, tools: Path) -> list[Path]:
-    folders = (_commit(pin, tools) if pin.commit else _release(pin, stack, tools) for pin in pins)
-    return [folder for folder in folders if folder]
-
-
 def _release(pin: Pin, stack: StackPins, tools: Path) -> Path | None:
     version = stack.simulated.get(pin.package) or pin.versions.removeprefix("==")
     return unpacked_wheel(pin.package, version, tools) if version else None
@@ -107,11 +111,18 @@ def _commit(pin: Pin, tools: Path) -> Path | None:
     try:
         folder = source_of(pin, tools)
     except Unavailable as reason:
-        outcome = f"release {pin.stand_in} is its stand-in" if pin.stand_in else "it is left out"
-        say(f"{pin.package} {pin} cannot be had, so {outcome} ({reason}). See {SOURCES_VARIABLE} in docs/stacks.md")
+        say(
+            f"{pin.package} {pin} cannot be had, so {_instead(pin)} ({reason}). See {SOURCES_VARIABLE} in docs/stacks.md"
+        )
         return unpacked_wheel(pin.package, pin.stand_in, tools) if pin.stand_in else None
     _declare_version(pin.package, folder)
     return folder
+
+
+def _instead(pin: Pin) -> str:
+    if pin.falls_back:
+        return f"{' and '.join(pin.falls_back)} of stack {DEFAULT} are stand-ins"
+    return f"release {pin.stand_in} is its stand-in" if pin.stand_in else "it is left out"
 
 
 def _declare_version(package: str, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""verl's chunked vocab-parallel entropy fails in backward with two chunks. Needs verl and megatron-core; no accelerator.
+"""verl's chunked vocab-parallel entropy fails in backward with two chunks. Needs verl and megatron-core, on a CPU.
 
 The chunks are views of one tensor, so they share a version counter, and each backward pass edits its chunk in place.
 """

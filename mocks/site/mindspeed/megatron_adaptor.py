@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import importlib.util
+import sys
 import typing
 from collections.abc import Mapping
 from typing import Any
@@ -42,9 +43,19 @@ def _patch_megatron() -> None:
         with mock.patch("torch.cuda.is_available", lambda: False):  # or core would take the placeholder for triton
             from ._patches import patch_core
         patch_core()
-        # A bridge that does not import is left for verl to meet, as it would on a real node.
-        with _placeholders.transformer_engine(), contextlib.suppress(ImportError):
-            importlib.import_module("megatron.bridge")
+        if importlib.util.find_spec("megatron.bridge"):
+            with _placeholders.transformer_engine():
+                _import_bridge_whole()
+
+
+def _import_bridge_whole() -> None:
+    """verl swallows a first failure. A second attempt must meet the same cause, and not half a bridge."""
+    try:
+        importlib.import_module("megatron.bridge")
+    except Exception:
+        for name in [name for name in sys.modules if name.startswith("megatron.bridge")]:
+            del sys.modules[name]
+        raise
 
 
 def _supply_names_that_the_bridge_imports() -> None:
