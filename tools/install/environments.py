@@ -13,7 +13,7 @@ from ascend_hil.files import write_whole
 from ascend_hil.stacks.catalogue import DEFAULT, FALLBACKS_FILE, Pin, StackPins, stack_named
 from ascend_hil.subjects.provenance import describe
 from tools.install.commands import pip_install, say
-from tools.install.sources import SOURCES_VARIABLE, Unavailable, source_of
+from tools.install.sources import Unavailable, source_of
 from tools.install.wheels import AS_LOCKED, download_vendor_wheel, unpacked_wheel
 
 # Python reads .pth files in name order. This one comes last, after the project's own folder.
@@ -112,7 +112,7 @@ def _commit(pin: Pin, tools: Path) -> Path | None:
         folder = source_of(pin, tools)
     except Unavailable as reason:
         say(
-            f"{pin.package} {pin} cannot be had, so {_instead(pin)} ({reason}). See {SOURCES_VARIABLE} in docs/stacks.md"
+            f"{pin.package} {pin} cannot be had, so {_instead(pin)} ({reason}). See docs/stacks.md"
         )
         return unpacked_wheel(pin.package, pin.stand_in, tools) if pin.stand_in else None
     _declare_version(pin.package, folder)
