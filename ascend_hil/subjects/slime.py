@@ -6,7 +6,7 @@ import importlib
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
-from importlib.util import module_from_spec
+from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
@@ -96,12 +96,9 @@ def validated(flags: Sequence[str]) -> argparse.Namespace:
 
 def updater_class(mode: str, transport: str) -> Any:
     module, name = _UPDATER_OF[mode, transport]
-    try:
-        return getattr(importlib.import_module(f"{_UPDATERS}.{module}"), name)
-    except ModuleNotFoundError as error:
-        if error.name != "zstandard":
-            raise
-        raise NotCovered("zstandard is not installed", "Install it with: pip install zstandard blake3") from None
+    if mode == "delta" and not all(map(find_spec, ("zstandard", "blake3"))):
+        raise NotCovered("slime's delta sync lacks a package", "Install them with: pip install zstandard blake3")
+    return getattr(importlib.import_module(f"{_UPDATERS}.{module}"), name)
 
 
 @functools.cache

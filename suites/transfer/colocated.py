@@ -27,8 +27,9 @@ class _Server:
     @staticmethod
     def _remote(function: Callable[..., None]) -> SimpleNamespace:
         def remote(*args: Any, **kwargs: Any) -> asyncio.Future[None]:
+            function(*args, **kwargs)
             done = asyncio.get_running_loop().create_future()
-            done.set_result(function(*args, **kwargs))
+            done.set_result(None)
             return done
 
         return SimpleNamespace(remote=remote)

@@ -1,37 +1,41 @@
 """What a path needs of the node, or of the environment."""
 
+from pathlib import Path
+
 import pytest
 
 from ascend_hil.errors import NotCovered, Unmet
+from ascend_hil.node.model import Node
 from ascend_hil.node.versions import ipc_expected
+from ascend_hil.subjects.lookup import Subjects
 from ascend_hil.subjects.verl_adapter.transfer import MOONCAKE
 
 
 @pytest.fixture
-def has_ipc(node):
+def has_ipc(node: Node) -> bool:
     return ipc_expected(node.generation, node.driver_version, node.cann_version)
 
 
 @pytest.fixture
-def with_ipc(has_ipc):
+def with_ipc(has_ipc: bool) -> None:
     if not has_ipc:
         raise Unmet("this driver and CANN have no IPC", "Move to driver 25.3.RC1 and CANN 8.3.RC1, or later.")
 
 
 @pytest.fixture
-def mooncake(subject):
+def mooncake(subject: Subjects) -> Path:
     return subject.require("mooncake", install=MOONCAKE)
 
 
 @pytest.fixture
-def mooncake_for_ascend(mooncake):
+def mooncake_for_ascend(mooncake: Path) -> None:
     """Any other build would read device addresses as if they were the host's."""
     if not any(b"libascendcl" in library.read_bytes() for library in mooncake.glob("*.so")):
         raise NotCovered("this Mooncake has no Ascend transport", "Install mooncake-transfer-engine-npu.")
 
 
 @pytest.fixture
-def slime_checkout(subject):
+def slime_checkout(subject: Subjects) -> Path:
     """The folder that holds slime's package, docs and patches."""
     remedy = "make sim (with GitHub in reach, or ASCEND_HIL_SOURCES), or give a checkout with --slime=PATH"
     return subject.require("slime.backends", install=remedy).parents[1]  # the slime on PyPI is something else
