@@ -13,7 +13,7 @@ _MAX_TEXT = 6000
 
 def failures(runs: Sequence[Run]) -> Html:
     checks = [check for run in runs for check in run.checks if check.outcome in facts.BROKEN]
-    cards = []
+    cards: list[Html] = []
     for generation in facts.generations(checks):
         causes = facts.failures_by_cause(check for check in checks if check.generation == generation)
         cards += map(_failure, causes[:_MAX_FAILURES])

@@ -14,7 +14,7 @@ from tools.must_pass import LIST
 from tools.sample_runs import saved, simulated_run, with_result
 
 STANDARD = [entry for entry in load_must_pass(LIST) if entry.level != "full"]
-SOME_CHECK = next(entry.id for entry in STANDARD if entry.generation == "a3")
+SOME_CHECK = next(entry.id for entry in STANDARD if entry.generation == "a3" and entry.area == "identity")
 
 
 @pytest.fixture
