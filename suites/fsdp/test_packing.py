@@ -9,8 +9,8 @@ from suites.fsdp.trial import programs
 @pytest.mark.parametrize(
     "case",
     [
-        *cases("dense fsdp2 1rank packed stock_kernel flash micro4 forward_only"),
-        *cases("moe fsdp1 1rank packed stock_kernel sdpa micro4 forward_only", level="full"),
+        *cases("dense fsdp1 1rank packed stock_kernel flash micro4 forward_only"),
+        *cases("moe fsdp2 1rank packed stock_kernel sdpa micro4 forward_only", level="full"),
     ],
 )
 def test_packed_sequences_do_not_see_each_other(trial):
