@@ -20,7 +20,7 @@ COSINE = dataclasses.replace(ADAM, schedule="cosine")
 
 
 def recipe_for(model: Model, **choices: Any) -> Recipe:
-    return Recipe(model, **{"optimizer": ADAM} | choices)
+    return dataclasses.replace(Recipe(model, optimizer=ADAM), **choices)
 
 
 def on(model: Any, recipe: Recipe, setup: Setup) -> Recipe:

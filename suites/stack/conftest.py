@@ -1,12 +1,17 @@
+from collections.abc import Callable
+
 import pytest
 
 from ascend_hil.errors import Unmet
+from ascend_hil.evidence import Measure
+from ascend_hil.lab.settings import Settings
 from ascend_hil.stacks import judge_stack
-from ascend_hil.stacks.catalogue import stack_named
+from ascend_hil.stacks.catalogue import StackPins, stack_named
+from ascend_hil.subjects.lookup import Subjects
 
 
 @pytest.fixture
-def stack(options, subject, measure):
+def stack(options: Settings, subject: Subjects, measure: Measure) -> StackPins:
     """The stack that --stack names, or else the closest one."""
     chosen = stack_named(judge_stack(options.stack, subject.recorded).name)
     measure.observe("stack", chosen.name)
@@ -14,10 +19,10 @@ def stack(options, subject, measure):
 
 
 @pytest.fixture
-def hold_to_stack(options, stack):
+def hold_to_stack(options: Settings, stack: StackPins) -> Callable[[list[str]], None]:
     """Differences fail under --stack. Without it they are only reported, but never as a pass."""
 
-    def hold(differences):
+    def hold(differences: list[str]) -> None:
         if not differences:
             return
         found = "; ".join(differences)
