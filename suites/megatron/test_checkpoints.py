@@ -50,6 +50,7 @@ def test_checkpoint_resumes_in_the_same_layout(recipe, setup, check_resuming):
     [
         pytest.param(_DENSE, (setups.TP2, setups.PP2), id="dense-tp2-to-pp2"),
         pytest.param(_DENSE, (setups.DP2, setups.TP2), id="dense-dp2-to-tp2", marks=_full),
+        pytest.param(_MOE, (setups.EP2, setups.TP2_EP2), id="moe-ep2-to-tp2-ep2", marks=_full),
         pytest.param(_MOE, (setups.EP2, setups.PP2), id="moe-ep2-to-pp2", marks=_full),
     ],
 )
