@@ -96,17 +96,14 @@ def predicted(defects: Iterable[KnownDefect], check_id: str, subjects: Sequence[
 
 
 def load_defects(suites: Path) -> tuple[KnownDefect, ...]:
-    return tuple(defect for path in sorted(suites.rglob("known_defects.toml")) for defect in _read(path))
-
-
-def _read(path: Path) -> list[KnownDefect]:
+    path = suites / "known_defects.toml"
     defects = []
     for number, entry in enumerate(read_toml(path, "known-defects file").get("defect", []), start=1):
         try:
             defects.append(_validated(from_json(KnownDefect, entry)))
         except (ShapeError, ValueError, re.error) as error:
             raise HilError(f"{path}, defect {number}: {error}", "Correct that entry.") from None
-    return defects
+    return tuple(defects)
 
 
 def _validated(defect: KnownDefect) -> KnownDefect:

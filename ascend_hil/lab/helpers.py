@@ -99,6 +99,9 @@ def stand_in_folders(imports: Imports) -> list[str]:
 def _load_here(imports: Imports, simulated: bool) -> None:
     if simulated:
         sys.path[:0] = stand_in_folders(imports)
+        # Ranks outnumber cores. Without this, gloo's threads preempt the holder of the lock that they then spin on.
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     if not imports.device:
         os.environ.update(TORCH_DEVICE_BACKEND_AUTOLOAD="0", ASCEND_RT_VISIBLE_DEVICES="")
     with importing_for_forks():

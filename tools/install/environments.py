@@ -111,9 +111,7 @@ def _commit(pin: Pin, tools: Path) -> Path | None:
     try:
         folder = source_of(pin, tools)
     except Unavailable as reason:
-        say(
-            f"{pin.package} {pin} cannot be had, so {_instead(pin)} ({reason}). See docs/stacks.md"
-        )
+        say(f"{pin.package} {pin} cannot be had, so {_instead(pin)} ({reason}). See docs/stacks.md")
         return unpacked_wheel(pin.package, pin.stand_in, tools) if pin.stand_in else None
     _declare_version(pin.package, folder)
     return folder
