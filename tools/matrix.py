@@ -12,8 +12,8 @@ from pathlib import Path
 
 from ascend_hil.defects import KnownDefect, load_defects
 from ascend_hil.paths import root
-from ascend_hil.record.model import FAILURES, Outcome, Run
-from ascend_hil.record.store import RECORD_NAME, load_run
+from ascend_hil.record.model import FAILURES, Check, Outcome, Run
+from ascend_hil.record.store import RECORD_NAME, load_run, save_run
 from tools.install.wheels import unpacked_wheel
 
 VERL = ("0.7.1", "0.8.0", "0.9.0", "0.9.1")
@@ -31,19 +31,23 @@ def markers_for(pair: Pair) -> str:
 
 def run_pair(pair: Pair, reuse: bool) -> Run:
     folder = _TOOLS / "matrix" / "-".join(pair)
-    if not (reuse and (folder / RECORD_NAME).exists()):
-        shutil.rmtree(folder, ignore_errors=True)
-        path = os.pathsep.join(str(wheel) for wheel in _wheels(pair))
-        command = [sys.executable, "-m", "pytest", "--node=sim", f"--run-dir={folder}", "-p", "no:cacheprovider"]
-        done = subprocess.run(
-            [*command, "-m", markers_for(pair)],
-            cwd=root(),
-            env=os.environ | {"PYTHONPATH": path},
-            capture_output=True,
-            text=True,
-        )
-        last_line = (done.stdout + done.stderr).strip().splitlines()[-1].strip("= ")
-        print(f"verl {pair[0]}, transformers {pair[1]}: {last_line}", flush=True)
+    if not (reuse and (folder / RECORD_NAME).exists() and load_run(folder).complete):
+        return _pytest(pair, folder, "-m", markers_for(pair))
+    run = load_run(folder)
+    if in_question := [check.id for check in run.checks if list(_objections(check))]:
+        again = {check.id: check for check in _pytest(pair, folder / "again", *in_question).checks}
+        run.checks = [again.get(check.id, check) for check in run.checks]
+        save_run(run, folder)
+    return run
+
+
+def _pytest(pair: Pair, folder: Path, *selection: str) -> Run:
+    shutil.rmtree(folder, ignore_errors=True)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, _wheels(pair)))}
+    command = [sys.executable, "-m", "pytest", "--node=sim", f"--run-dir={folder}", "-p", "no:cacheprovider"]
+    done = subprocess.run([*command, *selection], cwd=root(), env=environment, capture_output=True, text=True)
+    last_line = (done.stdout.strip() or done.stderr.strip()).splitlines()[-1].strip("= ")
+    print(f"verl {pair[0]}, transformers {pair[1]}: {last_line}", flush=True)
     return load_run(folder)
 
 
@@ -56,10 +60,14 @@ def disagreements(run: Run) -> Iterator[str]:
     if not run.complete:
         yield f"the run is incomplete: {'; '.join(run.errors)}"
     for check in run.checks:
-        if check.outcome in FAILURES | {Outcome.NOT_RUN} and not check.defect:
-            yield f"{check.id} ends as {check.outcome}, and no defect explains it: {check.message[:300]}"
-        for defect in check.no_longer_reproduces:
-            yield f"{check.id} passes, and {defect} says that it fails"
+        yield from _objections(check)
+
+
+def _objections(check: Check) -> Iterator[str]:
+    if check.outcome in FAILURES | {Outcome.NOT_RUN} and not check.defect:
+        yield f"{check.id} ends as {check.outcome}, and no defect explains it: {check.message[:300]}"
+    for defect in check.no_longer_reproduces:
+        yield f"{check.id} passes, and {defect} says that it fails"
 
 
 def cell(defect: KnownDefect, run: Run) -> str:
@@ -92,7 +100,9 @@ def _by_transformers(cells: Mapping[str, str]) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tools.matrix", description=__doc__)
     parser.add_argument("--jobs", type=int, default=2)
-    parser.add_argument("--reuse", action="store_true", help="keep the runs that .tools/matrix/ already holds")
+    parser.add_argument(
+        "--reuse", action="store_true", help="keep earlier runs, and repeat only the checks that disagreed"
+    )
     args = parser.parse_args()
     pairs = list(itertools.product(VERL, TRANSFORMERS))
     for pair in pairs:
