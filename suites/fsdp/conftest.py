@@ -14,6 +14,11 @@ from suites.fsdp.cases import Case
 from suites.fsdp.trial import Trial
 
 
+@pytest.fixture(autouse=True)
+def _applicable(verl_trains_qwen3_5: None) -> None:
+    """For every check of the area."""
+
+
 @pytest.fixture
 def trial(case: Case, ranks: Ranks, model: ModelChoice, subject: Subjects, measure: Measure) -> Trial:
     return Trial(case.recipe(model), case.setup, ranks, subject, measure)

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ascend_hil.errors import NotApplicable
 from ascend_hil.integrity import assert_intact, compare
 from suites.fsdp.setups import Setup as FsdpSetup
 from suites.fsdp.trial import programs as fsdp
@@ -17,15 +16,11 @@ from suites.training.models import MOE_UNROUTED
 from suites.training.recipe import Recipe
 from suites.transfer.launches import beside
 
+pytestmark = pytest.mark.usefixtures("verl_trains_qwen3_5")
+
 RECIPE = Recipe(replace(MOE_UNROUTED, layers=2, attention_interval=2), lengths=(21, 13, 9, 17))
 # Errors are shares of what the step did to the log-probs, so a model that missed the update is at 1 or more.
 LIMIT, LIMIT_IN_BF16, UNIT = 0.001, 0.2, "times the step's typical change"
-
-
-@pytest.fixture(autouse=True)
-def _verl_trains_qwen3_5(subject):
-    if not (subject.require("verl", install="make sim") / "models/transformers/qwen3_5.py").is_file():
-        raise NotApplicable("this verl does not train Qwen3.5", "That came with verl 0.8.0.")
 
 
 def assert_rollout_follows(ranks, measure, program, engine, setup):

@@ -1,1 +1,1 @@
-"""Every difference between verl releases, found by probing for features. Only child processes import this."""
+"""Every difference between verl releases, found by probing for features."""
