@@ -21,18 +21,25 @@ TRANSFORMERS = ("5.3.0", "5.4.0", "5.10.4")
 PAGE = root() / "docs" / "releases.md"
 _TOOLS = root() / ".tools"
 _START, _END = "<!-- matrix -->\n", "<!-- end of matrix -->\n"
+_BY_TRANSFORMERS = (
+    "suites/stack/test_transformers.py",
+    "suites/fsdp/test_packing.py",
+    "suites/fsdp/test_export.py::test_saved_hf_model_is_the_trained_model",
+    "suites/fsdp/test_training.py::test_one_step_matches_plain_transformers",
+)
+
 Pair = tuple[str, str]
 
 
-def markers_for(pair: Pair) -> str:
-    """What does not depend on transformers runs once for each verl."""
-    return "a5 and not cluster" if pair[1] == TRANSFORMERS[-1] else "a5 and (stack or fsdp or megatron)"
+def selection_for(pair: Pair) -> list[str]:
+    """Everything for each verl. With an older transformers, only the checks that tell its releases apart."""
+    return ["-m", "a5 and not cluster"] if pair[1] == TRANSFORMERS[-1] else ["-m", "a5", *_BY_TRANSFORMERS]
 
 
 def run_pair(pair: Pair, reuse: bool) -> Run:
     folder = _TOOLS / "matrix" / "-".join(pair)
     if not (reuse and (folder / RECORD_NAME).exists() and load_run(folder).complete):
-        return _pytest(pair, folder, "-m", markers_for(pair))
+        return _pytest(pair, folder, *selection_for(pair))
     run = load_run(folder)
     if in_question := [check.id for check in run.checks if list(_objections(check))]:
         again = {check.id: check for check in _pytest(pair, folder / "again", *in_question).checks}
