@@ -123,6 +123,9 @@ class Trainer:
         share, data = self._share(number), self.inputs(number)
         samples, inferred = list(share.values()), _from_all_ranks(step.tokens.get(names.LOG_PROBS, {}))
         own = [(sample, inferred[index][sample.prompt_length - 1 :]) for index, sample in share.items()]
+        for sample, log_probs in own:
+            wanted = len(sample.log_ratio_to_old)
+            assert len(log_probs) == wanted, f"verl gives {len(log_probs)} log-probs for a response of {wanted} tokens"
         data["prompts"] = _jagged(sample.tokens[: sample.prompt_length] for sample in samples)
         data["responses"] = _jagged(sample.tokens[sample.prompt_length :] for sample in samples)
         data["response_mask"] = _jagged(sample.counted for sample in samples)
