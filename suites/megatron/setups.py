@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from suites.training.setups import EngineSetup
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -52,15 +54,10 @@ PUBLISHED_OPTIMIZER = {
 
 
 @dataclass(frozen=True)
-class Setup:
+class Setup(EngineSetup):
     layout: Layout = ONE_RANK
-    packed: bool = False
-    micro_batch: int = 2  # sequences
-    token_budget: int | None = None  # for each micro-batch; it turns dynamic batching on
-    offload: bool = False  # weights and optimizer rest on the host between calls
     transformer_options: dict[str, Any] = field(default_factory=dict)  # verl's override_transformer_config
     optimizer_options: dict[str, Any] = field(default_factory=dict)  # verl's override_optimizer_config
-    engine_options: dict[str, Any] = field(default_factory=dict)  # more fields of verl's McoreEngineConfig
     # The workarounds of two known defects. Only the checks that show those defects turn them off.
     betas_as_overrides: bool = True
     exact_merger_gelu: bool = True

@@ -67,15 +67,8 @@ def _engine_config(recipe: Recipe, setup: Setup) -> McoreEngineConfig:
         expert_tensor_parallel_size=layout.etp,
         sequence_parallel=layout.sequence_parallel,
         use_remove_padding=setup.packed,
-        use_dynamic_bsz=setup.token_budget is not None,
-        max_token_len_per_gpu=setup.token_budget,
-        infer_max_token_len_per_gpu=setup.token_budget,
-        micro_batch_size_per_gpu=setup.micro_batch,
-        infer_micro_batch_size_per_gpu=setup.micro_batch,
-        param_offload=setup.offload,
-        optimizer_offload=setup.offload,
         override_transformer_config=dict(setup.transformer_options),
-        **setup.engine_options,
+        **setup.engine_fields,
     )
     if recipe.precision == "fp32":
         use_full_fp32()
