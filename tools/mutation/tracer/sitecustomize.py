@@ -26,6 +26,12 @@ def _on_line(frame: FrameType, _event: str, _argument: Any) -> Any:
     return _on_line
 
 
-os.register_at_fork(after_in_child=_seen.clear)
+def _start_afresh() -> None:
+    _seen.clear()
+    if torch := sys.modules.get("torch"):  # autograd's own threads take no trace function
+        torch.autograd.set_multithreading_enabled(False)
+
+
+os.register_at_fork(after_in_child=_start_afresh)
 threading.settrace(_on_call)
 sys.settrace(_on_call)
