@@ -11,35 +11,40 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ascend_hil.defects import KnownDefect, load_defects
+from ascend_hil.gate.must_pass import Entry
 from ascend_hil.paths import root
 from ascend_hil.record.model import FAILURES, Check, Outcome, Run
 from ascend_hil.record.store import RECORD_NAME, load_run, save_run
 from tools.install.wheels import unpacked_wheel
+from tools.must_pass import collected
 
 VERL = ("0.7.1", "0.8.0", "0.9.0", "0.9.1")
 TRANSFORMERS = ("5.3.0", "5.4.0", "5.10.4")
 PAGE = root() / "docs" / "releases.md"
 _TOOLS = root() / ".tools"
 _START, _END = "<!-- matrix -->\n", "<!-- end of matrix -->\n"
-_BY_TRANSFORMERS = (
-    "suites/stack/test_transformers.py",
-    "suites/fsdp/test_packing.py",
-    "suites/fsdp/test_export.py::test_saved_hf_model_is_the_trained_model",
-    "suites/fsdp/test_training.py::test_one_step_matches_plain_transformers",
-)
+_LOAD_A_MODEL = ("suites/stack/", "suites/fsdp/", "suites/megatron/", "suites/transfer/test_loop.py")
 
 Pair = tuple[str, str]
 
 
-def selection_for(pair: Pair) -> list[str]:
-    """Everything for each verl. With an older transformers, only the checks that tell its releases apart."""
-    return ["-m", "a5 and not cluster"] if pair[1] == TRANSFORMERS[-1] else ["-m", "a5", *_BY_TRANSFORMERS]
+def checks_to_run(entries: Sequence[Entry], defects: Sequence[KnownDefect]) -> list[str]:
+    """Level standard on A5, and above it the checks of any defect that standard cannot show."""
+    on_one_node = [entry for entry in entries if entry.generation == "a5" and entry.area != "cluster"]
+    standard = {entry.id for entry in on_one_node if entry.level != "full"}
+    unseen = [defect for defect in defects if not any(map(defect.shows_in, standard))]
+    return [each.id for each in on_one_node if each.id in standard or any(d.shows_in(each.id) for d in unseen)]
 
 
-def run_pair(pair: Pair, reuse: bool) -> Run:
+def selection_for(pair: Pair, checks: Sequence[str]) -> list[str]:
+    """The checks that load no transformers model run once for each verl."""
+    return [check for check in checks if pair[1] == TRANSFORMERS[-1] or check.startswith(_LOAD_A_MODEL)]
+
+
+def run_pair(pair: Pair, checks: Sequence[str], reuse: bool) -> Run:
     folder = _TOOLS / "matrix" / "-".join(pair)
     if not (reuse and (folder / RECORD_NAME).exists() and load_run(folder).complete):
-        return _pytest(pair, folder, *selection_for(pair))
+        return _pytest(pair, folder, *selection_for(pair, checks))
     run = load_run(folder)
     if in_question := [check.id for check in run.checks if list(_objections(check))]:
         again = {check.id: check for check in _pytest(pair, folder / "again", *in_question).checks}
@@ -51,8 +56,9 @@ def run_pair(pair: Pair, reuse: bool) -> Run:
 def _pytest(pair: Pair, folder: Path, *selection: str) -> Run:
     shutil.rmtree(folder, ignore_errors=True)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, _wheels(pair)))}
-    command = [sys.executable, "-m", "pytest", "--node=sim", f"--run-dir={folder}", "-p", "no:cacheprovider"]
-    done = subprocess.run([*command, *selection], cwd=root(), env=environment, capture_output=True, text=True)
+    command = [sys.executable, "-m", "pytest", "--node=sim", "--level=full", f"--run-dir={folder}"]
+    command += ["-p", "no:cacheprovider", *selection]
+    done = subprocess.run(command, cwd=root(), env=environment, capture_output=True, text=True)
     last_line = (done.stdout.strip() or done.stderr.strip()).splitlines()[-1].strip("= ")
     print(f"verl {pair[0]}, transformers {pair[1]}: {last_line}", flush=True)
     return load_run(folder)
@@ -93,8 +99,17 @@ def table(defects: Sequence[KnownDefect], runs: Mapping[Pair, Run]) -> str:
         cells = [_by_transformers({t: cell(defect, runs[verl, t]) for t in TRANSFORMERS}) for verl in VERL]
         name = f"[`{defect.id}`]({defect.link})" if defect.link else f"`{defect.id}`"
         title = defect.title.replace("|", "\\|").replace("*", "\\*")
-        lines.append(f"| {name}: {title} | {defect.severity} | {' | '.join(cells)} | {defect.fixed_in or 'open'} |")
+        lines.append(f"| {name}: {title} | {defect.severity} | {' | '.join(cells)} | {_remedy(defect)} |")
     return "\n".join(lines) + "\n"
+
+
+def reproducer_of(defect: KnownDefect) -> Path:
+    return Path("tools", "reproducers", f"{defect.id.replace('-', '_')}.py")
+
+
+def _remedy(defect: KnownDefect) -> str:
+    script = reproducer_of(defect)
+    return (defect.fixed_in or "open") + (f" ([script](../{script}))" if (root() / script).exists() else "")
 
 
 def _by_transformers(cells: Mapping[str, str]) -> str:
@@ -114,14 +129,16 @@ def main() -> int:
     pairs = list(itertools.product(VERL, TRANSFORMERS))
     for pair in pairs:
         _wheels(pair)
+    defects = load_defects(root() / "suites")
+    checks = checks_to_run(collected(), defects)
     with ThreadPoolExecutor(args.jobs) as pool:
-        runs = dict(zip(pairs, pool.map(lambda pair: run_pair(pair, args.reuse), pairs), strict=True))
+        runs = dict(zip(pairs, pool.map(lambda pair: run_pair(pair, checks, args.reuse), pairs), strict=True))
     problems = [f"verl {v}, transformers {t}: {each}" for (v, t), run in runs.items() for each in disagreements(run)]
     if problems:
         print("\n".join([*problems, f"The known defects disagree with what ran, {len(problems)} times."]))
         return 1
     before, _, rest = PAGE.read_text().partition(_START)
-    PAGE.write_text(before + _START + table(load_defects(root() / "suites"), runs) + _END + rest.partition(_END)[2])
+    PAGE.write_text(before + _START + table(defects, runs) + _END + rest.partition(_END)[2])
     print(f"The known defects agree with what ran. The table is in {PAGE.relative_to(root())}.")
     return 0
 
