@@ -10,7 +10,7 @@ LAB_ARCH ?= aarch64
 BIN := .venv/bin
 STACK_BIN := $(if $(filter current,$(STACK)),.venv,.venv-$(STACK))/bin
 
-.PHONY: sim test lint report gate lab bench faults mutate matrix must-pass environment
+.PHONY: sim test lint report gate lab bench faults mutate matrix steady must-pass environment
 
 sim: environment  ## run simulated A2, A3 and A5, and render the reports
 	@$(PYTHON) -m tools.sim $(STACK_BIN) --stack=$(STACK) -n $(WORKERS) $(ARGS)
@@ -43,6 +43,9 @@ mutate: environment  ## plant seeded, mechanical faults
 
 matrix: environment  ## hold the known defects to older releases, and rewrite docs/releases.md
 	$(BIN)/python -m tools.matrix $(ARGS)
+
+steady: environment  ## repeat the standard run in several ways, and compare the outcomes
+	$(BIN)/python -m tools.steady $(ARGS)
 
 must-pass: environment  ## refresh the gate's list after adding or renaming a check
 	$(BIN)/python -m tools.must_pass
