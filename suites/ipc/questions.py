@@ -12,6 +12,7 @@ from ascend_hil.subjects.verl_adapter import device as verl
 _DAMAGE: dict[str, Callable[[Any], object]] = {
     "no-npu-smi": lambda files: files.smi.unlink(),
     "no-driver-version": lambda files: files.smi.write_text("#!/bin/sh\necho 'Firmware Version : 7.7.0.1.231'\n"),
+    "driver-line-cut-short": lambda files: files.smi.write_text("#!/bin/sh\necho 'Software Version'\n"),
     "no-cann": lambda files: shutil.rmtree(files.cann_home),
     "no-install-info": lambda files: files.cann_info.unlink(),
     "no-cann-version": lambda files: files.cann_info.write_text("innerversion=V100R001C25\n"),

@@ -10,6 +10,7 @@ verl = RankModule("suites.ipc.questions")
 CAUSES = {
     "no-npu-smi": ("FileNotFoundError", "npu-smi"),
     "no-driver-version": ("RuntimeError", "Software Version"),
+    "driver-line-cut-short": ("RuntimeError", "Software Version"),
     "no-cann": ("RuntimeError", "path does not exist"),
     "no-install-info": ("RuntimeError", "ascend_toolkit_install.info"),
     "no-cann-version": ("RuntimeError", "version in CANN"),
