@@ -29,7 +29,9 @@ def _passing_unchanged(checkout: Path, file: str) -> frozenset[str]:
     without_device = (path for path in tests if path.name.endswith("_on_cpu.py") or path.name in _ALSO_WITHOUT_A_DEVICE)
     words = (module, f"from {package} import {name}")
     naming = {str(path.relative_to(checkout)) for path in without_device if any(map(path.read_text().count, words))}
-    return _passing(checkout, file, installed_file(file).read_text(), naming) if naming else frozenset()
+    passing = _passing(checkout, file, installed_file(file).read_text(), naming) if naming else frozenset()
+    print(f"{file}: {len(naming)} of verl's test files name it, and {len(passing)} tests in them pass", flush=True)
+    return passing
 
 
 def _passing(checkout: Path, file: str, text: str, tests: set[str]) -> frozenset[str]:
