@@ -1,6 +1,7 @@
-"""verl's chunked vocab-parallel entropy fails in backward with two chunks. Needs verl and megatron-core, on a CPU.
+"""verl's chunked vocab-parallel entropy fails in backward with two chunks.
 
 The chunks are views of one tensor, so they share a version counter, and each backward pass edits its chunk in place.
+Needs verl, megatron-core and triton, on a CPU.
 """
 
 import torch

@@ -1,4 +1,4 @@
-"""verl's Megatron engine ignores `optim.betas`. Needs verl and megatron-core; no accelerator."""
+"""verl's Megatron engine ignores `optim.betas`. Needs verl, megatron-core and triton; no accelerator."""
 
 from verl.utils.megatron.optimizer import init_megatron_optim_config
 from verl.workers.config import McoreOptimizerConfig

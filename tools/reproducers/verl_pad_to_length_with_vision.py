@@ -1,6 +1,6 @@
 """With pad_to_length, a vision-language model gets boundaries for more tokens than its mask keeps.
 
-Needs verl 0.9.1 and megatron-core, on a CPU. The two calls are those of `gptmodel_forward_model_engine`.
+Needs verl 0.9.1, megatron-core and triton, on a CPU. The two calls are those of `gptmodel_forward_model_engine`.
 """
 
 import torch
