@@ -6,6 +6,7 @@ Everything runs in a private network that has only loopback. The command runs on
 
 import argparse
 import os
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -27,13 +28,16 @@ ray._private.node.Node.start_api_server = lambda node, **_: setattr(node, "_webu
 ray.scripts.scripts.main()
 """
 _LOCAL = {"RAY_USAGE_STATS_ENABLED": "0", "OMP_NUM_THREADS": "1"}
+# Ray starts no head without a token. This cluster has its own, so the user's ~/.ray is neither needed nor written.
+_TOKEN = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
 
 
 def start_node(name: str, profile_name: str, scratch: Path, *arguments: str) -> tuple[int, dict[str, str]]:
     """Its process group, and its environment."""
     profile, folder = load_profile(profile_name), scratch / name
     folder.mkdir()
-    environment = os.environ | _LOCAL | {"TMPDIR": str(scratch)} | simulated_environment(profile, folder, os.environ)
+    environment = os.environ | _LOCAL | _TOKEN | {"TMPDIR": str(scratch)}
+    environment |= simulated_environment(profile, folder, os.environ)
     command = [
         sys.executable,
         "-c",
