@@ -2,8 +2,10 @@ import ast
 
 import pytest
 
+from ascend_hil.errors import HilError
+from tools.mutation import __main__ as mutation
 from tools.mutation.areas import AREAS, Area, plan_of
-from tools.mutation.mutants import mutants_of, own_lines, statements
+from tools.mutation.mutants import Mutant, mutants_of, own_lines, statements
 from tools.mutation.reach import Reach
 from tools.mutation.results import Fate, table
 
@@ -63,3 +65,13 @@ def test_the_table_counts_a_survivor_only_under_its_stated_kind_of_reason():
 def test_every_listed_survivor_has_a_reason_that_counts(area):
     reasons = plan_of(area)["survivors"]
     assert [name for name, reason in reasons.items() if Fate(False, reason, None).unexplained] == []
+
+
+def test_a_listed_reason_does_not_excuse_a_run_that_broke(monkeypatch):
+    def broken_run(*_):
+        raise HilError("the run broke", "See its output.")
+
+    monkeypatch.setattr(mutation, "catching_check", broken_run)
+    mutant = Mutant("verl/utils/device.py", 1, (1, 0), (1, 0), "")
+    area = Area("ipc", Reach([], {}), {mutant.name: "no effect: it only logs"}, lines_of={mutant: range(1)})
+    assert mutation._try(mutant, area, None).unexplained

@@ -47,12 +47,12 @@ def main() -> int:
 def _try(mutant: Mutant, area: Area, checkout: Path | None) -> Fate:
     source = installed_file(mutant.file).read_text()
     text = mutant.applied_to(source)
+    reason = area.reasons.get(mutant.name)
     try:
         check = catching_check(mutant.file, text, ["--deadline-scale=0.25", *area.checks_for(mutant)])
-    except HilError as error:  # no check blamed the subject, so it counts as a survivor
+    except HilError as error:  # a run that broke shows nothing, so no listed reason excuses it
         print(f"{mutant.name}: {error}", file=sys.stderr, flush=True)
-        check = None
-    reason = area.reasons.get(mutant.name)
+        check = reason = None
     verdict = f"caught by {check}" if check else f"survives: {reason or 'UNEXPLAINED'}"
     print(f"{mutant.name}: `{' '.join(mutant.old(source).split())[:90]}` -> `{mutant.new[:90]}` {verdict}", flush=True)
     theirs = caught_by_verl(checkout, mutant.file, text) if checkout and mutant.file.startswith("verl/") else None
