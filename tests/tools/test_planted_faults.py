@@ -2,17 +2,15 @@ from pathlib import Path
 
 import pytest
 
-from ascend_hil.errors import HilError
+from tools.faults.needs import why_not_covered
 from tools.faults.plant import broken_text, installed_file, load_faults, plant
 
 
 @pytest.mark.parametrize("fault", load_faults(), ids=lambda fault: fault.id)
 def test_fault_still_fits_its_file(fault):
-    try:
-        original = installed_file(fault.file).read_text()
-    except HilError as error:
-        pytest.skip(str(error))
-    assert broken_text(fault) != original
+    if reason := why_not_covered(fault.file, fault.needs):
+        pytest.skip(reason)
+    assert broken_text(fault) != installed_file(fault.file).read_text()
     if Path(fault.file).suffix == ".py":
         compile(broken_text(fault), fault.file, "exec")
 

@@ -1,37 +1,70 @@
-"""`python -m tools.faults [AREA or ID ...]`: plant each listed fault, and fail if one goes unnoticed."""
+"""`python -m tools.faults [AREA, PACKAGE or ID ...]`: plant each listed fault, and fail if one goes unnoticed.
+
+The subjects are those of the interpreter that runs this. A fault that needs one which it lacks is not covered.
+"""
 
 import argparse
 import random
 import sys
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 from ascend_hil.errors import HilError
+from tools.faults.needs import package_of, why_not_covered
 from tools.faults.plant import Planted, broken_text, catching_check, load_faults
+
+
+@dataclass(frozen=True)
+class _Choice:
+    to_plant: list[Planted]
+    not_covered: dict[str, list[str]]  # ids, by the reason
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tools.faults", description=__doc__)
-    parser.add_argument("names", nargs="*", help="areas or fault ids (default: all)")
-    parser.add_argument("--sample", type=int, metavar="N", help="only N faults of each area")
+    parser.add_argument("names", nargs="*", help="areas, packages or fault ids (default: all)")
+    parser.add_argument("--sample", type=int, metavar="N", help="only N faults of each area, of those that can run")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1)
     args = parser.parse_args()
-    faults = [fault for fault in load_faults() if not args.names or {fault.area, fault.id} & set(args.names)]
+    if (args.sample or 0) < 0:
+        parser.error("--sample must not be negative")
+    names = set(args.names)
+    faults = [fault for fault in load_faults() if not names or {fault.area, fault.id, package_of(fault.file)} & names]
     if not faults:
-        parser.error("no fault has such an id or area")
-    areas = {area: [fault for fault in faults if fault.area == area] for area in sorted({f.area for f in faults})}
-    if args.sample:
-        areas = {
-            area: random.Random(args.seed).sample(some, min(args.sample, len(some))) for area, some in areas.items()
+        parser.error("no fault has such an id, area or package")
+    try:
+        choices = {
+            area: _choose([fault for fault in faults if fault.area == area], args.sample, args.seed)
+            for area in sorted({fault.area for fault in faults})
         }
-    survivors = 0
-    with ThreadPoolExecutor(args.jobs) as pool:
-        outcomes = {area: [pool.submit(_caught, fault) for fault in some] for area, some in areas.items()}
-    for area, futures in outcomes.items():
-        caught = sum(future.result() for future in futures)
-        survivors += len(futures) - caught
-        print(f"{area}: {caught} of {len(futures)} planted faults caught")
-    return 1 if survivors else 0
+    except HilError as error:
+        print(error, file=sys.stderr)
+        return 2
+    return 0 if _all_caught(choices, args.jobs) else 1
+
+
+def _choose(faults: list[Planted], sample: int | None, seed: int) -> _Choice:
+    possible, not_covered = [], defaultdict(list)
+    for fault in faults:
+        if reason := why_not_covered(fault.file, fault.needs):
+            not_covered[reason].append(fault.id)
+        else:
+            possible.append(fault)
+    chosen = random.Random(seed).sample(possible, min(sample, len(possible))) if sample else possible
+    return _Choice(chosen, not_covered)
+
+
+def _all_caught(choices: dict[str, _Choice], jobs: int) -> bool:
+    with ThreadPoolExecutor(jobs) as pool:
+        trials = {area: [pool.submit(_caught, fault) for fault in choice.to_plant] for area, choice in choices.items()}
+    for area, some in trials.items():
+        if some:
+            print(f"{area}: {sum(trial.result() for trial in some)} of {len(some)} planted faults caught")
+        for reason, ids in choices[area].not_covered.items():
+            print(f"{area}: {len(ids)} not covered, as {reason}: {', '.join(ids)}")
+    return all(trial.result() for some in trials.values() for trial in some)
 
 
 def _caught(fault: Planted) -> bool:

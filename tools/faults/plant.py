@@ -15,6 +15,7 @@ from ascend_hil.paths import root
 from ascend_hil.record.model import FAILURES, Fault
 from ascend_hil.record.store import load_run
 from ascend_hil.subjects.provenance import locate
+from tools.faults.needs import package_of
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Planted:
     new: str
     caught_by: str = ""  # a -k expression that saves time; without it the whole area runs
     generation: str = "a5"
+    needs: Sequence[str] = ()  # other subjects, or releases, without which it cannot show: "megatron-core>=0.18"
 
 
 def load_faults() -> list[Planted]:
@@ -37,25 +39,32 @@ def load_faults() -> list[Planted]:
 
 
 def installed_file(file: str) -> Path:
-    package, folder = _package_of(file)
-    return folder / Path(file).relative_to(package)
+    package, folder = _installed_package(file)
+    path = folder / Path(file).relative_to(package)
+    if not path.is_file():
+        raise HilError(f"{folder} has no {file}", "Correct the name, or give the fault the releases that it `needs`.")
+    return path
 
 
 def broken_text(fault: Planted) -> str:
     text = installed_file(fault.file).read_text()
     if text.count(fault.old) != 1:
-        raise HilError(f"fault {fault.id}: its text stands {text.count(fault.old)} times in {fault.file}", "Update it.")
+        raise HilError(
+            f"fault {fault.id}: its text stands {text.count(fault.old)} times in {fault.file}",
+            "Update it, or give it the releases that it `needs`.",
+        )
     return text.replace(fault.old, fault.new)
 
 
 def plant(file: str, text: str, folder: Path) -> None:
     """Make `folder`, first on the path, a copy of the file's package in which the file has this text."""
-    package, original = _package_of(file)
-    if package.name == "slime":  # its checks also read the docs and patches beside the package
-        _mirror(original.parent, folder)
+    package, original = _installed_package(file)
+    path_entry = original.parents[len(package.parts) - 1]
+    if any((path_entry / name).is_file() for name in ("setup.py", "pyproject.toml")):
+        _mirror(path_entry, folder)  # a source folder: its version, commit, docs and patches lie beside the package
     else:
         _mirror(original, folder / package)
-        for metadata in original.parents[len(package.parts) - 1].glob(f"{'_'.join(package.parts)}-*.dist-info"):
+        for metadata in path_entry.glob(f"{'_'.join(package.parts)}-*.dist-info"):
             _mirror(metadata, folder / metadata.name)
     (folder / file).unlink()  # it may be a link to the installed file
     (folder / file).write_text(text)
@@ -87,13 +96,12 @@ def catching_check(file: str, text: str, selection: Sequence[str]) -> str | None
     return blamed[0] if blamed else None
 
 
-def _package_of(file: str) -> tuple[Path, Path]:
-    parts = Path(file).parts
-    package = parts[:2] if parts[0] == "megatron" else parts[:1]  # megatron is a namespace of two packages
-    folder = locate(".".join(package), [])
+def _installed_package(file: str) -> tuple[Path, Path]:
+    package = package_of(file)
+    folder = locate(package, [])
     if folder is None:
-        raise HilError(f"{'.'.join(package)} is not installed", "Run `make sim` first.")
-    return Path(*package), folder
+        raise HilError(f"{package} is not installed", "Run `make sim` first.")
+    return Path(*package.split(".")), folder
 
 
 def _mirror(source: Path, target: Path) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tools.faults.needs import why_not_covered
 from tools.faults.plant import installed_file
 from tools.mutation.mutants import Mutant, mutants_of, own_lines, statements
 from tools.mutation.reach import Reach, trace
@@ -37,8 +38,9 @@ def plan_of(name: str) -> dict[str, Any]:
 def survey(name: str) -> Area:
     """Runs the area's checks once, with no fault planted."""
     plan = plan_of(name)
-    area = Area(name, trace(list(plan["files"]), plan["markers"]), plan["survivors"])
-    for file, scopes in plan["files"].items():
+    files = _installed(plan["files"])
+    area = Area(name, trace(list(files), plan["markers"]), plan["survivors"])
+    for file, scopes in files.items():
         everything = statements(installed_file(file).read_text(), scopes)
         reached = [statement for statement in everything if area.reach.runs(file, own_lines(statement))]
         print(f"{file}: {len(reached)} of {len(everything)} statements run", flush=True)
@@ -46,3 +48,10 @@ def survey(name: str) -> Area:
         area.statements_run += len(reached)
         area.lines_of |= {mutant: own_lines(each) for each in reached for mutant in mutants_of(file, each)}
     return area
+
+
+def _installed(files: dict[str, list[str]]) -> dict[str, list[str]]:
+    absent = {file: reason for file in files if (reason := why_not_covered(file))}
+    for file, reason in absent.items():
+        print(f"{file}: not covered, as {reason}", flush=True)
+    return {file: scopes for file, scopes in files.items() if file not in absent}
