@@ -14,6 +14,7 @@ from ascend_hil.paths import DATA
 DEFAULT = "current"
 # In a venv's top folder: "NAME==VERSION" -> the pin whose place the installer gave that release there.
 FALLBACKS_FILE = "ascend-hil-stand-ins.json"
+SIMULATED_VERSION = "0+simulated"  # of a stand-in that comes with the simulated node
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ MODULES = {
     "vllm": "vllm",
     "vllm-ascend": "vllm_ascend",
     "sglang": "sglang",
+    "triton": "triton",
     "triton-ascend": "triton.backends.ascend",
     "flash-linear-attention": "fla.layers",
     "nvidia-modelopt": "modelopt",

@@ -19,7 +19,8 @@ from tools.install.wheels import parse_release
 
 
 @pytest.fixture(autouse=True)
-def _no_archives(monkeypatch):
+def _no_archives(monkeypatch, tmp_path):
+    monkeypatch.setenv("ASCEND_HIL_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv(SOURCES_VARIABLE, raising=False)
 
 
@@ -64,6 +65,14 @@ def test_a_commit_comes_from_an_archive_and_the_repository_is_not_tried(name, pi
     archive.rename(archive.with_name(name.format(short=pin.commit[:7], full=pin.commit)))
     monkeypatch.setenv("PATH", "")
     assert facts(source_of(pin, tmp_path / "tools")) == ("5.3.0.dev0", pin.commit, False)
+
+
+def test_an_archive_in_the_cache_folder_is_found_unasked(pin, archive, tmp_path, monkeypatch):
+    (tmp_path / "cache").mkdir()
+    archive.parent.rename(tmp_path / "cache" / "sources")
+    monkeypatch.delenv(SOURCES_VARIABLE)
+    monkeypatch.setenv("PATH", "")
+    assert facts(source_of(pin, tmp_path / "tools"))[1] == pin.commit
 
 
 def test_an_archive_of_another_commit_is_refused(pin, archive, tmp_path, git):
@@ -124,6 +133,33 @@ def test_without_the_bridge_s_commit_megatron_falls_back_as_a_labelled_pair(tmp_
     for pin, version in zip(pins, ("0.5.1", "0.18.2"), strict=True):
         found = Subject(pin.package, version, "here", stand_in_for=pin_replaced_by(pin.package, version))
         assert compare(pin, found).verdict == "stand-in"
+
+
+@pytest.mark.parametrize("held", [(), ("megatron-bridge",), ("mindspeed",)], ids=str)
+def test_mindspeed_is_a_labelled_stand_in_unless_it_and_the_bridge_can_be_had(held, tmp_path, write, monkeypatch):
+    pins = tuple(map(stack_named("image").pin, ("mindspeed", "megatron-bridge")))
+    for pin in pins:
+        if pin.package in held:
+            write(
+                tmp_path / f"tools/sources/{pin.package}-{pin.commit}",
+                {f"{pin.package.replace('-', '/')}/__init__.py": ""},
+            )
+    monkeypatch.setenv(SOURCES_VARIABLE, str(tmp_path))
+    base = Venv(tmp_path / "venv")
+    base.create(with_pip=False)
+    overlay = build_overlay(base, StackPins("other", "", pins), tmp_path / "tools")
+    assert run(overlay.python, "-I", "-c", "import importlib.util as u; print(u.find_spec('mindspeed'))") == ["None"]
+    monkeypatch.setattr(sys, "prefix", str(overlay.folder))
+    stand_in = describe("mindspeed", [str(root() / "mocks" / "site")])
+    assert compare(pins[0], stand_in).verdict == "stand-in"
+
+
+def test_an_older_core_hides_the_base_s_megatron_training(tmp_path, write):
+    write(tmp_path / "tools/wheels/megatron-core-0.16.1", {"megatron/core/__init__.py": ""})
+    base, overlay = overlay_of(Pin("megatron-core", "==0.16.1"), tmp_path)
+    write(base.site_packages, {"megatron/training/__init__.py": ""})
+    ask = "-I", "-c", "import importlib.util as u; print(bool(u.find_spec('megatron.training')))"
+    assert (run(base.python, *ask), run(overlay.python, *ask)) == (["True"], ["False"])
 
 
 def test_packages_are_installed_again_only_when_the_lock_changes(tmp_path, write, monkeypatch):

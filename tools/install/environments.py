@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ascend_hil.errors import HilError
 from ascend_hil.files import write_whole
-from ascend_hil.stacks.catalogue import DEFAULT, FALLBACKS_FILE, Pin, StackPins, stack_named
+from ascend_hil.stacks.catalogue import DEFAULT, FALLBACKS_FILE, SIMULATED_VERSION, Pin, StackPins, stack_named
 from ascend_hil.subjects.provenance import describe
 from tools.install.commands import pip_install, say
 from tools.install.sources import Unavailable, source_of
@@ -66,18 +66,30 @@ def build_overlay(base: Venv, stack: StackPins, tools: Path) -> Venv:
     commits = {pin: _commit(pin, tools) for pin in pins if pin.commit}
     kept = {package for pin, folder in commits.items() if folder is None for package in pin.falls_back}
     releases = [_release(pin, stack, tools) for pin in pins if not pin.commit and pin.package not in kept]
-    folders = filter(None, [*commits.values(), *releases])
+    checkouts = [folder for pin, folder in commits.items() if pin.package not in kept]
+    folders = [folder for folder in (*checkouts, *releases) if folder]
     overlay.create(with_pip=False)
     if overlay.site_packages.parent.name != base.site_packages.parent.name:
         raise HilError(f"{overlay.folder} and {base.folder} have different Pythons", "Delete both, and run this again.")
-    overlay.extend_path([*folders, f"import site; site.addsitedir({str(base.site_packages)!a})"])
-    fallbacks = {f"{pin.package}=={default.pin(pin.package)}": pin.target for pin in pins if pin.package in kept}
+    overlay.extend_path([*folders, *_hiding(folders), f"import site; site.addsitedir({str(base.site_packages)!a})"])
+    fallbacks = {
+        f"{pin.package}=={default.pin(pin.package) or SIMULATED_VERSION}": pin.target
+        for pin in pins
+        if pin.package in kept
+    }
     write_whole(overlay.folder / FALLBACKS_FILE, json.dumps(fallbacks))
     for command, module in _COMMANDS.items():
         script = overlay.folder / "bin" / command
         script.write_text(f'#!/bin/sh\nexec {shlex.quote(str(overlay.python))} -P -m {module} "$@"\n')
         script.chmod(0o755)
     return overlay
+
+
+def _hiding(folders: Iterable[Path]) -> list[str]:
+    """`megatron` is a namespace, so the base's `megatron.training` would show beside another release of core."""
+    cores = [folder / "megatron" for folder in folders if (folder / "megatron" / "core").is_dir()]
+    lacks_it = cores and not (cores[0] / "training").is_dir()
+    return ["import sys; sys.modules['megatron.training'] = None"] if lacks_it else []
 
 
 def _fingerprint(project: Path) -> str:
@@ -119,7 +131,7 @@ def _commit(pin: Pin, tools: Path) -> Path | None:
 
 def _instead(pin: Pin) -> str:
     if pin.falls_back:
-        return f"{' and '.join(pin.falls_back)} of stack {DEFAULT} are stand-ins"
+        return f"stand-ins from stack {DEFAULT} take the place of {', '.join(pin.falls_back)}"
     return f"release {pin.stand_in} is its stand-in" if pin.stand_in else "it is left out"
 
 

@@ -1,15 +1,18 @@
 """Pinned commits, from a folder of source archives or from their repositories."""
 
+import compileall
 import os
 import re
 import signal
 import subprocess
+import sys
 import tarfile
 import time
 import zlib
 from pathlib import Path
 
 from ascend_hil.errors import HilError
+from ascend_hil.paths import cache_dir
 from ascend_hil.stacks.catalogue import Pin
 from ascend_hil.subjects.checkouts import checkout_commit, write_manifest
 from ascend_hil.subjects.packages import MODULES
@@ -31,11 +34,13 @@ def source_of(pin: Pin, tools: Path) -> Path:
     folder = tools / "sources" / f"{pin.package}-{pin.commit}"
     if not folder.is_dir():
         with appearing_whole(folder) as staging:
-            if archives := os.environ.get(SOURCES_VARIABLE):
-                _unpack(_archive_of(pin, Path(archives).expanduser()), pin, staging)
+            if archive := _archive_of(pin):
+                _unpack(archive, pin, staging)
             else:
                 _fetch_unless_just_refused(pin, staging, folder.with_name(f"{folder.name}.unreachable"))
-            _path_entry(pin, staging)
+            package = _path_entry(pin, staging).joinpath(*MODULES[pin.package].split("."))
+            if sys.dont_write_bytecode:  # or every process would compile it anew
+                compileall.compile_dir(package, quiet=2)
     return _path_entry(pin, folder)
 
 
@@ -46,14 +51,19 @@ def _path_entry(pin: Pin, checkout: Path) -> Path:
     raise HilError(f"the source of {pin.package} {pin} holds no {MODULES[pin.package]}", "Replace or delete it.")
 
 
-def _archive_of(pin: Pin, archives: Path) -> Path:
+def _archive_of(pin: Pin) -> Path | None:
+    """None where the repository may be asked. A folder that the user names is the only source."""
+    given = os.environ.get(SOURCES_VARIABLE)
+    archives = Path(given).expanduser() if given else cache_dir("sources")
     if not archives.is_dir():
         raise HilError(f"{SOURCES_VARIABLE}={archives} is not a folder", "Name a folder of archives, or unset it.")
     for archive in sorted(archives.iterdir()):
         named = _ARCHIVE_NAME.fullmatch(archive.name)
         if named and str(pin.commit).startswith(named[1].lower()) and not archive.name.startswith("."):
             return archive
-    raise Unavailable(f"{archives} has no {pin.package}-{str(pin.commit)[:9]}.tar.gz")
+    if given:
+        raise Unavailable(f"{archives} has no {pin.package}-{str(pin.commit)[:9]}.tar.gz")
+    return None
 
 
 def _unpack(archive: Path, pin: Pin, target: Path) -> None:

@@ -9,6 +9,8 @@ from tools.install.commands import appearing_whole, pip, pip_install, say
 
 # megatron-bridge declares Python 3.12, and runs on 3.11 with one name that the MindSpeed stand-in supplies.
 AS_LOCKED = ("--no-deps", "--ignore-requires-python")
+# Projects that publish one Python package as several wheels of the same version.
+_OTHER_PARTS = {"flash-linear-attention": ("fla-core",)}
 _TORCH_NPU = "torch-npu==2.10.0.post4"
 
 
@@ -25,8 +27,8 @@ def unpacked_wheel(name: str, version: str, tools: Path) -> Path:
     if not folder.is_dir():
         say(f"Unpacking {name} {version}")
         with appearing_whole(folder) as staging:
-            release = f"{name}=={version}"
-            pip_install(sys.executable, release, *AS_LOCKED, "--only-binary=:all:", "--target", staging, release)
+            parts = [f"{part}=={version}" for part in (name, *_OTHER_PARTS.get(name, ()))]
+            pip_install(sys.executable, parts[0], *AS_LOCKED, "--only-binary=:all:", "--target", staging, *parts)
     return folder
 
 
