@@ -1,16 +1,19 @@
 """`ascend-hil run`: pytest on the suites, from any folder, in a checkout or an installed wheel."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 import pytest
 
 from ascend_hil.paths import root
+from ascend_hil.plugin import autoload
 
 _PATH_OPTIONS = ("--verl", "--slime", "--model", "--run-dir", "--node")
 
 
 def run(arguments: Sequence[str]) -> int:
+    os.environ[autoload.VARIABLE] = "1"  # before 8.4, the only way to keep pytest from importing every plugin
     return pytest.main(pytest_arguments(arguments))
 
 

@@ -169,7 +169,7 @@ class Conductor:
         return None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Generator[None]:
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> Generator[None]:
         yield
         if self._closing_lines:
             terminalreporter.section("ascend-hil")

@@ -12,7 +12,7 @@ from ascend_hil.lab.choice import profiles_to_simulate
 from ascend_hil.lab.lab import Lab
 from ascend_hil.node.model import Node
 from ascend_hil.paths import root
-from ascend_hil.plugin import allure, options, run_folder
+from ascend_hil.plugin import allure, autoload, options, run_folder
 from ascend_hil.plugin.conductor import Conductor, WorkerReport
 from ascend_hil.plugin.judging import Judge
 from ascend_hil.plugin.recording import Recorder
@@ -29,12 +29,15 @@ from ascend_hil.subjects.checkpoint import read_checkpoint
 from ascend_hil.subjects.provenance import describe_subjects
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     options.add_options(parser)
+    allure.add_options(parser, pluginmanager)
+    autoload.add_option(parser)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> None:
+    autoload.unregister_autoloaded(config)
     if config.option.preview:
         config.option.collectonly = True
         config.option.verbose = -3  # no list of ids

@@ -47,7 +47,6 @@ class Judge:
         check = item.stash[PLANNED]
         item.stash[_RESULT] = dataclasses.replace(check, outcome=Outcome.PASSED, started=time.time())
         item.stash[EVIDENCE] = Evidence(self._session.folder, item.nodeid)
-        allure.describe(item, check)
         site = self._session.lab.site(check.generation)
         simulated = self._session.lab.simulates or any(node.simulated for node in self._session.lab.found_nodes)
         item.stash[_RESULT].hardware = not (simulated or check.needs.mocked)
@@ -77,6 +76,7 @@ class Judge:
         if call.excinfo and check.outcome not in FAILURES:
             self._judge(check, evidence, call.excinfo.value, report)
         if call.when == "teardown":
+            allure.keep_captured_output(item.config, report, evidence)
             self._conclude(check, evidence, report)
         return report
 

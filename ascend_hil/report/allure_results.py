@@ -1,7 +1,4 @@
-"""Makes Allure's results agree with the run record.
-
-On its own, allure-pytest writes nothing for a crashed check and "passed" for an interrupted one.
-"""
+"""Allure's results, made from the run record."""
 
 import contextlib
 import json
@@ -17,7 +14,7 @@ from ascend_hil.report.plots import is_by_token, series_plot
 from ascend_hil.report.text import printable
 
 RESULTS_FOLDER = "allure-results"
-_CAPTURED = ("stdout", "stderr", "log")  # what allure-pytest attaches, and the record does not hold
+_CAPTURED = ("stdout", "stderr", "log")  # in runs made with allure-pytest, only its results name these
 _PASSING_LOG_BYTES = 8 * 1024  # every attachment ends up inside the one-file page
 _FAILING_LOG_BYTES = 256 * 1024
 

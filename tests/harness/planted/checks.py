@@ -71,6 +71,10 @@ def test_defect(measure, case):
         measure.at_most(name, value, 0.5)
 
 
+def test_prints():
+    print("from the check")
+
+
 def test_stays(ranks):
     ranks.run(programs.hang_here)
 

@@ -1,0 +1,64 @@
+"""A bare checkout on the pytest and xdist that triton-ascend pins, with no allure-pytest and with unrelated plugins."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from ascend_hil.paths import root
+from ascend_hil.record.model import Outcome
+from ascend_hil.record.store import load_run
+from tools.install.wheels import parse_release, unpacked_wheel
+
+PINNED = ("pytest==8.3.2", "pytest-xdist==3.6.1")
+# -P, since the `pytest` script does not put the working directory on the path.
+PYTEST = [sys.executable, "-P", "-m", "pytest"]
+STRAY = """
+import os, pytest
+
+with open(os.environ["STRAY_IMPORTS"], "a") as imports:
+    imports.write("x")
+
+def pytest_configure():
+    raise SystemExit("a stray hook ran")
+
+@pytest.fixture(autouse=True)
+def stray():
+    raise AssertionError("a stray fixture ran")
+"""
+
+
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("image")
+    (folder / "stray-1.dist-info").mkdir()
+    (folder / "stray-1.dist-info" / "METADATA").write_text("Name: stray\nVersion: 1\n")
+    (folder / "stray-1.dist-info" / "entry_points.txt").write_text("[pytest11]\nstray = stray\n")
+    (folder / "stray.py").write_text(STRAY)
+    for absent in ("allure", "allure_commons", "allure_pytest"):
+        (folder / f"{absent}.py").write_text(f"raise ModuleNotFoundError('No module named {absent}')")
+    wheels = [unpacked_wheel(*parse_release(release), root() / ".tools") for release in PINNED]
+    return os.pathsep.join(map(str, [folder, *wheels]))
+
+
+@pytest.mark.parametrize(
+    ("command", "stray_imports"),
+    [(PYTEST, 1), ([*PYTEST, "-n2"], 1), ([sys.executable, "-m", "ascend_hil", "run", "-n2"], 0)],
+    ids=["pytest", "workers", "ascend-hil-run"],
+)
+def test_a_bare_checkout_runs_on_the_images_pytest(project, image, tmp_path, command, stray_imports):
+    (tmp_path / "imports").touch()
+    environment = os.environ | {"PYTHONPATH": image, "STRAY_IMPORTS": str(tmp_path / "imports")}
+    environment.pop("PYTEST_DISABLE_PLUGIN_AUTOLOAD", None)
+    folders = [f"--verl={project / 'subject'}", f"--run-dir={tmp_path / 'run'}", f"--alluredir={tmp_path / 'allure'}"]
+    arguments = ["-m", "a5", "-k", "first or last", "-p", "no:cacheprovider", *folders]
+    done = subprocess.run([*command, *arguments], cwd=project, env=environment, capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "pytest-8.3.2" in done.stdout
+    assert [check.outcome for check in load_run(tmp_path / "run").checks] == [Outcome.PASSED] * 2
+    results = [json.loads(path.read_text()) for path in (tmp_path / "allure").glob("*-result.json")]
+    assert [result["status"] for result in results] == ["passed"] * 2
+    assert len((tmp_path / "imports").read_text()) == stray_imports
