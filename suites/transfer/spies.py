@@ -16,5 +16,16 @@ def before_each_call(owner: Any, name: str, note: Callable[..., object]) -> Abst
     return patch.object(owner, name, spy)
 
 
+def after_each_call(owner: Any, name: str, note: Callable[[], object]) -> AbstractContextManager[Any]:
+    original = getattr(owner, name)
+
+    def spy(*args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        note()
+        return result
+
+    return patch.object(owner, name, spy)
+
+
 def noting(steps: list[str], owner: Any, name: str, step: str | None = None) -> AbstractContextManager[Any]:
     return before_each_call(owner, name, lambda *_: steps.append(step or name))

@@ -6,7 +6,7 @@ from ascend_hil.errors import NotApplicable
 from ascend_hil.ranks import RankError
 from suites.transfer.cases import cases, launched_with
 from suites.transfer.deliveries import SECONDS, BucketedPlan, assert_delivered
-from suites.transfer.launches import bucketed, by_buckets
+from suites.transfer.launches import beside, bucketed, by_buckets
 from suites.transfer.payloads import LONG_RUN, OVER_A_BUCKET, PAYLOADS, UNALIGNED
 
 ALONE = (*UNALIGNED, *OVER_A_BUCKET, "strided")
@@ -134,3 +134,10 @@ def test_a_loaders_error_is_not_lost(ranks, ipc):
 def test_a_failure_on_one_side_ends_the_other(ranks, failing):
     """When one side raises, the other does not wait for it for ever."""
     ranks.run(bucketed.outlive_a_peer, failing, count=2, devices=1, seconds=SECONDS)
+
+
+@pytest.mark.parametrize("one_address", [True, False], ids=["verls-address", "new-addresses"])
+def test_an_update_does_not_go_to_the_last_ones_socket(ranks, one_address):
+    """Two updates in a row arrive though the first one's socket is slow to close. verl gives both the same address."""
+    programs = [beside(bucketed.send, "suites.transfer.late_close", name) for name in ("send", "receive")]
+    assert_delivered(ranks.run(programs, one_address, devices=1, seconds=SECONDS), LONG_RUN)
