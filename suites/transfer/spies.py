@@ -29,3 +29,16 @@ def after_each_call(owner: Any, name: str, note: Callable[[], object]) -> Abstra
 
 def noting(steps: list[str], owner: Any, name: str, step: str | None = None) -> AbstractContextManager[Any]:
     return before_each_call(owner, name, lambda *_: steps.append(step or name))
+
+
+def unnoted_within(steps: list[str], owner: Any, name: str) -> AbstractContextManager[Any]:
+    """Drops what other spies note during each call of this function."""
+    original = getattr(owner, name)
+
+    def spy(*args: Any, **kwargs: Any) -> Any:
+        noted = len(steps)
+        result = original(*args, **kwargs)
+        del steps[noted:]
+        return result
+
+    return patch.object(owner, name, spy)
