@@ -59,7 +59,8 @@ def _declared_version(package: Path) -> str | None:
     if numbers := re.findall(r"^(?:MAJOR|MINOR|PATCH) *= *(\d+)", info, re.MULTILINE):
         return ".".join(numbers) + (_assigned("PRE_RELEASE", info) or "")
     texts = (_text(package / file) for file in ("__init__.py", "version.py", "_version.py"))
-    return next(filter(None, (_assigned("__version__", text) for text in texts)), None)
+    assigned = filter(None, (_assigned("__version__", text) for text in texts))
+    return next((each for each in assigned if re.match(r"v?\d", each)), None)  # vLLM assigns "dev" as a fallback
 
 
 def _project_version(name: str, root: Path) -> str | None:

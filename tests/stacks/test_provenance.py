@@ -71,6 +71,26 @@ def test_a_copy_without_metadata_has_its_own_version_not_the_installed_one(name,
     assert found(name, write(tmp_path, files)) == (version, None, None)
 
 
+@pytest.mark.parametrize(("installed", "version"), [(True, "0.18.0+empty"), (False, None)])
+def test_vllms_fallback_word_is_no_version(installed, version, tmp_path, write, unpack, monkeypatch):
+    fallback = 'try:\n    from ._version import __version__\nexcept Exception:\n    __version__ = "dev"\n'
+    checkout = write(tmp_path / "vllm", {"vllm/__init__.py": "", "vllm/version.py": fallback})
+    origin = json.dumps({"url": checkout.as_uri(), "dir_info": {"editable": True}})
+    site = unpack(tmp_path / "site", "vllm", "0.18.0+empty", {"vllm-0.18.0+empty.dist-info/direct_url.json": origin})
+    monkeypatch.setattr(sys, "path", [*sys.path, *[str(site)] * installed])
+    assert found("vllm", checkout)[0] == version
+
+
+def test_editable_vllm_does_not_take_the_version_of_vllm_ascend(tmp_path, write, unpack, monkeypatch):
+    for name, version in (("vllm", "0.23.0"), ("vllm-ascend", "0.23.1rc1")):
+        module = name.replace("-", "_")
+        checkout = write(tmp_path / name, {f"{module}/__init__.py": "", f"{module}/version.py": '__version__ = "dev"'})
+        origin = json.dumps({"url": checkout.as_uri(), "dir_info": {"editable": True}})
+        unpack(tmp_path / "site", name, version, {f"{module}-{version}.dist-info/direct_url.json": origin})
+    monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path / "site")])
+    assert [found(name, tmp_path / name)[0] for name in ("vllm", "vllm-ascend")] == ["0.23.0", "0.23.1rc1"]
+
+
 def test_an_edit_of_the_same_length_makes_an_install_dirty(tmp_path, unpack, write):
     unpack(tmp_path, "verl", "0.9.1", {"verl/__init__.py": "a = 1"})
     assert found("verl", write(tmp_path, {"verl/__init__.py": "a = 2"})) == ("0.9.1", None, True)
