@@ -14,6 +14,10 @@ MODULES = {
     "megatron-bridge": "megatron.bridge",
     "mbridge": "mbridge",
     "mindspeed": "mindspeed",
+    "megatron-adaptor": "megatron_adaptor",
+    "transformer-engine": "transformer_engine",  # on Ascend, TransformerEngineNPU
+    "mindspeed-ops": "mindspeed_ops",
+    "mindspeed-bridge": "mindspeed_bridge",
     "slime": "slime",
     "mooncake": "mooncake",
     "ray": "ray",

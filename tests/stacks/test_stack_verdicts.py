@@ -9,6 +9,7 @@ from ascend_hil.stacks.catalogue import Pin, known_stacks, stack_named
 from ascend_hil.stacks.platform import cann_mismatch, platform_differences
 from ascend_hil.stacks.verdicts import compare
 from ascend_hil.subjects.packages import MODULES
+from ascend_hil.subjects.provenance import describe_subjects
 
 COMMIT = stack_named("pinned").pin("transformers")
 RELEASE = Pin("transformers", "==5.10.4")
@@ -87,3 +88,15 @@ def test_cann_pairing_allows_a_later_patch_and_never_guesses():
     assert "pairs torch_npu 2.8.0 with 8.3.RC1" in cann_mismatch("2.8.0", "8.5.0")
     with pytest.raises(Unmet, match="no row"):
         cann_mismatch("2.99.0", "9.1.0")
+
+
+def test_the_september_image_is_recognised_from_its_checkouts(tmp_path, write):
+    versions = {"verl": "0.9.1", "transformers": "5.10.4", "torch": "2.10.0", "torch_npu": "2.10.0.post4"}
+    versions |= {"torchvision": "0.25.0", "vllm": "0.23.0", "vllm_ascend": "0.23.1", "megatron/core": "0.18.0"}
+    versions |= {"megatron/bridge": "0.5.0"}
+    adaptors = ("mindspeed", "megatron_adaptor", "transformer_engine", "mindspeed_ops", "mindspeed_bridge")
+    versions |= dict.fromkeys((*adaptors, "triton", "triton/backends/ascend", "qwen_vl_utils"), "1")
+    write(tmp_path, {f"{module}/__init__.py": f'__version__ = "{each}"' for module, each in versions.items()})
+    write(tmp_path, {"megatron/__init__.py": ""})
+    judged = judge_stack(None, describe_subjects([str(tmp_path)]))
+    assert (judged.name, judged.differences) == ("verl-2026-09-image", ())
