@@ -4,6 +4,8 @@ from ascend_hil.ranks import RankModule
 from ascend_hil.stacks.catalogue import stack_named
 from suites.training.models import DENSE, MOE
 
+pytestmark = pytest.mark.usefixtures("transformers_has_qwen3_5")
+
 probes = RankModule("suites.stack.probes", device=False, without=("verl", "fla", "causal_conv1d", "kernels"))
 
 _BOTH = pytest.mark.parametrize("tiny", [DENSE, MOE], ids=["dense", "moe"])

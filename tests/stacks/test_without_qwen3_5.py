@@ -1,0 +1,54 @@
+"""The real suites on a transformers that has no Qwen3.5, as verl's guide for A5 installs."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from ascend_hil.paths import root
+from ascend_hil.record.model import Fault, Outcome
+from ascend_hil.record.store import load_run
+from ascend_hil.subjects.packages import locate
+
+NEED_THE_MODEL = ("fsdp", "megatron", "transfer/test_loop.py", "stack/test_transformers.py")
+
+
+def link_all_but(package, copy, folder, pattern):
+    """Make `copy` the same package, less what matches the pattern in one of its folders."""
+    for part in (folder, *folder.parents)[::-1]:
+        (copy / part).unlink(missing_ok=True)
+        (copy / part).mkdir(parents=True)
+        for entry in (package / part).iterdir():
+            if not (part == folder and entry.match(pattern)):
+                (copy / part / entry.name).symlink_to(entry)
+
+
+@pytest.fixture
+def run_suites(tmp_path):
+    site = tmp_path / "site"
+    link_all_but(locate("transformers", []), site / "transformers", Path("models"), "qwen3_5*")
+
+    def run(*arguments):
+        command = [sys.executable, "-m", "pytest", "--node=sim", "-m", "a5", f"--run-dir={tmp_path / 'run'}"]
+        command += ["-p", "no:cacheprovider", *arguments, *(f"suites/{each}" for each in NEED_THE_MODEL)]
+        done = subprocess.run(command, cwd=root(), env=os.environ | {"PYTHONPATH": str(site)}, capture_output=True)
+        return done.returncode, load_run(tmp_path / "run").checks
+
+    return run
+
+
+def test_all_workers_together_refuse_once_and_run_nothing(run_suites):
+    status, checks = run_suites("-n", "2")
+    assert status == 1
+    assert Counter(check.outcome for check in checks) == {Outcome.ERROR: 1, Outcome.NOT_RUN: len(checks) - 1}
+    assert {check.fault for check in checks} == {Fault.ENVIRONMENT}
+    assert all("has no Qwen3.5" in check.message and "transformers==5.10.4" in check.message for check in checks)
+
+
+def test_a_verl_that_never_trained_qwen3_5_needs_none(run_suites, tmp_path, write):
+    files = {"verl/__init__.py": "", "verl/version/version": "0.7.1", "verl/models/transformers/monkey_patch.py": ""}
+    status, checks = run_suites(f"--verl={write(tmp_path / 'old', files)}")
+    assert (status, {check.outcome for check in checks}) == (0, {Outcome.NOT_APPLICABLE})
