@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any, get_args
 
-from ascend_hil.doctor import devices, software, weights
+from ascend_hil.doctor import devices, hccl_files, software, weights
 from ascend_hil.doctor.model import Facts, Finding, Level
 
 
@@ -24,6 +24,7 @@ RULES: tuple[Callable[[Facts], Iterator[Finding]], ...] = (
     software.cann_findings,
     software.pairing_findings,
     software.port_findings,
+    hccl_files.hccl_file_findings,
     weights.card_findings,
     weights.ipc_findings,
     weights.shm_findings,

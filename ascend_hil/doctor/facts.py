@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from ascend_hil.doctor.hccl_files import absent_hccl_files
 from ascend_hil.doctor.model import Facts, Verl
 from ascend_hil.doctor.torch_child import ask_torch_npu
 from ascend_hil.errors import HilError
@@ -58,6 +59,8 @@ def facts_of_this_node() -> Facts:
     with _noting_failure(facts, "torch_npu"):
         _add_torch(facts)
     facts.simulated |= smi.simulated_profile() is not None
+    if not facts.simulated:  # the simulated HCCL reads no file
+        facts.absent_hccl_files = absent_hccl_files()
     facts.verl = installed_verl()
     facts.listening_ports = _listening_ports()
     with contextlib.suppress(OSError):

@@ -47,6 +47,7 @@ class Facts:
     verl: Verl = field(default_factory=Verl)
     shm_free_mb: int | None = None
     listening_ports: frozenset[int] = frozenset()
+    absent_hccl_files: tuple[str, ...] = ()  # of those that A5 needs
     environment: Mapping[str, str] = field(default_factory=dict)
     failures: dict[str, HilError] = field(default_factory=dict)
 

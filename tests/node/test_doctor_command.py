@@ -123,3 +123,12 @@ def test_the_predicted_weight_path_is_the_one_that_verl_takes(tmp_path):
     predicted, taken = json.loads(answer.stdout.splitlines()[-1])
     assert predicted == taken
     assert set(taken.values()) == {"ipc", "shared-memory", "fails"}
+
+
+@pytest.mark.parametrize("simulated", [True, False])
+def test_only_a_real_a5_is_asked_for_hccls_files(doctor_on, monkeypatch, simulated):
+    monkeypatch.setattr("ascend_hil.doctor.facts.absent_hccl_files", lambda: ("/etc/hccl_rootinfo.json",))
+    if not simulated:
+        monkeypatch.setattr("ascend_hil.node.smi.simulated_profile", lambda: None)
+    _, report = doctor_on("a5", WORKING_TORCH_NPU.replace("16", "8").replace("Ascend910_9392", "Ascend950DT_9582"))
+    assert ("hccl-files" in [finding["topic"] for finding in report["findings"]]) != simulated

@@ -8,6 +8,7 @@ from node_samples import table_of
 from ascend_hil.doctor.devices import RAY_NOSET_VARIABLE
 from ascend_hil.doctor.diagnosis import diagnose
 from ascend_hil.doctor.facts import facts_of_paste
+from ascend_hil.doctor.hccl_files import ROOT_INFO, absent_hccl_files
 from ascend_hil.doctor.model import Verl
 from ascend_hil.doctor.text import as_text
 from ascend_hil.doctor.weights import weight_path
@@ -38,6 +39,13 @@ CASES = {
     "a sound A3 with booked dies": (node("a3", environment={MASK: "8,9,10,11"}, torch_device_count=4), "", ""),
     "A5's disputed IPC": (node("a5"), "note:ipc", 'pytest -m "a5 and ipc"'),
     "A5 on an older verl": (node("a5", verl=Verl("0.9.0", knows_a5=False)), "warning:ipc", "verl 0.9.1"),
+    "A5 without HCCL's topology": (
+        node("a5", absent_hccl_files=(ROOT_INFO,)),
+        "warning:hccl-files note:ipc",
+        ROOT_INFO,
+    ),
+    "A5 without a route": (node("a5", absent_hccl_files=("/lib/route.conf",)), "note:hccl-files note:ipc", "route"),
+    "A2 without A5's files": (node(absent_hccl_files=(ROOT_INFO,)), "", ""),
     "an old driver": (node("a2-old-driver"), "note:ipc", "driver 24.1.rc2 is below 25.3.RC1"),
     "no room for a bucket": (node("a2-old-driver", shm_free_mb=64), "error:shm note:ipc", "--shm-size"),
     "Docker's default shm": (node(shm_free_mb=64), "warning:shm", "64 MB free"),
@@ -92,3 +100,11 @@ def test_a_paste_that_is_cut_before_card_1_is_not_said_to_lack_it():
 def test_a_paste_cannot_send_control_codes_to_the_terminal():
     facts = facts_of_paste(table_of(load_profile("a2-busy")).replace("python3", "\x1b]0;x\x07"))
     assert as_text(facts, diagnose(facts)).replace("\n", "").isprintable()
+
+
+def test_hccls_topology_counts_in_either_spelling_and_not_as_a_folder(tmp_path):
+    for folder in ("etc/hccl_rootinfo.json", "etc/hixlep"):
+        (tmp_path / folder).mkdir(parents=True)
+    assert absent_hccl_files(tmp_path) == (ROOT_INFO, "/lib/route.conf", "/dev/ummu", "/dev/uburma")
+    (tmp_path / "etc/hccl_rootInfo.json").write_text("{}")
+    assert ROOT_INFO not in absent_hccl_files(tmp_path)
