@@ -68,3 +68,20 @@ def test_the_lab_archive_refuses_another_python(unpacked):
     )
     assert done.returncode == 1
     assert done.stderr.startswith("This archive is for Python 3.99")
+
+
+def test_the_lab_archive_keeps_bytecode_elsewhere_when_its_folder_is_read_only(tmp_path):
+    launcher = tmp_path / "bin" / "ascend-hil"
+    launcher.parent.mkdir()
+    launcher.write_text((root() / "tools" / "lab" / "launcher.sh").read_text())
+    (tmp_path / ".bytecode").touch()  # even root cannot make the folder now
+    python = tmp_path / "python"
+    python.write_text('#!/bin/sh\nprintf %s "$PYTHONPYCACHEPREFIX"\n')
+    python.chmod(0o755)
+    environment = {"PYTHON": str(python), "PATH": os.defpath, "TMPDIR": str(tmp_path)}
+
+    first, second = (subprocess.check_output(["sh", launcher], env=environment, text=True) for _ in range(2))
+
+    private = tmp_path / f"ascend-hil-bytecode-{os.getuid()}"
+    assert first == second == str(private)
+    assert private.stat().st_mode & 0o777 == 0o700

@@ -4,7 +4,16 @@ here=$(dirname "$(dirname "$(readlink -f "$0")")")
 [ "$(basename "$0")" = pytest ] && set -- run "$@"
 unset PYTEST_PLUGINS
 # Python would otherwise write bytecode into the image's packages.
-export PYTHONPYCACHEPREFIX="${PYTHONPYCACHEPREFIX:-$here/.bytecode}"
+if [ -z "$PYTHONPYCACHEPREFIX" ]; then
+    bytecode=$here/.bytecode
+    if ! mkdir -p "$bytecode" 2>/dev/null || [ ! -w "$bytecode" ]; then
+        # Every launch would compile all its imports again. Bytecode gets run, so another user's folder will not do.
+        bytecode=${TMPDIR:-/tmp}/ascend-hil-bytecode-$(id -u)
+        mkdir -m 700 "$bytecode" 2>/dev/null
+        [ ! -L "$bytecode" ] && [ -d "$bytecode" ] && [ -O "$bytecode" ] || bytecode=$(mktemp -d) || exit 1
+    fi
+    export PYTHONPYCACHEPREFIX="$bytecode"
+fi
 exec "${PYTHON:-python3}" -c '
 import platform, sys
 here = sys.argv.pop(1)
