@@ -12,7 +12,7 @@ from ascend_hil.errors import HilError
 from ascend_hil.files import write_whole
 from ascend_hil.lab.lab import Lab
 from ascend_hil.lab.placement import placed
-from ascend_hil.lab.pool import why_unusable
+from ascend_hil.lab.pool import look_patiently, why_unusable
 from ascend_hil.lab.settings import Settings
 from ascend_hil.node.mask import MASK_VARIABLE
 from ascend_hil.node.model import Device, Node
@@ -34,6 +34,9 @@ class Agent:
 
     def survey(self) -> tuple[Node, tuple[Subject, ...]]:
         return self._lab.own_node, describe_subjects(self._lab.settings.search_path)
+
+    def removed_variables(self) -> tuple[str, ...]:
+        return self._lab.removed_variables
 
     def rendezvous(self) -> tuple[str, int]:
         return ray.util.get_node_ip_address(), free_port()
@@ -67,7 +70,7 @@ class Agent:
         granted = {int(each) for each in ray.get_runtime_context().get_accelerator_ids()["NPU"]}
         end = time.monotonic() + _RELEASE_SECONDS * self._lab.settings.deadline_scale
         while True:
-            devices = [device for device in list_devices() if device.logical_id in granted]
+            devices = [device for device in look_patiently(list_devices) if device.logical_id in granted]
             problems = [f"device {each.logical_id}, but {why}" for each in devices if (why := why_unusable(each))]
             if len(devices) < len(granted):
                 problems.append(f"devices {sorted(granted)}, but npu-smi does not list them all")

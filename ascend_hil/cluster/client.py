@@ -49,7 +49,7 @@ class Cluster:
         if not self.survey.members:
             raise HilError(
                 "; ".join(self.survey.absent) or f"no node of the cluster at {settings.ray} has NPU resources",
-                """Start each node with `ray start --resources='{"NPU": 8}'`, and run `ascend-hil doctor` on it.""",
+                "Start Ray where it can see /dev/davinci*, and run `ascend-hil doctor` on each node.",
             )
 
     def run(self, launch: Launch, places: Sequence[Member]) -> tuple[LaunchResult, list[DeviceUse]]:

@@ -48,11 +48,14 @@ def survey(settings: Settings) -> Survey:
     absent = [f"{_name(node)} is dead" for node in listed if not node["Alive"] and node["NodeName"] not in names]
     members = []
     with contextlib.ExitStack() as stack:
-        answers = [stack.enter_context(_agent(settings, node["NodeID"], 0)).survey.remote() for node in living]
+        agents = [stack.enter_context(_agent(settings, node["NodeID"], 0)) for node in living]
+        answers = [[agent.survey.remote(), agent.removed_variables.remote()] for agent in agents]
         for node, answer in zip(living, answers, strict=True):
             try:
-                probed = ray.get(answer, timeout=START_UP_SECONDS * settings.deadline_scale)
-                members.append(Member(node["NodeID"], _name(node), int(node["Resources"]["NPU"]), *probed))
+                (probed, subjects), removed = ray.get(answer, timeout=START_UP_SECONDS * settings.deadline_scale)
+                members.append(
+                    Member(node["NodeID"], _name(node), int(node["Resources"]["NPU"]), probed, subjects, removed)
+                )
             except RayError as error:
                 absent.append(f"{_name(node)} cannot be probed: {_reason(error)}")
     return Survey(tuple(members), tuple(absent))

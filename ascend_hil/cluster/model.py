@@ -13,6 +13,7 @@ class Member:
     devices: int  # its NPU resources
     node: Node
     subjects: tuple[Subject, ...]
+    removed_variables: tuple[str, ...] = ()  # what its raylet has, and its ranks do not get
 
 
 @dataclass(frozen=True)

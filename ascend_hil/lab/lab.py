@@ -11,11 +11,12 @@ from unittest import mock
 from ascend_hil.cluster.client import Cluster
 from ascend_hil.lab import choice
 from ascend_hil.lab.helpers import START_UP_SECONDS, Helpers
-from ascend_hil.lab.pool import DevicePool, allowed_devices
+from ascend_hil.lab.inherited import inherited_environment, job_variables
+from ascend_hil.lab.pool import DevicePool, allowed_devices, found_pool
 from ascend_hil.lab.settings import Settings
 from ascend_hil.node.mask import MASK_VARIABLE, MOUNT_VARIABLE
 from ascend_hil.node.model import Node
-from ascend_hil.node.probe import list_devices, probe_node
+from ascend_hil.node.probe import probe_node
 from ascend_hil.node.profile import Profile
 from ascend_hil.node.simulate import prepare_device, simulated_environment
 from ascend_hil.ranks.leases import Leases
@@ -34,11 +35,17 @@ class Site:
 
 
 class Lab:
-    def __init__(self, settings: Settings, profiles: Sequence[Profile], probed: Node | None = None) -> None:
-        """With no `profiles`, the node is found. `probed` spares xdist's workers their controller's probe."""
+    def __init__(
+        self, settings: Settings, profiles: Sequence[Profile], probed: Node | None = None, run: str | None = None
+    ) -> None:
+        """With no `profiles`, the node is found.
+
+        `probed` spares xdist's workers their controller's probe, and by `run` they know each other's leases.
+        """
         self.settings = settings
         self._profiles = {profile.generation: profile for profile in profiles}
         self._probed = probed
+        self._run = run
         self._sites: dict[str, Site] = {}
         self._simulations: dict[str, dict[str, str]] = {}
         self._helpers: Helpers | None = None
@@ -77,12 +84,19 @@ class Lab:
     def environment(self) -> dict[str, str]:
         """Of every child process."""
         ours = {"PYTHONPATH": os.pathsep.join(self.settings.search_path), "PYTHONUNBUFFERED": "1", **_NO_NETWORK}
-        environment = dict(os.environ) | ours
+        environment = inherited_environment() | ours
         if self.simulates:
             environment |= {"OMP_NUM_THREADS": "1"}  # ranks outnumber cores, and OpenMP does not survive a fork
             environment.pop(MASK_VARIABLE, None)  # it bounds the pool; each launch gets a mask of its own
             environment.pop(MOUNT_VARIABLE, None)
         return environment
+
+    @property
+    def removed_variables(self) -> tuple[str, ...]:
+        """Those that ranks would have inherited, from this shell or from the one that started Ray on their node."""
+        if not self.cluster:
+            return job_variables(os.environ)
+        return tuple(sorted({name for member in self.cluster.survey.members for name in member.removed_variables}))
 
     def check_prerequisites(self) -> None:
         """Refuse now what would otherwise fail every check."""
@@ -103,8 +117,9 @@ class Lab:
         """Known without a probe where the harness makes the node."""
         if not self.simulates:
             return self.site(generation).pool
-        devices = self._profiles[generation].devices
-        return DevicePool(allowed_devices(devices, self.settings.devices, os.environ.get(MASK_VARIABLE)))
+        named = self.settings.devices
+        devices = allowed_devices(self._profiles[generation].devices, named, os.environ.get(MASK_VARIABLE))
+        return DevicePool(devices, named=named is not None)
 
     def known_node(self, generation: str) -> Node | None:
         return self._sites[generation].node if generation in self._sites else None
@@ -125,9 +140,8 @@ class Lab:
         choice.refuse_other_chip(node.generation, node.soc_name)
         if self.cluster:
             return Site(node, {}, DevicePool(node.devices[: self.cluster.survey.members[0].devices]))
-        devices = allowed_devices(node.devices, self.settings.devices, os.environ.get(MASK_VARIABLE))
-        leases = Leases(node.profile if node.simulated else None)
-        return Site(node, {}, DevicePool(devices, leases, list_devices, self.settings.deadline_scale))
+        leases = Leases(node.profile if node.simulated else None, self._run)
+        return Site(node, {}, found_pool(node.devices, self.settings, leases))
 
     def _simulation(self, generation: str) -> dict[str, str]:
         if generation not in self._simulations:

@@ -1,21 +1,37 @@
 """The devices that a run may use, and lending them to one launch at a time."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from ascend_hil.doctor.devices import is_busy
 from ascend_hil.errors import HilError, NotRun, Unmet
-from ascend_hil.lab.settings import spell_devices
-from ascend_hil.node.mask import visible_logical_ids
+from ascend_hil.lab.settings import Settings, spell_devices
+from ascend_hil.node.mask import MASK_VARIABLE, visible_logical_ids
 from ascend_hil.node.model import Device
+from ascend_hil.node.probe import list_devices
 from ascend_hil.ranks.leases import Leases
 
 _RELEASE_SECONDS = 15.0  # the driver frees a device some time after its process has gone
+_RETRY_SECONDS = (1.0, 5.0)  # npu-smi can fail or time out while other processes set their devices up
 
 
-def why_unusable(device: Device) -> str | None:
-    if device.health.upper() != "OK":
+def look_patiently(look: Callable[[], Sequence[Device]]) -> Sequence[Device]:
+    for pause in _RETRY_SECONDS:
+        with suppress(HilError):
+            return look()
+        time.sleep(pause)
+    return look()
+
+
+def _warns(device: Device) -> bool:
+    return device.health.upper() == "WARNING"
+
+
+def why_unusable(device: Device, named: bool = False) -> str | None:
+    """A user who names a device accepts its warning, which is the mildest of npu-smi's alarms."""
+    if device.health.upper() != "OK" and not (named and _warns(device)):
         return f"its health is {device.health}"
     if device.processes:
         return "it is busy with " + ", ".join(f"process {each.pid} {each.name}".rstrip() for each in device.processes)
@@ -45,23 +61,30 @@ class DevicePool:
         leases: Leases | None = None,
         look: Callable[[], Sequence[Device]] | None = None,
         scale: float = 1.0,
+        named: bool = False,
     ) -> None:
         self._leases = leases
         self._look = look
         self._scale = scale
+        self._named = named
         self.left_alone: dict[int, str] = {}
         self._lost: dict[int, str] = {}
         for device in devices:
             lent_to_another_run = leases is not None and is_busy(device) and leases.held(device.physical_id)
-            if (reason := why_unusable(device)) and not lent_to_another_run:
-                self.left_alone[device.logical_id] = reason
+            if (reason := why_unusable(device, named)) and not lent_to_another_run:
+                hint = "" if why_unusable(device, named=True) else " (--devices overrides that)"
+                self.left_alone[device.logical_id] = reason + hint
         self.devices = [device for device in devices if device.logical_id not in self.left_alone]
 
         if not self.devices:
             raise HilError(f"no device is free: {'; '.join(self.notes())}", "Wait, or choose others with --devices.")
 
     def notes(self) -> list[str]:
-        return [f"device {device} is left alone: {reason}" for device, reason in self.left_alone.items()]
+        notes = [f"device {device} is left alone: {reason}" for device, reason in self.left_alone.items()]
+        warning = [device.logical_id for device in self.devices if _warns(device)]
+        return notes + [
+            f"device {device} is used although its health is Warning: --devices names it" for device in warning
+        ]
 
     def require(self, count: int) -> None:
         if count > len(self.devices):
@@ -99,8 +122,15 @@ class DevicePool:
 
     def _problems(self, devices: Sequence[Device]) -> dict[int, str]:
         try:
-            now = {device.physical_id: why_unusable(device) for device in (self._look() if self._look else devices)}
+            listed = look_patiently(self._look) if self._look else devices
         except HilError as error:
             return {device.logical_id: error.cause for device in devices}
+        now = {device.physical_id: why_unusable(device, self._named) for device in listed}
         reasons = {device.logical_id: now.get(device.physical_id, "npu-smi no longer lists it") for device in devices}
         return {device: reason for device, reason in reasons.items() if reason}
+
+
+def found_pool(devices: Sequence[Device], settings: Settings, leases: Leases | None = None) -> DevicePool:
+    """The run's share of a node that others may use too."""
+    allowed = allowed_devices(devices, settings.devices, os.environ.get(MASK_VARIABLE))
+    return DevicePool(allowed, leases, list_devices, settings.deadline_scale, named=settings.devices is not None)

@@ -12,10 +12,11 @@ from ascend_hil.errors import HilError
 from ascend_hil.files import write_whole
 from ascend_hil.lab.settings import spell_devices
 from ascend_hil.plugin import allure, run_folder
-from ascend_hil.plugin.preview import preview_lines
+from ascend_hil.plugin.preview import mended_defect_lines, preview_lines
 from ascend_hil.plugin.recording import Recorder
 from ascend_hil.plugin.selection import Selection
 from ascend_hil.plugin.state import PLANNED, Session
+from ascend_hil.plugin.workers import GroupScheduling
 from ascend_hil.ranks.failures import RankFailure
 from ascend_hil.record.codec import from_json, to_json
 from ascend_hil.record.model import Check, Outcome
@@ -50,6 +51,7 @@ class Conductor:
         self._config = config
         self._lab = session.lab
         self._subjects = session.subjects
+        self._defects = session.defects
         self._selection = selection
         self._recorder = recorder
         self._opened = False
@@ -75,6 +77,14 @@ class Conductor:
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self._pytest = session
         self._say(self._header)
+        if removed := self._lab.removed_variables:
+            self._say([f"ranks do not inherit {', '.join(removed)}: each launch is a job of its own"])
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> GroupScheduling | None:
+        if self._lab.simulates or config.option.dist != "worksteal":
+            return None  # a fork is cheap to repeat, and any other --dist is the user's own choice
+        return GroupScheduling(config, log, self._recorder.check)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -95,6 +105,7 @@ class Conductor:
             write_whole(Path(self._config.option.plan_json), json.dumps(to_json(list(checks.values()))))
         if self._config.option.preview:
             self._prepare_nodes(checks)
+            self._say(mended_defect_lines(self._defects, list(checks.values()), self._subjects))
             self._say(preview_lines(self._lab, list(checks.values()), run_folder.RUNS))
 
     @pytest.hookimpl(optionalhook=True)
@@ -114,6 +125,7 @@ class Conductor:
         except HilError as error:
             raise pytest.UsageError(str(error)) from None
         self._opened = True
+        self._say(mended_defect_lines(self._defects, list(checks.values()), self._subjects))
         self._linked = not self._config.option.run_dir and run_folder.point_latest_at(self._recorder.folder)
 
     def _prepare_nodes(self, checks: dict[str, Check]) -> None:

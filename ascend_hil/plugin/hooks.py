@@ -1,6 +1,7 @@
 """The plugin's entry point, which conftest.py names. It sets up a run only when the suites are selected."""
 
 import time
+from collections.abc import Generator
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from ascend_hil.lab.choice import profiles_to_simulate
 from ascend_hil.lab.lab import Lab
 from ascend_hil.node.model import Node
 from ascend_hil.paths import root
-from ascend_hil.plugin import allure, autoload, options, run_folder
+from ascend_hil.plugin import allure, autoload, options, run_folder, workers
 from ascend_hil.plugin.conductor import Conductor, WorkerReport
 from ascend_hil.plugin.judging import Judge
 from ascend_hil.plugin.recording import Recorder
@@ -41,6 +42,15 @@ def pytest_cmdline_main(config: pytest.Config) -> None:
     if config.option.preview:
         config.option.collectonly = True
         config.option.verbose = -3  # no list of ids
+
+
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers(config: pytest.Config) -> Generator[None, int, int]:
+    cores = yield
+    try:
+        return workers.auto_workers(cores, options.settings_from(config)) if _runs_suites(config) else cores
+    except HilError:
+        return 1  # pytest_configure meets the same problem, and refuses the run with the first thing that is broken
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -108,7 +118,8 @@ def _configure_worker(config: pytest.Config) -> None:
     die_with_parent()  # its ranks then die too, as they do with a single pytest
     given = config.workerinput["ascend_hil"]  # type: ignore[attr-defined]
     settings = options.settings_from(config)
-    lab = Lab(settings, profiles_to_simulate(settings), probed=given["node"] and from_json(Node, given["node"]))
+    probed = given["node"] and from_json(Node, given["node"])
+    lab = Lab(settings, profiles_to_simulate(settings), probed, run=given["folder"])
     config.add_cleanup(lab.close)
     lab.warm_up()
     subjects = tuple(from_json(Subject, subject) for subject in given["subjects"])

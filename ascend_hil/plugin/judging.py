@@ -77,6 +77,8 @@ class Judge:
             self._judge(check, evidence, call.excinfo.value, report)
         if call.when == "teardown":
             allure.keep_captured_output(item.config, report, evidence)
+            if "ranks" in getattr(item, "fixturenames", ()) and (removed := self._session.lab.removed_variables):
+                evidence.measure.observe("variables removed from ranks", ", ".join(removed))
             self._conclude(check, evidence, report)
         return report
 

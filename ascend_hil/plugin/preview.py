@@ -4,11 +4,13 @@ import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
+from ascend_hil.defects import KnownDefect
 from ascend_hil.errors import HilError
 from ascend_hil.lab.lab import Lab
 from ascend_hil.lab.settings import spell_devices
-from ascend_hil.record.model import AREAS, Check, Outcome
+from ascend_hil.record.model import AREAS, Check, Outcome, Subject
 from ascend_hil.record.store import load_run
+from ascend_hil.report.text import count
 
 _RUNS_CONSULTED = 10
 _MOCKED_SECONDS = 0.02
@@ -36,6 +38,23 @@ def preview_lines(lab: Lab, checks: Sequence[Check], runs: Path) -> list[str]:
     timed = sum(check.id in known for check in checks)
     basis = f"{timed} of {len(checks)} checks are timed by earlier runs here, and the rest are guessed"
     return [*lines, f"About {_rounded(total)} with one worker ({basis}). Nothing was run."]
+
+
+def mended_defect_lines(
+    defects: Sequence[KnownDefect], checks: Sequence[Check], subjects: Sequence[Subject]
+) -> list[str]:
+    """Said before the run, so that nobody takes an old release's failures for a broken node."""
+    present = [defect for defect in defects if not defect.open and defect.present_in(subjects)]
+    shown = [defect for defect in present if any(defect.shows_in(check.id) for check in checks)]
+    if not shown:
+        return []
+    failing = {check.id for check in checks if any(defect.shows_in(check.id) for defect in shown)}
+    releases = "; ".join(sorted({defect.fixed_in or "" for defect in shown}))
+    return [
+        f"ascend-hil: this stack has {count(len(shown), 'defect')} that upstream has mended, "
+        f"so up to {count(len(failing), 'check')} will fail by design",
+        f"  mended in: {releases}",
+    ]
 
 
 def _earlier_durations(runs: Path, lab: Lab) -> dict[str, float]:

@@ -45,6 +45,9 @@ class Recorder:
         self.run.checks = list(checks.values())
         self._changed.set()
 
+    def check(self, node_id: str) -> Check | None:
+        return self.run.checks[self._places[node_id]] if node_id in self._places else None
+
     def add_error(self, message: str) -> None:
         if message not in self.run.errors:
             self.run.errors += (message,)

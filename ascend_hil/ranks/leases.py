@@ -3,6 +3,7 @@
 A lease is a read lock on a byte of a *directory*, by default /dev/shm, which containers share under --ipc=host and
 which every user may open. Each device has a range of bytes. Its first byte means "held". A waiter locks the byte at
 its arrival time, so one query tells whether a device is held or was asked for earlier: first come, first served.
+Near the range's end, beyond any arrival time, a holder also locks a byte that stands for its run.
 """
 
 import fcntl
@@ -19,15 +20,20 @@ from ascend_hil.errors import HilError
 _FLOCK = "hhqqi4x"  # struct flock on 64-bit Linux
 _TICKET_BITS = 42  # milliseconds since the epoch
 _ID_BITS = 16
+_RUN_BYTES = 1 << 32
 _POLL_SECONDS = 0.05
 
 
 class Leases:
-    """`node` separates simulated nodes from the real one that they run on, whose name is None."""
+    """`node` separates simulated nodes from the real one that they run on, whose name is None.
 
-    def __init__(self, node: str | None) -> None:
+    Processes that give the same `run` wait for each other without a limit, since each launch has a deadline of its own.
+    """
+
+    def __init__(self, node: str | None, run: str | None = None) -> None:
         self._folder = Path(os.environ.get("ASCEND_HIL_LOCKS") or "/dev/shm")
         self._space = 0 if node is None else 1 + zlib.crc32(node.encode()) % 31
+        self._run_byte = None if run is None else (1 << _TICKET_BITS) - _RUN_BYTES - zlib.crc32(os.fsencode(run))
 
     @contextmanager
     def hold(self, candidates: Sequence[int], count: int, seconds: float) -> Iterator[list[int]]:
@@ -53,9 +59,13 @@ class Leases:
             if len(free) >= count:
                 for device in free[:count]:
                     _lock(holder, self._start(device))
+                    if self._run_byte:
+                        _lock(holder, self._start(device) + self._run_byte)
                 return free[:count]
             fcntl.flock(waiter, fcntl.LOCK_UN)
-            if time.monotonic() > end:
+            if self._run_byte and any(_locked(waiter, self._start(each) + self._run_byte, 1) for each in candidates):
+                end = time.monotonic() + seconds
+            elif time.monotonic() > end:
                 raise HilError(
                     f"another ascend-hil run has held the devices for {seconds:g} s",
                     "Wait for it, or give each run its own with --devices.",

@@ -21,10 +21,13 @@ class Imports:
     stand_ins: tuple[str, ...] = ()  # folders of mocks/stand_ins/, for what only a vendor image has
     device: bool = True  # False for references: a process that has neither torch_npu nor its fake
 
-    def load(self) -> None:
+    def hide(self) -> None:
         hidden = self.without if self.device else (*self.without, "torch_npu")
         for name in hidden:
             sys.modules.setdefault(name, None)  # type: ignore[arg-type]  # None makes the import fail
+
+    def load(self) -> None:
+        self.hide()
         for name in self.modules:
             importlib.import_module(name)
 

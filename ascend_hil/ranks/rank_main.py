@@ -1,6 +1,7 @@
 """The life of one rank, forked or spawned."""
 
 import faulthandler
+import gc
 import os
 import pickle
 import signal
@@ -45,9 +46,22 @@ def live(launch: Launch, spec: RankSpec, folder: Path, supervisor: socket.socket
 
 def _run(launch: Launch, spec: RankSpec, folder: Path, supervisor: socket.socket) -> RankResult:
     try:
+        # Some imports, such as MindSpeed's, initialise the current device, which would be device 0 in every rank.
+        if launch.spawn and spec.device_index:
+            launch.imports.hide()
+            _use_device(spec.device_index)
+    except Exception as error:
+        return RankResult(spec.index, raised=Raised.of(error))
+    try:
         launch.imports.load()
     except Exception as error:
         return RankResult(spec.index, raised=Raised.of(error), failed_import=True)
+    if launch.spawn:  # verl collects garbage after every update; a fork's imports are frozen already
+        gc.freeze()
+    return _call(launch, spec, folder, supervisor)
+
+
+def _call(launch: Launch, spec: RankSpec, folder: Path, supervisor: socket.socket) -> RankResult:
     try:
         program, args = pickle.loads(spec.call)
         if spec.device_index is not None:

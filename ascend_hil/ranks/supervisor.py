@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from ascend_hil.ranks import processes, rank_main
+from ascend_hil.ranks.extensions import extensions_folder
 from ascend_hil.ranks.network import free_port
 from ascend_hil.ranks.output import BoundedOutput, cann_errors
 from ascend_hil.ranks.wire import Launch, LaunchResult, RankResult, RankSpec
@@ -128,6 +129,7 @@ class _Supervision:
             "DIST_INIT_METHOD": f"file://{self._folder}/rendezvous",
             "ASCEND_PROCESS_LOG_PATH": str(self._folder / "cann"),
             "TMPDIR": str(self._folder / "tmp"),
+            "TORCH_EXTENSIONS_DIR": str(extensions_folder(self._folder.parent)),
         } | self._launch.environment
         for spec in self._launch.ranks:
             rank = _Process(self._launch, spec, self._folder, environment)

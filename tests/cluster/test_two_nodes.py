@@ -11,6 +11,8 @@ from ascend_hil.record.model import Outcome
 from ascend_hil.record.store import load_run
 from tools.two_nodes import ADDRESS
 
+NOSET = "RAY_EXPERIMENTAL_NOSET_ASCEND_RT_VISIBLE_DEVICES"
+
 
 def on_two_nodes(head, worker, *command):
     done = subprocess.run(
@@ -29,7 +31,8 @@ def failures(run):
     return {check.id.partition("::")[2]: check.message for check in run.checks if check.outcome is Outcome.FAILED}
 
 
-def test_the_suite_passes_until_a_node_is_killed_and_then_names_it(tmp_path):
+def test_the_suite_passes_until_a_node_is_killed_and_then_names_it(tmp_path, monkeypatch):
+    monkeypatch.setenv(NOSET, "1")  # as verl's guide does before `ray start`
     output = on_two_nodes("a5", "a5", str(Path(__file__).with_name("pass_then_lose_a_node.py")), str(tmp_path))
     assert (tmp_path / "whole").exists(), output
     whole, during, after = (load_run(tmp_path / name) for name in ("whole", "during", "after"))
@@ -38,6 +41,7 @@ def test_the_suite_passes_until_a_node_is_killed_and_then_names_it(tmp_path):
     assert [node.simulated for node in whole.nodes] == [True, True]
     [training] = [check for check in whole.checks if "fsdp_step" in check.id]
     assert any("rank 1 on node worker" in log.name for log in training.logs)
+    assert training.observations["variables removed from ranks"] == NOSET
 
     assert "node worker" in failures(during)["test_collectives_cross_every_link[a5]"].partition("fails:")[2], output
     assert "was lost" in during.checks[0].message

@@ -1,6 +1,7 @@
 import dataclasses
 
 import pytest
+from planted_project import Pytest
 
 from ascend_hil.defects import KnownDefect, identify, load_defects
 from ascend_hil.errors import HilError
@@ -58,3 +59,10 @@ def test_a_signature_that_matches_everything_is_refused(tmp_path):
     )
     with pytest.raises(HilError, match="matches any failure"):
         load_defects(tmp_path)
+
+
+@pytest.mark.parametrize(("selection", "told"), [("test_defect", True), ("test_defect and open", False)])
+def test_mended_defects_that_the_selection_will_show_are_counted_first(project, selection, told):
+    output = Pytest(project, "-m", "a5", "-k", selection, "--preview").finish().output
+    assert ("this stack has 1 defect that upstream has mended, so up to 1 check will fail by design" in output) == told
+    assert ("verl 2.0" in output) == told

@@ -61,3 +61,20 @@ def test_a_simulated_node_does_not_take_the_real_one(leases):
     with Leases("a5").hold(NODE, 4, 1):
         assert not refused(leases, NODE, 4)
         assert refused(Leases("a5"), NODE, 1)
+
+
+def test_only_the_wait_for_another_run_counts_against_the_limit(leases):
+    got = []
+
+    def wait_as_a_sibling():
+        with Leases(None, run="ours").hold(NODE, 4, seconds=0.1) as devices:
+            got.extend(devices)
+
+    sibling = threading.Thread(target=wait_as_a_sibling)
+    with Leases(None, run="ours").hold(NODE, 1, 1):
+        with pytest.raises(HilError, match="another ascend-hil run"), Leases(None, run="theirs").hold(NODE, 4, 0.1):
+            pass
+        sibling.start()
+        sibling.join(0.5)
+    sibling.join()
+    assert got == NODE

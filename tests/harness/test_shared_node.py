@@ -11,7 +11,7 @@ from ascend_hil.record.model import Outcome
 
 def test_two_runs_with_two_workers_each_never_share_a_device(project, tmp_path):
     one_node = {"ASCEND_HIL_LOCKS": str(tmp_path)}
-    started = [Pytest(project, "-k", "shares", "-n2", on="a5", environment=one_node) for _ in range(2)]
+    started = [Pytest(project, "-k", "shares", "-n2", "--dist=load", on="a5", environment=one_node) for _ in range(2)]
     checks = [check for each in started for check in each.finish().run.checks]
 
     assert [check.outcome for check in checks] == [Outcome.PASSED] * 12

@@ -10,6 +10,7 @@ from ascend_hil.ranks import RankModule
 
 programs = RankModule("suites.runtime.programs")
 moved = RankModule("suites.runtime.moved")
+asks_on_import = RankModule("suites.runtime.asks_on_import")
 
 
 def test_first(ranks):
@@ -69,6 +70,27 @@ def test_defect(measure, case):
     errors = {"open": {"leak": 1}, "open-and-more": {"leak": 1, "loss": 1}, "other": {"loss": 1}, "mended": {"ack": 1}}
     for name, value in (errors | {"gone": {"leak": 0}, "nan": {"loss": float("nan")}})[case].items():
         measure.at_most(name, value, 0.5)
+
+
+def test_rank_sees_variables(ranks, measure):
+    [seen] = ranks.run(programs.variables, os.environ.get("PLANTED_VARIABLES", "").split())
+    for name, value in seen.items():
+        measure.observe(name, value)
+
+
+@pytest.mark.devices(2)
+def test_rank_imports(ranks, measure):
+    measure.observe("device and frozen", ranks.run(asks_on_import.at_import, count=2))
+
+
+@pytest.mark.parametrize("then", ["die", "return"])
+def test_rank_builds(ranks, measure, then):
+    measure.observe("left", ranks.run(programs.build_extension, then))
+
+
+@pytest.mark.parametrize("case", range(8))
+def test_one_launch(ranks, case):
+    assert ranks.run(programs.hold, 0, shared=True) == [None]
 
 
 def test_prints():

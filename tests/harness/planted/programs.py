@@ -74,3 +74,19 @@ def return_a_tensor(rank):
     import torch
 
     return torch.ones(1)
+
+
+def variables(rank, names):
+    return {name: os.environ.get(name) for name in names}
+
+
+def build_extension(rank, then):
+    """Takes the lock as torch.utils.cpp_extension does, and says what an earlier build left."""
+    folder = Path(os.environ.get("TORCH_EXTENSIONS_DIR") or Path(os.environ["PLANTED_NOTES"], "home"), "kernel")
+    folder.mkdir(parents=True, exist_ok=True)
+    left = sorted(path.name for path in folder.iterdir())
+    (folder / "lock").touch()
+    (folder / "kernel.o").touch()
+    if then == "die":
+        os.kill(os.getpid(), signal.SIGKILL)
+    return left
