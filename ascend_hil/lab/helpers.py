@@ -7,9 +7,11 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from ascend_hil.errors import NotRun
+from ascend_hil.node.simulate import release_device
 from ascend_hil.paths import root
 from ascend_hil.ranks.failures import ImportFailed, RankError
 from ascend_hil.ranks.network import confine_to_loopback, has_only_loopback
@@ -17,6 +19,7 @@ from ascend_hil.ranks.program import Imports
 from ascend_hil.ranks.server import Child, Server, importing_for_forks
 
 START_UP_SECONDS = 600.0  # imports from a cold network disk, on a busy node
+_NO_NODE: Mapping[str, str] = MappingProxyType({})
 
 
 class Helpers:
@@ -28,7 +31,7 @@ class Helpers:
         self._verl: Server | None = None
         self._asked: Child | None = None
         self._loaded: set[Imports] = set()
-        self._supervisors: dict[Imports | None, tuple[Child, bool]] = {}
+        self._supervisors: dict[tuple[Imports | None, str | None], tuple[Child, bool]] = {}
         self._broken: dict[Imports, ImportFailed] = {}
 
     @property
@@ -49,17 +52,23 @@ class Helpers:
             self._loaded.add(imports)
         return self._asked.call(function, *args, seconds=seconds)
 
-    def supervisor(self, imports: Imports, confined: bool) -> tuple[Child, bool]:
-        """The child that starts ranks with these imports, and whether loopback is its only network."""
+    def supervisor(self, imports: Imports, confined: bool, node: Mapping[str, str] = _NO_NODE) -> tuple[Child, bool]:
+        """The child that starts ranks with these imports, and whether loopback is its only network.
+
+        `node` has the variables that select a simulated node. Imports that initialise the device, as MindSpeed's do,
+        remember its chip, so their supervisor serves that node alone.
+        """
         spawns = imports.device and not self.forks_ranks
-        key = None if spawns else imports
-        if key not in self._supervisors or not self._supervisors[key][0].alive:
-            child = (self._verl if imports.device and self._verl else self._bare).fork()
-            private = child.call(confine_to_loopback if confined else has_only_loopback, seconds=self._start_up)
-            if not spawns:
-                self._load(child, imports)
-            self._supervisors[key] = child, private
-        return self._supervisors[key]
+        loaded = None if spawns else imports
+        for_any_node, for_this_node = (loaded, None), (loaded, repr(node))
+        for key in (for_any_node, for_this_node):
+            if key in self._supervisors and self._supervisors[key][0].alive:
+                return self._supervisors[key]
+        child = (self._verl if imports.device and self._verl else self._bare).fork()
+        private = child.call(confine_to_loopback if confined else has_only_loopback, seconds=self._start_up)
+        knows_the_chip = not spawns and self._load(child, imports, node if imports.device else _NO_NODE)
+        self._supervisors[for_this_node if knows_the_chip else for_any_node] = child, private
+        return child, private
 
     def dedicated(self, imports: Imports) -> Child:
         """A child for the caller alone."""
@@ -78,9 +87,10 @@ class Helpers:
             self._broken[imports] = error
             raise
 
-    def _load(self, child: Child, imports: Imports) -> None:
+    def _load(self, child: Child, imports: Imports, node: Mapping[str, str] = _NO_NODE) -> bool:
+        """Whether the imports initialised the simulated device."""
         try:
-            child.call(_load_here, imports, self.forks_ranks, seconds=self._start_up)
+            return bool(child.call(_load_here, imports, self.forks_ranks, dict(node), seconds=self._start_up))
         except RankError as error:
             child.close()
             raise ImportFailed(", ".join(imports.modules), error.raised) from None
@@ -96,7 +106,8 @@ def stand_in_folders(imports: Imports) -> list[str]:
     return [str(root() / "mocks" / "stand_ins" / name) for name in imports.stand_ins]
 
 
-def _load_here(imports: Imports, simulated: bool) -> None:
+def _load_here(imports: Imports, simulated: bool, node: Mapping[str, str]) -> bool:
+    os.environ.update(node)
     if simulated:
         sys.path[:0] = stand_in_folders(imports)
         # Ranks outnumber cores. Without this, gloo's threads preempt the holder of the lock that they then spin on.
@@ -106,3 +117,4 @@ def _load_here(imports: Imports, simulated: bool) -> None:
         os.environ.update(TORCH_DEVICE_BACKEND_AUTOLOAD="0", ASCEND_RT_VISIBLE_DEVICES="")
     with importing_for_forks():
         imports.load()
+    return simulated and release_device()

@@ -16,6 +16,7 @@ from ascend_hil.lab.lab import Lab
 from ascend_hil.lab.placement import placed
 from ascend_hil.node.model import Device
 from ascend_hil.node.probe import smi_snapshot
+from ascend_hil.node.simulate import INTERPRET_VARIABLE
 from ascend_hil.ranks.program import imports_of
 from ascend_hil.ranks.server import Child
 from ascend_hil.ranks.supervisor import supervise
@@ -26,6 +27,7 @@ from ascend_hil.record.model import DeviceUse
 Programs = Callable[..., Any] | Sequence[Callable[..., Any]]
 
 DEADLINE_SECONDS = 180.0  # above the 140 s after which HCCL reports a failed connection in its own words
+KERNEL_SECONDS = 720.0  # an estimate, for a dozen triton kernels and one C++ extension
 _LEASE_SECONDS = 3600.0
 _SHARED_BYTES_KEPT = 256 << 20
 
@@ -51,12 +53,15 @@ class Ranks:
         listens: bool = False,
         shared: bool = False,
         nodes: Sequence[Member] = (),
+        compiles: bool = False,
     ) -> list[Any]:
         """Call `program(rank, *args)` on each rank, and return the values in rank order.
 
         `programs` is one program for `count` ranks, or a list with one for each. Ranks have a device each, or share
         `devices` of them in turn. `listens` says that they open ports on every interface. With `shared`, checks that
         make the same call on the same node are served by one launch. On a cluster, `nodes` has each rank's node.
+        `compiles` says that they use MindSpeed's kernels, which a lab node builds on first use and a simulated one
+        interprets. Either takes longer.
         """
         each = list(programs) if isinstance(programs, Sequence) else [programs] * count
         imports = imports_of(each[0])
@@ -69,6 +74,8 @@ class Ranks:
         )
         scale = self._lab.settings.deadline_scale
         spawn = imports.device and not self._lab.simulates
+        if compiles and (spawn or INTERPRET_VARIABLE in self._site.environment):
+            seconds += KERNEL_SECONDS
         launch = Launch(
             specs, len(specs), imports, dict(environment or {}), spawn, seconds * scale, START_UP_SECONDS * scale
         )
@@ -93,7 +100,7 @@ class Ranks:
             self._evidence.device_uses += uses
             return result
         simulated = self._site.node.simulated
-        supervisor, private = self._lab.helpers.supervisor(launch.imports, confined=simulated)
+        supervisor, private = self._lab.helpers.supervisor(launch.imports, simulated, self._site.environment)
         if listens and simulated and not private:
             raise Unmet(
                 "this path listens on every interface, and the kernel allows no private network to confine it",

@@ -26,10 +26,10 @@ class Trial:
     subject: Subjects
     measure: Measure
 
-    def run(self, program: Program, *args: Any) -> list[Any]:
+    def run(self, program: Program, *args: Any, compiles: bool = False) -> list[Any]:
         self.measure.observe("model", self.recipe.model.name)
         count, seconds = self.setup.ranks, self.recipe.seconds
-        return self.ranks.run(program, self.recipe, self.setup, *args, count=count, seconds=seconds)
+        return self.ranks.run(program, self.recipe, self.setup, *args, count=count, seconds=seconds, compiles=compiles)
 
     def against_reference(self, traces: Sequence[Trace], recipe: Recipe | None = None) -> Comparison:
         return Comparison(self.measure, traces, reference_for(recipe or self.recipe, self.ranks, self.subject))

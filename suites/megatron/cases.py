@@ -7,7 +7,7 @@ import pytest
 
 from ascend_hil.errors import Unmet
 from ascend_hil.lab.launcher import Ranks
-from ascend_hil.ranks import RankModule
+from ascend_hil.ranks import Program, RankModule
 from suites.megatron.setups import Setup
 from suites.training.models import Model
 from suites.training.recipe import AdamW, Recipe
@@ -40,4 +40,9 @@ def case(name: str, recipe: Recipe, setup: Setup, level: str = "standard") -> An
 
 
 def train(ranks: Ranks, recipe: Recipe, setup: Setup, shared: bool = False) -> list[Trace]:
-    return ranks.run(programs.train, recipe, setup, count=setup.layout.ranks, seconds=recipe.seconds, shared=shared)
+    return launch(ranks, programs.train, recipe, setup, shared=shared)
+
+
+def launch(ranks: Ranks, program: Program, recipe: Recipe, setup: Setup, *args: Any, shared: bool = False) -> list[Any]:
+    count, seconds = setup.layout.ranks, recipe.seconds
+    return ranks.run(program, recipe, setup, *args, count=count, seconds=seconds, shared=shared, compiles=True)

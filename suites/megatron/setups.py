@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from suites.training.recipe import Precision
 from suites.training.setups import EngineSetup
 
 
@@ -35,16 +36,19 @@ TP2_PP2_EP2 = Layout(tp=2, pp=2, ep=2)
 
 RESUMABLE = ("model", "optimizer", "extra")  # the parts of a checkpoint
 RECOMPUTE = {"recompute_granularity": "full", "recompute_method": "uniform", "recompute_num_layers": 1}
-# From verl's examples/grpo_trainer/run_qwen3_5_35b_megatron.sh, less the router's auxiliary losses, which
-# transformers defines otherwise.
-PUBLISHED_FLAGS = RECOMPUTE | {
-    "attention_backend": "auto",
-    "moe_grouped_gemm": True,
+# What verl's recipe tells MindSpeed, and so every check does. Without the first two it fails (see the known defects).
+# Without the last, the L2 norm is a triton kernel that compiles anew for each length.
+MINDSPEED_OPTIONS = {
+    "use_flash_attn": True,
     "moe_permute_fusion": True,
     "moe_token_dispatcher_type": "alltoall",
-    "use_flash_attn": True,
     "use_naive_l2norm": True,
 }
+# MindSpeed's delta rule and fused weight gradient refuse fp32. These choose torch's code in their place.
+FP32_OPTIONS = {"deterministic_mode": True, "gradient_accumulation_fusion": False}
+# From verl's examples/grpo_trainer/run_qwen3_5_35b_megatron.sh, less the router's auxiliary losses, which
+# transformers defines otherwise.
+PUBLISHED_FLAGS = RECOMPUTE | MINDSPEED_OPTIONS | {"attention_backend": "auto", "moe_grouped_gemm": True}
 PUBLISHED_OPTIMIZER = {
     "optimizer_cpu_offload": True,
     "optimizer_offload_fraction": 1,
@@ -58,6 +62,13 @@ class Setup(EngineSetup):
     layout: Layout = ONE_RANK
     transformer_options: dict[str, Any] = field(default_factory=dict)  # verl's override_transformer_config
     optimizer_options: dict[str, Any] = field(default_factory=dict)  # verl's override_optimizer_config
-    # The workarounds of two known defects. Only the checks that show those defects turn them off.
+    # The workarounds of known defects and of kernels' limits. Only the checks that show those turn them off.
     betas_as_overrides: bool = True
     exact_merger_gelu: bool = True
+    stacked_fp32_experts: bool = True
+    left_out: tuple[str, ...] = ()  # of MINDSPEED_OPTIONS and FP32_OPTIONS
+
+    def transformer_overrides(self, precision: Precision) -> dict[str, Any]:
+        needed = MINDSPEED_OPTIONS | (FP32_OPTIONS if precision == "fp32" else {})
+        left_out = (*self.left_out, "deterministic_mode") if self.packed else self.left_out  # it refuses packed rows
+        return {name: value for name, value in needed.items() if name not in left_out} | self.transformer_options

@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 
 from suites.megatron import setups
-from suites.megatron.cases import COSINE, case, on, programs, recipe_for
+from suites.megatron.cases import COSINE, case, launch, on, programs, recipe_for
 from suites.megatron.setups import RESUMABLE, Setup
 from suites.training.compare import compare
 from suites.training.models import DENSE, MOE
@@ -21,9 +21,8 @@ def check_resuming(ranks, model, subject, measure, tmp_path):
 
     def check(recipe, saving, resuming, loads):
         recipe, folder = on(model, on(model, recipe, saving), resuming), tmp_path / "step-1"
-        launch = {"count": saving.layout.ranks, "seconds": recipe.seconds}
-        before = ranks.run(programs.train_and_save, recipe, saving, folder, **launch)
-        after = ranks.run(programs.resume, recipe, resuming, folder, loads, **launch)
+        before = launch(ranks, programs.train_and_save, recipe, saving, folder)
+        after = launch(ranks, programs.resume, recipe, resuming, folder, loads)
         pairs = zip(before, after, strict=True)
         traces = [dataclasses.replace(trace, steps=trace.steps | {1: step}) for trace, step in pairs]
         compare(measure, traces, reference_for(recipe, ranks, subject))

@@ -1,7 +1,7 @@
 import pytest
 
 from suites.megatron import setups
-from suites.megatron.cases import case, on, programs, recipe_for
+from suites.megatron.cases import case, launch, on, programs, recipe_for
 from suites.megatron.conversion import hold_to_checkpoint
 from suites.megatron.setups import Setup
 from suites.training.models import DENSE, MOE, Tiny
@@ -31,5 +31,4 @@ _MOE_BF16 = recipe_for(MOE, trains=False, precision="bf16")
 def test_weights_return_from_megatron_unchanged(recipe, setup, ranks, model, measure):
     """From transformers to Megatron and back, every tensor returns once and bit for bit, on every rank."""
     recipe = on(model, recipe, setup)
-    exports = ranks.run(programs.convert, recipe, setup, count=setup.layout.ranks, seconds=recipe.seconds)
-    hold_to_checkpoint(measure, recipe, exports)
+    hold_to_checkpoint(measure, recipe, launch(ranks, programs.convert, recipe, setup))

@@ -6,7 +6,7 @@ from suites.megatron import setups
 from suites.megatron.cases import ADAM, COSINE, case, on, recipe_for, train
 from suites.megatron.setups import PUBLISHED_FLAGS, PUBLISHED_OPTIMIZER, RECOMPUTE, Layout, Setup
 from suites.training.compare import compare
-from suites.training.models import DENSE, MOE, MOE_UNROUTED, Tiny
+from suites.training.models import DENSE, MOE, MOE_UNROUTED, REAL_LINEAR_HEAD, Tiny
 from suites.training.recipe import Ppo
 from suites.training.reference import reference_for
 
@@ -17,12 +17,16 @@ _IMAGES = recipe_for(DENSE, pictures=True, steps=1)
 _MOE_SFT = recipe_for(MOE)
 _MOE_IMAGES = recipe_for(MOE, pictures=True, steps=1)
 _MOE_PPO = recipe_for(MOE, ppo=Ppo(mean="seq-mean-token-mean"), temperatures=(0.8,))
-_BF16 = recipe_for(DENSE, precision="bf16")
-_MOE_BF16 = recipe_for(MOE_UNROUTED, precision="bf16")
+# Only bf16 goes through MindSpeed's delta rule and fused weight gradient.
+_BF16 = recipe_for(dataclasses.replace(DENSE, linear_head=REAL_LINEAR_HEAD), precision="bf16")
+_MOE_BF16 = recipe_for(dataclasses.replace(MOE_UNROUTED, linear_head=REAL_LINEAR_HEAD), precision="bf16")
+_SHORT_BF16, _SHORT_MOE_BF16 = (
+    dataclasses.replace(recipe, steps=1, lengths=(81, 22, 37, 13)) for recipe in (_BF16, _MOE_BF16)
+)
 
 _PUBLISHED = Setup(setups.TP2_PP2_EP2, offload=True, transformer_options=PUBLISHED_FLAGS)
 
-_PADDED = [
+PADDED = [
     case("dense-one-rank", _SFT, Setup(micro_batch=4)),
     case("dense-one-rank-warm-up", _WARMING_UP, Setup(offload=True)),
     case("dense-one-rank-images", _IMAGES, Setup(micro_batch=4)),
@@ -30,6 +34,9 @@ _PADDED = [
     case("dense-tp2-ppo-recompute", _PPO, Setup(setups.TP2, micro_batch=4, transformer_options=RECOMPUTE)),
     case("dense-pp2", _SFT, Setup(setups.PP2, micro_batch=4)),
     case("dense-dp2-bf16", _BF16, Setup(setups.DP2, micro_batch=4, offload=True), "full"),
+    case("dense-tp2-bf16", _SHORT_BF16, Setup(setups.TP2, micro_batch=4)),
+    case("dense-one-rank-bf16-triton-l2norm", _SHORT_BF16, Setup(left_out=("use_naive_l2norm",)), "full"),
+    case("moe-ep2-bf16", _SHORT_MOE_BF16, Setup(setups.EP2)),
     case("moe-one-rank-images", _MOE_IMAGES, Setup(micro_batch=8)),
     case("moe-one-rank", _MOE_SFT, Setup(micro_batch=4), "full"),
     case(
@@ -75,7 +82,7 @@ _PACKED = [
 ]
 
 
-@pytest.mark.parametrize(("recipe", "setup"), _PADDED)
+@pytest.mark.parametrize(("recipe", "setup"), PADDED)
 def test_padded_training_matches_plain_transformers(recipe, setup, ranks, model, subject, measure):
     """At each step, every token's log-prob, the loss, every gradient and every weight are plain transformers'."""
     recipe = on(model, recipe, setup)

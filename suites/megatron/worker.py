@@ -2,15 +2,13 @@
 
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
 
-import torch
 from verl.trainer.config import CheckpointConfig
 from verl.workers.config import HFModelConfig, McoreEngineConfig, McoreOptimizerConfig, TrainingWorkerConfig
 from verl.workers.engine_workers import TrainingWorker
 
 from ascend_hil.subjects.verl_adapter.training import configured
-from suites.megatron import shards
+from suites.megatron import shards, workarounds
 from suites.megatron.setups import RESUMABLE, Setup
 from suites.training.recipe import Recipe
 from suites.training.verl_steps import Trainer, use_full_fp32
@@ -33,7 +31,11 @@ def start_trainer(scratch: Path, recipe: Recipe, setup: Setup, loads: tuple[str,
     assert chosen == ASCEND_ENGINE, f"verl chose {chosen}, and not {ASCEND_ENGINE}"
     worker.reset()
     if setup.exact_merger_gelu:
-        _use_exact_gelu_in_merger(worker.engine)
+        workarounds.use_exact_gelu_in_merger(worker.engine)
+    if recipe.precision == "fp32" and setup.packed:
+        workarounds.use_torch_delta_rule_on_packed_rows(worker.engine)
+    if recipe.precision == "fp32" and setup.stacked_fp32_experts:
+        workarounds.stack_expert_weights()
     flags = {"calculate_entropy": True, "calculate_sum_pi_squared": True}
     return Trainer(worker, recipe, shards.weights, shards.gradients, flags)
 
@@ -67,7 +69,7 @@ def _engine_config(recipe: Recipe, setup: Setup) -> McoreEngineConfig:
         expert_tensor_parallel_size=layout.etp,
         sequence_parallel=layout.sequence_parallel,
         use_remove_padding=setup.packed,
-        override_transformer_config=dict(setup.transformer_options),
+        override_transformer_config=setup.transformer_overrides(recipe.precision),
         **setup.engine_fields,
     )
     if recipe.precision == "fp32":
@@ -91,10 +93,3 @@ def _optimizer_config(recipe: Recipe, setup: Setup) -> McoreOptimizerConfig:
         use_checkpoint_opt_param_scheduler=True,
         override_optimizer_config={"adam_eps": adam.epsilon, **betas, **setup.optimizer_options},
     )
-
-
-def _use_exact_gelu_in_merger(engine: Any) -> None:
-    for chunk in engine.module:
-        for name, module in chunk.named_modules():
-            if name.endswith("vision_model.merger"):
-                module.activation_func = torch.nn.functional.gelu

@@ -35,8 +35,6 @@ _TEXT = {
     "head_dim": 32,
     "linear_num_key_heads": 2,
     "linear_num_value_heads": 4,
-    "linear_key_head_dim": 16,
-    "linear_value_head_dim": 16,
     "linear_conv_kernel_dim": 4,
     "max_position_embeddings": 1024,
     "rms_norm_eps": 1e-6,
@@ -82,6 +80,8 @@ class Tiny:
     tied: bool = False
     layers: int = 4
     attention_interval: int = 4
+    linear_head: int = 16  # the width of a linear layer's heads
+    seed: int = 0
 
     @property
     def name(self) -> str:
@@ -97,6 +97,8 @@ class Tiny:
             "num_hidden_layers": self.layers,
             "full_attention_interval": self.attention_interval,
             "layer_types": ["full_attention" if is_full else "linear_attention" for is_full in full],
+            "linear_key_head_dim": self.linear_head,
+            "linear_value_head_dim": self.linear_head,
             "tie_word_embeddings": self.tied,
         }
         return {
@@ -130,7 +132,7 @@ class Tiny:
 
         folder = Path(tempfile.mkdtemp(prefix="model-", dir=scratch))
         (folder / "config.json").write_text(json.dumps(self.config, indent=2))
-        weights = {name: seeded_weight(name, shape) for name, shape in self.shapes.items()}
+        weights = {name: seeded_weight(name, shape, self.seed) for name, shape in self.shapes.items()}
         save_file(weights, folder / "model.safetensors", {"format": "pt"})
         return folder
 
@@ -141,17 +143,18 @@ DENSE = Tiny(tied=True)
 MOE = Tiny(experts=4)
 # Rounding to bf16 flips some tokens' choice of experts, which would swamp every other error. Here there is no choice.
 MOE_UNROUTED = Tiny(experts=4, experts_per_token=4)
+REAL_LINEAR_HEAD = 128  # in every published size. MindSpeed's kernels work in tiles of 64 and 128
 
 
-def seeded(label: str) -> np.random.RandomState:
+def seeded(label: str, seed: int = 0) -> np.random.RandomState:
     """numpy promises that this generator's stream never changes."""
-    return np.random.RandomState(zlib.crc32(label.encode()))
+    return np.random.RandomState(zlib.crc32(label.encode(), seed))
 
 
-def seeded_weight(name: str, shape: tuple[int, ...]) -> np.ndarray:
+def seeded_weight(name: str, shape: tuple[int, ...], seed: int = 0) -> np.ndarray:
     usual = (0.0, shape[-1] ** -0.5 if len(shape) > 1 else 0.1)
     mean, spread = next((values for ending, values in _WEIGHTS.items() if name.endswith(ending)), usual)
-    return seeded(name).normal(mean, spread, shape).astype(np.float32)
+    return seeded(name, seed).normal(mean, spread, shape).astype(np.float32)
 
 
 def seeded_adapter(name: str, shape: tuple[int, ...]) -> np.ndarray:

@@ -144,6 +144,11 @@ def use_full_fp32() -> None:
     torch.npu.matmul.allow_hf32 = False
 
 
+def erf_gelu(x: torch.Tensor) -> torch.Tensor:
+    """The exact GELU. For torch's own, torch_npu computes the tanh formula on A2 and A3."""
+    return (x.float() * (1 + torch.erf(x.float() * 0.5**0.5)) / 2).to(x.dtype)
+
+
 def loss_function(recipe: Recipe) -> Callable[..., Any]:
     if recipe.ppo is None:
         return partial(sft_loss, config=None)

@@ -25,7 +25,8 @@ LIMIT, LIMIT_IN_BF16, UNIT = 0.001, 0.2, "times the step's typical change"
 
 def assert_rollout_follows(ranks, measure, program, engine, setup):
     train, serve = (beside(program, "suites.transfer.loop", name) for name in ("train", "serve"))
-    *trainers, first, second = ranks.run([train, train, serve, serve], RECIPE, engine, setup, devices=2)
+    programs, compiles = [train, train, serve, serve], engine == "megatron"
+    *trainers, first, second = ranks.run(programs, RECIPE, engine, setup, devices=2, compiles=compiles)
     for step in range(RECIPE.steps):
         own = {index: values for trainer in trainers for index, values in trainer[step].log_probs.items()}
         assert len(own) == len(RECIPE.lengths)

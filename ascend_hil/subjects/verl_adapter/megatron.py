@@ -25,7 +25,7 @@ parallel_state = importlib.import_module("megatron.core.parallel_state")
 
 @contextlib.contextmanager
 def refusals_as_not_applicable() -> Iterator[None]:
-    """Older releases of core say in so many words that they lack a feature."""
+    """Core 0.16 and MindSpeed's layer for it say that they lack packed sequences."""
     try:
         yield
     except NotImplementedError as error:
@@ -34,6 +34,10 @@ def refusals_as_not_applicable() -> Iterator[None]:
         raise NotApplicable(
             "this megatron-core's GatedDeltaNet refuses packed sequences", "0.18.2 takes them."
         ) from None
+    except RuntimeError as error:
+        if "THD (packed sequence) scenario only supports FLA" not in str(error):
+            raise
+        raise NotApplicable("MindSpeed's GatedDeltaNet refuses packed sequences", "It needs fla_npu.") from None
 
 
 def summed_gradient(engine: Any, parameter: torch.nn.Parameter) -> torch.Tensor:

@@ -48,6 +48,8 @@ def chunk_gated_delta_rule(
     use_qk_l2norm_in_kernel: bool = False,
     cu_seqlens: Tensor | None = None,
 ) -> tuple[Tensor, None]:
+    if q.dtype == torch.float32:
+        raise ValueError("ChunkGatedDeltaRuleFunction does not support float32. Please use bfloat16.")
     if initial_state is not None or output_final_state:
         raise NotImplementedError("the stand-in models no recurrent state across calls")
     if use_qk_l2norm_in_kernel:

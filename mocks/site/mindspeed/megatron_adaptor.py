@@ -12,16 +12,14 @@ from unittest import mock
 import torch
 import typing_extensions
 
-from . import _placeholders
-
-_OPTIONS = {"use_flash_attn", "use_naive_l2norm", "use_triton_gdn", "use_ascend_gdn"}
+from . import _fused, _placeholders
 
 
 def repatch(overrides: Mapping[str, Any]) -> None:
-    """verl calls this for each engine. MindSpeed's options become fields of the config, and change nothing."""
-    config = importlib.import_module("megatron.core.transformer").TransformerConfig
-    for option in overrides.keys() & _OPTIONS:
-        setattr(config, option, overrides[option])
+    """verl calls this for each engine. As with MindSpeed, what it says does not reach the model's own config."""
+    from ._patches import told
+
+    told.update(overrides)
 
 
 def _patch_torch() -> None:
@@ -39,6 +37,7 @@ def _patch_torch() -> None:
 
 
 def _patch_megatron() -> None:
+    sys.modules["fused_weight_gradient_mlp_cuda"] = _fused  # its presence makes the bridge turn that fusion on
     with _placeholders.triton():
         with mock.patch("torch.cuda.is_available", lambda: False):  # or core would take the placeholder for triton
             from ._patches import patch_core

@@ -94,11 +94,17 @@ def _start_library(state: Started) -> None:
     _library.sim_start(len(state.memories), os.environ.get("ASCEND_HIL_SIM_DEFER_COPIES") != "0")
 
 
+def stop() -> bool:
+    """Undo `start`, which no real device can, and say whether there was anything to undo."""
+    global started
+    was_started, started = started is not None, None
+    _library.sim_stop()
+    return was_started
+
+
 def _after_fork(_: object) -> None:
-    global started, in_bad_fork
-    if started:
-        started, in_bad_fork = None, True
-        _library.sim_stop()
+    global in_bad_fork
+    in_bad_fork |= stop()
 
 
 # No exception can cross these two callbacks.

@@ -121,7 +121,7 @@ def test_ipc_follows_the_floors_except_on_a5(on_node, changes, answer):
 @pytest.mark.parametrize(
     ("dtype", "reduction", "on_a2", "on_a5"),
     [
-        (torch.float32, "PRODUCT", True, False),
+        (torch.float32, "PRODUCT", True, True),
         (torch.int64, "PRODUCT", True, True),
         (torch.bfloat16, "PRODUCT", False, False),
         (torch.int64, "AVG", False, True),

@@ -72,7 +72,7 @@ def check_reduction(call: Collective, reduction: str, dtype: torch.dtype) -> Non
         raise RuntimeError(f"Cannot use ReduceOp.{reduction} with HCCL")
     if reduction == "PREMUL_SUM":
         raise not_modelled("ReduceOp.PREMUL_SUM")
-    if reduction == "PRODUCT" and (dtype != torch.int64 if a5 else dtype in (torch.int16, torch.bfloat16)):
+    if reduction == "PRODUCT" and dtype in (torch.int16, torch.bfloat16):
         raise RuntimeError(f"HCCL {call.name}: this chip has no ReduceOp.PRODUCT of {dtype}")
     if reduction == "AVG" and not dtype.is_floating_point and not a5:
         raise RuntimeError(f"HCCL {call.name}: ReduceOp.AVG divides in place, and a float can't be cast to {dtype}")

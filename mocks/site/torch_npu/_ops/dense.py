@@ -1,4 +1,4 @@
-"""Norm, activation, rotary embedding and loss. Each computes in float32 and rounds once."""
+"""Norm, activation, rotary embedding, loss and weight gradient. Each computes in float32 and rounds once."""
 
 import torch
 from torch import Tensor
@@ -81,3 +81,13 @@ def npu_cross_entropy_loss(
     log_prob = input.float().log_softmax(-1)
     loss = functional.nll_loss(log_prob, target, reduction=reduction).reshape(-1)
     return loss.to(input.dtype), log_prob.detach().to(input.dtype), input.new_empty(0), input.new_empty(0)
+
+
+@fused()
+def npu_matmul_add_fp32(x: Tensor, weight: Tensor, C: Tensor) -> None:
+    """C += x.T @ weight: MindSpeed's extension, with the dtypes of its docs/zh/ops/npu_matmul_add.md."""
+    require_tensor("x", x, (torch.float16, torch.bfloat16), 2)
+    require_tensor("weight", weight, (x.dtype,), 2)
+    require_tensor("C", C, (torch.float32,), 2)
+    require(len(x) == len(weight) and C.shape == (x.shape[1], weight.shape[1]), "C must have the shape of x.T @ weight")
+    C.addmm_(x.detach().float().T, weight.detach().float())

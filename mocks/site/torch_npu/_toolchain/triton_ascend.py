@@ -1,0 +1,82 @@
+"""triton's interpreter in the place of triton-ascend, a fork of triton: its driver, its launches and its dialect."""
+
+import ast
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.runtime import interpreter
+
+from .. import npu
+from .shortcuts import shortcut_for
+from .triton_builder import Builder, numpy_dtype
+
+_AI_CORES = 24
+_PROPERTIES = {"max_shared_mem": 1, "num_aicore": _AI_CORES, "num_vectorcore": 2 * _AI_CORES}
+_builder = Builder()
+_interpret = interpreter.InterpretedFunction.__getitem__
+
+
+class _Driver:
+    """Answers as NPUDriver does, in triton-ascend's third_party/ascend/backend/driver.py."""
+
+    utils = SimpleNamespace(get_device_properties=lambda device: dict(_PROPERTIES))
+    get_current_device = staticmethod(npu.current_device)
+
+    def get_current_target(self) -> GPUTarget:
+        return GPUTarget("npu", npu.get_device_name(0), 0)
+
+    def get_benchmarker(self) -> Any:
+        """All configurations tie without running, so autotuning takes the first."""
+        return lambda call, quantiles: [0.0] * len(quantiles)
+
+
+def _launcher(kernel: Any, grid: Any) -> Callable[..., None]:
+    if shortcut := shortcut_for(kernel.fn):
+        return lambda *args, **kwargs: shortcut(**dict(zip(kernel.arg_names, args, strict=False)), **kwargs)
+    return _interpret(kernel, grid)  # type: ignore[no-any-return]
+
+
+def _arguments_in_place(launch: Any, args: tuple, kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """The kernel works on the device's own bytes, so nothing is copied there or back."""
+    named = dict(zip(launch.arg_names, args, strict=False)) | kwargs
+    tensors = {name: value for name, value in named.items() if isinstance(value, torch.Tensor)}
+    for name, tensor in tensors.items():
+        if not tensor.is_npu:
+            raise ValueError(f"Pointer argument {name} cannot be accessed from Triton (cpu tensor?)")
+        named[name] = torch.ops.sim_npu.host_view(tensor.detach())
+    _builder.confine(launch.fn.__name__, [named[name].untyped_storage() for name in tensors])
+    return [], named
+
+
+def _count_in_tensors(transformer: Any, loop: ast.For) -> ast.AST:
+    """A compiled loop's counter is a tensor, and A5's kernels call its `to`. The interpreter converts assignments."""
+    if isinstance(loop.iter, ast.Call) and ast.unparse(loop.iter.func) == "range":
+        counter = ast.unparse(loop.target)
+        assignment = ast.Assign([ast.Name(counter, ast.Store())], ast.Name(counter, ast.Load()))
+        loop.body.insert(0, ast.copy_location(assignment, loop))
+    return transformer.generic_visit(loop)
+
+
+def install() -> None:
+    triton.runtime.driver.set_active(_Driver())
+    # Its cache on disk is keyed by the compiled kernel, and there is none.
+    triton.runtime.Autotuner.check_disk_cache = lambda self, key, configs, benchmark: bool(benchmark())
+    bind_language = interpreter._patch_lang
+    vars(interpreter).update(
+        interpreter_builder=_builder,
+        interpreter_semantic=interpreter.TritonSemantic(_builder),
+        _get_np_dtype=numpy_dtype,
+        _patch_lang=lambda function: None,
+    )
+    # Once and early. triton does it again in every `tl.sum`, and too late for a module that says `exp = tl.exp`.
+    bind_language(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
+    tl.tensor.__index__ = lambda self: int(self.handle.data.item())  # numpy 2.4 refuses int() of an array
+    interpreter.ASTTransformer.visit_For = _count_in_tensors
+    interpreter.InterpretedFunction.__getitem__ = _launcher
+    interpreter.GridExecutor._init_args_hst = _arguments_in_place
+    interpreter.GridExecutor._restore_args_dev = lambda *args: None

@@ -1,0 +1,29 @@
+"""The other FSDP checks hide MindSpeed, which no user of verl's images can do."""
+
+from dataclasses import replace
+
+import pytest
+
+from ascend_hil.errors import NotCovered
+from ascend_hil.ranks import RankModule
+from suites.fsdp.cases import cases
+
+programs = RankModule("suites.fsdp.with_mindspeed")
+
+
+@pytest.mark.parametrize(
+    "case",
+    cases(
+        "dense fsdp2 2ranks padded flash bf16 real_heads sft",
+        "moe fsdp1 1rank packed flash micro4 bf16 real_heads ppo",
+    ),
+)
+def test_training_with_mindspeed_loaded_matches_plain_transformers(trial, subject, measure):
+    """With MindSpeed's patches to torch in place, a step in bf16 is still that of plain transformers."""
+    if not (subject.get("mindspeed") and subject.get("megatron-core")):
+        raise NotCovered("MindSpeed and Megatron are not both installed", "Run `make sim`, or use verl's image.")
+    trial.recipe = replace(trial.recipe, steps=1)
+    traces, loaded, suppliers = zip(*trial.run(programs.train, compiles=True), strict=True)
+    measure.observe("delta rule", suppliers[0])
+    assert all(loaded), "MindSpeed is installed, and importing verl's engines did not load it"
+    trial.against_reference(traces).everything()
