@@ -35,7 +35,7 @@ class KnownDefect:
     stops_some_nodes: bool = False  # there it breaks other checks too, which still fail, since they showed nothing
 
     def shows_in(self, check_id: str) -> bool:
-        return _pattern(self.checks).fullmatch(check_id.removeprefix("suites/")) is not None
+        return matches_id(self.checks, check_id)
 
     def explains(self, symptom: str) -> bool:
         return re.search(self.signature, symptom) is not None
@@ -69,6 +69,10 @@ class KnownDefect:
         return Defect(
             self.id, self.title, self.severity, self.open, self.workaround, self.fixed_in, self.link, self.seen_in
         )
+
+
+def matches_id(globs: tuple[str, ...], check_id: str) -> bool:
+    return _pattern(globs).fullmatch(check_id.removeprefix("suites/")) is not None
 
 
 @functools.cache

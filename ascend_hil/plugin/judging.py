@@ -11,7 +11,8 @@ from ascend_hil.errors import HilError, NotApplicable, NotCovered, NotRun, Unmet
 from ascend_hil.evidence import Evidence, LimitsExceeded
 from ascend_hil.paths import root
 from ascend_hil.plugin import allure
-from ascend_hil.plugin.state import EVIDENCE, PLANNED, Session
+from ascend_hil.plugin.blame import Reliance
+from ascend_hil.plugin.state import EVIDENCE, PLANNED, RELIANCE, Session
 from ascend_hil.ranks.failures import RankCrashed, RankError, RankFailure, RankTimedOut
 from ascend_hil.record.codec import to_json
 from ascend_hil.record.model import FAILURES, Check, Fault, Outcome
@@ -77,9 +78,9 @@ class Judge:
             self._judge(check, evidence, call.excinfo.value, report)
         if call.when == "teardown":
             allure.keep_captured_output(item.config, report, evidence)
-            if "ranks" in getattr(item, "fixturenames", ()) and (removed := self._session.lab.removed_variables):
+            if item.stash[RELIANCE].has_ranks and (removed := self._session.lab.removed_variables):
                 evidence.measure.observe("variables removed from ranks", ", ".join(removed))
-            self._conclude(check, evidence, report)
+            self._conclude(check, evidence, item.stash[RELIANCE], report)
         return report
 
     def _judge(self, check: Check, evidence: Evidence, error: BaseException, report: pytest.TestReport) -> None:
@@ -113,14 +114,14 @@ class Judge:
         if defect and defect.open:
             report.outcome, report.wasxfail = "skipped", f"{defect.id}: {defect.title}"
 
-    def _conclude(self, check: Check, evidence: Evidence, report: pytest.TestReport) -> None:
+    def _conclude(self, check: Check, evidence: Evidence, reliance: Reliance, report: pytest.TestReport) -> None:
         check.measurements = tuple(evidence.measure.measurements)
         check.observations = evidence.measure.observations
         check.logs, check.device_uses = tuple(evidence.logs), tuple(evidence.device_uses)
         if check.outcome is Outcome.PASSED:
             check.no_longer_reproduces = defects.predicted(self._session.defects, check.id, self._session.subjects)
         # Plain data on the report is what xdist carries to its controller.
-        news = {"check": to_json(check)}
+        news = {"check": to_json(check), "reliance": to_json(reliance)}
         if check.generation not in self._reported_nodes and (node := self._session.lab.known_node(check.generation)):
             self._reported_nodes.add(check.generation)
             news["node"] = to_json(node)

@@ -10,6 +10,7 @@ import pytest
 
 from ascend_hil.errors import HilError
 from ascend_hil.node.model import Node
+from ascend_hil.plugin.blame import Reliance, reassigned
 from ascend_hil.plugin.state import Session
 from ascend_hil.record.codec import from_json
 from ascend_hil.record.model import Check, Fault, Outcome, Run
@@ -25,6 +26,7 @@ class Recorder:
         self._session = session
         self._writer = RunWriter(session.folder)
         self._places: dict[str, int] = {}
+        self._reliances: dict[int, Reliance] = {}  # by place
         self._changed = threading.Event()
         self._closing = threading.Event()
         self._saver = threading.Thread(target=self._keep_saving, name="run record", daemon=True)
@@ -61,6 +63,9 @@ class Recorder:
         self._closing.set()
         self._changed.set()
         self._saver.join()
+        self.run.checks = reassigned(
+            [(check, self._reliances.get(place, Reliance())) for place, check in enumerate(self.run.checks)]
+        )
         self.run.ended, self.run.complete = time.time(), complete
         self._save()
 
@@ -89,6 +94,7 @@ class Recorder:
         named = {check.defect, *check.no_longer_reproduces} - {defect.id for defect in self.run.defects}
         self.run.defects += tuple(defect.summary() for defect in self._session.defects if defect.id in named)
         self.run.checks[self._places[node_id]] = check
+        self._reliances[self._places[node_id]] = from_json(Reliance, news["reliance"])
         self._changed.set()
 
     def _update(self, node_id: str, **changes: Any) -> None:

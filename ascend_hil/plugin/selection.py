@@ -12,8 +12,9 @@ from ascend_hil.errors import HilError
 from ascend_hil.lab.lab import Lab
 from ascend_hil.node.generations import GENERATIONS
 from ascend_hil.paths import root
+from ascend_hil.plugin.blame import Reliance, Scope
 from ascend_hil.plugin.options import command_for
-from ascend_hil.plugin.state import PLANNED
+from ascend_hil.plugin.state import PLANNED, RELIANCE
 from ascend_hil.record.model import AREAS, LEVELS, Check, Needs
 
 _ATTEMPT = re.compile(r"-attempt\d+\]$")
@@ -52,6 +53,7 @@ class Selection:
         selected = [item for item in items if _is_check(item)]
         for item in selected:
             item.stash[PLANNED] = self._plan(item)
+            item.stash[RELIANCE] = _reliance(item)
         unwanted = {item for item in selected if not self._wanted(item.stash[PLANNED])}
         config.hook.pytest_deselected(items=list(unwanted))
         items[:] = [item for item in items if item not in unwanted]
@@ -132,6 +134,20 @@ def _mark(item: pytest.Item) -> bool:
     item.add_marker(generation)
     item.add_marker(_area(item))
     return True
+
+
+def _reliance(item: pytest.Item) -> Reliance:
+    assert isinstance(item, pytest.Function)
+    scopes = []
+    for mark in item.iter_markers("explains"):
+        devices = mark.kwargs.get("devices", 1)
+        has_ids = mark.args and all(isinstance(glob, str) for glob in mark.args)
+        if not (has_ids and isinstance(devices, int) and set(mark.kwargs) <= {"devices"} and _area(item) == "runtime"):
+            raise pytest.UsageError(
+                f'{item.nodeid}: write @pytest.mark.explains("fsdp/*", devices=2), on a runtime check'
+            )
+        scopes.append(Scope(mark.args, devices))
+    return Reliance("ranks" in item.fixturenames, tuple(scopes))
 
 
 def _is_check(item: pytest.Item) -> bool:

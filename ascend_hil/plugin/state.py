@@ -8,6 +8,7 @@ import pytest
 from ascend_hil.defects import KnownDefect
 from ascend_hil.evidence import Evidence
 from ascend_hil.lab.lab import Lab
+from ascend_hil.plugin.blame import Reliance
 from ascend_hil.record.model import Check, Subject
 
 
@@ -21,6 +22,7 @@ class Session:
 
 SESSION = pytest.StashKey[Session]()
 PLANNED = pytest.StashKey[Check]()
+RELIANCE = pytest.StashKey[Reliance]()
 EVIDENCE = pytest.StashKey[Evidence]()
 
 

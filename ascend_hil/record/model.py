@@ -9,6 +9,7 @@ FORMAT = "ascend-hil-run"
 FORMAT_VERSION = 1
 AREAS = ("identity", "ipc", "runtime", "stack", "fsdp", "megatron", "transfer", "cluster")
 LEVELS = ("quick", "standard", "full")
+EXPLAINED_BY = "explained by"  # an observation, so that readers of format version 1 can open the record
 
 
 class Outcome(StrEnum):
@@ -102,6 +103,11 @@ class Check:
     started: float | None = None  # seconds since the epoch
     duration: float = 0.0
     reproduce: str = ""
+
+    @property
+    def explained_by(self) -> str | None:
+        """The id of the failed runtime check that explains this failure."""
+        return self.observations.get(EXPLAINED_BY)
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,7 @@ def _labels(check: Check, defect: Defect | None) -> dict[str, str]:
         "outcome": check.outcome.value,
         "fault": check.fault.value if check.fault else "",
         "defect": check.defect or "",
+        "cause": check.explained_by or "",
     }
 
 

@@ -10,6 +10,7 @@ from ascend_hil.report.text import count, figure, one_line
 
 NOT_JUDGED = (Outcome.NOT_COVERED, Outcome.NOT_APPLICABLE, Outcome.SKIPPED)
 BROKEN = FAILURES | {Outcome.INTERRUPTED}
+MEND_THE_CAUSE = "They rely on what that check found broken, and say nothing about verl. Mend it, and run them again."
 
 
 def words(outcome: Outcome) -> str:
@@ -93,17 +94,30 @@ def message_lines(check: Check) -> list[str]:
 
 def cause(check: Check) -> str:
     """The message in one line. A known defect is named in the first, and reads the same in all its checks."""
+    if check.explained_by:
+        return one_line(f"explained by {check.explained_by}")
     lines = message_lines(check)
     return one_line(" ".join(lines[:1] if check.defect else lines))
 
 
 def failures_by_cause(checks: Iterable[Check]) -> list[list[Check]]:
-    """One cause often fails many checks: they show one known defect, or differ only in their numbers."""
+    """One cause often fails many checks: a runtime check explains them, they show one known defect, or they differ
+    only in their numbers. Such a runtime check comes first, since it is the one to mend, and then what it explains.
+    """
+    broken = [check for check in checks if check.outcome in BROKEN]
+    explaining = {check.explained_by for check in broken}
     causes: dict[object, list[Check]] = defaultdict(list)
-    for check in checks:
-        if check.outcome in BROKEN:
-            causes[check.defect or signature(check)].append(check)
+    for check in sorted(broken, key=lambda check: (check.id not in explaining, not check.explained_by)):
+        causes[check.explained_by or check.defect or signature(check)].append(check)
     return list(causes.values())
+
+
+def describe_explained(checks: Sequence[Check]) -> str:
+    """For one group of `failures_by_cause` that a runtime check explains."""
+    verb = "is" if len(checks) == 1 else "are"
+    return (
+        f"{count(len(checks), 'failure')} in {', '.join(by_area(checks))} {verb} explained by {checks[0].explained_by}"
+    )
 
 
 def no_longer_reproducing(checks: Iterable[Check]) -> Counter[str]:

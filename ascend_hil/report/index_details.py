@@ -16,10 +16,22 @@ def failures(runs: Sequence[Run]) -> Html:
     cards: list[Html] = []
     for generation in facts.generations(checks):
         causes = facts.failures_by_cause(check for check in checks if check.generation == generation)
-        cards += map(_failure, causes[:_MAX_FAILURES])
+        cards += [(_explained if group[0].explained_by else _failure)(group) for group in causes[:_MAX_FAILURES]]
         if rest := sum(map(len, causes[_MAX_FAILURES:])):
             cards.append(tag("p", f"{generation.upper()} has {count(rest, 'more failure')}; Allure's page lists them."))
     return section("failures", "Failures", *cards)
+
+
+def _explained(checks: list[Check]) -> Html:
+    generation = checks[0].generation
+    labels = [chip(generation.upper(), "bad"), chip("environment fault", "plain")]
+    ids = bullets(tag("code", name) for name in some(list(dict.fromkeys(check.id for check in checks)), 100))
+    parts = [
+        tag("h3", *labels, "Explained by a runtime check"),
+        tag("p", f"{facts.describe_explained(checks)}. {facts.MEND_THE_CAUSE}"),
+        tag("details", tag("summary", "Which checks"), ids, css="screen-only"),
+    ]
+    return tag("article", *parts, css="card bad", data_generation=generation)
 
 
 def _failure(checks: list[Check]) -> Html:

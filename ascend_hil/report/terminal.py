@@ -81,6 +81,12 @@ def _failures(run: Run) -> Iterator[str]:
     causes = facts.failures_by_cause(run.checks)
     lines = []
     for first, *others in causes[:_LISTED]:
+        if first.explained_by:
+            lines += [
+                f"environment: {one_line(facts.describe_explained([first, *others]))}",
+                f"  {facts.MEND_THE_CAUSE}",
+            ]
+            continue
         more = f" and {len(others)} more like it" if others else ""
         lines.append(f"{facts.words(first.outcome)}: {one_line(first.id)}{more}")
         lines += [f"  {one_line(line)}" for line in some(facts.message_lines(first), 3)]

@@ -17,6 +17,7 @@ export default {
     { name: "Upstream defects: open, failed as expected", matchers: outcome(/^known_defect$/), groupBy: [{ label: "defect" }], groupByMessage: false },
     { name: "Upstream defects: fixed in a later release", matchers: { statuses: ["failed", "broken"], labels: { defect: /./ } } },
     { name: "Interrupted or not run", matchers: outcome(/^(interrupted|not_run)$/) },
+    { name: "Explained by a failed runtime check", matchers: { labels: { cause: /^suites\// } }, groupBy: [{ label: "cause" }], groupByMessage: false },
     { name: "Environment faults", matchers: fault(/^environment$/) },
     { name: "Harness errors", matchers: fault(/^harness$/) },
     { name: "Crashes and hangs", matchers: outcome(/^(crashed|timed_out)$/) },

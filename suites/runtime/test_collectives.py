@@ -11,6 +11,16 @@ from .collective_inputs import MOVES, expected
 
 programs = RankModule("suites.runtime.programs")
 pytestmark = pytest.mark.devices(2)
+jobs_rely_on_it = pytest.mark.explains(
+    "runtime/test_collectives.py*",
+    "fsdp/*",
+    "megatron/*",
+    "transfer/*hccl*",
+    "transfer/test_loop.py*",
+    "transfer/test_slime_sync.py*",
+    "cluster/test_3_jobs.py*",
+    devices=2,
+)
 
 FLOATS = ["float32", "bfloat16", "float16"]
 NUMBERS = [*FLOATS, "int8", "int16", "int32", "int64"]
@@ -62,6 +72,7 @@ def assert_exact(outcomes, cases):
 
 @pytest.mark.level("quick")
 @pytest.mark.parametrize("collective", REDUCED)
+@jobs_rely_on_it
 def test_a_reduction_is_exact_in_every_dtype(outcomes, collective):
     """Sum, maximum and minimum work on integers and floats, and so does the average of floats."""
     assert_exact(outcomes, REDUCED[collective])
@@ -80,6 +91,7 @@ def test_all_reduce_multiplies(outcomes):
 
 
 @pytest.mark.parametrize("collective", MOVED)
+@jobs_rely_on_it
 def test_data_reaches_the_right_rank_in_every_dtype(outcomes, collective):
     """Each rank ends with exactly the elements that the collective assigns to it."""
     assert_exact(outcomes, MOVED[collective])

@@ -1,5 +1,7 @@
 """IPC handles between two processes on one device, without verl. The `ipc` suite checks verl's choice of path."""
 
+import pytest
+
 from ascend_hil.node.versions import ipc_expected
 from ascend_hil.ranks.program import RankModule
 
@@ -9,6 +11,7 @@ VIEW = [[4, 6], [8, 10]]
 WHOLE_AFTER_NEGATING_THE_VIEW = [[0, 1, 2, 3], [-4, 5, -6, 7], [-8, 9, -10, 11]]
 
 
+@pytest.mark.explains("ipc/test_live.py::test_ipc_works*", "transfer/*ipc*")
 def test_a_handle_shares_exactly_its_view_where_the_versions_allow(ranks, node, measure):
     """Past the driver and CANN floors, a handle keeps its offset and strides. Below them, sharing raises.
 

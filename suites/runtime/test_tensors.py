@@ -7,6 +7,7 @@ ALLOCATOR_ROUNDING = 2 * MIB
 
 
 @pytest.mark.level("quick")
+@pytest.mark.explains("ipc/*", "runtime/*", "fsdp/*", "megatron/*", "transfer/*", "cluster/*")
 def test_the_device_computes_and_differentiates(device):
     """A product and its gradient are right, and stay on the device."""
     assert device["arithmetic"].value == ("npu:0", [1.0, 4.0, 9.0], [2.0, 4.0, 6.0])

@@ -90,3 +90,13 @@ def build_extension(rank, then):
     if then == "die":
         os.kill(os.getpid(), signal.SIGKILL)
     return left
+
+
+def add_up(rank):
+    import torch
+    import torch.distributed as dist
+
+    dist.init_process_group("hccl", os.environ["DIST_INIT_METHOD"], rank=rank.index, world_size=rank.count)
+    total = torch.tensor([rank.index + 1.0], device="npu")
+    dist.all_reduce(total)
+    return total.item()

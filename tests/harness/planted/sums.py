@@ -1,0 +1,13 @@
+"""A runtime check that others rely on. test_blame.py runs it as suites/runtime/test_sums.py."""
+
+import pytest
+
+from ascend_hil.ranks import RankModule
+
+programs = RankModule("suites.runtime.programs")
+
+
+@pytest.mark.devices(2)
+@pytest.mark.explains("fsdp/*", devices=2)
+def test_ranks_add_up(ranks):
+    assert ranks.run(programs.add_up, count=2) == [3.0, 3.0]
