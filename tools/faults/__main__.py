@@ -69,6 +69,7 @@ def _all_caught(choices: dict[str, _Choice], jobs: int) -> bool:
 
 def _caught(fault: Planted) -> bool:
     selection = [f"suites/{fault.area}", "-m", fault.generation, "-k", fault.caught_by]
+    selection.append(f"--deadline-scale={fault.deadline_scale}")
     try:
         check = catching_check(fault.file, broken_text(fault), selection)
     except HilError as error:
