@@ -10,7 +10,7 @@ from ascend_hil.subjects.checkouts import write_manifest
 from ascend_hil.subjects.provenance import describe
 from tools.faults import __main__ as faults
 from tools.faults.plant import Planted, broken_text, plant
-from tools.mutation import areas
+from tools.mutation import areas, upstream
 from tools.mutation.reach import Reach
 
 COMMIT = "e" * 40
@@ -113,3 +113,12 @@ def test_mutation_leaves_out_the_files_of_an_absent_subject(path_entry, monkeypa
     monkeypatch.setattr(areas, "trace", lambda files, markers: Reach([], {(file, 2): set() for file in files}))
     assert {mutant.file for mutant in areas.survey("transfer").lines_of} == {"mindspeed/ops.py"}
     assert "slime/ops.py: not covered, as slime is not installed" in capsys.readouterr().out
+
+
+def test_upstreams_tests_run_on_a_source_folder_and_leave_its_own_alone(path_entry, tmp_path):
+    for root, text in ((path_entry, "its own"), (tmp_path / "checkout", "def test_it():\n    assert 1\n")):
+        (root / "tests").mkdir(parents=True)
+        (root / "tests/test_a.py").write_text(text)
+    passing = upstream._passing(tmp_path / "checkout", "mindspeed/ops.py", "", {"tests/test_a.py"})
+    assert passing == {"tests/test_a.py::test_it"}
+    assert (path_entry / "tests/test_a.py").read_text() == "its own"

@@ -112,4 +112,5 @@ def _mirror(source: Path, target: Path) -> None:
         except OSError:
             shutil.copy2(old, new)
 
-    shutil.copytree(source, target, copy_function=link_or_copy, symlinks=True, ignore=shutil.ignore_patterns(".git"))
+    ignore = shutil.ignore_patterns(".git")
+    shutil.copytree(source, target, copy_function=link_or_copy, symlinks=True, ignore=ignore, dirs_exist_ok=True)

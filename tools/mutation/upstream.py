@@ -47,6 +47,7 @@ def _passing_unchanged(checkout: Path, file: str) -> frozenset[str]:
 def _passing(checkout: Path, file: str, text: str, tests: set[str]) -> frozenset[str]:
     with tempfile.TemporaryDirectory(prefix="ascend-hil-upstream-") as scratch:
         plant(file, text, Path(scratch))
+        shutil.rmtree(Path(scratch, "tests"), ignore_errors=True)  # the copy of a source folder brings its own
         shutil.copytree(checkout / "tests", Path(scratch, "tests"))  # some find verl's files relative to themselves
         confined = "from ascend_hil.ranks.network import confine_to_loopback as confine; assert confine(); "
         command = [sys.executable, "-P", "-c", confined + "import pytest; pytest.main()", *sorted(tests)]
