@@ -37,8 +37,10 @@ Train = Callable[[Ranks, Recipe], list[Trace]]
 def cases() -> Iterator[tuple[str, Recipe, Train]]:
     for each in fsdp.BRANCHES:
         (case,) = each.values
-        yield each.id, case.tiny_recipe, lambda ranks, recipe, setup=case.setup: ranks.run(
-            programs.train, recipe, setup, count=setup.ranks
+        yield (
+            each.id,
+            case.tiny_recipe,
+            lambda ranks, recipe, setup=case.setup: ranks.run(programs.train, recipe, setup, count=setup.ranks),
         )
     for each in megatron.PADDED:
         if any(mark.args == ("standard",) for mark in each.marks):

@@ -9,6 +9,7 @@ from torch import Tensor
 from ascend_hil.ranks import Rank
 from suites.megatron.setups import Setup
 from suites.megatron.worker import start_trainer
+from suites.runtime.formulas import gated_delta_rule
 from suites.runtime.outcomes import Outcome, attempt
 from suites.training.models import REAL_LINEAR_HEAD
 from suites.training.recipe import Recipe
@@ -31,22 +32,11 @@ def delta_rule_errors(rank: Rank, recipe: Recipe, setup: Setup) -> tuple[str, di
 
     exact = [each.double().requires_grad_() for each in inputs]
     spans = pairwise(ends.tolist() if setup.packed else [0, None])
-    output = torch.cat([recurrence(*(each[:, start:end] for each in exact)) for start, end in spans], 1)
+    output = torch.cat([gated_delta_rule(*(each[:, start:end] for each in exact)) for start, end in spans], 1)
     expected = output, *torch.autograd.grad(output, exact, upstream.double())
 
     errors = ((ours.cpu() - right).norm() / right.norm() for ours, right in zip(found, expected, strict=True))
     return kernel.__module__, {name: error.item() for name, error in zip(_RESULTS, errors, strict=True)}
-
-
-def recurrence(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor) -> Tensor:
-    """Equation 10 of Gated Delta Networks, arXiv:2412.06464, one token at a time."""
-    state, outputs = q.new_zeros(*q[:, 0].shape, v.shape[-1]), []
-    for t in range(q.shape[1]):
-        state = state * g[:, t, :, None, None].exp()
-        error = v[:, t] - torch.einsum("bhk,bhkv->bhv", k[:, t], state)
-        state = state + torch.einsum("bhk,bhv,bh->bhkv", k[:, t], error, beta[:, t])
-        outputs.append(torch.einsum("bhk,bhkv->bhv", q[:, t], state))
-    return torch.stack(outputs, 1) / q.shape[-1] ** 0.5
 
 
 def sum_in_float64(rank: Rank, recipe: Recipe, setup: Setup) -> Outcome:

@@ -30,7 +30,7 @@ def test_delta_rule_kernel_follows_the_recurrence(packed, ranks, measure):
 
 
 def test_attention_needs_no_option(ranks, subject, measure):
-    """verl turns flash attention on by default, so a job that does not say `use_flash_attn` gives the right log-probs."""
+    """verl turns flash attention on by default, so a job without `use_flash_attn` gives the right log-probs."""
     traces = train(ranks, _MOE, Setup(left_out=("use_flash_attn",)))
     compare(measure, traces, reference_for(_MOE, ranks, subject))
 

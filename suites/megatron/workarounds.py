@@ -28,7 +28,7 @@ def use_torch_delta_rule_on_packed_rows(engine: Any) -> None:
 
 @functools.cache
 def stack_expert_weights() -> None:
-    """MindSpeed gives the grouped matmul a list of weights. The vendor documents fp32 only for a single, stacked one."""
+    """MindSpeed gives the grouped matmul a list of weights. The vendor documents fp32 only for one stacked weight."""
     grouped_matmul = torch_npu.npu_grouped_matmul
 
     def with_one_weight(x: list[torch.Tensor], weight: list[torch.Tensor], **options: Any) -> list[torch.Tensor]:

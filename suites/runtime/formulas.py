@@ -67,3 +67,14 @@ def batched_attention(query: Tensor, key: Tensor, value: Tensor, scale: float, c
 def packed_attention(query: Tensor, key: Tensor, value: Tensor, scale: float, ends: Sequence[int]) -> Tensor:
     spans = [slice(*span) for span in pairwise([0, *ends])]
     return torch.cat([attention(query[span], key[span], value[span], scale, True) for span in spans])
+
+
+def gated_delta_rule(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor) -> Tensor:
+    """Equation 10 of Gated Delta Networks, arXiv:2412.06464, one token at a time."""
+    state, outputs = q.new_zeros(*q[:, 0].shape, v.shape[-1]), []
+    for t in range(q.shape[1]):
+        state = state * g[:, t, :, None, None].exp()
+        error = v[:, t] - torch.einsum("bhk,bhkv->bhv", k[:, t], state)
+        state = state + torch.einsum("bhk,bhv,bh->bhkv", k[:, t], error, beta[:, t])
+        outputs.append(torch.einsum("bhk,bhkv->bhv", q[:, t], state))
+    return torch.stack(outputs, 1) / q.shape[-1] ** 0.5

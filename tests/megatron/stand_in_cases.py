@@ -5,18 +5,10 @@ import torch
 from mindspeed import _kernels
 from mindspeed._optimizer import FusedAdam
 
+from suites.runtime.formulas import gated_delta_rule
+
 BOUNDARIES = torch.tensor([0, 1, 71, 80])
-
-
-def token_by_token(q, k, v, g, beta):
-    """Equation 10 of Gated Delta Networks, arXiv:2412.06464."""
-    state, outputs = q.new_zeros(*q[:, 0].shape, v.shape[-1]), []
-    for t in range(q.shape[1]):
-        state = state * g[:, t, :, None, None].exp()
-        error = v[:, t] - torch.einsum("bhk,bhkv->bhv", k[:, t], state)
-        state = state + torch.einsum("bhk,bhv,bh->bhkv", k[:, t], error, beta[:, t])
-        outputs.append(torch.einsum("bhk,bhkv->bhv", q[:, t], state))
-    return torch.stack(outputs, 1) / q.shape[-1] ** 0.5
+FLOAT32 = {"rtol": 1.3e-6, "atol": 1e-5}  # torch's default for the precision in which the stand-in computes
 
 
 @pytest.mark.parametrize("decay", [0.05, 30.0])
@@ -24,12 +16,14 @@ def test_delta_rule_and_its_gradients_follow_the_recurrence(decay):
     torch.manual_seed(0)
     q, k = _kernels.l2norm(torch.randn(2, 1, 80, 2, 8))
     inputs = [q, k, torch.randn(1, 80, 2, 4), -decay * torch.rand(1, 80, 2), torch.rand(1, 80, 2)]
-    inputs = [each.clone().requires_grad_() for each in inputs]
+    inputs = [each.double().requires_grad_() for each in inputs]  # float32 is refused
     found = _kernels.chunk_gated_delta_rule(*inputs, cu_seqlens=BOUNDARIES)[0]
-    alone = [token_by_token(*(each[:, span] for each in inputs)) for span in _kernels.spans(80, BOUNDARIES)]
+    alone = [gated_delta_rule(*(each[:, span] for each in inputs)) for span in _kernels.spans(80, BOUNDARIES)]
     expected = torch.cat(alone, 1)
-    torch.testing.assert_close(found, expected)
-    torch.testing.assert_close(*(torch.autograd.grad(each.square().sum(), inputs) for each in (found, expected)))
+    torch.testing.assert_close(found, expected, **FLOAT32)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(each.square().sum(), inputs) for each in (found, expected)), **FLOAT32
+    )
 
 
 def test_convolution_starts_afresh_at_each_boundary():

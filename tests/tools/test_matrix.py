@@ -63,5 +63,5 @@ def test_an_unreported_open_defect_has_a_script_that_needs_nothing_of_ours(defec
     nodes = list(ast.walk(ast.parse((root() / reproducer_of(defect)).read_text())))
     imported = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
     imported += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    ours = {"ascend_hil", "fixtures", "mocks", "suites", "tools", "mindspeed"}
+    ours = {"ascend_hil", "fixtures", "mocks", "suites", "tools"}
     assert not ours & {name.partition(".")[0] for name in imported}
