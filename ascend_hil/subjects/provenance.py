@@ -65,8 +65,9 @@ def _declared_version(package: Path) -> str | None:
 
 def _project_version(name: str, root: Path) -> str | None:
     for text in (_text(root / "pyproject.toml"), _text(root / "setup.py")):
-        if (_assigned("name", text) or "").lower().replace("_", "-") == name and _assigned("version", text):
-            return _assigned("version", text)
+        project = _assigned("(?:name|__package_name__)", text) or ""  # the second spellings are MindSpeed's
+        if project.lower().replace("_", "-") == name and (version := _assigned("(?:version|__version__)", text)):
+            return version
     install = editable_install(name, root)
     return install.version if install else None
 

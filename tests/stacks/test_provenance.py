@@ -58,6 +58,11 @@ def test_an_editable_install_through_an_import_hook_is_found(tmp_path, write, mo
         ("slime", {"slime/__init__.py": "", "setup.py": 'setup(\n  name="slime",\n  version="0.3.1",\n)'}, "0.3.1"),
         ("slime", {"slime/__init__.py": "", "pyproject.toml": 'name = "other"\nversion = "9"'}, None),
         (
+            "mindspeed",
+            {"mindspeed/__init__.py": "", "setup.py": "__version__ = '0.16.0'\n__package_name__ = 'mindspeed'\n"},
+            "0.16.0",
+        ),
+        (
             "megatron-core",
             {
                 "megatron/core/__init__.py": "",
