@@ -10,7 +10,7 @@ LAB_ARCH ?= aarch64
 BIN := .venv/bin
 STACK_BIN := $(if $(filter current,$(STACK)),.venv,.venv-$(STACK))/bin
 
-.PHONY: sim test lint report gate lab bench faults mutate matrix steady must-pass environment
+.PHONY: sim test lint report gate lab bench faults mutate matrix steady margins must-pass environment
 
 sim: environment  ## run simulated A2, A3 and A5, and render the reports
 	@$(PYTHON) -m tools.sim $(STACK_BIN) --stack=$(STACK) -n $(WORKERS) $(ARGS)
@@ -36,7 +36,7 @@ bench: environment
 	$(BIN)/python -m tools.bench $(ARGS)
 
 faults: environment  ## plant the listed faults in copies of the subjects
-	$(BIN)/python -m tools.faults --jobs=$(WORKERS) $(ARGS)
+	$(STACK_BIN)/python -m tools.faults --jobs=$(WORKERS) $(ARGS)
 
 mutate: environment  ## plant seeded, mechanical faults
 	$(BIN)/python -m tools.mutation --jobs=$(WORKERS) $(ARGS)
@@ -46,6 +46,9 @@ matrix: environment  ## hold the known defects to older releases, and rewrite do
 
 steady: environment  ## repeat the standard run in several ways, and compare the outcomes
 	$(BIN)/python -m tools.steady $(ARGS)
+
+margins: environment  ## how close healthy bf16 runs come to their limits, over ten seeds
+	$(STACK_BIN)/python -m tools.margins $(ARGS)
 
 must-pass: environment  ## refresh the gate's list after adding or renaming a check
 	$(BIN)/python -m tools.must_pass

@@ -9,6 +9,7 @@ import dataclasses
 import pickle
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from ascend_hil.evidence import Evidence, Measure
@@ -22,10 +23,13 @@ from ascend_hil.record.model import Measurement
 from ascend_hil.subjects.lookup import Subjects
 from ascend_hil.subjects.provenance import describe_subjects
 from suites.fsdp import test_training as fsdp
+from suites.fsdp.setups import Setup as FsdpSetup
 from suites.fsdp.trial import programs
 from suites.megatron import test_training as megatron
 from suites.megatron.cases import train
+from suites.megatron.setups import Setup as MegatronSetup
 from suites.training.compare import compare
+from suites.training.models import Tiny
 from suites.training.recipe import Recipe
 from suites.training.reference import reference_for
 from suites.training.trace import Trace
@@ -34,18 +38,22 @@ MOST_SHARE = 0.7
 Train = Callable[[Ranks, Recipe], list[Trace]]
 
 
+def _on_fsdp(setup: FsdpSetup, ranks: Ranks, recipe: Recipe) -> list[Trace]:
+    return ranks.run(programs.train, recipe, setup, count=setup.ranks)
+
+
+def _on_megatron(setup: MegatronSetup, ranks: Ranks, recipe: Recipe) -> list[Trace]:
+    return train(ranks, recipe, setup)
+
+
 def cases() -> Iterator[tuple[str, Recipe, Train]]:
     for each in fsdp.BRANCHES:
         (case,) = each.values
-        yield (
-            each.id,
-            case.tiny_recipe,
-            lambda ranks, recipe, setup=case.setup: ranks.run(programs.train, recipe, setup, count=setup.ranks),
-        )
+        yield each.id, case.tiny_recipe, partial(_on_fsdp, case.setup)
     for each in megatron.PADDED:
         if any(mark.args == ("standard",) for mark in each.marks):
             recipe, setup = each.values
-            yield f"megatron-{each.id}", recipe, lambda ranks, recipe, setup=setup: train(ranks, recipe, setup)
+            yield f"megatron-{each.id}", recipe, partial(_on_megatron, setup)
 
 
 def closest(name: str, recipe: Recipe, run: Train, lab: Lab, folder: Path) -> Measurement:
@@ -87,6 +95,7 @@ def main() -> int:
 
 
 def _reseeded(recipe: Recipe, seed: int) -> Recipe:
+    assert isinstance(recipe.model, Tiny)
     return dataclasses.replace(recipe, model=dataclasses.replace(recipe.model, seed=seed), seed=seed)
 
 

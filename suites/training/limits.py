@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Limit:
     fp32: float  # for a model of four layers; it grows in proportion for a deeper one
-    bf16: float  # in multiples of the error that plain transformers itself makes in bf16
+    bf16: float  # in multiples of the largest error that plain transformers itself makes in bf16
 
 
 TOKENS = Limit(fp32=3e-4, bf16=4)  # the worst token's absolute error
@@ -14,6 +14,8 @@ SCALARS = Limit(fp32=5e-5, bf16=4)  # relative, or absolute for a value below 1
 GRADIENTS = Limit(fp32=2e-4, bf16=4)  # each tensor's distance from the reference, over the reference's length
 WEIGHTS = Limit(fp32=2e-4, bf16=4)  # the same, for each tensor's change since the start
 
+BF16_RUNS = 8  # of plain transformers, each with other rounding errors
+BF16_RUNS_OF_A_CHECKPOINT = 2  # they are slow, and its smallest tensors are larger, which leaves less to luck
 LAYERS = 4
 ROUNDING = {"fp32": 2.0**-23, "bf16": 2.0**-7}  # the widest gap between neighbouring numbers, relative to them
 NEGLIGIBLE = 1e-2  # a tensor shorter than this share of the median one is judged as if it were that long
