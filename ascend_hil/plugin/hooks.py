@@ -12,6 +12,7 @@ from ascend_hil.errors import HilError
 from ascend_hil.lab.choice import profiles_to_simulate
 from ascend_hil.lab.lab import Lab
 from ascend_hil.node.model import Node
+from ascend_hil.node.simulate import describe_simulated_subjects
 from ascend_hil.paths import root
 from ascend_hil.plugin import allure, autoload, options, run_folder, workers
 from ascend_hil.plugin.conductor import Conductor, WorkerReport
@@ -82,7 +83,7 @@ def _configure_controller(config: pytest.Config) -> None:
         lab.check_prerequisites()
         if not getattr(config.option, "numprocesses", None):
             lab.warm_up()
-    subjects = describe_subjects(lab.settings.search_path)
+    subjects = (describe_simulated_subjects if lab.simulates else describe_subjects)(lab.settings.search_path)
     if not listing:
         _require_subjects(subjects)
     run = Run(

@@ -19,7 +19,8 @@ from ascend_hil.record.model import Check
 
 _MOST_SIMULATING = 8  # each holds its own imports of verl and Megatron, and ends no sooner than the longest check
 _DEVICES_PER_WORKER = 2  # what most launches take
-_UNSHARED = ("suites/fsdp/", "suites/megatron/test_training.py")  # a long launch for each check
+# A long launch for each check.
+_UNSHARED = ("suites/fsdp/", "suites/megatron/test_training.py", "suites/megatron/test_mindspeed.py")
 
 
 def auto_workers(cores: int, settings: Settings) -> int:

@@ -13,6 +13,7 @@ from suites.transfer.launches import engines
 from suites.transfer.payloads import LONG_RUN
 
 
+@pytest.mark.usefixtures("verl_trains_qwen3_5")
 def test_fsdp_step_across_nodes(members, ranks, subject, measure):
     """With its shards on two nodes, Qwen3.5 gets the log-probs, gradients and weights of plain transformers."""
     recipe = Recipe(DENSE)

@@ -6,7 +6,10 @@ import pytest
 LIMIT = 3e-5
 
 
-@pytest.mark.parametrize("convolution", ["depthwise_conv1d", "patch_conv3d"])
+@pytest.mark.parametrize(
+    "convolution",
+    [pytest.param("depthwise_conv1d", marks=pytest.mark.explains("fsdp/*", "megatron/*")), "patch_conv3d"],
+)
 def test_a_convolution_keeps_full_fp32_without_hf32(device, measure, convolution):
     """With `allow_hf32` off, the output and every gradient have the precision of fp32."""
     for name, error in device[convolution].value.items():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from ascend_hil.integrity import assert_intact, compare
+from ascend_hil.subjects.megatron import require_megatron
 from suites.fsdp.setups import Setup as FsdpSetup
 from suites.fsdp.trial import programs as fsdp
 from suites.megatron.cases import programs as megatron
@@ -53,5 +54,5 @@ def test_rollout_follows_an_fsdp_trainer(ranks, measure):
 @pytest.mark.devices(2)
 def test_rollout_follows_a_megatron_trainer(ranks, measure, subject):
     """The same on Megatron, whose tensors and experts are each split over two ranks."""
-    subject.require("megatron.bridge", install="make sim")
+    require_megatron(subject)
     assert_rollout_follows(ranks, measure, megatron.train, "megatron", MegatronSetup(TP2_EP2))
