@@ -1,5 +1,32 @@
 """The errors that users see without a traceback."""
 
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Cause(StrEnum):
+    """Why a check was not judged."""
+
+    TOO_FEW_DEVICES = "too_few_devices"
+    NO_HARDWARE = "no_hardware"
+    NO_CLUSTER = "no_cluster"
+    NODE_LACKS_FEATURE = "node_lacks_feature"  # IPC, a private network, room in /dev/shm
+    MODEL_UNSUITED = "model_unsuited"  # the checkpoint given with --model
+    STACK_NOT_NAMED = "stack_not_named"  # a pin differs, and there was no --stack
+    NOT_IN_STACK = "not_in_stack"  # the stack does not list the package that the check is about
+    SUBJECT_ABSENT = "subject_absent"
+    STAND_IN = "stand_in"  # the check is about the very pin that a stand-in replaces
+    RELEASE_TOO_OLD = "release_too_old"  # the subject is below the release that brought the feature
+    UNSTATED = "unstated"  # which excuses nothing
+
+
+@dataclass(frozen=True)
+class Excuse:
+    cause: Cause = Cause.UNSTATED
+    subject: str | None = None  # by its published name
+    feature: str | None = None
+    since: str | None = None  # the subject's first release that has the feature
+
 
 class HilError(Exception):
     """Bad input or a broken environment, told in one line: the cause, then the remedy."""

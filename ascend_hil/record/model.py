@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from ascend_hil.errors import Excuse
 from ascend_hil.node.model import Node
 
 FORMAT = "ascend-hil-run"
@@ -48,6 +49,24 @@ class Needs:
 
 
 @dataclass(frozen=True)
+class Place:
+    """Where a measurement is at its worst."""
+
+    tensor: str | None = None
+    sequence: int | None = None
+    token: int | None = None
+    rank: int | None = None
+
+
+@dataclass(frozen=True)
+class Raise:
+    """The exception that ended a check, without its wording."""
+
+    kind: str  # the name of its class
+    origin: str  # the innermost frame in a subject, or else in a check, as "verl/utils/device.py:get_npu_versions"
+
+
+@dataclass(frozen=True)
 class Measurement:
     """A number, with the most that it may be. Without a limit it is only recorded."""
 
@@ -57,6 +76,7 @@ class Measurement:
     unit: str = ""
     where: str = ""  # the worst tensor or token
     series: tuple[float | None, ...] = ()  # the error of each token or tensor, for plots
+    place: Place | None = None  # `where`, as data
 
     @property
     def within_limit(self) -> bool:
@@ -103,6 +123,8 @@ class Check:
     started: float | None = None  # seconds since the epoch
     duration: float = 0.0
     reproduce: str = ""
+    excuse: Excuse | None = None  # for a check that is skipped, not covered or not applicable
+    raised: Raise | None = None  # for a failure that is more than measurements over their limits
 
     @property
     def explained_by(self) -> str | None:
@@ -120,6 +142,7 @@ class Subject:
     commit: str | None = None
     dirty: bool | None = None  # None where that cannot be established
     stand_in_for: str | None = None  # the pinned commit whose place this release takes
+    digest: str | None = None  # of its source files, where it has no commit or is dirty
 
 
 @dataclass(frozen=True)
