@@ -6,11 +6,10 @@ from collections.abc import Generator
 
 import pytest
 
-from ascend_hil import defects
 from ascend_hil.errors import HilError, NotApplicable, NotCovered, NotRun, Unmet
 from ascend_hil.evidence import Evidence, LimitsExceeded
 from ascend_hil.paths import root
-from ascend_hil.plugin import allure
+from ascend_hil.plugin import allure, attribution
 from ascend_hil.plugin.blame import Reliance
 from ascend_hil.plugin.state import EVIDENCE, PLANNED, RELIANCE, Session
 from ascend_hil.ranks.failures import RankCrashed, RankError, RankFailure, RankTimedOut
@@ -98,20 +97,12 @@ class Judge:
             return
         told = isinstance(error, HilError | RankFailure | LimitsExceeded)
         check.traceback = (getattr(error, "details", "") if told else report.longreprtext)[:_LONGEST_TRACEBACK]
-        defect = None
-        if check.fault is Fault.SUBJECT:
-            defect = defects.identify(self._session.defects, check.id, symptoms, self._session.subjects)
-        if defect:
-            _attribute(check, defect)
-        elif similar := defects.resembled(self._session.defects, check.message):
-            check.message += f"\nThis looks like the known defect {similar.id}. {similar.workaround}"
-        else:
-            check.message = "\n".join([check.message, *getattr(error, "__notes__", ())])
+        defect = attribution.attribute(self._session, check, evidence, error)
         report.outcome = "failed"
         if told or defect:
             details = "" if isinstance(error, HilError) else check.traceback
             report.longrepr = "\n\n".join(filter(None, [check.message, details, f"Run it again: {check.reproduce}"]))
-        if defect and defect.open:
+        if defect and check.outcome is Outcome.KNOWN_DEFECT:
             report.outcome, report.wasxfail = "skipped", f"{defect.id}: {defect.title}"
 
     def _conclude(self, check: Check, evidence: Evidence, reliance: Reliance, report: pytest.TestReport) -> None:
@@ -119,21 +110,13 @@ class Judge:
         check.observations = evidence.measure.observations
         check.logs, check.device_uses = tuple(evidence.logs), tuple(evidence.device_uses)
         if check.outcome is Outcome.PASSED:
-            check.no_longer_reproduces = defects.predicted(self._session.defects, check.id, self._session.subjects)
+            check.no_longer_reproduces = attribution.contradicted(self._session, check)
         # Plain data on the report is what xdist carries to its controller.
         news = {"check": to_json(check), "reliance": to_json(reliance)}
         if check.generation not in self._reported_nodes and (node := self._session.lab.known_node(check.generation)):
             self._reported_nodes.add(check.generation)
             news["node"] = to_json(node)
         report.ascend_hil = news  # type: ignore[attr-defined]
-
-
-def _attribute(check: Check, defect: defects.KnownDefect) -> None:
-    check.defect = defect.id
-    if defect.open:
-        check.outcome = Outcome.KNOWN_DEFECT
-    else:
-        check.message = f"Move to {defect.fixed_in}: {defect.title} (known defect {defect.id}).\n{check.message}"
 
 
 def _message(error: BaseException) -> str:
