@@ -40,17 +40,33 @@ class HilError(Exception):
         return f"{self.cause.rstrip('.')}. {self.remedy}"
 
 
-class Unmet(HilError):
+class Excused(HilError):
+    """A check is not judged. The gate decides by `excuse` whether that matters, and excuses nothing without one."""
+
+    def __init__(self, cause: str, remedy: str, excuse: Excuse | None = None) -> None:
+        super().__init__(cause, remedy)
+        self.excuse = excuse or Excuse()
+
+
+class Unmet(Excused):
     """This node or run lacks what a check needs: devices, hardware, a cluster. The check is skipped."""
 
 
-class NotCovered(HilError):
+class NotCovered(Excused):
     """An optional subject is absent, or a stand-in takes its place."""
 
 
-class NotApplicable(HilError):
-    """This release of the subject never had the feature."""
+class NotApplicable(Excused):
+    """This release of the subject never had the feature. `subjects.features.missing` decides that."""
+
+
+class ApiMoved(HilError):
+    """A release that should have a feature lacks it. That is one error, and other checks that need it are not run."""
 
 
 class NotRun(HilError):
     """An earlier failure, such as a lost device, keeps the check from starting."""
+
+
+def absent(subject: str) -> Excuse:
+    return Excuse(Cause.SUBJECT_ABSENT, subject)

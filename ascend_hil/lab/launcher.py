@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ascend_hil.cluster.model import Member
-from ascend_hil.errors import Unmet
+from ascend_hil.errors import Cause, Excuse, Unmet
 from ascend_hil.evidence import Evidence
 from ascend_hil.lab.helpers import START_UP_SECONDS
 from ascend_hil.lab.lab import Lab
@@ -105,6 +105,7 @@ class Ranks:
             raise Unmet(
                 "this path listens on every interface, and the kernel allows no private network to confine it",
                 "Allow user namespaces, or run in a container that has only loopback.",
+                Excuse(Cause.NODE_LACKS_FEATURE, feature="private network"),
             )
         return self._on_devices(supervisor, launch, count) if count else _supervised(supervisor, launch)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from ascend_hil.doctor.devices import is_busy
-from ascend_hil.errors import HilError, NotRun, Unmet
+from ascend_hil.errors import Cause, Excuse, HilError, NotRun, Unmet
 from ascend_hil.lab.settings import Settings, spell_devices
 from ascend_hil.node.mask import MASK_VARIABLE, visible_logical_ids
 from ascend_hil.node.model import Device
@@ -88,7 +88,11 @@ class DevicePool:
 
     def require(self, count: int) -> None:
         if count > len(self.devices):
-            raise Unmet(f"needs {count} devices, and this run has {len(self.devices)}", "Give it more with --devices.")
+            raise Unmet(
+                f"needs {count} devices, and this run has {len(self.devices)}",
+                "Give it more with --devices.",
+                Excuse(Cause.TOO_FEW_DEVICES),
+            )
 
     @contextmanager
     def lend(self, count: int, seconds: float) -> Iterator[list[Device]]:

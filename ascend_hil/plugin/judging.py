@@ -6,7 +6,7 @@ from collections.abc import Generator
 
 import pytest
 
-from ascend_hil.errors import HilError, NotApplicable, NotCovered, NotRun, Unmet
+from ascend_hil.errors import Cause, Excuse, Excused, HilError, NotApplicable, NotCovered, NotRun, Unmet
 from ascend_hil.evidence import Evidence, LimitsExceeded
 from ascend_hil.paths import root
 from ascend_hil.plugin import allure, attribution
@@ -51,9 +51,11 @@ class Judge:
         simulated = self._session.lab.simulates or any(node.simulated for node in self._session.lab.found_nodes)
         item.stash[_RESULT].hardware = not (simulated or check.needs.mocked)
         if check.needs.hardware and simulated:
-            raise Unmet("only hardware can show this", "Run it on a lab node.")
+            raise Unmet("only hardware can show this", "Run it on a lab node.", Excuse(Cause.NO_HARDWARE))
         if check.needs.cluster and not self._session.lab.settings.ray:
-            raise Unmet("needs a Ray cluster of two or more nodes", "Give its address with --ray.")
+            raise Unmet(
+                "needs a Ray cluster of two or more nodes", "Give its address with --ray.", Excuse(Cause.NO_CLUSTER)
+            )
         if not check.needs.cluster:
             site.pool.require(check.needs.devices)
 
@@ -92,6 +94,8 @@ class Judge:
         symptoms = breaches if isinstance(error, LimitsExceeded) else [_message(error), *breaches]
         check.message = "\n".join(symptoms)[:_LONGEST_MESSAGE]
         if check.outcome not in FAILURES:
+            if check.outcome is not Outcome.NOT_RUN:
+                check.excuse = error.excuse if isinstance(error, Excused) else Excuse()
             report.outcome = "skipped"
             report.longrepr = (str(root() / check.id.partition("::")[0]), (report.location[1] or 0) + 1, check.message)
             return

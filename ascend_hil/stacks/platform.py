@@ -2,7 +2,7 @@
 
 from packaging.specifiers import SpecifierSet
 
-from ascend_hil.errors import Unmet
+from ascend_hil.errors import Cause, Excuse, Unmet
 from ascend_hil.node.versions import paired_cann, release_of
 from ascend_hil.stacks.catalogue import StackPins
 
@@ -23,6 +23,7 @@ def cann_mismatch(torch_npu: str, cann: str) -> str | None:
         raise Unmet(
             f"the vendor's table has no row for torch_npu {torch_npu}, so its pairing with CANN {cann} is unknown",
             "See COMPATIBILITY.en.md in https://github.com/Ascend/pytorch.",
+            Excuse(Cause.NOT_IN_STACK, "torch-npu"),
         )
     if cann.split(".")[:2] == row[1].split(".")[:2]:
         return None

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ascend_hil.errors import NotCovered
+from ascend_hil.errors import HilError, NotCovered, absent
 from ascend_hil.record.model import Subject
-from ascend_hil.subjects.provenance import locate
+from ascend_hil.subjects.features import Feature, missing_in
+from ascend_hil.subjects.packages import locate, published_name
 
 
 @dataclass(frozen=True)
@@ -22,5 +23,12 @@ class Subjects:
         """The folder of a package that a run may lack. Without it the check is not covered."""
         folder = locate(module, self.search_path)
         if folder is None:
-            raise NotCovered(f"{module} is not installed", f"Install it with: {install}")
+            raise NotCovered(
+                f"{module} is not installed", f"Install it with: {install}", absent(published_name(module))
+            )
         return folder
+
+    def missing(self, feature: Feature) -> HilError:
+        """What to raise on finding that the feature is not there. It excuses only a release that is too old."""
+        found = self.get(feature.subject)
+        return missing_in(feature, found.version if found else None)

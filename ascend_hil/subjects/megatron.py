@@ -1,6 +1,6 @@
 """Whether Megatron is installed, and which bridge goes with the core that is."""
 
-from ascend_hil.errors import NotCovered
+from ascend_hil.errors import NotCovered, absent
 from ascend_hil.record.model import Subject
 from ascend_hil.stacks.catalogue import Pin, stack_named
 from ascend_hil.subjects.lookup import Subjects
@@ -11,8 +11,9 @@ _STACKS = ("current", "pinned")  # whose core and bridge are known to train Qwen
 
 def require_megatron(subjects: Subjects) -> None:
     """One reason, whichever package is absent."""
-    if absent := [name for name in (_CORE, _BRIDGE) if subjects.get(name) is None]:
-        raise NotCovered(f"Megatron is not installed: no {' and no '.join(absent)}", _remedy(subjects.get(_CORE)))
+    if lacking := [name for name in (_CORE, _BRIDGE) if subjects.get(name) is None]:
+        cause = f"Megatron is not installed: no {' and no '.join(lacking)}"
+        raise NotCovered(cause, _remedy(subjects.get(_CORE)), absent(lacking[0]))
 
 
 def _remedy(core: Subject | None) -> str:

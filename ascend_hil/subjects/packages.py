@@ -34,6 +34,10 @@ MODULES = {
 }
 
 
+def published_name(module: str) -> str:
+    return next((name for name, installed in MODULES.items() if installed == module), module)
+
+
 def locate(module: str, search_path: Sequence[str]) -> Path | None:
     """The folder of the package that a child would import, with `search_path` before its own path."""
     folders = [Path(entry) for entry in (*search_path, *interpreter_path())]

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
-from ascend_hil.errors import NotCovered
+from ascend_hil.errors import NotCovered, absent
 
 _UPDATERS = "slime.backends.megatron_utils.update_weight"
 _UPDATER_OF = {
@@ -97,7 +97,9 @@ def validated(flags: Sequence[str]) -> argparse.Namespace:
 def updater_class(mode: str, transport: str) -> Any:
     module, name = _UPDATER_OF[mode, transport]
     if mode == "delta" and not all(map(find_spec, ("zstandard", "blake3"))):
-        raise NotCovered("slime's delta sync lacks a package", "Install them with: pip install zstandard blake3")
+        raise NotCovered(
+            "slime's delta sync lacks a package", "Install them with: pip install zstandard blake3", absent("slime")
+        )
     return getattr(importlib.import_module(f"{_UPDATERS}.{module}"), name)
 
 
@@ -106,7 +108,7 @@ def pull_side() -> ModuleType:
     """The engine's half of a sync over disk. slime ships it as a new file inside its patch for SGLang."""
     patch = Path(importlib.import_module("slime").__path__[0]).parent / _PATCH
     if not patch.is_file():
-        raise NotCovered(f"this slime has no {_PATCH}", "Give a whole checkout with --slime=PATH.")
+        raise NotCovered(f"this slime has no {_PATCH}", "Give a whole checkout with --slime=PATH.", absent("slime"))
     module = ModuleType("local_checkpoint")
     exec(compile(new_file(patch.read_text(encoding="utf-8"), _PULL_SIDE), _PULL_SIDE, "exec"), vars(module))
     return module

@@ -2,7 +2,7 @@ from collections.abc import Callable
 
 import pytest
 
-from ascend_hil.errors import Unmet
+from ascend_hil.errors import Cause, Excuse, Unmet
 from ascend_hil.evidence import Measure
 from ascend_hil.lab.settings import Settings
 from ascend_hil.stacks import judge_stack
@@ -28,6 +28,10 @@ def hold_to_stack(options: Settings, stack: StackPins) -> Callable[[list[str]], 
         found = "; ".join(differences)
         if options.stack:
             raise AssertionError(f"{found}. Install what stack {stack.name} pins, or name another with --stack.")
-        raise Unmet(f"{found} (the closest stack is {stack.name})", "Name a stack with --stack to be held to it.")
+        raise Unmet(
+            f"{found} (the closest stack is {stack.name})",
+            "Name a stack with --stack to enforce it.",
+            Excuse(Cause.STACK_NOT_NAMED),
+        )
 
     return hold

@@ -1,7 +1,7 @@
 import pytest
 from packaging.version import Version
 
-from ascend_hil.errors import NotApplicable
+from ascend_hil.errors import Cause, Excuse, NotApplicable
 from ascend_hil.ranks import RankModule
 from ascend_hil.stacks.platform import cann_mismatch
 
@@ -9,6 +9,7 @@ imports = RankModule("suites.stack.imports")
 
 
 @pytest.mark.level("quick")
+@pytest.mark.hardware  # the fake takes its version from torch
 def test_torch_npu_is_built_for_this_torch(node, subject):
     """torch_npu works only with the torch release whose number it bears."""
     torch, torch_npu = subject.get("torch").version, node.torch_npu_version
@@ -36,6 +37,10 @@ def test_package_that_qwen35_needs_imports(package, module, stack, hold_to_stack
     """Being installed is not enough: beside this torch_npu, the part that Qwen3.5 training uses must import."""
     if subject.get(package) is None:
         if stack.pin(package) is None:
-            raise NotApplicable(f"{package} is absent, and stack {stack.name} does not list it", "Nothing needs doing.")
+            raise NotApplicable(
+                f"{package} is absent, and stack {stack.name} does not list it",
+                "Nothing needs doing.",
+                Excuse(Cause.NOT_IN_STACK, package),
+            )
         hold_to_stack([f"{package} is absent"])
     measure.observe("file", ranks.run(imports.file_of, module)[0])

@@ -2,7 +2,7 @@ import platform
 
 import pytest
 
-from ascend_hil.errors import NotApplicable, NotCovered
+from ascend_hil.errors import Cause, Excuse, NotApplicable, NotCovered
 from ascend_hil.stacks.platform import platform_differences
 from ascend_hil.stacks.verdicts import Verdict, compare
 
@@ -16,14 +16,19 @@ def test_import_loads_the_pinned_package(package, stack, hold_to_stack, subject,
     """The copy that `import` loads has the stack's version or commit, and none of its files was edited."""
     pin, found = stack.pin(package), subject.get(package)
     if pin is None:
-        raise NotApplicable(f"stack {stack.name} does not pin {package}", "Nothing needs doing.")
+        raise NotApplicable(
+            f"stack {stack.name} does not pin {package}", "Nothing needs doing.", Excuse(Cause.NOT_IN_STACK, package)
+        )
     finding = compare(pin, found)
     measure.observe("verdict", finding.verdict)
     for fact in ("version", "commit", "location") if found else ():
         measure.observe(fact, getattr(found, fact) or "unknown")
     if finding.verdict is Verdict.STAND_IN or (finding.verdict is Verdict.ABSENT and pin.optional):
+        cause = Cause.STAND_IN if finding.verdict is Verdict.STAND_IN else Cause.SUBJECT_ABSENT
         raise NotCovered(
-            str(finding), f"Run `make sim STACK={stack.name}` with GitHub in reach, or ASCEND_HIL_SOURCES."
+            str(finding),
+            f"Run `make sim STACK={stack.name}` with GitHub in reach, or ASCEND_HIL_SOURCES.",
+            Excuse(cause, package),
         )
     hold_to_stack([] if finding.verdict is Verdict.MATCHES else [str(finding)])
 

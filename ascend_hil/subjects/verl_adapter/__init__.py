@@ -1,1 +1,1 @@
-"""Every difference between verl releases, found by probing for features."""
+"""Where verl's releases differ. A feature is found by probing, and `subjects.features` judges its absence."""

@@ -4,7 +4,7 @@ import importlib.util
 
 from verl.utils import device
 
-from ascend_hil.errors import NotApplicable
+from ascend_hil.subjects.features import HARDWARE_VERSIONS, missing
 
 if importlib.util.find_spec("verl.plugin"):
     from verl.plugin.platform.platform_npu import PlatformNPU
@@ -17,7 +17,7 @@ else:  # before platforms, the function itself held the rule
 def generations() -> dict[str, int]:
     """verl's names for the generations, with their numbers."""
     if not hasattr(device, "AscendHardwareVersion"):
-        raise NotApplicable("this verl does not tell generations apart", "verl 0.9.1 is the first that does.")
+        raise missing(HARDWARE_VERSIONS)
     return {member.name: int(member) for member in device.AscendHardwareVersion}
 
 

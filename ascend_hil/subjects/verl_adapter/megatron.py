@@ -2,12 +2,13 @@
 
 import contextlib
 import importlib
+import traceback
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from ascend_hil.errors import NotApplicable
+from ascend_hil.subjects.features import PACKED_DELTA_NET, missing
 
 # In this order: with MindSpeed imported before verl, verl 0.8.0 takes the node for a CUDA one. verl swallows a failure
 # of the others, and later says only that it knows no such backend.
@@ -25,19 +26,22 @@ parallel_state = importlib.import_module("megatron.core.parallel_state")
 
 @contextlib.contextmanager
 def refusals_as_not_applicable() -> Iterator[None]:
-    """Core 0.16 and MindSpeed's layer for it say that they lack packed sequences."""
+    """Core 0.16 refuses packed sequences, and so does MindSpeed's layer for that core."""
     try:
         yield
-    except NotImplementedError as error:
-        if "GDN does not support packed sequence" not in str(error):
-            raise
-        raise NotApplicable(
-            "this megatron-core's GatedDeltaNet refuses packed sequences", "0.18.2 takes them."
-        ) from None
     except RuntimeError as error:
-        if "THD (packed sequence) scenario only supports FLA" not in str(error):
-            raise
-        raise NotApplicable("MindSpeed's GatedDeltaNet refuses packed sequences", "It needs fla_npu.") from None
+        if _refuses_packed_sequences(error):
+            raise missing(PACKED_DELTA_NET) from error
+        raise
+
+
+def _refuses_packed_sequences(error: RuntimeError) -> bool:
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    if frame.f_locals.get("packed_seq_params") is None:
+        return False
+    if frame.f_globals["__name__"] == "mindspeed.core.ssm.gated_delta_net":
+        return frame.f_globals["causal_conv1d"] is None  # fla_npu has that kernel
+    return frame.f_globals["__name__"] == "megatron.core.ssm.gated_delta_net" and type(error) is NotImplementedError
 
 
 def summed_gradient(engine: Any, parameter: torch.nn.Parameter) -> torch.Tensor:

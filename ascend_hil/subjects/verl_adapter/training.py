@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForImageTextToText
 
-from ascend_hil.errors import NotApplicable
+from ascend_hil.subjects.features import missing, option
 
 _PATCHED_MODELS = ("qwen2", "qwen2_5_vl", "qwen3", "qwen3_moe", "qwen3_next", "qwen3_vl", "qwen3_vl_moe", "qwen3_5_moe")
 _IMPORTED_LATE = (
@@ -19,6 +19,8 @@ _IMPORTED_LATE = (
     "torch.nested._internal.ops",
     *(f"transformers.models.{model}.modeling_{model}" for model in _PATCHED_MODELS),
 )
+# verl has announced that this option goes, together with the backend that any other value chooses.
+_IMPLIED_ONCE_REMOVED = {"McoreEngineConfig.vanilla_mbridge": False}
 _ONE_EXPERT = re.compile(r"(?P<block>.*\.experts)\.(?P<number>\d+)\.(?P<part>gate|up|down)_proj\.weight")
 
 
@@ -36,9 +38,11 @@ def has_option(config_class: type, name: str) -> bool:
 
 
 def configured(config_class: type, **options: Any) -> Any:
-    """One of verl's config objects. A check of an option that this release lacks is not applicable."""
-    if lacking := [name for name in options if not has_option(config_class, name)]:
-        raise NotApplicable(f"this verl's {config_class.__name__} has no {lacking[0]}", "Use a later release.")
+    """One of verl's config objects. Only a release older than an option is excused for lacking it."""
+    for field in [field for field in options if not has_option(config_class, field)]:
+        name, value = f"{config_class.__name__}.{field}", options.pop(field)
+        if (name, value) not in _IMPLIED_ONCE_REMOVED.items():
+            raise missing(option(name))
     return config_class(**options)
 
 

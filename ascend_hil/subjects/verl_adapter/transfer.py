@@ -1,4 +1,4 @@
-"""verl's weight-transfer code, reached without Ray or an inference engine. Only ranks import this."""
+"""verl's weight-transfer code, reached without Ray or an inference engine."""
 
 import functools
 import importlib
@@ -10,7 +10,9 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
-from ascend_hil.errors import HilError, NotApplicable, NotCovered
+from ascend_hil.errors import HilError, NotCovered, absent
+from ascend_hil.subjects.features import DELTA_SYNC, missing
+from ascend_hil.subjects.packages import published_name
 
 _ROLLOUT = "verl.workers.rollout.vllm_rollout"
 _VLLM = "pip install vllm vllm-ascend, in the releases that verl's Ascend guide pairs with this CANN"
@@ -64,12 +66,12 @@ def server_adapter_class() -> Any:
         "verl.third_party.vllm": SimpleNamespace(VLLM_SLEEP_LEVEL=1, get_version=lambda package: None),
         f"{_ROLLOUT}.utils": SimpleNamespace(get_device_uuid=lambda index: f"NPU-{index}"),
     }
-    absent = {name: module for name, module in vllm_side.items() if name not in sys.modules}
-    sys.modules.update(absent)  # type: ignore[arg-type]
+    lacking = {name: module for name, module in vllm_side.items() if name not in sys.modules}
+    sys.modules.update(lacking)  # type: ignore[arg-type]
     try:
         return _rollout_file("vllm_rollout").ServerAdapter
     finally:
-        for name in absent:
+        for name in lacking:
             del sys.modules[name]
 
 
@@ -103,17 +105,19 @@ def checkpoint_engine(kind: str) -> Any:
 def _require(module: str, install: str) -> None:
     package = module.partition(".")[0]
     if importlib.util.find_spec(package) is None:
-        raise NotCovered(f"{package} is not installed", f"Install it with: {install}")
+        raise NotCovered(f"{package} is not installed", f"Install it with: {install}", absent(published_name(package)))
     try:
         importlib.import_module(module)
     except ImportError as error:
-        kind = NotCovered if "cannot open shared object file" in str(error) else HilError
-        raise kind(f"{module} does not import: {error}", f"Install it with: {install}") from error
+        cause, remedy = f"{module} does not import: {error}", f"Install it with: {install}"
+        if (error.path or "").endswith(".so"):  # the loader refused it, as it does without libibverbs
+            raise NotCovered(cause, remedy, absent(published_name(package))) from error
+        raise HilError(cause, remedy) from error
 
 
 def delta_sync(name: str) -> ModuleType:
     """A module of the delta engine's encoder. The engine itself needs CUDA."""
     package = "verl.checkpoint_engine.delta_sync"
     if importlib.util.find_spec(package) is None:
-        raise NotApplicable("this verl has no delta weight sync", "It came with verl 0.9.0.")
+        raise missing(DELTA_SYNC)
     return importlib.import_module(f"{package}.{name}")
