@@ -11,8 +11,8 @@ from packaging.version import InvalidVersion, Version
 
 from ascend_hil.errors import HilError
 from ascend_hil.files import read_toml
-from ascend_hil.record.codec import ShapeError, from_json
 from ascend_hil.record.model import Defect, Subject
+from ascend_hil.validation import ShapeError, from_json
 
 SEVERITIES = ("silent", "crash")
 

@@ -1,7 +1,5 @@
 """Reading files as people save them, and writing files whole or not at all."""
 
-import codecs
-import contextlib
 import os
 import re
 import tomllib
@@ -11,55 +9,73 @@ from typing import Any
 from ascend_hil.errors import HilError
 
 MIB = 1 << 20
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+MAX_DEPTH = 32  # of tables and lists in a TOML file
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp1252"]
+# A paste from a web page brings a Markdown fence and no-break spaces. They go, with comments; strings stay.
+_PASTED = re.compile(
+    r"""(?P<string>"{3}(?:[^\\]|\\[\s\S])*?(?:"{3,5}|\\?\Z)|'{3}[\s\S]*?(?:'{3,5}|\Z)|"(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?)"""
+    r"|#.*|^[ \t]*+(?:```|~~~)\w*+[ \t]*+$|\xa0",
+    re.MULTILINE,
 )
+# tomllib's time and memory are quadratic in the parts of a dotted key.
+_LONG_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_DEPTH}}}""")
+_WRONG_FILE = "Check that it is the right file."
 
 
-def decode(raw: bytes) -> str:
-    """Text with `\\n` line ends, whichever editor or shell wrote the bytes."""
-    return _decode(raw).replace("\r\n", "\n").replace("\r", "\n")
+def decode(raw: bytes, source: str = "the input") -> str:
+    """A user's text with `\\n` line ends, whichever editor or shell saved it. Our own files are always UTF-8."""
+    from charset_normalizer import (
+        from_bytes,  # not at the top: the installer imports this module before any venv exists
+    )
+
+    readings = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False)
+    # Nearly any bytes are valid cp1252, a short Chinese name too, so it ranks last.
+    best = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
+    if best is None:
+        raise HilError(f"{source} is not text in a known encoding", "Save it as UTF-8.")
+    return str(best).replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _decode(raw: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if raw.startswith(mark):
-            return raw.decode(encoding, errors="replace")
-    head = raw[:256]
-    if head.count(0) > len(head) // 4:  # UTF-16 without its mark
-        little_endian = head[1::2].count(0) > head[::2].count(0)
-        return raw.decode("utf-16-le" if little_endian else "utf-16-be", errors="replace")
-    return raw.decode("utf-8-sig", errors="replace")
-
-
-def read_text(path: Path, what: str, limit: int = MIB) -> str:
-    """The text of a user's file. `what` names it in errors: "node profile", "policy"."""
+def read_bytes(path: Path, what: str, limit: int = MIB) -> bytes:
+    """`what` names the file in errors: "node profile", "policy"."""
     try:
         with path.open("rb") as file:
             raw = file.read(limit + 1)
     except OSError as error:
         raise HilError(f"cannot read the {what} {path}: {error.strerror}", "Check the path.") from None
     if len(raw) > limit:
-        raise HilError(f"the {what} {path} is larger than {limit / MIB:g} MiB", "Check that it is the right file.")
-    return decode(raw)
+        raise HilError(f"the {what} {path} is larger than {limit / MIB:g} MiB", _WRONG_FILE)
+    return raw
 
 
-def read_toml(path: Path, what: str) -> dict[str, Any]:
-    text = read_text(path, what)
-    with contextlib.suppress(tomllib.TOMLDecodeError, RecursionError):
-        return tomllib.loads(text)
+def read_text(path: Path, what: str, limit: int = MIB) -> str:
+    return decode(read_bytes(path, what, limit), f"the {what} {path}")
+
+
+def read_toml(path: Path, what: str, limit: int = MIB) -> dict[str, Any]:
+    text = _PASTED.sub(lambda match: match["string"] or " ", read_text(path, what, limit))
     try:
-        return tomllib.loads(_as_before_pasting(text))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        if _LONG_KEY.search(text):
+            raise RecursionError
+        table = tomllib.loads(text)
+        _check_limits(table, MAX_DEPTH)
+    except tomllib.TOMLDecodeError as error:
         raise HilError(f"the {what} {path} is not valid TOML: {error}", "Correct that line.") from None
+    except RecursionError:
+        raise HilError(f"the {what} {path} nests keys or lists more than {MAX_DEPTH} deep", _WRONG_FILE) from None
+    except ValueError:  # also Python's own limit on the digits of an integer
+        raise HilError(f"the {what} {path} holds an integer of more than 64 bits", "Correct that number.") from None
+    return table
 
 
-def _as_before_pasting(text: str) -> str:
-    """Without the fence and the no-break spaces that a web page adds. Line numbers stay."""
-    return re.sub(r"(?m)^[ \t]*(```|~~~)\w*[ \t]*$", "", text).replace("\xa0", " ")
+def _check_limits(value: object, depth: int) -> None:
+    if depth < 0:
+        raise RecursionError
+    if isinstance(value, int) and value.bit_length() > 64:
+        raise ValueError
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_limits(item, depth - 1)
 
 
 def write_whole(path: Path, content: str | bytes) -> None:

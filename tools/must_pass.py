@@ -9,8 +9,8 @@ from pathlib import Path
 from ascend_hil import paths
 from ascend_hil.files import write_whole
 from ascend_hil.gate.must_pass import Entry, format_must_pass
-from ascend_hil.record.codec import from_json
 from ascend_hil.record.model import Check
+from ascend_hil.validation import from_json
 
 LIST = paths.root() / "reports" / "must-pass.toml"
 

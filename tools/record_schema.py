@@ -8,8 +8,8 @@ from typing import Any
 
 from ascend_hil import paths
 from ascend_hil.files import write_whole
-from ascend_hil.record.codec import field_types, required_fields
 from ascend_hil.record.model import FORMAT, FORMAT_VERSION, Run
+from ascend_hil.validation import field_types, required_fields
 
 SCHEMA = paths.root() / "reports" / "run.schema.json"
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}

@@ -4,11 +4,11 @@ import argparse
 from pathlib import Path
 
 from ascend_hil.cli._options import add_output_options, emit
-from ascend_hil.record.codec import to_json
 from ascend_hil.record.diff import Change, diff_runs
 from ascend_hil.record.sources import open_run
 from ascend_hil.report.document import Item, Section
-from ascend_hil.report.text import some
+from ascend_hil.text import some
+from ascend_hil.validation import to_json
 
 _HEADINGS = {
     "new_failures": "New failures",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ascend_hil.gate.policy import ANY_STACK, Policy, Rule
 from ascend_hil.node.generations import generation_of
 from ascend_hil.record.model import Run
-from ascend_hil.report.text import moment
+from ascend_hil.text import moment
 
 _DAY = 86400
 

@@ -8,7 +8,7 @@ from ascend_hil.gate.policy import Policy, Rule
 from ascend_hil.gate.verdict import Finding, Verdict
 from ascend_hil.record.compare import is_looser
 from ascend_hil.record.model import Run
-from ascend_hil.report.text import figure
+from ascend_hil.text import figure
 
 _Limits = dict[tuple[str, str, bool, str | None], set[float]]
 

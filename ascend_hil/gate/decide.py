@@ -13,7 +13,7 @@ from ascend_hil.gate.waivers import WaiverBook
 from ascend_hil.record.compare import by_check
 from ascend_hil.record.model import JUDGED, Run
 from ascend_hil.report import facts
-from ascend_hil.report.text import one_line
+from ascend_hil.text import one_line
 
 
 def decide(

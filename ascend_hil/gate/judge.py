@@ -10,7 +10,7 @@ from ascend_hil.gate.waivers import Waiver, WaiverBook
 from ascend_hil.record.compare import signature
 from ascend_hil.record.model import FAILURES, JUDGED, Check, Defect, Outcome, Run
 from ascend_hil.report import facts
-from ascend_hil.report.text import one_line
+from ascend_hil.text import one_line
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from ascend_hil.errors import HilError
 from ascend_hil.files import MIB, read_text
-from ascend_hil.record.codec import ShapeError, from_json, to_json
 from ascend_hil.record.model import AREAS, LEVELS, Needs
+from ascend_hil.validation import ShapeError, from_json, to_json
 
 _PLACEHOLDER = "{generation}"
 _HEADER = """\

@@ -5,11 +5,11 @@ from typing import Any
 
 from ascend_hil.gate.verdict import Decision, Finding, Verdict
 from ascend_hil.gate.waivers import WaiverUse
-from ascend_hil.record.codec import to_json
 from ascend_hil.record.model import Run
 from ascend_hil.report import facts
 from ascend_hil.report.document import Block, Item, Section, Table
-from ascend_hil.report.text import count, moment, some
+from ascend_hil.text import count, moment, some
+from ascend_hil.validation import to_json
 
 _HEADINGS = {
     Verdict.FAIL: "Failures",

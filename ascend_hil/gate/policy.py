@@ -6,8 +6,8 @@ from enum import StrEnum
 from ascend_hil.gate.must_pass import Entry
 from ascend_hil.gate.waivers import Waiver
 from ascend_hil.node.generations import GENERATIONS
-from ascend_hil.record.codec import ShapeError
 from ascend_hil.record.model import AREAS, LEVELS
+from ascend_hil.validation import ShapeError
 
 ANY_STACK = "any"
 

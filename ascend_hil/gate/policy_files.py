@@ -13,7 +13,7 @@ from ascend_hil.errors import HilError
 from ascend_hil.files import read_toml
 from ascend_hil.gate.policy import Policy
 from ascend_hil.gate.waivers import Waiver
-from ascend_hil.record.codec import ShapeError, from_json
+from ascend_hil.validation import ShapeError, from_json
 
 T = TypeVar("T")
 BUILT_IN = ("release", "ci")

@@ -8,8 +8,8 @@ from datetime import date
 from enum import StrEnum
 
 from ascend_hil.node.generations import GENERATIONS
-from ascend_hil.record.codec import ShapeError
 from ascend_hil.record.model import Check, Outcome
+from ascend_hil.validation import ShapeError
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ascend_hil.defects import matches_id
 from ascend_hil.record.compare import signature
-from ascend_hil.record.model import EXPLAINED_BY, Check, Fault, Outcome
+from ascend_hil.record.model import Check, Fault, Outcome
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,5 @@ def _blamed(check: Check, cause: str | None, is_cause: bool) -> Check:
     if is_cause and _is_unexplained(check):
         return dataclasses.replace(check, fault=Fault.ENVIRONMENT)
     if cause:
-        return dataclasses.replace(
-            check, fault=Fault.ENVIRONMENT, observations=check.observations | {EXPLAINED_BY: cause}
-        )
+        return dataclasses.replace(check, fault=Fault.ENVIRONMENT, explained_by=cause)
     return check

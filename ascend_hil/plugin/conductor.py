@@ -18,11 +18,11 @@ from ascend_hil.plugin.selection import Selection
 from ascend_hil.plugin.state import PLANNED, Session
 from ascend_hil.plugin.workers import GroupScheduling
 from ascend_hil.ranks.failures import RankFailure
-from ascend_hil.record.codec import from_json, to_json
 from ascend_hil.record.model import Check, Outcome
 from ascend_hil.report.index import write_index
 from ascend_hil.report.terminal import summary_lines
 from ascend_hil.subjects.checkpoint import read_checkpoint, refuse_too_big
+from ascend_hil.validation import from_json, to_json
 
 _PLAN = ".plan.json"
 _ORDERLY_ENDS = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)

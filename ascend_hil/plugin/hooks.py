@@ -23,12 +23,12 @@ from ascend_hil.plugin.signals import interrupt_on_signals
 from ascend_hil.plugin.state import SESSION, Session, is_worker
 from ascend_hil.ranks.failures import RankFailure
 from ascend_hil.ranks.processes import die_with_parent
-from ascend_hil.record.codec import from_json
 from ascend_hil.record.model import Run, Subject
 from ascend_hil.stacks import judge_stack
 from ascend_hil.subjects.checkouts import checkout_commit, checkout_is_dirty
 from ascend_hil.subjects.checkpoint import read_checkpoint
 from ascend_hil.subjects.provenance import describe_subjects
+from ascend_hil.validation import from_json
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:

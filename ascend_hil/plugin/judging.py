@@ -13,8 +13,8 @@ from ascend_hil.plugin import allure, attribution
 from ascend_hil.plugin.blame import Reliance
 from ascend_hil.plugin.state import EVIDENCE, PLANNED, RELIANCE, Session
 from ascend_hil.ranks.failures import RankCrashed, RankError, RankFailure, RankTimedOut
-from ascend_hil.record.codec import to_json
 from ascend_hil.record.model import FAILURES, Check, Fault, Outcome
+from ascend_hil.validation import to_json
 
 _RESULT = pytest.StashKey[Check]()
 _OUTCOMES: tuple[tuple[type[BaseException], Outcome, Fault | None], ...] = (

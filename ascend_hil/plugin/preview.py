@@ -10,7 +10,7 @@ from ascend_hil.lab.lab import Lab
 from ascend_hil.lab.settings import spell_devices
 from ascend_hil.record.model import AREAS, Check, Outcome, Subject
 from ascend_hil.record.store import load_run
-from ascend_hil.report.text import count
+from ascend_hil.text import count
 
 _RUNS_CONSULTED = 10
 _MOCKED_SECONDS = 0.02

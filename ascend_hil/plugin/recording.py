@@ -12,9 +12,9 @@ from ascend_hil.errors import HilError
 from ascend_hil.node.model import Node
 from ascend_hil.plugin.blame import Reliance, reassigned
 from ascend_hil.plugin.state import Session
-from ascend_hil.record.codec import from_json
 from ascend_hil.record.model import Check, Fault, Outcome, Run
 from ascend_hil.record.store import RunWriter
+from ascend_hil.validation import from_json
 
 _SAVE_SECONDS = 0.25
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ascend_hil.errors import HilError
-from ascend_hil.files import MIB, decode, read_text
-from ascend_hil.record.codec import from_json
+from ascend_hil.files import MIB, read_bytes
 from ascend_hil.record.model import Run
 from ascend_hil.record.store import MAX_RECORD_BYTES, RECORD_NAME, parse_run
+from ascend_hil.validation import from_json
 
 MANIFEST_NAME = "manifest.json"
 ARCHIVE_FORMAT = "ascend-hil-archive"
@@ -48,7 +48,7 @@ def unpack_archive(path: Path, folder: Path) -> Run:
 
 def verify_unpacked(folder: Path) -> None:
     """An archive that someone has unzipped is held to its manifest as well."""
-    text = read_text(folder / MANIFEST_NAME, "manifest", _MAX_LISTING_BYTES)
+    text = read_bytes(folder / MANIFEST_NAME, "manifest", _MAX_LISTING_BYTES)
     for name, expected in _parse_manifest(text, folder).files.items():
         if not _stays_inside(name) or not (folder / name).is_file():
             raise _altered(folder, f"{name!r} is missing")
@@ -106,7 +106,7 @@ def _verified_run(archive: zipfile.ZipFile, path: Path) -> Run:
     names = [name for name in archive.namelist() if not name.endswith("/")]
     if MANIFEST_NAME not in names:
         raise HilError(f"the archive {path} has no {MANIFEST_NAME}", "Make archives with `ascend-hil pack`.")
-    digests = _parse_manifest(_text(archive, MANIFEST_NAME), path).files
+    digests = _parse_manifest(_content(archive, MANIFEST_NAME), path).files
     if len(set(names)) < len(names):
         raise _altered(path, "a name occurs twice")
     if missing := digests.keys() - set(names):
@@ -117,15 +117,15 @@ def _verified_run(archive: zipfile.ZipFile, path: Path) -> Run:
         with archive.open(name) as member:
             if hashlib.file_digest(member, "sha256").hexdigest() != expected:  # type: ignore[call-overload]
                 raise _altered(path, f"{name!r} does not match its digest")
-    return parse_run(_text(archive, RECORD_NAME), f"{RECORD_NAME} in {path}")
+    return parse_run(_content(archive, RECORD_NAME), f"{RECORD_NAME} in {path}")
 
 
-def _text(archive: zipfile.ZipFile, name: str) -> str:
+def _content(archive: zipfile.ZipFile, name: str) -> bytes:
     with archive.open(name) as member:  # read() without a size would inflate past the size that the member declares
-        return decode(member.read(archive.getinfo(name).file_size))
+        return member.read(archive.getinfo(name).file_size)
 
 
-def _parse_manifest(text: str, path: Path) -> Manifest:
+def _parse_manifest(text: bytes, path: Path) -> Manifest:
     try:
         data = json.loads(text)
         if data["format"] == ARCHIVE_FORMAT and data["format_version"] > ARCHIVE_VERSION:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ascend_hil.record.compare import by_check, is_looser, signature
 from ascend_hil.record.model import FAILURES, JUDGED, Check, Measurement, Outcome, Run
 from ascend_hil.report import facts
-from ascend_hil.report.text import figure
+from ascend_hil.text import figure
 
 _DRIFT_FACTOR = 2
 _NOISE_SHARE = 0.01  # of the limit: below it, rounding alone moves an error by any factor

@@ -3,8 +3,6 @@
 import os
 from pathlib import Path
 
-from ascend_hil.files import decode
-
 
 def find_log(run_folder: Path, relative: str) -> Path | None:
     """Records come from other people, so a path in one must not reach the reader's own files."""
@@ -20,10 +18,15 @@ def both_ends(path: Path, room: int) -> str:
     left_out = path.stat().st_size - room
     with path.open("rb") as file:
         if left_out <= 0:
-            return decode(file.read())
-        head = decode(file.read(room // 2))
+            return _text(file.read())
+        head = _text(file.read(room // 2))
         file.seek(left_out, os.SEEK_CUR)
-        tail = decode(file.read(room // 2))
+        tail = _text(file.read(room // 2))
     # Whole lines only: half a secret would not be recognised as one.
     head, tail = head.rpartition("\n")[0] or head, tail.partition("\n")[2] or tail
     return f"{head}\n[about {left_out} bytes left out; the original run folder has the whole log]\n{tail}"
+
+
+def _text(raw: bytes) -> str:
+    """Logs are UTF-8, but may be cut within a character."""
+    return raw.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")

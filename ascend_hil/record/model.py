@@ -10,7 +10,7 @@ FORMAT = "ascend-hil-run"
 FORMAT_VERSION = 1
 AREAS = ("identity", "ipc", "runtime", "stack", "fsdp", "megatron", "transfer", "cluster")
 LEVELS = ("quick", "standard", "full")
-EXPLAINED_BY = "explained by"  # an observation, so that readers of format version 1 can open the record
+EXPLAINED_BY = "explained by"  # the observation that held `Check.explained_by` in format version 1
 
 
 class Outcome(StrEnum):
@@ -125,11 +125,7 @@ class Check:
     reproduce: str = ""
     excuse: Excuse | None = None  # for a check that is skipped, not covered or not applicable
     raised: Raise | None = None  # for a failure that is more than measurements over their limits
-
-    @property
-    def explained_by(self) -> str | None:
-        """The id of the failed runtime check that explains this failure."""
-        return self.observations.get(EXPLAINED_BY)
+    explained_by: str | None = None  # the id of the failed runtime check that explains this failure
 
 
 @dataclass(frozen=True)

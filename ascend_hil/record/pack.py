@@ -13,14 +13,14 @@ from pathlib import Path
 from ascend_hil.errors import HilError
 from ascend_hil.files import MIB, write_whole
 from ascend_hil.record import archive
-from ascend_hil.record.codec import from_json, to_json
 from ascend_hil.record.logs import both_ends
 from ascend_hil.record.model import Run
 from ascend_hil.record.redact import Redactor
 from ascend_hil.record.store import RECORD_NAME, format_run
 from ascend_hil.report.allure_results import RESULTS_FOLDER
 from ascend_hil.report.index import INDEX_NAME, index_page
-from ascend_hil.report.text import printable
+from ascend_hil.text import printable
+from ascend_hil.validation import from_json, to_json
 
 MAX_LOG_BYTES = 16 * MIB
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ascend_hil.errors import HilError
-from ascend_hil.files import MIB, read_text, write_whole
-from ascend_hil.record.codec import ShapeError, from_json, to_json
+from ascend_hil.files import MIB, read_bytes, write_whole
 from ascend_hil.record.model import FORMAT, FORMAT_VERSION, Check, Run
+from ascend_hil.validation import ShapeError, from_json, to_json
 
 RECORD_NAME = "run.json"
 MAX_RECORD_BYTES = 256 * MIB
@@ -57,10 +57,10 @@ def save_run(run: Run, folder: Path) -> None:
 def load_run(path: Path) -> Run:
     """The record in a run folder, or the record file itself."""
     record = path / RECORD_NAME if path.is_dir() else path
-    return parse_run(read_text(record, "run record", MAX_RECORD_BYTES), str(record))
+    return parse_run(read_bytes(record, "run record", MAX_RECORD_BYTES), str(record))
 
 
-def parse_run(text: str, source: str) -> Run:
+def parse_run(text: str | bytes, source: str) -> Run:
     """`source` names the file in errors."""
     if not text.strip():
         raise HilError(f"the run record {source} is empty", _COPY_AGAIN)
@@ -69,7 +69,7 @@ def parse_run(text: str, source: str) -> Run:
     except ShapeError as error:
         raise _damaged(source, error) from None
     except (ValueError, RecursionError) as error:
-        if FORMAT not in text[:200] and len(text) > 200:
+        if FORMAT not in str(text[:200]) and len(text) > 200:
             raise _foreign(source) from None
         raise HilError(f"the run record {source} is cut off or is not JSON: {error}", _COPY_AGAIN) from None
     _check_format(data, source)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ascend_hil.record.model import Check, Defect, Measurement, Outcome, Run
 from ascend_hil.report import facts
-from ascend_hil.report.text import is_web_link, printable
+from ascend_hil.text import is_web_link, printable
 
 _STATUS = {
     Outcome.PASSED: "passed",

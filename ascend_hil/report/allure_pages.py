@@ -13,7 +13,7 @@ from ascend_hil.files import write_whole
 from ascend_hil.node.generations import GENERATIONS, OTHER
 from ascend_hil.record.model import Run
 from ascend_hil.report import allure_history, allure_results, allure_tool, facts
-from ascend_hil.report.text import moment, one_line
+from ascend_hil.text import moment, one_line
 
 PAGES = (*GENERATIONS, OTHER)
 _RENDER_SECONDS = 600

@@ -11,7 +11,7 @@ from ascend_hil.record.logs import both_ends, find_log
 from ascend_hil.record.model import Check, Outcome, Run
 from ascend_hil.report.allure_check import allure_result, digest
 from ascend_hil.report.plots import is_by_token, series_plot
-from ascend_hil.report.text import printable
+from ascend_hil.text import printable
 
 RESULTS_FOLDER = "allure-results"
 _CAPTURED = ("stdout", "stderr", "log")  # in runs made with allure-pytest, only its results name these

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ascend_hil import paths
 from ascend_hil.errors import HilError
-from ascend_hil.report.text import one_line
+from ascend_hil.text import one_line
 
 SETTINGS = paths.root() / "reports" / "allure"
 _OLDEST_NODE = 20

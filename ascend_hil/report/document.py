@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ascend_hil.report.text import columns, one_line
+from ascend_hil.text import columns, one_line
 
 _WIDTH = 600
 _MAX_ITEMS = 40  # GitHub drops a job summary of more than 1 MiB

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from ascend_hil.node.model import Node
 from ascend_hil.record.compare import signature
 from ascend_hil.record.model import AREAS, FAILURES, Check, Defect, Measurement, Outcome, Run, Subject
-from ascend_hil.report.text import count, figure, one_line
+from ascend_hil.text import count, figure, one_line
 
 NOT_JUDGED = (Outcome.NOT_COVERED, Outcome.NOT_APPLICABLE, Outcome.SKIPPED)
 BROKEN = FAILURES | {Outcome.INTERRUPTED}

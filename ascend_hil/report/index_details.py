@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ascend_hil.record.model import Check, Defect, Run
 from ascend_hil.report import facts
 from ascend_hil.report.markup import Html, bullets, chip, join, link, section, table, tag
-from ascend_hil.report.text import count, moment, some
+from ascend_hil.text import count, moment, some
 
 _MAX_FAILURES = 30  # causes, for each generation
 _MAX_TEXT = 6000

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ascend_hil.record.model import Check, Measurement, Outcome
 from ascend_hil.report import facts, plots
 from ascend_hil.report.markup import Html, chip, join, section, table, tag
-from ascend_hil.report.text import count, figure
+from ascend_hil.text import count, figure
 
 _Measured = tuple[Check, Measurement]
 _STEP_OR_RANK = re.compile(r"(?:step|rank) \d+[:,] ")  # these share a row

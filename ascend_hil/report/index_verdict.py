@@ -8,7 +8,7 @@ from ascend_hil.gate.waivers import WaiverState
 from ascend_hil.record.model import Check, Outcome, Run
 from ascend_hil.report import facts
 from ascend_hil.report.markup import Html, bullets, chip, join, link, section, table, tag
-from ascend_hil.report.text import count, moment, one_line, some
+from ascend_hil.text import count, moment, one_line, some
 
 _VERDICT_TONES = {
     Verdict.PASS: "good",

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from ascend_hil.report.text import is_web_link, printable
+from ascend_hil.text import is_web_link, printable
 
 
 class Html(str):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from html import escape
 
 from ascend_hil.record.model import Measurement
-from ascend_hil.report.text import figure, one_line
+from ascend_hil.text import figure, one_line
 
 _GOOD, _BAD, _KNOWN, _AXIS = "#2b8a5a", "#d63b3b", "#c07d0a", "#80868f"
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 360, 130, 44, 10, 108

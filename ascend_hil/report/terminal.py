@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from ascend_hil.record.model import Check, Outcome, Run
 from ascend_hil.report import facts
-from ascend_hil.report.text import columns, count, one_line, some
+from ascend_hil.text import columns, count, one_line, some
 
 _LISTED = 10
 

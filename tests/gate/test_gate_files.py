@@ -14,8 +14,8 @@ from ascend_hil.gate.must_pass import Entry, format_must_pass, load_must_pass
 from ascend_hil.gate.policy import Policy
 from ascend_hil.gate.policy_files import load_policy
 from ascend_hil.gate.waivers import Waiver
-from ascend_hil.record.codec import field_types
 from ascend_hil.record.model import Needs
+from ascend_hil.validation import field_types
 from tools import must_pass
 
 WAIVER = """\

@@ -5,9 +5,9 @@ import dataclasses
 import pytest
 
 from ascend_hil.cli import main
-from ascend_hil.record.codec import to_json
 from ascend_hil.record.diff import diff_runs
 from ascend_hil.record.model import Measurement, Outcome
+from ascend_hil.validation import to_json
 from tools.sample_runs import VERL, lab_run, saved, simulated_run, with_result
 
 OLD = lab_run("a5")

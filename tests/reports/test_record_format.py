@@ -16,13 +16,13 @@ from ascend_hil.errors import HilError
 from ascend_hil.gate.decide import decide
 from ascend_hil.gate.policy_files import load_policy
 from ascend_hil.gate.verdict import Verdict
-from ascend_hil.record.codec import from_json, to_json
 from ascend_hil.record.model import Measurement, Outcome
 from ascend_hil.record.store import RunWriter, format_run, load_run, parse_run
 from ascend_hil.report import index_details, index_measurements
 from ascend_hil.report.allure_check import allure_result
 from ascend_hil.report.index import index_page
 from ascend_hil.report.terminal import summary_lines
+from ascend_hil.validation import from_json, to_json
 from tools import record_schema
 from tools.sample_runs import ENTRIES, lab_run, saved, simulated_run
 

@@ -9,6 +9,8 @@ import tempfile
 import tomllib
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 from ascend_hil import __version__
 from ascend_hil.errors import HilError
 from ascend_hil.paths import root
@@ -26,6 +28,7 @@ _CARRIED = (
     "README.md",
     "LICENSE",
 )
+_FROM_THE_IMAGE = ("numpy",)  # arrays travel between pytest and the ranks, so both must use one numpy
 _LEFT_BEHIND = shutil.ignore_patterns("__pycache__", "node_modules", "runs", "latest", "history")
 
 
@@ -56,7 +59,8 @@ def _copy_suite(folder: Path) -> None:
 
 
 def _install_wheels(lib: Path, python: str, arch: str) -> None:
-    wanted = tomllib.loads((root() / "pyproject.toml").read_text())["project"]["dependencies"]
+    declared = tomllib.loads((root() / "pyproject.toml").read_text(encoding="utf-8"))["project"]["dependencies"]
+    wanted = [text for text in declared if Requirement(text).name not in _FROM_THE_IMAGE]
     command = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--only-binary=:all:"]
     command += [f"--target={lib}", f"--python-version={python}", f"--platform=manylinux2014_{arch}"]
     command += [f"--platform=manylinux_2_28_{arch}", f"--constraint={root() / 'requirements' / 'lock.txt'}", *wanted]

@@ -1,0 +1,51 @@
+"""Small pieces of wording and layout that every output shares."""
+
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Without the control characters by which a log could redraw a terminal or reverse a line."""
+    return _UNPRINTABLE.sub("\ufffd", _COLOUR_CODE.sub("", text).replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int = 300) -> str:
+    line = printable(" ".join(text[: width * 20].split()))
+    return line if len(line) <= width else line[: width - 3] + "..."
+
+
+def is_web_link(text: str) -> bool:
+    return re.fullmatch(r"https?://[^\s<>\"'`]+", text) is not None
+
+
+def figure(value: float | None) -> str:
+    if value is None:
+        return "not finite"
+    return f"{value:.0f}" if value == int(value) and abs(value) < 1e12 else f"{value:.3g}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def moment(seconds: float) -> str:
+    try:
+        return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M UTC")
+    except (OverflowError, OSError, ValueError):
+        return "an impossible time"
+
+
+def some(items: Sequence[str], limit: int) -> list[str]:
+    """The first few items, then a line that counts the rest."""
+    if len(items) <= limit + 1:
+        return list(items)
+    return [*items[:limit], f"and {len(items) - limit} more"]
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
