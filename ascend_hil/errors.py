@@ -31,6 +31,8 @@ class Excuse:
 class HilError(Exception):
     """Bad input or a broken environment, told in one line: the cause, then the remedy."""
 
+    shared: str | None = None  # of the checks that fail with the same value here, all but the first are not run
+
     def __init__(self, cause: str, remedy: str) -> None:
         super().__init__(cause, remedy)
         self.cause = cause

@@ -4,6 +4,8 @@ import os
 import tempfile
 from pathlib import Path
 
+from ascend_hil.errors import HilError
+
 _PACKAGE = Path(__file__).resolve().parent
 DATA = _PACKAGE / "data"
 
@@ -12,6 +14,15 @@ def root() -> Path:
     """The folder that holds conftest.py, pytest.ini, suites/, fixtures/, mocks/ and reports/."""
     packaged = _PACKAGE / "_root"
     return packaged if packaged.is_dir() else _PACKAGE.parent
+
+
+def temporary_dir() -> Path:
+    try:
+        return Path(tempfile.gettempdir())
+    except FileNotFoundError:
+        raise HilError(
+            "no temporary folder can be written", "Point TMPDIR at a writable folder with free space."
+        ) from None
 
 
 def cache_dir(name: str) -> Path:
@@ -27,7 +38,7 @@ def cache_dir(name: str) -> Path:
 
 def _private_temporary(name: str) -> Path:
     """For containers with a read-only home. Cached files get loaded, so another user's folder will not do."""
-    base = Path(tempfile.gettempdir()) / f"ascend-hil-cache-{os.getuid()}"
+    base = temporary_dir() / f"ascend-hil-cache-{os.getuid()}"
     base.mkdir(mode=0o700, exist_ok=True)
     if base.lstat().st_uid != os.getuid():
         base = Path(tempfile.mkdtemp(prefix="ascend-hil-cache-"))

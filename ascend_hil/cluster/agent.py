@@ -45,7 +45,7 @@ class Agent:
         devices, started = self._granted_devices(), time.time()
         supervisor, _ = self._lab.helpers.supervisor(launch.imports, confined=False)
         ready = placed(launch, node, devices, {"PYTHONPATH": self._lab.environment["PYTHONPATH"]})
-        result = supervisor.call(supervise, ready, seconds=launch.patience)
+        result = supervisor.call(supervise, ready, seconds=launch.total_timeout)
         return result, DeviceUse(node.hostname, tuple(each.logical_id for each in devices), started, time.time())
 
     def exchange(self, events: dict[str, bytes]) -> dict[str, bytes]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ascend_hil.cluster.model import Member, Survey
 from ascend_hil.errors import HilError
-from ascend_hil.lab.helpers import START_UP_SECONDS, Helpers
+from ascend_hil.lab.helpers import START_UP_SECONDS, ChildProcesses
 from ascend_hil.lab.settings import Settings
 from ascend_hil.ranks.failures import RankFailure
 from ascend_hil.ranks.program import Imports, Program
@@ -39,7 +39,7 @@ def require_reachable(address: str) -> None:
 
 
 class Cluster:
-    def __init__(self, settings: Settings, helpers: Helpers) -> None:
+    def __init__(self, settings: Settings, helpers: ChildProcesses) -> None:
         self._settings = settings
         self._helpers = helpers
         self._child: Child | None = None
@@ -55,7 +55,7 @@ class Cluster:
     def run(self, launch: Launch, places: Sequence[Member]) -> tuple[LaunchResult, list[DeviceUse]]:
         """`places` has the node of each rank."""
         parts = [(member, _part(launch, places, member)) for member in dict.fromkeys(places)]
-        answers = self._attached().call(_driver("run"), self._settings, parts, seconds=2 * launch.patience)
+        answers = self._attached().call(_driver("run"), self._settings, parts, seconds=2 * launch.total_timeout)
         results: list[LaunchResult] = [result for result, _ in answers]
         ranks = sorted((rank for result in results for rank in result.ranks), key=lambda rank: rank.index)
         for rank in ranks:

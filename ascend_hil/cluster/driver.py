@@ -19,7 +19,7 @@ from ascend_hil.errors import HilError
 from ascend_hil.lab.helpers import START_UP_SECONDS
 from ascend_hil.lab.settings import Settings
 from ascend_hil.paths import root
-from ascend_hil.ranks.failures import RankCrashed
+from ascend_hil.ranks.failures import NodeLost
 from ascend_hil.ranks.server import CLEAN_UP_SECONDS
 from ascend_hil.ranks.wire import Launch, LaunchResult
 from ascend_hil.record.model import DeviceUse
@@ -105,7 +105,7 @@ def _get(member: Member, call: Any, seconds: float | None) -> Any:
     except RayTaskError as error:
         raise HilError(f"on {member.name}: {_reason(error)}", "Run `ascend-hil doctor` there.") from None
     except RayError as error:
-        raise RankCrashed(f"{member.name} was lost, with its ranks", str(error)) from None
+        raise NodeLost(f"{member.name} was lost, with its ranks", str(error)) from None
 
 
 @contextlib.contextmanager

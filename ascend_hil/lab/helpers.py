@@ -12,8 +12,8 @@ from typing import Any
 
 from ascend_hil.errors import NotRun
 from ascend_hil.node.simulate import release_device
-from ascend_hil.paths import root
-from ascend_hil.ranks.failures import ImportFailed, RankError
+from ascend_hil.paths import root, temporary_dir
+from ascend_hil.ranks.failures import HelperTimedOut, ImportFailed, RankError, RankTimedOut
 from ascend_hil.ranks.network import confine_to_loopback, has_only_loopback
 from ascend_hil.ranks.program import Imports
 from ascend_hil.ranks.server import Child, Server, importing_for_forks
@@ -22,9 +22,9 @@ START_UP_SECONDS = 600.0  # imports from a cold network disk, on a busy node
 _NO_NODE: Mapping[str, str] = MappingProxyType({})
 
 
-class Helpers:
+class ChildProcesses:
     def __init__(self, environment: Mapping[str, str], scale: float) -> None:
-        self.scratch = Path(tempfile.mkdtemp(prefix="ascend-hil-"))
+        self.scratch = Path(tempfile.mkdtemp(prefix="ascend-hil-", dir=temporary_dir()))
         self._environment = dict(environment)
         self._start_up = START_UP_SECONDS * scale
         self._bare = Server(environment, self.scratch)  # also removes the scratch folder if pytest is killed
@@ -50,7 +50,10 @@ class Helpers:
             with self.importing(imports):
                 self._load(self._asked, imports)
             self._loaded.add(imports)
-        return self._asked.call(function, *args, seconds=seconds)
+        try:
+            return self._asked.call(function, *args, seconds=seconds)
+        except HelperTimedOut as error:  # it was in the function, which calls the subject
+            raise RankTimedOut(str(error)) from None
 
     def supervisor(self, imports: Imports, confined: bool, node: Mapping[str, str] = _NO_NODE) -> tuple[Child, bool]:
         """The child that starts ranks with these imports, and whether loopback is its only network.
@@ -100,6 +103,9 @@ class Helpers:
             if server:
                 server.close()
         shutil.rmtree(self.scratch, ignore_errors=True)
+
+
+Helpers = ChildProcesses  # its name in 0.1
 
 
 def stand_in_folders(imports: Imports) -> list[str]:

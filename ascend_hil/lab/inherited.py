@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 
+_REMOVED = ("RANK_TABLE_FILE", "PYTHONOPTIMIZE")
 _MOST_THREADS = 8
 _MOST_DEVICES = 16  # of an A3 node, each of which may have a rank
 
@@ -12,8 +13,9 @@ def job_variables(environment: Mapping[str, str]) -> tuple[str, ...]:
 
     With RAY_EXPERIMENTAL_NOSET_*, which verl's Ascend guide exports, a verl worker asks Ray for its device, and so
     starts or joins a cluster. With RANK_TABLE_FILE, torch_npu builds its groups from the whole job's table.
+    PYTHONOPTIMIZE would remove the asserts of rank programs.
     """
-    names = (name for name in environment if name.startswith("RAY_EXPERIMENTAL_NOSET_") or name == "RANK_TABLE_FILE")
+    names = (name for name in environment if name.startswith("RAY_EXPERIMENTAL_NOSET_") or name in _REMOVED)
     return tuple(sorted(names))
 
 

@@ -10,10 +10,11 @@ from unittest import mock
 
 from ascend_hil.cluster.client import Cluster
 from ascend_hil.lab import choice
-from ascend_hil.lab.helpers import START_UP_SECONDS, Helpers
+from ascend_hil.lab.helpers import START_UP_SECONDS, ChildProcesses
 from ascend_hil.lab.inherited import inherited_environment, job_variables
 from ascend_hil.lab.pool import DevicePool, allowed_devices, found_pool
 from ascend_hil.lab.settings import Settings
+from ascend_hil.lab.shared_launches import SharedLaunches
 from ascend_hil.node.mask import MASK_VARIABLE, MOUNT_VARIABLE
 from ascend_hil.node.model import Node
 from ascend_hil.node.probe import probe_node
@@ -43,12 +44,13 @@ class Lab:
         `probed` spares xdist's workers their controller's probe, and by `run` they know each other's leases.
         """
         self.settings = settings
+        self.shared_launches = SharedLaunches()
         self._profiles = {profile.generation: profile for profile in profiles}
         self._probed = probed
         self._run = run
         self._sites: dict[str, Site] = {}
         self._simulations: dict[str, dict[str, str]] = {}
-        self._helpers: Helpers | None = None
+        self._helpers: ChildProcesses | None = None
 
     @property
     def simulates(self) -> bool:
@@ -75,9 +77,9 @@ class Lab:
         return Cluster(self.settings, self.helpers) if self.settings.ray else None
 
     @property
-    def helpers(self) -> Helpers:
+    def helpers(self) -> ChildProcesses:
         if self._helpers is None:
-            self._helpers = Helpers(self.environment, self.settings.deadline_scale)
+            self._helpers = ChildProcesses(self.environment, self.settings.deadline_scale)
         return self._helpers
 
     @property

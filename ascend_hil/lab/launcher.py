@@ -2,9 +2,9 @@
 
 import contextlib
 import functools
+import hashlib
 import pickle
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,7 +17,8 @@ from ascend_hil.lab.placement import placed
 from ascend_hil.node.model import Device
 from ascend_hil.node.probe import smi_snapshot
 from ascend_hil.node.simulate import INTERPRET_VARIABLE
-from ascend_hil.ranks.program import imports_of
+from ascend_hil.ranks.failures import RankCrashed, RankTimedOut
+from ascend_hil.ranks.program import Imports, imports_of
 from ascend_hil.ranks.server import Child
 from ascend_hil.ranks.supervisor import supervise
 from ascend_hil.ranks.verdict import values_of
@@ -29,9 +30,6 @@ Programs = Callable[..., Any] | Sequence[Callable[..., Any]]
 DEADLINE_SECONDS = 180.0  # above the 140 s after which HCCL reports a failed connection in its own words
 KERNEL_SECONDS = 720.0  # an estimate, for a dozen triton kernels and one C++ extension
 _LEASE_SECONDS = 3600.0
-_SHARED_BYTES_KEPT = 256 << 20
-
-_shared_launches: OrderedDict[str, LaunchResult] = OrderedDict()
 
 
 class Ranks:
@@ -81,18 +79,20 @@ class Ranks:
         )
         with self._lab.helpers.importing(imports):
             start = functools.partial(self._launch, launch, devices, listens, nodes)
-            result = self._shared((launch, nodes), start) if shared else start()
-            self._keep_logs(result)
-            return values_of(result, imports)
+            return self._shared(launch, nodes, start) if shared else self._values(start(), imports)
 
-    def _shared(self, key: object, start: Callable[[], LaunchResult]) -> LaunchResult:
-        name = repr((self._site.node.generation, self._attempt, key))
-        if name not in _shared_launches:
-            _shared_launches[name] = start()
-            while len(_shared_launches) > 1 and sum(map(_size, _shared_launches.values())) > _SHARED_BYTES_KEPT:
-                _shared_launches.popitem(last=False)
-        _shared_launches.move_to_end(name)
-        return _shared_launches[name]
+    def _shared(self, launch: Launch, nodes: Sequence[Member], start: Callable[[], LaunchResult]) -> list[Any]:
+        key = hashlib.sha256(repr((self._site.node.generation, self._attempt, launch, nodes)).encode()).hexdigest()
+        result = self._lab.shared_launches.result(key, start)
+        try:
+            return self._values(result, launch.imports)
+        except (RankCrashed, RankTimedOut) as failure:  # nothing tells which check's case did it
+            failure.shared = key
+            raise
+
+    def _values(self, result: LaunchResult, imports: Imports) -> list[Any]:
+        self._keep_logs(result)
+        return values_of(result, imports)
 
     def _launch(self, launch: Launch, count: int, listens: bool, places: Sequence[Member]) -> LaunchResult:
         if (cluster := self._lab.cluster) and count:
@@ -136,10 +136,6 @@ class Ranks:
         self._evidence.attach("CANN errors", result.cann_log)
 
 
-def _size(result: LaunchResult) -> int:
-    return sum(len(rank.value or b"") + len(rank.output) for rank in result.ranks)
-
-
 def _supervised(supervisor: Child, launch: Launch) -> LaunchResult:
-    result: LaunchResult = supervisor.call(supervise, launch, seconds=launch.patience)
+    result: LaunchResult = supervisor.call(supervise, launch, seconds=launch.total_timeout)
     return result

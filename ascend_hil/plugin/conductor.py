@@ -18,13 +18,14 @@ from ascend_hil.plugin.selection import Selection
 from ascend_hil.plugin.state import PLANNED, Session
 from ascend_hil.plugin.workers import GroupScheduling
 from ascend_hil.ranks.failures import RankFailure
-from ascend_hil.record.model import Check, Outcome
+from ascend_hil.record.model import FAILURES, Check, Outcome
 from ascend_hil.report.index import write_index
 from ascend_hil.report.terminal import summary_lines
 from ascend_hil.subjects.checkpoint import read_checkpoint, refuse_too_big
 from ascend_hil.validation import from_json, to_json
 
 _PLAN = ".plan.json"
+_RED = FAILURES | {Outcome.NOT_RUN, Outcome.INTERRUPTED}
 _ORDERLY_ENDS = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
 
 
@@ -46,7 +47,7 @@ class WorkerReport:
         write_whole(self._path, json.dumps(plan))
 
 
-class Conductor:
+class RunLifecycle:
     def __init__(self, config: pytest.Config, session: Session, selection: Selection, recorder: Recorder) -> None:
         self._config = config
         self._lab = session.lab
@@ -161,10 +162,8 @@ class Conductor:
         problem = self._recorder.failed_write or self._write_pages()
         if problem:
             self._closing_lines.append(f"ERROR: {problem}")
-        # pytest counts a check that could not start as skipped, and would exit 0.
-        if session.exitstatus == pytest.ExitCode.OK and (
-            problem or any(c.outcome is Outcome.NOT_RUN for c in run.checks)
-        ):
+        # The record decides: pytest counts a check that did not run as skipped, and a plugin can rewrite its reports.
+        if session.exitstatus == pytest.ExitCode.OK and (problem or any(c.outcome in _RED for c in run.checks)):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def _write_pages(self) -> HilError | None:
@@ -199,3 +198,6 @@ class Conductor:
         if terminal := self._config.pluginmanager.get_plugin("terminalreporter"):
             for line in lines:
                 terminal.write_line(line)
+
+
+Conductor = RunLifecycle  # its name in 0.1

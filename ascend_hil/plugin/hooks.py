@@ -1,5 +1,6 @@
 """The plugin's entry point, which conftest.py names. It sets up a run only when the suites are selected."""
 
+import sys
 import time
 from collections.abc import Generator
 from pathlib import Path
@@ -15,7 +16,7 @@ from ascend_hil.node.model import Node
 from ascend_hil.node.simulate import describe_simulated_subjects
 from ascend_hil.paths import root
 from ascend_hil.plugin import allure, autoload, options, run_folder, workers
-from ascend_hil.plugin.conductor import Conductor, WorkerReport
+from ascend_hil.plugin.conductor import RunLifecycle, WorkerReport
 from ascend_hil.plugin.judging import Judge
 from ascend_hil.plugin.recording import Recorder
 from ascend_hil.plugin.selection import Selection
@@ -24,7 +25,7 @@ from ascend_hil.plugin.state import SESSION, Session, is_worker
 from ascend_hil.ranks.failures import RankFailure
 from ascend_hil.ranks.processes import die_with_parent
 from ascend_hil.record.model import Run, Subject
-from ascend_hil.stacks import judge_stack
+from ascend_hil.stacks import judge_stack, with_stand_ins
 from ascend_hil.subjects.checkouts import checkout_commit, checkout_is_dirty
 from ascend_hil.subjects.checkpoint import read_checkpoint
 from ascend_hil.subjects.provenance import describe_subjects
@@ -72,6 +73,7 @@ def _runs_suites(config: pytest.Config) -> bool:
 
 
 def _configure_controller(config: pytest.Config) -> None:
+    _require_asserts()
     interrupt_on_signals()
     settings = options.settings_from(config)
     if settings.model:
@@ -84,6 +86,7 @@ def _configure_controller(config: pytest.Config) -> None:
         if not getattr(config.option, "numprocesses", None):
             lab.warm_up()
     subjects = (describe_simulated_subjects if lab.simulates else describe_subjects)(lab.settings.search_path)
+    subjects = with_stand_ins(settings.stack, subjects)
     if not listing:
         _require_subjects(subjects)
     run = Run(
@@ -92,7 +95,7 @@ def _configure_controller(config: pytest.Config) -> None:
         suite_commit=checkout_commit(root()),
         suite_dirty=checkout_is_dirty(root(), root()),
         started=time.time(),
-        arguments=tuple(config.invocation_params.args),
+        arguments=options.effective_arguments(config),
         level=lab.settings.level,
         model=str(settings.model) if settings.model else None,
         subjects=subjects,
@@ -104,10 +107,17 @@ def _configure_controller(config: pytest.Config) -> None:
     selection = _register_shared_parts(config, session)
     recorder = Recorder(session, run)
     config.pluginmanager.register(recorder)
-    config.pluginmanager.register(Conductor(config, session, selection, recorder))
+    config.pluginmanager.register(RunLifecycle(config, session, selection, recorder))
     if not listing:
         run_folder.prepare(folder)
         allure.configure(config, folder)
+
+
+def _require_asserts() -> None:
+    if sys.flags.optimize:
+        raise HilError(
+            "Python is removing asserts, so checks could not fail", "Unset PYTHONOPTIMIZE, and leave out -O."
+        )
 
 
 def _require_subjects(subjects: tuple[Subject, ...]) -> None:
@@ -116,6 +126,7 @@ def _require_subjects(subjects: tuple[Subject, ...]) -> None:
 
 
 def _configure_worker(config: pytest.Config) -> None:
+    _require_asserts()
     die_with_parent()  # its ranks then die too, as they do with a single pytest
     given = config.workerinput["ascend_hil"]  # type: ignore[attr-defined]
     settings = options.settings_from(config)

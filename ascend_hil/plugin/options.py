@@ -2,7 +2,9 @@
 
 import argparse
 import math
+import os
 import shlex
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import pytest
@@ -59,6 +61,21 @@ def settings_from(config: pytest.Config) -> Settings:
         deadline_scale=option.deadline_scale,
         repeat=option.repeat,
     )
+
+
+def effective_arguments(config: pytest.Config) -> tuple[str, ...]:
+    """All that pytest parsed, in its order: `addopts`, PYTEST_ADDOPTS, then the command line."""
+    from_environment = shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))
+    return tuple(_expanded([*config.getini("addopts"), *from_environment, *config.invocation_params.args]))
+
+
+def _expanded(arguments: Iterable[str]) -> Iterator[str]:
+    """`@FILE` stands for the lines of that file."""
+    for argument in map(str, arguments):
+        if argument.startswith("@") and (file := Path(argument[1:])).is_file():
+            yield from _expanded(file.read_text(errors="replace").splitlines())
+        else:
+            yield argument
 
 
 def command_for(check_id: str, level: str, settings: Settings) -> str:

@@ -11,6 +11,7 @@ import pytest
 from ascend_hil.errors import HilError
 from ascend_hil.node.model import Node
 from ascend_hil.plugin.blame import Reliance, reassigned
+from ascend_hil.plugin.outcomes import SharedFailures
 from ascend_hil.plugin.state import Session
 from ascend_hil.record.model import Check, Fault, Outcome, Run
 from ascend_hil.record.store import RunWriter
@@ -27,6 +28,7 @@ class Recorder:
         self._writer = RunWriter(session.folder)
         self._places: dict[str, int] = {}
         self._reliances: dict[int, Reliance] = {}  # by place
+        self._shared_failures = SharedFailures()
         self._changed = threading.Event()
         self._closing = threading.Event()
         self._saver = threading.Thread(target=self._keep_saving, name="run record", daemon=True)
@@ -74,7 +76,7 @@ class Recorder:
             self.add_error(f"cannot collect {report.nodeid}: {report.longreprtext.strip().splitlines()[-1]}")
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
-        # True until the result replaces it, so it is what a killed run leaves.
+        # Mark the check as interrupted now; its result overwrites this.
         self._update(
             nodeid, outcome=Outcome.INTERRUPTED, started=time.time(), message="the run ended during this check"
         )
@@ -88,7 +90,7 @@ class Recorder:
             self._pytest.shouldstop = str(self.failed_write)
 
     def _take(self, node_id: str, news: dict[str, Any]) -> None:
-        check = from_json(Check, news["check"])
+        check = self._shared_failures.counted_once(from_json(Check, news["check"]), news["shared"])  # across workers
         if "node" in news:
             self.add_node(from_json(Node, news["node"]))
         named = {check.defect, *check.no_longer_reproduces} - {defect.id for defect in self.run.defects}

@@ -24,6 +24,9 @@ def prepare(folder: Path) -> None:
     try:
         if (folder / RECORD_NAME).exists():
             raise HilError(f"{folder} already holds a run, which would be overwritten", _REMEDY)
+        if other := next((path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir()), None):
+            cause = f"{folder} holds other files, such as {other.relative_to(folder)}"
+            raise HilError(cause, "Give --run-dir a new or empty folder.")
         (folder / "logs").mkdir(parents=True, exist_ok=True)
         free = shutil.disk_usage(folder).free
     except OSError as error:

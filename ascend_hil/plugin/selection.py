@@ -109,7 +109,7 @@ class Selection:
             area=_area(item),
             level=level,
             needs=Needs(
-                devices=0 if mocked else _closest(item, "devices", 1),
+                devices=0 if mocked else _closest(item, "devices", int(_uses_the_node(item))),
                 hardware=item.get_closest_marker("hardware") is not None,
                 cluster=_area(item) == "cluster",
                 optional=tuple(name for mark in item.iter_markers("optional") for name in mark.args),
@@ -148,6 +148,11 @@ def _reliance(item: pytest.Item) -> Reliance:
             )
         scopes.append(Scope(mark.args, devices))
     return Reliance("ranks" in item.fixturenames, tuple(scopes))
+
+
+def _uses_the_node(item: pytest.Function) -> bool:
+    """A check of pins or of documents shows nothing about hardware, wherever it runs."""
+    return bool({"ranks", "cluster"} & set(item.fixturenames) or item.get_closest_marker("hardware"))
 
 
 def _is_check(item: pytest.Item) -> bool:

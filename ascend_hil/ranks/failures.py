@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from ascend_hil.errors import HilError
+from ascend_hil.ranks.blame import fault_of, origin_of
+from ascend_hil.record.model import Fault
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,8 @@ class Raised:
     cause: "Raised | None" = None
     when: float = 0.0
     hil_error: HilError | None = None
+    fault: Fault = Fault.SUBJECT
+    origin: str = ""
 
     @classmethod
     def of(cls, error: BaseException) -> Self:
@@ -29,6 +33,8 @@ class Raised:
             cause=None if cause is None else cls(type(cause).__name__, str(cause)),
             when=time.time(),
             hil_error=error if isinstance(error, HilError) else None,
+            fault=fault_of(error),
+            origin=origin_of(error),
         )
 
     def __str__(self) -> str:
@@ -37,6 +43,9 @@ class Raised:
 
 class RankFailure(Exception):
     """`details` holds tracebacks or stacks, the earliest first."""
+
+    fault = Fault.SUBJECT
+    shared: str | None = None  # as in HilError
 
     def __init__(self, message: str, details: str = "") -> None:
         super().__init__(message)
@@ -49,14 +58,35 @@ class RankError(RankFailure):
     def __init__(self, message: str, details: str, raised: Raised) -> None:
         super().__init__(message, details)
         self.raised = raised
+        self.fault = raised.fault
 
 
 class RankCrashed(RankFailure):
     """A rank died without an answer."""
 
+    signal: int | None = None
+
 
 class RankTimedOut(RankFailure):
     """The deadline passed."""
+
+
+class HelperDied(RankCrashed):
+    """A server or supervisor of the harness died."""
+
+    fault = Fault.ENVIRONMENT
+
+
+class HelperTimedOut(RankTimedOut):
+    """A server or supervisor of the harness gave no answer."""
+
+    fault = Fault.ENVIRONMENT
+
+
+class NodeLost(RankCrashed):
+    """Ray lost a node of the cluster, with its ranks."""
+
+    fault = Fault.ENVIRONMENT
 
 
 class ImportFailed(HilError):
@@ -68,3 +98,4 @@ class ImportFailed(HilError):
             f"cannot import {what}: {origin}", "Repair the installation, or use a release that this suite knows."
         )
         self.details = raised.traceback
+        self.shared = f"import {what}"

@@ -30,7 +30,7 @@ def stack_file(folder: Path, index: int) -> Path:
     return folder / f"stack-{index}"
 
 
-def live(launch: Launch, spec: RankSpec, folder: Path, supervisor: socket.socket) -> None:
+def run_rank(launch: Launch, spec: RankSpec, folder: Path, supervisor: socket.socket) -> None:
     processes.die_with_parent()
     stacks = stack_file(folder, spec.index).open("w")
     faulthandler.enable(stacks)
@@ -42,6 +42,9 @@ def live(launch: Launch, spec: RankSpec, folder: Path, supervisor: socket.socket
     supervisor.send(ANSWERED)
     # Stay until all have answered: an early exit breaks the peers' connections and hides the first error.
     supervisor.recv(1)
+
+
+live = run_rank  # its name in 0.1
 
 
 def _run(launch: Launch, spec: RankSpec, folder: Path, supervisor: socket.socket) -> RankResult:
@@ -86,4 +89,4 @@ def main() -> None:
     del sys.argv[1:]  # MindSpeed parses the command line when it is imported
     os.set_inheritable(int(descriptor), False)
     launch, spec = pickle.loads(job_file(Path(folder), int(index)).read_bytes())
-    live(launch, spec, Path(folder), socket.socket(fileno=int(descriptor)))
+    run_rank(launch, spec, Path(folder), socket.socket(fileno=int(descriptor)))

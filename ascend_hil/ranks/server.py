@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ascend_hil.ranks import processes
-from ascend_hil.ranks.failures import ImportFailed, Raised, RankCrashed, RankError, RankTimedOut
+from ascend_hil.ranks.failures import HelperDied, HelperTimedOut, ImportFailed, Raised, RankError
 from ascend_hil.ranks.wire import load_without_torch
 
 CLEAN_UP_SECONDS = 20.0
@@ -47,7 +47,7 @@ class Child:
             answer = self._receive(seconds)
         except (EOFError, ConnectionError):
             self.close()
-            raise RankCrashed("a helper process died", self._log.read_text(errors="replace")[-4000:]) from None
+            raise HelperDied("a helper process died", self._log.read_text(errors="replace")[-4000:]) from None
         except BaseException:
             self.close()
             raise
@@ -72,7 +72,7 @@ class Child:
 
     def _receive(self, seconds: float) -> Any:
         if not self._connection.poll(seconds):
-            raise RankTimedOut(f"a helper process gave no answer in {seconds:g} s")
+            raise HelperTimedOut(f"a helper process gave no answer in {seconds:g} s")
         return load_without_torch(self._connection.recv_bytes())
 
 
@@ -142,7 +142,7 @@ def _preload(modules: Sequence[str]) -> tuple[str, Raised] | None:
 
 @contextlib.contextmanager
 def importing_for_forks() -> Iterator[None]:
-    """Collections during big imports find nothing, and later ones would copy every page that forks share."""
+    """Disable GC while importing, then freeze it, so that forked ranks keep sharing memory pages."""
     gc.disable()
     try:
         yield

@@ -23,6 +23,7 @@ from ascend_hil.ranks.wire import Launch, LaunchResult, RankResult, RankSpec
 
 STOP_FILE = "stop"  # in the scratch folder: a rank on another node has failed
 _SETTLE_SECONDS = 0.05  # a crash can reach a peer as an error before it reaches us as an exit
+_LONGEST_SCRATCH = 40
 _STACK_SECONDS = 0.5
 _TERMINATE_SECONDS = 2.0
 _EXIT_SECONDS = 30.0  # a spawned rank gives its device back as it exits
@@ -36,6 +37,7 @@ class _Process:
         self.output = BoundedOutput()
         self.ready = self.answered = False
         self.death: str | None = None
+        self.signal: int | None = None
         self._folder = folder
         self.control, theirs = socket.socketpair()
         self.pipe, their_pipe = os.pipe()
@@ -63,12 +65,13 @@ class _Process:
         if ended and ended.si_code == os.CLD_EXITED:
             self.death = f"exited with status {ended.si_status}"
         elif ended:
+            self.signal = ended.si_status
             self.death = f"was killed by signal {ended.si_status} ({signal.strsignal(ended.si_status)})"
 
     def result(self) -> RankResult:
         if self.answered:
             return pickle.loads(rank_main.result_file(self._folder, self.index).read_bytes())  # type: ignore[no-any-return]
-        return RankResult(self.index, death=self.death)
+        return RankResult(self.index, death=self.death, signal=self.signal)
 
 
 def _become_rank(
@@ -88,7 +91,7 @@ def _become_rank(
             entry = f"from {rank_main.__name__} import main; main()"
             arguments = [str(folder), str(spec.index), str(control.fileno())]
             os.execv(sys.executable, [sys.executable, "-P", "-c", entry, *arguments])
-        rank_main.live(launch, spec, folder, control)
+        rank_main.run_rank(launch, spec, folder, control)
     except BaseException:
         traceback.print_exc()
         os._exit(1)
@@ -129,7 +132,7 @@ class _Supervision:
             "DIST_INIT_METHOD": f"file://{self._folder}/rendezvous",
             "ASCEND_PROCESS_LOG_PATH": str(self._folder / "cann"),
             "TMPDIR": str(self._folder / "tmp"),
-            "TORCH_EXTENSIONS_DIR": str(extensions_folder(self._folder.parent)),
+            "TORCH_EXTENSIONS_DIR": str(extensions_folder(Path.cwd())),
         } | self._launch.environment
         for spec in self._launch.ranks:
             rank = _Process(self._launch, spec, self._folder, environment)
@@ -227,10 +230,15 @@ def _undisturbed() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
 
 
+def _short_path_to_scratch() -> Path:
+    """Ranks put unix sockets below it, and the path of one holds at most 107 bytes, however long TMPDIR is."""
+    return Path.cwd() if len(bytes(Path.cwd())) <= _LONGEST_SCRATCH else Path(f"/proc/{os.getpid()}/cwd")
+
+
 def supervise(launch: Launch) -> LaunchResult:
     """Runs in a child of a server, whose working directory is the scratch folder and whose only children are ranks."""
     processes.adopt_orphans()
-    folder = Path(tempfile.mkdtemp(prefix="", dir=Path.cwd()))  # short, since ranks put unix sockets into it
+    folder = Path(tempfile.mkdtemp(prefix="", dir=_short_path_to_scratch()))
     try:
         return _Supervision(launch, folder).run()
     finally:

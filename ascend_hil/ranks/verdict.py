@@ -14,7 +14,9 @@ def values_of(result: LaunchResult, imports: Imports) -> list[Any]:
     # A rank that raises stays alive, so it cannot have caused a crash; a crash does make its peers raise.
     for rank in result.ranks:
         if rank.death:
-            raise RankCrashed(f"{rank.label} {rank.death}", _details(result, first=rank))
+            crash = RankCrashed(f"{rank.label} {rank.death}", _details(result, first=rank))
+            crash.signal = rank.signal
+            raise crash
     raised = sorted((rank.raised.when, rank.index, rank.raised, rank) for rank in result.ranks if rank.raised)
     for _, _, error, rank in raised:
         if rank.failed_import:

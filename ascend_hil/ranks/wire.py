@@ -29,9 +29,11 @@ class Launch:
     start_up_seconds: float
 
     @property
-    def patience(self) -> float:
+    def total_timeout(self) -> float:
         """How long a supervisor may take, clean-up included, before it is itself given up."""
         return self.start_up_seconds + self.seconds + 90
+
+    patience = total_timeout  # its name in 0.1
 
 
 @dataclass
@@ -41,6 +43,7 @@ class RankResult:
     raised: Raised | None = None
     failed_import: bool = False
     death: str | None = None  # how it ended, if without an answer
+    signal: int | None = None  # that killed it
     output: str = ""
     stack: str = ""
     place: str = ""  # its node, on a cluster

@@ -57,10 +57,12 @@ def missing_in(feature: Feature, version: str | None) -> HilError:
     if (release := _release(version or "")) and release < _release(feature.since):
         excuse = Excuse(Cause.RELEASE_TOO_OLD, feature.subject, feature.name, feature.since)
         return NotApplicable(cause, f"That came with {feature.subject} {feature.since}.", excuse)
-    return ApiMoved(
+    moved = ApiMoved(
         f"{cause}: it was renamed, moved or removed",
         "Use a release that this suite knows, or update the suite's adapter in ascend_hil/subjects.",
     )
+    moved.shared = f"{feature.subject} {feature.name}"
+    return moved
 
 
 def _release(version: str) -> tuple[int, ...]:

@@ -10,7 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
+from ascend_hil.subjects.digests import SOURCE_SUFFIXES
 from ascend_hil.subjects.packages import interpreter_path
+
+_SHA256 = re.compile(r"sha256=([\w-]{43})=?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,20 @@ class Install:
         source = Path(unquote(urlparse(origin.get("url", "")).path))
         return bool(origin.get("dir_info", {}).get("editable")) and source.resolve() == root
 
+    def hashes(self, package: Path) -> dict[str, str]:
+        """The SHA-256 of each source file as it was installed, by its path in the package."""
+        prefix = self._prefix(package)
+        rows = (row for row in csv.reader(self._read("RECORD").splitlines()) if len(row) > 1)
+        return {
+            name.removeprefix(prefix): base64.urlsafe_b64decode(f"{found[1]}=").hex()
+            for name, recorded, *_ in rows
+            if name.startswith(prefix) and name.endswith(SOURCE_SUFFIXES) and (found := _SHA256.fullmatch(recorded))
+        }
+
     def was_edited(self, package: Path) -> bool:
         prefix = self._prefix(package)
         rows = (row for row in csv.reader(self._read("RECORD").splitlines()) if len(row) > 1 and "=" in row[1])
-        sources = (row for row in rows if row[0].startswith(prefix) and row[0].endswith(".py"))
+        sources = (row for row in rows if row[0].startswith(prefix) and row[0].endswith(SOURCE_SUFFIXES))
         return any(_differs(self.folder.parent / name, digest) for name, digest, *_ in sources)
 
     def _prefix(self, package: Path) -> str:

@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from ascend_hil.record.model import Subject
-from ascend_hil.stacks.catalogue import pin_replaced_by
 from ascend_hil.subjects.checkouts import checkout_commit, checkout_is_dirty
+from ascend_hil.subjects.digests import digest_of, file_hashes
 from ascend_hil.subjects.installs import editable_install, installs_owning
 from ascend_hil.subjects.packages import MODULES, locate
+from ascend_hil.subjects.stand_ins import pin_replaced_by
 
 __all__ = ["checkout_commit", "describe", "describe_subjects", "locate"]
 
@@ -36,19 +37,29 @@ def _from_install(name: str, package: Path, path_entry: Path) -> Subject | None:
     if not installs:
         return None
     if name not in _SEARCHED_FOR_EDITS:
-        return Subject(name, installs[-1].version, str(package), installs[-1].commit)
+        subject = Subject(name, installs[-1].version, str(package), installs[-1].commit)
+        return replace(subject, digest=digest_of(installs[-1].hashes(package)))
     for install in installs:
         if not install.was_edited(package):
-            return Subject(name, install.version, str(package), install.commit, dirty=False)
+            subject = Subject(name, install.version, str(package), install.commit, dirty=False)
+            return _with_digest(subject, install.hashes(package))
     # The files may be another release's, copied over this one.
-    return Subject(name, _declared_version(package) or installs[-1].version, str(package), installs[-1].commit, True)
+    version = _declared_version(package) or installs[-1].version
+    return _with_digest(Subject(name, version, str(package), installs[-1].commit, dirty=True), {})
 
 
 def _from_source(name: str, package: Path, path_entry: Path) -> Subject:
     root = path_entry.parent if path_entry.name in ("src", "python") else path_entry
     version = _declared_version(package) or _project_version(name, root)
     commit = checkout_commit(root)
-    return Subject(name, version, str(package), commit, checkout_is_dirty(root, package) if commit else None)
+    dirty = checkout_is_dirty(root, package) if commit else None
+    return _with_digest(Subject(name, version, str(package), commit, dirty), {})
+
+
+def _with_digest(subject: Subject, known: dict[str, str]) -> Subject:
+    if subject.commit and subject.dirty is False:
+        return subject
+    return replace(subject, digest=digest_of(file_hashes(Path(subject.location), known)))
 
 
 def _declared_version(package: Path) -> str | None:

@@ -4,6 +4,8 @@ from collections import defaultdict
 
 import pytest
 
+from ascend_hil.errors import HilError
+
 pytestmark = pytest.mark.level("quick")
 
 FACTS = {
@@ -26,14 +28,17 @@ def assert_alike(members, what, fact):
 def release_of(member, package):
     for subject in member.subjects:
         if subject.name == package:
-            return " ".join(filter(None, [subject.version, subject.commit, "(edited)" if subject.dirty else None]))
+            sources = subject.digest and f"sources {subject.digest[:12]}"
+            return " ".join(filter(None, [subject.version, subject.commit, sources]))
     return "absent"
 
 
 def test_every_node_answers(cluster):
     """The cluster has two or more nodes with NPUs, and none is dead or unreadable."""
-    assert not cluster.absent, "; ".join(cluster.absent)
-    assert len(cluster.members) >= 2, f"only {cluster.members[0].name} has NPU resources"
+    if cluster.absent:
+        raise HilError("; ".join(cluster.absent), "Restart Ray there, and run `ascend-hil doctor`.")
+    if len(cluster.members) < 2:
+        raise HilError(f"only {cluster.members[0].name} has NPU resources", "Start Ray on another node that has them.")
 
 
 @pytest.mark.parametrize("what", FACTS)
@@ -43,6 +48,6 @@ def test_nodes_are_alike(members, what):
 
 
 def test_nodes_have_one_stack(members):
-    """Every subject has the same version and commit on all nodes."""
+    """Every subject has the same version and sources on all nodes."""
     for package in sorted({subject.name for member in members for subject in member.subjects}):
         assert_alike(members, package, lambda member, package=package: release_of(member, package))

@@ -5,6 +5,7 @@ from itertools import combinations
 import pytest
 
 from ascend_hil.ranks import RankFailure, RankModule
+from ascend_hil.record.model import Fault
 
 links = RankModule("suites.cluster.links")
 ELEMENTS = 1 << 20
@@ -19,6 +20,8 @@ def test_collectives_cross_every_link(members, ranks):
         try:
             answers = ranks.run(links.exchange, ELEMENTS, count=2, nodes=pair)
         except RankFailure as failure:
+            if failure.fault is not Fault.SUBJECT:  # such as a lost node
+                raise
             bad.append(f"{link} fails: {failure}")
         else:
             bad += [f"{link} corrupts {name}" for answer in answers for name, right in answer.items() if not right]

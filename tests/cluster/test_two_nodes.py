@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ascend_hil.paths import root
-from ascend_hil.record.model import Outcome
+from ascend_hil.record.model import Fault, Outcome
 from ascend_hil.record.store import load_run
 from tools.two_nodes import ADDRESS
 
@@ -43,9 +43,10 @@ def test_the_suite_passes_until_a_node_is_killed_and_then_names_it(tmp_path, mon
     assert any("rank 1 on node worker" in log.name for log in training.logs)
     assert training.observations["variables removed from ranks"] == NOSET
 
-    assert "node worker" in failures(during)["test_collectives_cross_every_link[a5]"].partition("fails:")[2], output
-    assert "was lost" in during.checks[0].message
-    assert "node worker" in failures(after)["test_every_node_answers[a5]"], output
+    assert "was lost" in during.checks[0].message, output
+    for first in (during.checks[0], after.checks[0]):
+        assert (first.outcome, first.fault) == (Outcome.ERROR, Fault.ENVIRONMENT), output
+        assert "node worker" in first.message
     assert Outcome.PASSED not in {check.outcome for check in after.checks}
 
 

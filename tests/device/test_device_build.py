@@ -10,7 +10,7 @@ import pytest
 
 from ascend_hil.paths import root
 
-COMPILER = '#!/bin/sh\necho run >> "$0.runs"\nsleep 0.2\nwhile [ "$1" != -o ]; do shift; done\necho built > "$2"\n'
+COMPILER = '#!/bin/sh\necho run >> "$0.runs"\nsleep 0.2\nwhile [ "$1" != -o ]; do shift; done\ncat /bin/sh > "$2"\n'
 
 
 @pytest.fixture
@@ -52,6 +52,14 @@ def test_racing_builds_compile_once(folder):
     assert library.parent == folder / "cache" / "device"
     assert (folder / "compiler.runs").read_text() == "run\n"
     assert built(start(folder, CXX="/absent")) == library
+
+
+@pytest.mark.parametrize("kept", [0, 0.5, 0.999])
+def test_a_truncated_library_is_rebuilt(folder, kept):
+    library = built(start(folder))
+    whole = library.read_bytes()
+    library.write_bytes(whole[: int(len(whole) * kept)])
+    assert built(start(folder)).read_bytes() == whole
 
 
 @pytest.mark.parametrize("changed", ["csrc/memory.h", "csrc/device.cpp", "torch/version.py"])

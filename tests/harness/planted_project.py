@@ -1,4 +1,4 @@
-"""A copy of the project whose only suite is planted/, with an empty verl, for tests of the harness itself."""
+"""A copy of the project whose only suite is planted/, with a stub of verl, for tests of the harness itself."""
 
 import contextlib
 import os
@@ -13,6 +13,11 @@ from ascend_hil.paths import root
 from ascend_hil.record.store import load_run
 
 PLANTED = Path(__file__).with_name("planted")
+VERL = """__version__ = "1.0"
+def nothing(): return None
+def misspelt(): return undefined
+def call(module, name): return getattr(module, name)()
+"""
 
 
 def copy_project(folder):
@@ -25,7 +30,7 @@ def copy_project(folder):
     (suite / "checks.py").rename(suite / "test_planted.py")
     (suite / "known_defects.toml").rename(suite.parent / "known_defects.toml")
     (folder / "subject" / "verl").mkdir(parents=True)
-    (folder / "subject" / "verl" / "__init__.py").write_text('__version__ = "1.0"\n')
+    (folder / "subject" / "verl" / "__init__.py").write_text(VERL)
     for package in (suite, suite.parent):
         (package / "__init__.py").touch()
     return folder

@@ -1,9 +1,12 @@
 """Bad input is one line with its cause and remedy, a non-zero exit, and no run."""
 
 import os
+import tempfile
 
 import pytest
 from planted_project import Pytest
+
+from ascend_hil.cli import main
 
 REFUSALS = {
     "unknown-profile": (["--node=a4"], None, ["a4", "a2, "]),
@@ -63,6 +66,26 @@ def test_a_trace_of_ascend_is_never_simulated_over(project, tmp_path):
     done = Pytest(project, environment={"PATH": f"{tmp_path}:{os.environ['PATH']}"}).finish()
     assert_refused(done, ["torch_npu"])
     assert "SIMULATED" not in done.output
+
+
+def test_python_without_asserts_is_refused(project):
+    done = Pytest(project, "--assert=plain", environment={"PYTHONOPTIMIZE": "1"}).finish()
+    assert_refused(done, ["asserts", "PYTHONOPTIMIZE"])
+
+
+def test_a_run_folder_with_other_files_is_refused(project, tmp_path):
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "logs" / "mine.log").write_text("kept")
+    assert_refused(Pytest(project, f"--run-dir={tmp_path}").finish(), ["logs/mine.log", "empty folder"])
+    assert (tmp_path / "logs" / "mine.log").read_text() == "kept"
+
+
+def test_without_a_temporary_folder_run_says_so(monkeypatch, capsys):
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    monkeypatch.setattr(tempfile, "_candidate_tempdir_list", lambda: ["/proc"])
+    assert main(["run"]) == 2
+    [line] = capsys.readouterr().err.splitlines()
+    assert "TMPDIR" in line
 
 
 def test_an_earlier_run_is_not_overwritten(project, tmp_path):

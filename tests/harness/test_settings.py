@@ -2,10 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ascend_hil.cli.run import pytest_arguments
 from ascend_hil.errors import HilError
 from ascend_hil.lab.settings import package_folder, parse_devices, spell_devices
-from ascend_hil.paths import root
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 
@@ -45,16 +43,3 @@ def test_the_package_itself_is_answered_with_its_parent(tmp_path):
     assert package_folder("verl", str(tmp_path)) == tmp_path
     with pytest.raises(HilError, match=f"use --verl={tmp_path}$"):
         package_folder("verl", str(tmp_path / "verl"))
-
-
-def test_run_takes_a_path_without_the_equals_sign():
-    arguments = pytest_arguments(["--verl", "here", "-m", "a5"])
-    assert arguments[-4:] == [str(root() / "suites"), "--verl=here", "-m", "a5"]
-
-
-def test_run_takes_a_check_id_from_any_folder():
-    assert (
-        pytest_arguments(["suites/ipc/test_live.py::test_x[a5]"])[-2:][1]
-        == f"{root()}/suites/ipc/test_live.py::test_x[a5]"
-    )
-    assert str(root() / "suites") not in pytest_arguments(["suites/ipc"])

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from ascend_hil.stacks import with_stand_ins
 from ascend_hil.subjects.checkouts import checkout_is_dirty, write_manifest
 from ascend_hil.subjects.provenance import checkout_commit, describe, locate
 
@@ -149,6 +150,21 @@ def test_an_unpacked_archive_knows_its_commit_and_its_edits(tmp_path, write):
     assert (checkout_is_dirty(tmp_path, tmp_path), found("slime", tmp_path)[2]) == (True, False)
 
 
-def test_a_declared_stand_in_is_labelled(tmp_path, unpack):
+def test_a_release_is_a_stand_in_only_under_the_stack_that_declares_it(tmp_path, unpack, monkeypatch):
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))
     unpack(tmp_path, "transformers", "5.4.0", {"transformers/__init__.py": ""})
-    assert describe("transformers", [str(tmp_path)]).stand_in_for.startswith("cc7ab9be")
+    subjects = [describe("transformers", [str(tmp_path)])]
+    assert [with_stand_ins(name, subjects)[0].stand_in_for for name in (None, "current")] == [None, None]
+    assert with_stand_ins("pinned", subjects)[0].stand_in_for.startswith("cc7ab9be")
+
+
+def test_the_digest_follows_the_sources_and_not_the_way_of_installing(tmp_path, write, unpack):
+    files = {"verl/__init__.py": "", "verl/engine.py": "step()", "verl/config/actor.yaml": "lr: 1"}
+
+    def digest(folder):
+        return describe("verl", [str(folder)]).digest
+
+    same = {digest(unpack(tmp_path / "wheel", "verl", "0.9.1", files)), digest(write(tmp_path / "copy", files))}
+    assert len(same) == 1 and None not in same
+    for number, name in enumerate(["verl/engine.py", "verl/config/actor.yaml", "verl/added.py"]):
+        assert digest(write(unpack(tmp_path / str(number), "verl", "0.9.1", files), {name: "other"})) not in same

@@ -1,5 +1,6 @@
 """verl's weight-transfer code, reached without Ray or an inference engine."""
 
+import ctypes.util
 import functools
 import importlib
 import importlib.util
@@ -110,7 +111,7 @@ def _require(module: str, install: str) -> None:
         importlib.import_module(module)
     except ImportError as error:
         cause, remedy = f"{module} does not import: {error}", f"Install it with: {install}"
-        if (error.path or "").endswith(".so"):  # the loader refused it, as it does without libibverbs
+        if package == "mooncake" and ctypes.util.find_library("ibverbs") is None:  # its extension links to that
             raise NotCovered(cause, remedy, absent(published_name(package))) from error
         raise HilError(cause, remedy) from error
 

@@ -6,8 +6,10 @@ This also runs as a script, ahead of any rank, so it uses only the standard libr
 import fcntl
 import hashlib
 import importlib.util
+import json
 import os
 import shlex
+import struct
 import subprocess
 import sys
 import tempfile
@@ -20,23 +22,40 @@ FLAGS = ("-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidd
 class BuildError(ImportError):
     """One line, with the cause and the remedy."""
 
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.cause, self.remedy = cause, remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause}. {self.remedy}"
+
 
 def library() -> Path:
     torch = _torch_folder()
     built = _cache_folder() / f"device-{_key(torch)}.so"
-    if not built.exists():
+    if not _is_whole(built):
         with built.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not built.exists():
+            if not _is_whole(built):
                 _compile(torch, built)
     return built
+
+
+def _is_whole(built: Path) -> bool:
+    """A linker writes the table of sections last, and the ELF header says where that ends."""
+    try:
+        with built.open("rb") as file:
+            magic, table, entry_size, entries = struct.unpack("=4s36xQ10xHH2x", file.read(64))
+    except (OSError, struct.error):
+        return False
+    return bool(magic == b"\x7fELF" and table + entry_size * entries <= built.stat().st_size)
 
 
 def _torch_folder() -> Path:
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None or not Path(spec.origin).with_name("version.py").exists():
         raise BuildError(
-            f"The simulated device needs torch, which {sys.executable} lacks. Install it, or run `make sim`."
+            f"The simulated device needs torch, which {sys.executable} lacks", "Install it, or run `make sim`."
         )
     return Path(spec.origin).parent
 
@@ -86,14 +105,14 @@ def _compile(torch: Path, built: Path) -> None:
         done = subprocess.run([*shlex.split(compiler), *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     except (OSError, ValueError):
         raise BuildError(
-            f"The simulated device needs a C++ compiler, and `{compiler}` cannot be run. "
-            "Install g++ 10 or later, or set CXX to one."
+            f"The simulated device needs a C++ compiler, and `{compiler}` cannot be run",
+            "Install g++ 10 or later, or set CXX to one.",
         ) from None
     if done.returncode or not partial.exists():
         log.write_bytes(done.stdout)
         raise BuildError(
-            f"`{compiler}` could not build the simulated device; its output is in {log}. "
-            "Use g++ 10 or later (set CXX) and torch 2.9 or later."
+            f"`{compiler}` could not build the simulated device; its output is in {log}",
+            "Use g++ 10 or later (set CXX) and torch 2.9 or later.",
         )
     partial.replace(built)
 
@@ -101,5 +120,10 @@ def _compile(torch: Path, built: Path) -> None:
 if __name__ == "__main__":
     try:
         print(library())
-    except BuildError as error:
-        sys.exit(str(error))
+    except (BuildError, OSError) as error:
+        no_cache = BuildError(
+            f"The simulated device cannot be cached: {error}", "Point ASCEND_HIL_CACHE at a writable folder."
+        )
+        failure = error if isinstance(error, BuildError) else no_cache
+        print(json.dumps([failure.cause, failure.remedy]))  # for the harness
+        sys.exit(str(failure))

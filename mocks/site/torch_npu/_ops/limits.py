@@ -71,7 +71,9 @@ def _tensors(value: Any) -> Iterator[torch.Tensor]:
 
 def _require_one_npu(name: str, devices: set[torch.device]) -> None:
     if all(device.type != "npu" for device in devices):
-        raise NotImplementedError(f"Could not run 'npu::{name}' with arguments from the 'CPU' backend.")
+        refusal = NotImplementedError(f"Could not run 'npu::{name}' with arguments from the 'CPU' backend.")
+        vars(refusal)["as_on_hardware"] = True  # the harness takes the fake's others of this type for its own gaps
+        raise refusal
     if len(devices) > 1:
         raise RuntimeError(
             f"{name}: Expected all tensors to be on the same device, but found {sorted(map(str, devices))}"
