@@ -14,9 +14,9 @@ from pathlib import Path
 
 from ascend_hil.errors import HilError
 from ascend_hil.node.profile import load_profile
-from ascend_hil.node.simulate import prepare_device, simulated_environment
 from ascend_hil.ranks import processes
 from ascend_hil.ranks.network import confine_to_loopback
+from ascend_hil.simulation import prepare_device, simulated_environment
 
 # Not 127.0.0.1, which Ray replaces with the address of the route to the outside.
 _HOSTS = {"head": "127.0.0.2", "worker": "127.0.0.3"}

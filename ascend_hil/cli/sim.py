@@ -14,8 +14,8 @@ from pathlib import Path
 
 from ascend_hil.errors import HilError
 from ascend_hil.node.profile import Profile, built_in_profiles, load_profile
-from ascend_hil.node.simulate import prepare_device, simulated_environment
 from ascend_hil.paths import cache_dir, root
+from ascend_hil.simulation import prepare_device, simulated_environment
 
 NOT_EXECUTABLE = 126
 NOT_FOUND = 127

@@ -6,18 +6,10 @@ from ascend_hil.doctor.model import Facts, Finding
 from ascend_hil.node.generations import GENERATIONS
 from ascend_hil.node.mask import MASK_VARIABLE
 from ascend_hil.node.model import Device
+from ascend_hil.node.usability import IDLE_MEMORY_MB as IDLE_MEMORY_MB
+from ascend_hil.node.usability import is_busy, is_free, is_healthy, warns
 
-# Idle chips show 3 to 5.5 GB in use. More is a job in another container, whose processes npu-smi does not list.
-IDLE_MEMORY_MB = 6144
 RAY_NOSET_VARIABLE = "RAY_EXPERIMENTAL_NOSET_ASCEND_RT_VISIBLE_DEVICES"
-
-
-def is_busy(device: Device) -> bool:
-    return bool(device.processes) or (device.memory_used_mb or 0) > IDLE_MEMORY_MB
-
-
-def is_free(device: Device) -> bool:
-    return device.health.upper() == "OK" and not is_busy(device)
 
 
 def id_list(devices: Iterable[Device]) -> str:
@@ -36,16 +28,19 @@ def generation_findings(facts: Facts) -> Iterator[Finding]:
 
 def health_findings(facts: Facts) -> Iterator[Finding]:
     for device in facts.devices:
-        if device.health.upper() == "OK":
+        if is_healthy(device):
             continue
-        chip = "" if facts.generation == "a5" else f" -c {device.chip}"  # A5 refuses -c
+        chip = f" -c {device.chip}" if facts.traits.smi_takes_chip else ""
         yield Finding(
-            "error" if device in facts.visible and device.health.upper() != "WARNING" else "warning",
+            "error" if device in facts.visible and not warns(device) else "warning",
             "health",
             f"device {device.logical_id} (card {device.card}, chip {device.chip}) reports {device.health}",
             f"Read its error codes with `npu-smi info -t health -i {device.card}{chip}`, "
-            f"and leave it out of {MASK_VARIABLE} until it is mended.",
+            f"and leave it out of {MASK_VARIABLE} until it is repaired.",
         )
+    if facts.visible and all(map(warns, facts.visible)):
+        remedy = f"To accept the warnings, name the devices: `pytest --devices {id_list(facts.visible)}`."
+        yield Finding("error", "health", "every device reports Warning, so a run would find none free", remedy)
 
 
 def occupancy_findings(facts: Facts) -> Iterator[Finding]:

@@ -1,12 +1,11 @@
-"""Gathering facts. Each source is tried on its own, so one broken part does not hide the others."""
+"""Gathering facts: what the probe reads, and what else can break a job."""
 
 import contextlib
 import importlib.metadata
-import importlib.util
 import os
 import platform
 import shutil
-from collections.abc import Iterator
+import sys
 from pathlib import Path
 
 from ascend_hil.doctor.hccl_files import absent_hccl_files
@@ -14,9 +13,10 @@ from ascend_hil.doctor.model import Facts, Verl
 from ascend_hil.doctor.torch_child import ask_torch_npu
 from ascend_hil.errors import HilError
 from ascend_hil.files import MIB, read_text
-from ascend_hil.node import cann, smi
-from ascend_hil.node.probe import ascend_traces
+from ascend_hil.node import cann
+from ascend_hil.node.probe import Readings, ascend_traces, read_node
 from ascend_hil.node.smi_text import DcmiFailure, parse_info, soc_name_of
+from ascend_hil.subjects.packages import locate
 
 PASTE_LIMIT = 4 * MIB
 _LISTENING = "0A"
@@ -51,14 +51,7 @@ def facts_of_this_node() -> Facts:
             "`pytest` will simulate A2, A3 and A5 here. To read another node's `npu-smi info`, use --from-smi FILE.",
         )
         return facts
-    with _noting_failure(facts, "npu-smi"):
-        facts.smi = smi.read_info()
-        facts.driver_version = smi.driver_version(facts.smi)
-    with _noting_failure(facts, "cann"):
-        facts.cann_version = cann.cann_version()
-    with _noting_failure(facts, "torch_npu"):
-        _add_torch(facts)
-    facts.simulated |= smi.simulated_profile() is not None
+    _add_readings(facts, read_node(ask_torch_npu))
     if not facts.simulated:  # the simulated HCCL reads no file
         facts.absent_hccl_files = absent_hccl_files()
     facts.verl = installed_verl()
@@ -68,19 +61,16 @@ def facts_of_this_node() -> Facts:
     return facts
 
 
-@contextlib.contextmanager
-def _noting_failure(facts: Facts, topic: str) -> Iterator[None]:
-    try:
-        yield
-    except HilError as error:
-        facts.failures[topic] = error
-
-
-def _add_torch(facts: Facts) -> None:
+def _add_readings(facts: Facts, found: Readings) -> None:
+    facts.smi, facts.driver_version, facts.cann_version = found.smi, found.driver_version, found.cann_version
+    facts.failures, facts.simulated = found.failures, found.simulated
     facts.torch_version, facts.torch_npu_version = _installed_version("torch"), _installed_version("torch_npu")
-    answer = ask_torch_npu()
-    facts.torch_npu_version = answer.version
-    facts.torch_device_count, facts.soc_name, facts.simulated = answer.device_count, answer.soc_name, answer.simulated
+    if answer := found.torch_npu:
+        facts.torch_npu_version, facts.torch_device_count, facts.soc_name = (
+            answer.version,
+            answer.device_count,
+            answer.soc_name,
+        )
 
 
 def _installed_version(distribution: str) -> str | None:
@@ -92,8 +82,8 @@ def _installed_version(distribution: str) -> str | None:
 
 def installed_verl() -> Verl:
     """Read, not imported: verl's own answer would initialise a device, which may be a colleague's."""
-    spec = importlib.util.find_spec("verl")
-    return verl_at(Path(spec.origin).parent) if spec and spec.origin else Verl()
+    package = locate("verl", sys.path)
+    return verl_at(package) if package else Verl()
 
 
 def verl_at(package: Path) -> Verl:

@@ -21,12 +21,13 @@ def absent_hccl_files(root: Path = Path("/")) -> tuple[str, ...]:
 
 
 def hccl_file_findings(facts: Facts) -> Iterator[Finding]:
-    if facts.generation != "a5" or not facts.absent_hccl_files:
+    if not facts.traits.needs_hccl_files or not facts.absent_hccl_files:
         return
     yield Finding(
         "warning" if ROOT_INFO in facts.absent_hccl_files else "note",
         "hccl-files",
-        f"HCCL on A5 may fail on two or more devices without these files: {', '.join(facts.absent_hccl_files)}",
+        f"HCCL on {facts.generation.upper()} may fail on two or more devices without these files: "
+        f"{', '.join(facts.absent_hccl_files)}",
         "Mount those that the host has, with -v or --device. "
-        '`pytest -m "a5 and runtime" --level quick` shows whether HCCL works.',
+        f'`pytest -m "{facts.generation} and runtime" --level quick` shows whether HCCL works.',
     )

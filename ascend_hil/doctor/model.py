@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ascend_hil.errors import HilError
-from ascend_hil.node.generations import OTHER, generation_of
+from ascend_hil.node.generations import OTHER, Traits, generation_of, traits_of
 from ascend_hil.node.mask import MASK_VARIABLE, visible_logical_ids
 from ascend_hil.node.model import Device
 from ascend_hil.node.smi_text import SmiInfo
@@ -56,6 +56,10 @@ class Facts:
         if self.soc_name:
             return generation_of(self.soc_name)
         return self.smi.generation if self.smi else OTHER
+
+    @property
+    def traits(self) -> Traits:
+        return traits_of(self.generation)
 
     @property
     def devices(self) -> tuple[Device, ...]:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from packaging.version import InvalidVersion, Version
 
-from ascend_hil.doctor.devices import is_busy
 from ascend_hil.doctor.model import Facts, Finding
 from ascend_hil.node.cann import HOME_VARIABLE, SET_ENV_REMEDY
-from ascend_hil.node.versions import paired_cann, pairings, release_of
+from ascend_hil.node.usability import is_busy
+from ascend_hil.node.versions import is_built_for, is_paired, paired_cann, pairings, release_of
 
 _PORT_VARIABLES = ("HCCL_HOST_SOCKET_PORT_RANGE", "HCCL_NPU_SOCKET_PORT_RANGE")
 _DEFAULT_BASE_PORT = 60000
@@ -23,23 +23,22 @@ def pairing_findings(facts: Facts) -> Iterator[Finding]:
     torch, torch_npu = _parsed(facts.torch_version), _parsed(facts.torch_npu_version)
     if facts.simulated or torch is None or torch_npu is None:
         return
-    if torch.base_version != torch_npu.base_version:
+    if not is_built_for(torch_npu.public, torch.public):
         problem = f"torch_npu {torch_npu} is built for torch {torch_npu.base_version}, but torch is {torch}"
         yield Finding("error", "pairing", problem, f"Install the CPU build of torch {torch_npu.base_version}.")
     elif facts.cann_version:
-        yield from _cann_pairing(torch_npu, facts.cann_version, facts.generation)
+        yield from _cann_pairing(torch_npu, facts.cann_version)
 
 
-def _cann_pairing(torch_npu: Version, cann: str, generation: str) -> Iterator[Finding]:
+def _cann_pairing(torch_npu: Version, cann: str) -> Iterator[Finding]:
     row = paired_cann(torch_npu.public)
-    if row and release_of(row[1]) == release_of(cann):
+    if is_paired(torch_npu.public, cann):
         return
     advised = _torch_npu_for(torch_npu.base_version, cann)
     if advised and torch_npu < advised:
         # https://github.com/vllm-project/vllm-ascend/issues/14166
-        effect = ", and on A5 an older one can lack operators" if generation == "a5" else ""
-        problem = f"torch_npu is {torch_npu}, but the vendor pairs CANN {cann} with {advised}{effect}"
-        yield Finding("warning", "pairing", problem, f"Use an image with torch_npu {advised}.")
+        problem = f"torch_npu is {torch_npu}, but the vendor pairs CANN {cann} with {advised}"
+        yield Finding("warning", "pairing", problem, f"Use an image with {advised}: an older one can lack operators.")
     elif row:
         problem = f"CANN is {cann}, but the vendor pairs torch_npu {torch_npu} with {row[1]}"
         yield Finding("warning", "pairing", problem, f"If operators fail to load, use an image with CANN {row[1]}.")

@@ -1,24 +1,25 @@
 """The diagnosis as people read it: the node, its devices, the findings, and the verdict last."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from ascend_hil.doctor.devices import id_list, is_busy, is_free
 from ascend_hil.doctor.diagnosis import is_ready
 from ascend_hil.doctor.model import Facts, Finding
 from ascend_hil.doctor.weights import weight_path
 from ascend_hil.node.model import Device
+from ascend_hil.text import columns, printable
 
 _USERS_SHOWN = 3
 
 
 def as_text(facts: Facts, findings: list[Finding]) -> str:
     blocks = [
-        [] if "no-ascend" in facts.failures else _columns(list(_summary(facts))),
+        [] if "no-ascend" in facts.failures else columns(list(_summary(facts))),
         _device_table(facts),
         [line for finding in findings for line in _finding(finding)],
         [_verdict(facts, findings)],
     ]
-    return "\n\n".join("\n".join(map(_printable, block)) for block in blocks if block)
+    return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
 
 
 def _summary(facts: Facts) -> Iterator[tuple[str, str]]:
@@ -41,7 +42,7 @@ def _device_table(facts: Facts) -> list[str]:
         return []
     header = ("Device", "Card", "Chip", "Health", "Memory (MB)", "Used by")
     rows = [(str(d.logical_id), str(d.card), str(d.chip), d.health, _memory(d), _users(d)) for d in facts.devices]
-    return _columns([header, *rows])
+    return columns([header, *rows])
 
 
 def _memory(device: Device) -> str:
@@ -67,13 +68,3 @@ def _verdict(facts: Facts, findings: list[Finding]) -> str:
         return "Not ready for a run on hardware."
     free = id_list(filter(is_free, facts.visible)) or "none"
     return f"Ready{', but simulated' if facts.simulated else ''}. Free devices: {free}."
-
-
-def _columns(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
-def _printable(line: str) -> str:
-    """A stranger's paste must not be able to send control codes to the terminal."""
-    return "".join(character if character.isprintable() else "?" for character in line)

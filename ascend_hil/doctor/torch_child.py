@@ -6,27 +6,18 @@ import os
 import signal
 import subprocess
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import ascend_hil
 from ascend_hil.errors import HilError
 from ascend_hil.node.cann import SET_ENV_REMEDY
 from ascend_hil.node.deadline import run_with_deadline
-from ascend_hil.node.probe import import_torch_npu, is_fake, read_soc_name
+from ascend_hil.node.probe import TorchNpuAnswer, read_torch_npu
 
 TIMEOUT_SECONDS = 120.0
 _ANSWER = "ascend-hil answer: "  # CANN logs to the same stream
 # A bare checkout is not on the child's path.
 _PROGRAM = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import answer; answer()"
-
-
-@dataclass(frozen=True)
-class TorchNpuAnswer:
-    version: str
-    device_count: int
-    soc_name: str | None  # None when no device is visible
-    simulated: bool
 
 
 def ask_torch_npu() -> TorchNpuAnswer:
@@ -49,10 +40,7 @@ def ask_torch_npu() -> TorchNpuAnswer:
 def answer() -> None:
     """The child's side. No call here initialises a device."""
     try:
-        torch_npu = import_torch_npu()
-        count = torch_npu.npu.device_count()
-        soc_name = read_soc_name(torch_npu) if count else None
-        fields = dataclasses.asdict(TorchNpuAnswer(str(torch_npu.__version__), count, soc_name, is_fake(torch_npu)))
+        fields = dataclasses.asdict(read_torch_npu())
     except HilError as error:
         fields = {"cause": error.cause, "remedy": error.remedy}
     print(_ANSWER + json.dumps(fields), flush=True)

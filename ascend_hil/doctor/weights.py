@@ -22,7 +22,7 @@ def weight_path(facts: Facts) -> WeightPath:
         return WeightPath("fails", "verl needs both npu-smi and CANN's version file")
     if facts.live and not _verl_finds_a_card(facts):
         return WeightPath("fails", "verl asks npu-smi about a card that is not here")
-    if facts.generation == "a5" and facts.verl.knows_a5:
+    if not facts.traits.ipc_has_floors and facts.verl.knows_a5:
         return WeightPath("ipc", "A5 is exempt from the version floors")
     floors = {"driver": (facts.driver_version, IPC_DRIVER_FLOOR), "CANN": (facts.cann_version, IPC_CANN_FLOOR)}
     known = {part: (version, floor) for part, (version, floor) in floors.items() if version and release_of(version)}
@@ -58,13 +58,13 @@ def card_findings(facts: Facts) -> Iterator[Finding]:
 
 def ipc_findings(facts: Facts) -> Iterator[Finding]:
     choice = weight_path(facts)
-    if choice.path == "shared-memory" and facts.generation == "a5":
+    if choice.path == "shared-memory" and not facts.traits.ipc_has_floors:
         problem = f"verl {facts.verl.version} holds A5 to the others' floors, so weights go through the host"
         yield Finding("warning", "ipc", problem, "Move to verl 0.9.1 or later.")
     elif choice.path == "shared-memory":
         remedy = f"That is slower but correct. IPC needs driver {IPC_DRIVER_FLOOR} and CANN {IPC_CANN_FLOOR}."
         yield Finding("note", "ipc", f"weights go through the host's shared memory: {choice.reason}", remedy)
-    elif choice.path == "ipc" and facts.generation == "a5":
+    elif choice.path == "ipc" and not facts.traits.ipc_has_floors:
         problem = "verl always uses IPC on A5, but the vendor's documents disagree on whether the 950DT has it"
         yield Finding("note", "ipc", problem, 'Settle it for the node with `pytest -m "a5 and ipc"`.')
 

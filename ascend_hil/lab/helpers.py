@@ -11,12 +11,12 @@ from types import MappingProxyType
 from typing import Any
 
 from ascend_hil.errors import NotRun
-from ascend_hil.node.simulate import release_device
 from ascend_hil.paths import root, temporary_dir
 from ascend_hil.ranks.failures import HelperTimedOut, ImportFailed, RankError, RankTimedOut
 from ascend_hil.ranks.network import confine_to_loopback, has_only_loopback
 from ascend_hil.ranks.program import Imports
 from ascend_hil.ranks.server import Child, Server, importing_for_forks
+from ascend_hil.simulation import release_device
 
 START_UP_SECONDS = 600.0  # imports from a cold network disk, on a busy node
 _NO_NODE: Mapping[str, str] = MappingProxyType({})

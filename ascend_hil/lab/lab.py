@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
-from ascend_hil.cluster.client import Cluster
 from ascend_hil.lab import choice
+from ascend_hil.lab.cluster.client import Cluster
 from ascend_hil.lab.helpers import START_UP_SECONDS, ChildProcesses
 from ascend_hil.lab.inherited import inherited_environment, job_variables
 from ascend_hil.lab.pool import DevicePool, allowed_devices, found_pool
@@ -18,10 +18,10 @@ from ascend_hil.lab.shared_launches import SharedLaunches
 from ascend_hil.node.mask import MASK_VARIABLE, MOUNT_VARIABLE
 from ascend_hil.node.model import Node
 from ascend_hil.node.probe import probe_node
-from ascend_hil.node.profile import Profile
-from ascend_hil.node.simulate import prepare_device, simulated_environment
+from ascend_hil.node.profile_model import Profile
 from ascend_hil.ranks.leases import Leases
 from ascend_hil.ranks.program import Imports
+from ascend_hil.simulation import prepare_device, simulated_environment
 
 _NO_NETWORK = {"HF_HUB_OFFLINE": "1", "RAY_USAGE_STATS_ENABLED": "0", "WANDB_MODE": "disabled"}
 

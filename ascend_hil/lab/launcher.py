@@ -8,15 +8,14 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ascend_hil.cluster.model import Member
 from ascend_hil.errors import Cause, Excuse, Unmet
 from ascend_hil.evidence import Evidence
+from ascend_hil.lab.cluster.model import Member
 from ascend_hil.lab.helpers import START_UP_SECONDS
 from ascend_hil.lab.lab import Lab
 from ascend_hil.lab.placement import placed
 from ascend_hil.node.model import Device
 from ascend_hil.node.probe import smi_snapshot
-from ascend_hil.node.simulate import INTERPRET_VARIABLE
 from ascend_hil.ranks.failures import RankCrashed, RankTimedOut
 from ascend_hil.ranks.program import Imports, imports_of
 from ascend_hil.ranks.server import Child
@@ -24,6 +23,7 @@ from ascend_hil.ranks.supervisor import supervise
 from ascend_hil.ranks.verdict import values_of
 from ascend_hil.ranks.wire import Launch, LaunchResult, RankSpec
 from ascend_hil.record.model import DeviceUse
+from ascend_hil.simulation import INTERPRET_VARIABLE
 
 Programs = Callable[..., Any] | Sequence[Callable[..., Any]]
 

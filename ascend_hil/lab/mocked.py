@@ -5,14 +5,14 @@ import functools
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from ascend_hil.lab.lab import Lab
 from ascend_hil.node.profile import Profile, load_profile
-from ascend_hil.node.simulate import light_node
+from ascend_hil.node.profile_model import TorchNpu
 from ascend_hil.ranks.program import imports_of
+from ascend_hil.simulation import light_node
 
-TorchNpu = Literal["present", "absent", "raising"]
 _SECONDS = 60.0
 _built_in = functools.cache(load_profile)
 

@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from ascend_hil.doctor.devices import is_busy
 from ascend_hil.errors import Cause, Excuse, HilError, NotRun, Unmet
 from ascend_hil.lab.settings import Settings, spell_devices
 from ascend_hil.node.mask import MASK_VARIABLE, visible_logical_ids
 from ascend_hil.node.model import Device
 from ascend_hil.node.probe import list_devices
+from ascend_hil.node.usability import is_busy, is_healthy, warns, why_unusable
 from ascend_hil.ranks.leases import Leases
 
 _RELEASE_SECONDS = 15.0  # the driver frees a device some time after its process has gone
@@ -23,21 +23,6 @@ def look_patiently(look: Callable[[], Sequence[Device]]) -> Sequence[Device]:
             return look()
         time.sleep(pause)
     return look()
-
-
-def _warns(device: Device) -> bool:
-    return device.health.upper() == "WARNING"
-
-
-def why_unusable(device: Device, named: bool = False) -> str | None:
-    """A user who names a device accepts its warning, which is the mildest of npu-smi's alarms."""
-    if device.health.upper() != "OK" and not (named and _warns(device)):
-        return f"its health is {device.health}"
-    if device.processes:
-        return "it is busy with " + ", ".join(f"process {each.pid} {each.name}".rstrip() for each in device.processes)
-    if is_busy(device):
-        return f"it is busy, with {device.memory_used_mb} MB in use"
-    return None
 
 
 def allowed_devices(devices: Sequence[Device], wanted: Sequence[int] | None, mask: str | None) -> list[Device]:
@@ -81,7 +66,7 @@ class DevicePool:
 
     def notes(self) -> list[str]:
         notes = [f"device {device} is left alone: {reason}" for device, reason in self.left_alone.items()]
-        warning = [device.logical_id for device in self.devices if _warns(device)]
+        warning = [device.logical_id for device in self.devices if warns(device)]
         return notes + [
             f"device {device} is used although its health is Warning: --devices names it" for device in warning
         ]
@@ -117,21 +102,25 @@ class DevicePool:
     def _still_usable(self, devices: Sequence[Device]) -> bool:
         """A colleague may have started a job since the run began, and a crash may have taken a chip down."""
         end = time.monotonic() + _RELEASE_SECONDS * self._scale
-        while (problems := self._problems(devices)) and time.monotonic() < end:
-            if not any("busy" in reason for reason in problems.values()):
+        while True:
+            try:
+                listed = {each.physical_id: each for each in (look_patiently(self._look) if self._look else devices)}
+            except HilError as error:
+                self._lost |= {device.logical_id: error.cause for device in devices}
+                return False
+            now = {device.logical_id: listed.get(device.physical_id) for device in devices}
+            if not any(map(self._may_become_free, now.values())) or time.monotonic() >= end:
                 break
             time.sleep(0.5)
+        problems = {device: reason for device, state in now.items() if (reason := self._problem(state))}
         self._lost |= problems
         return not problems
 
-    def _problems(self, devices: Sequence[Device]) -> dict[int, str]:
-        try:
-            listed = look_patiently(self._look) if self._look else devices
-        except HilError as error:
-            return {device.logical_id: error.cause for device in devices}
-        now = {device.physical_id: why_unusable(device, self._named) for device in listed}
-        reasons = {device.logical_id: now.get(device.physical_id, "npu-smi no longer lists it") for device in devices}
-        return {device: reason for device, reason in reasons.items() if reason}
+    def _may_become_free(self, device: Device | None) -> bool:
+        return device is not None and is_healthy(device, self._named) and is_busy(device)
+
+    def _problem(self, device: Device | None) -> str | None:
+        return why_unusable(device, self._named) if device else "npu-smi no longer lists it"
 
 
 def found_pool(devices: Sequence[Device], settings: Settings, leases: Leases | None = None) -> DevicePool:

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from ascend_hil.errors import HilError
-from ascend_hil.files import read_text
+from ascend_hil.files import MIB, read_bytes
 
 HOME_VARIABLE = "ASCEND_HOME_PATH"
 INFO_FILE = "ascend_toolkit_install.info"
@@ -29,7 +29,7 @@ def cann_version() -> str:
         raise HilError(f"CANN is not in its default place, and {HOME_VARIABLE} is not set", SET_ENV_REMEDY)
     info = home / f"{platform.machine()}-linux" / INFO_FILE
     try:
-        text = read_text(info, "CANN version file")
+        text = read_bytes(info, "CANN version file", MIB).decode("utf-8-sig", errors="replace")
     except HilError as error:
         raise HilError(error.cause, SET_ENV_REMEDY) from None
     for line in text.splitlines():

@@ -1,11 +1,14 @@
 """Finding out what this node is. Real and simulated nodes go through the same code."""
 
+import contextlib
 import importlib
 import importlib.util
 import json
 import os
 import platform
 import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 
@@ -14,8 +17,10 @@ from ascend_hil.node import cann, smi
 from ascend_hil.node.generations import generation_of
 from ascend_hil.node.mask import MASK_VARIABLE, visible_logical_ids
 from ascend_hil.node.model import Device, Node
+from ascend_hil.node.smi_text import SmiInfo
 
 SIM_NODE_VARIABLE = "ASCEND_HIL_SIM_NODE"
+_DEVICE_REMEDY = "Check that /dev/davinci* are mounted, that this user may open them, and that CANN knows this chip."
 
 
 def ascend_traces() -> list[str]:
@@ -38,25 +43,77 @@ def torch_npu_installed() -> bool:
     return spec is not None and spec.origin is not None  # a mere folder of that name has no origin
 
 
-def probe_node() -> Node:
-    """This node, or the first thing that is broken on it. It imports torch, but initialises no device."""
+@dataclass(frozen=True)
+class TorchNpuAnswer:
+    version: str
+    device_count: int
+    soc_name: str | None  # None when no device is visible
+    simulated: bool
+
+
+@dataclass
+class Readings:
+    """None is a value that could not be had, and `failures` says why, by source."""
+
+    torch_npu: TorchNpuAnswer | None = None
+    smi: SmiInfo | None = None
+    driver_version: str | None = None
+    cann_version: str | None = None
+    failures: dict[str, HilError] = field(default_factory=dict)
+
+    @property
+    def simulated(self) -> bool:
+        return bool(self.torch_npu and self.torch_npu.simulated) or smi.simulated_profile() is not None
+
+
+def read_torch_npu() -> TorchNpuAnswer:
+    """It imports torch, but initialises no device."""
     torch_npu = import_torch_npu()
-    info = smi.read_info()
-    _require_a_visible_device(len(info.devices))
-    soc_name = read_soc_name(torch_npu)
-    profile = smi.simulated_profile()
-    simulated = profile is not None or is_fake(torch_npu)
+    count = torch_npu.npu.device_count()
+    soc_name = read_soc_name(torch_npu) if count else None
+    return TorchNpuAnswer(str(torch_npu.__version__), count, soc_name, is_fake(torch_npu))
+
+
+def read_node(ask_torch_npu: Callable[[], TorchNpuAnswer] = read_torch_npu) -> Readings:
+    """The one probe, of `doctor` and of a run. Each source is tried on its own, so a broken one hides no other."""
+    found = Readings()
+    with _noting_failure(found, "torch_npu"):
+        found.torch_npu = ask_torch_npu()
+    with _noting_failure(found, "npu-smi"):
+        found.smi = smi.read_info()
+        found.driver_version = smi.driver_version(found.smi)
+    with _noting_failure(found, "cann"):
+        found.cann_version = cann.cann_version()
+    return found
+
+
+@contextlib.contextmanager
+def _noting_failure(found: Readings, source: str) -> Iterator[None]:
+    try:
+        yield
+    except HilError as error:
+        found.failures[source] = error
+
+
+def probe_node() -> Node:
+    """This node, or the first thing that is broken on it."""
+    found = read_node()
+    if not (found.torch_npu and found.smi and found.driver_version and found.cann_version):
+        raise next(iter(found.failures.values()))
+    _require_a_visible_device(len(found.smi.devices))
+    if (soc_name := found.torch_npu.soc_name) is None:
+        raise HilError("torch_npu sees no device, although npu-smi lists some", _DEVICE_REMEDY)
     return Node(
         generation=generation_of(soc_name),
         soc_name=soc_name,
-        driver_version=smi.driver_version(info),
-        cann_version=cann.cann_version(),
-        torch_npu_version=str(torch_npu.__version__),
+        driver_version=found.driver_version,
+        cann_version=found.cann_version,
+        torch_npu_version=found.torch_npu.version,
         architecture=platform.machine(),
         hostname=platform.node(),
-        devices=info.devices,
-        simulated=simulated,
-        profile=(profile or _declared_profile()) if simulated else None,
+        devices=found.smi.devices,
+        simulated=found.simulated,
+        profile=(smi.simulated_profile() or _declared_profile()) if found.simulated else None,
     )
 
 
@@ -81,14 +138,10 @@ def import_torch_npu() -> ModuleType:
         if isinstance(error, ModuleNotFoundError) and error.name in ("torch", "torch_npu"):
             remedy = "Use the Python of the vendor's image, or install the torch and torch_npu that match your CANN."
             raise HilError(f"{error.name} is not installed in this Python", remedy) from error
-        cause = _first_cause(error)
-        raise HilError(f"torch_npu cannot be imported: {cause}", _import_remedy(cause)) from error
-
-
-def _import_remedy(cause: str) -> str:
-    if "Two accelerators" in cause or "undefined symbol" in cause:
-        return f"Install the CPU build of the torch release that torch_npu was built for. {cann.SET_ENV_REMEDY}"
-    return cann.SET_ENV_REMEDY
+        remedy = (
+            f"{cann.SET_ENV_REMEDY} If it is loaded, install the CPU build of the torch that torch_npu is built for."
+        )
+        raise HilError(f"torch_npu cannot be imported: {_first_cause(error)}", remedy) from error
 
 
 def is_fake(torch_npu: ModuleType) -> bool:
@@ -99,8 +152,7 @@ def read_soc_name(torch_npu: ModuleType) -> str:
     try:
         return str(torch_npu.npu.get_device_name(0))  # without an index, this call would initialise the device
     except Exception as error:
-        remedy = "Check that /dev/davinci* are mounted, that this user may open them, and that CANN knows this chip."
-        raise HilError(f"torch_npu cannot name device 0: {_first_cause(error)}", remedy) from error
+        raise HilError(f"torch_npu cannot name device 0: {_first_cause(error)}", _DEVICE_REMEDY) from error
 
 
 def _require_a_visible_device(count: int) -> None:

@@ -4,7 +4,10 @@ import functools
 import tomllib
 from typing import NamedTuple
 
+from packaging.version import Version
+
 from ascend_hil.errors import HilError
+from ascend_hil.node.generations import traits_of
 from ascend_hil.paths import DATA
 
 # https://github.com/Ascend/pytorch, docs/zh/developer_notes/memory_management/memory_sharing_ipc.md
@@ -44,8 +47,21 @@ def at_least(version: str, floor: str) -> bool:
 
 
 def ipc_expected(generation: str, driver: str, cann: str) -> bool:
-    """Whether verl should send weights by device IPC. A5's drivers are numbered apart, so the floors do not apply."""
-    return generation == "a5" or (at_least(driver, IPC_DRIVER_FLOOR) and at_least(cann, IPC_CANN_FLOOR))
+    """Whether verl should send weights by device IPC."""
+    return not traits_of(generation).ipc_has_floors or (
+        at_least(driver, IPC_DRIVER_FLOOR) and at_least(cann, IPC_CANN_FLOOR)
+    )
+
+
+def is_built_for(torch_npu: str, torch: str) -> bool:
+    """torch_npu works only with the torch release whose number it bears."""
+    return Version(torch_npu).release == Version(torch).release
+
+
+def is_paired(torch_npu: str, cann: str) -> bool | None:
+    """By major and minor number, because verl's own images take later patch releases of CANN. None if unknown."""
+    row = paired_cann(torch_npu)
+    return None if row is None else cann.split(".")[:2] == row[1].split(".")[:2]
 
 
 def paired_cann(torch_npu_version: str) -> tuple[str, str] | None:

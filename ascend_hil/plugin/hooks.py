@@ -13,7 +13,6 @@ from ascend_hil.errors import HilError
 from ascend_hil.lab.choice import profiles_to_simulate
 from ascend_hil.lab.lab import Lab
 from ascend_hil.node.model import Node
-from ascend_hil.node.simulate import describe_simulated_subjects
 from ascend_hil.paths import root
 from ascend_hil.plugin import allure, autoload, options, run_folder, workers
 from ascend_hil.plugin.conductor import RunLifecycle, WorkerReport
@@ -25,6 +24,7 @@ from ascend_hil.plugin.state import SESSION, Session, is_worker
 from ascend_hil.ranks.failures import RankFailure
 from ascend_hil.ranks.processes import die_with_parent
 from ascend_hil.record.model import Run, Subject
+from ascend_hil.simulation import describe_simulated_subjects
 from ascend_hil.stacks import judge_stack, with_stand_ins
 from ascend_hil.subjects.checkouts import checkout_commit, checkout_is_dirty
 from ascend_hil.subjects.checkpoint import read_checkpoint

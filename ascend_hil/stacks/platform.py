@@ -3,7 +3,7 @@
 from packaging.specifiers import SpecifierSet
 
 from ascend_hil.errors import Cause, Excuse, Unmet
-from ascend_hil.node.versions import paired_cann, release_of
+from ascend_hil.node.versions import is_paired, paired_cann, release_of
 from ascend_hil.stacks.catalogue import StackPins
 
 
@@ -17,7 +17,6 @@ def platform_differences(stack: StackPins, python: str, cann: str) -> list[str]:
 
 
 def cann_mismatch(torch_npu: str, cann: str) -> str | None:
-    """Judged by major and minor number, because verl's own images take later patch releases of CANN."""
     row = paired_cann(torch_npu)
     if row is None:
         raise Unmet(
@@ -25,6 +24,6 @@ def cann_mismatch(torch_npu: str, cann: str) -> str | None:
             "See COMPATIBILITY.en.md in https://github.com/Ascend/pytorch.",
             Excuse(Cause.NOT_IN_STACK, "torch-npu"),
         )
-    if cann.split(".")[:2] == row[1].split(".")[:2]:
+    if is_paired(torch_npu, cann):
         return None
     return f"CANN is {cann}, but the vendor pairs torch_npu {torch_npu} with {row[1]}"

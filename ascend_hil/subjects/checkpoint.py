@@ -1,5 +1,6 @@
 """The Qwen3.5 checkpoint that --model names, read from its headers alone."""
 
+import codecs
 import json
 import math
 import os
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ascend_hil.errors import HilError
-from ascend_hil.files import MIB, read_text
+from ascend_hil.files import MIB, read_bytes
 from ascend_hil.node.model import Device
 
 MODEL_TYPES = ("qwen3_5", "qwen3_5_moe")  # verl's patches apply to no other
@@ -121,24 +122,18 @@ def _read_config(folder: Path) -> dict[str, Any]:
 
 
 def _read_object(file: Path) -> dict[str, Any]:
-    text = read_text(file, "model file", _LARGEST_HEADER)
+    raw = read_bytes(file, "model file", _LARGEST_HEADER)
     try:
-        content = json.loads(text)
+        content = json.loads(raw.decode("ascii" if raw.startswith(codecs.BOM_UTF8) else "utf-8"))
+    except UnicodeDecodeError:
+        raise HilError(
+            f"{file} is not plain UTF-8, so transformers cannot read it", "Save it as UTF-8 with no BOM."
+        ) from None
     except (ValueError, RecursionError) as error:
         raise HilError(f"{file} is not valid JSON: {error}", _COPY_AGAIN) from None
     if not isinstance(content, dict):
         raise HilError(f"{file} holds no JSON object", _COPY_AGAIN)
-    if not _loads_as_utf8(file):
-        raise HilError(f"{file} is not plain UTF-8, so transformers cannot read it", "Save it as UTF-8 with no BOM.")
     return content
-
-
-def _loads_as_utf8(file: Path) -> bool:
-    try:
-        json.loads(file.read_text(encoding="utf-8"))
-    except ValueError:
-        return False
-    return True
 
 
 def _weight_files(folder: Path) -> list[Path]:

@@ -1,6 +1,6 @@
 """What a node shows without a device: npu-smi, CANN's files and a light torch_npu.
 
-`ascend_hil.node.simulate` loads this package by path, so its imports of itself are relative.
+`ascend_hil.simulation` loads this package by path, so its imports of itself are relative.
 """
 
 from .files import write_node_files

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from ascend_hil.errors import HilError
 from ascend_hil.node.cann import INFO_FILE
-from ascend_hil.node.profile import Profile
-from ascend_hil.node.simulate import NodeFiles
+from ascend_hil.node.profile_model import NodeFiles, Profile
 
 from .smi_script import smi_script
 

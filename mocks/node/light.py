@@ -13,8 +13,7 @@ from typing import Any, get_args
 
 from ascend_hil.node.cann import HOME_VARIABLE
 from ascend_hil.node.mask import MASK_VARIABLE, MOUNT_VARIABLE, visible_logical_ids
-from ascend_hil.node.profile import Profile
-from ascend_hil.node.simulate import NodeFiles, TorchNpu
+from ascend_hil.node.profile_model import NodeFiles, Profile, TorchNpu
 
 from .files import write_node_files
 

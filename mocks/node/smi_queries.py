@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from ascend_hil.node.model import Device
-from ascend_hil.node.profile import Profile
+from ascend_hil.node.profile_model import Profile
 
 from .smi_table import bus_id
 

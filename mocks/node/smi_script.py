@@ -9,7 +9,7 @@ import json
 import shlex
 from collections.abc import Iterator
 
-from ascend_hil.node.profile import Profile
+from ascend_hil.node.profile_model import Profile
 from ascend_hil.node.smi import FAKE_MARK
 
 from . import smi_queries

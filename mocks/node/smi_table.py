@@ -4,8 +4,9 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ascend_hil.errors import HilError
 from ascend_hil.node.model import Device
-from ascend_hil.node.profile import Profile
+from ascend_hil.node.profile_model import Profile
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,15 @@ WITHOUT_HBM = Layout(
     lower_usage="0            {used:<5}/ {total}",
     usage_headers=("Power(W)     Temp(C)           Hugepages-Usage(page)", "AICore(%)    Memory-Usage(MB)"),
 )
+_LAYOUTS = {"a2": A2, "a3": A3, "a5": A5, "other": A2}
 
 
 def layout_of(profile: Profile) -> Layout:
-    if profile.soc_name.startswith("Ascend310"):
-        return WITHOUT_HBM
-    return {"a3": A3, "a5": A5}.get(profile.generation, A2)
+    """Every answer of the fake npu-smi is made after this, so none is made for an unknown generation."""
+    if profile.generation not in _LAYOUTS:
+        cause = f"the simulated npu-smi does not model generation {profile.generation!r}"
+        raise HilError(cause, "Add its layout and answers to mocks/node.")
+    return WITHOUT_HBM if profile.soc_name.startswith("Ascend310") else _LAYOUTS[profile.generation]
 
 
 def bus_id(device: Device) -> str:

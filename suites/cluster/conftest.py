@@ -2,8 +2,8 @@
 
 import pytest
 
-from ascend_hil.cluster.model import Member, Survey
 from ascend_hil.errors import NotRun
+from ascend_hil.lab.cluster.model import Member, Survey
 
 
 @pytest.fixture

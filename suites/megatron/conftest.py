@@ -1,7 +1,7 @@
 import pytest
 
+from ascend_hil.stacks.megatron import require_megatron
 from ascend_hil.subjects.lookup import Subjects
-from ascend_hil.subjects.megatron import require_megatron
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,7 @@
 import pytest
-from packaging.version import Version
 
 from ascend_hil.errors import Cause, Excuse, NotApplicable
+from ascend_hil.node.versions import is_built_for
 from ascend_hil.ranks import RankModule
 from ascend_hil.stacks.platform import cann_mismatch
 
@@ -13,7 +13,7 @@ imports = RankModule("suites.stack.imports")
 def test_torch_npu_is_built_for_this_torch(node, subject):
     """torch_npu works only with the torch release whose number it bears."""
     torch, torch_npu = subject.get("torch").version, node.torch_npu_version
-    assert Version(torch_npu).release == Version(torch).release, f"torch_npu is {torch_npu}, but torch is {torch}"
+    assert is_built_for(torch_npu, torch), f"torch_npu is {torch_npu}, but torch is {torch}"
 
 
 @pytest.mark.level("quick")

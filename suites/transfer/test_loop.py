@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ascend_hil.integrity import assert_intact, compare
-from ascend_hil.subjects.megatron import require_megatron
+from ascend_hil.stacks.megatron import require_megatron
 from suites.fsdp.setups import Setup as FsdpSetup
 from suites.fsdp.trial import programs as fsdp
 from suites.megatron.cases import programs as megatron

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from ascend_hil.node.profile import load_profile
-from ascend_hil.node.simulate import prepare_device, simulated_environment
+from ascend_hil.simulation import prepare_device, simulated_environment
 
 
 @pytest.fixture(scope="session")

@@ -13,8 +13,8 @@ from ascend_hil.lab.lab import Lab
 from ascend_hil.lab.launcher import Ranks
 from ascend_hil.lab.settings import Settings
 from ascend_hil.node.profile import load_profile
-from ascend_hil.node.simulate import runnable_mindspeed, simulated_environment
 from ascend_hil.ranks import RankModule
+from ascend_hil.simulation import runnable_mindspeed, simulated_environment
 
 pytestmark = pytest.mark.skipif(not runnable_mindspeed([]), reason="needs the real MindSpeed: use .venv-image")
 HERE = Path(__file__).parent

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from ascend_hil.node.generations import chips_per_card_of, soc_names
 from ascend_hil.node.model import Process
 from ascend_hil.node.profile import Chip, Profile
-from ascend_hil.node.simulate import node_mocks
 from ascend_hil.node.smi_text import HEALTH_STATES
+from ascend_hil.simulation import node_mocks
 
 quick = settings(max_examples=40, derandomize=True, database=None, deadline=None)
 

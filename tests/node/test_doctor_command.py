@@ -14,8 +14,8 @@ from ascend_hil.cli import main
 from ascend_hil.doctor import torch_child
 from ascend_hil.node.probe import ascend_traces
 from ascend_hil.node.profile import load_profile
-from ascend_hil.node.simulate import light_node
 from ascend_hil.paths import root
+from ascend_hil.simulation import light_node
 
 WORKING_TORCH_NPU = """
 import types

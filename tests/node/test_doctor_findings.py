@@ -6,12 +6,14 @@ import pytest
 from node_samples import table_of
 
 from ascend_hil.doctor.devices import RAY_NOSET_VARIABLE
-from ascend_hil.doctor.diagnosis import diagnose
+from ascend_hil.doctor.diagnosis import diagnose, is_ready
 from ascend_hil.doctor.facts import facts_of_paste
 from ascend_hil.doctor.hccl_files import ROOT_INFO, absent_hccl_files
 from ascend_hil.doctor.model import Verl
 from ascend_hil.doctor.text import as_text
 from ascend_hil.doctor.weights import weight_path
+from ascend_hil.errors import HilError
+from ascend_hil.lab.pool import DevicePool
 from ascend_hil.node.profile import load_profile
 
 MASK = "ASCEND_RT_VISIBLE_DEVICES"
@@ -73,6 +75,11 @@ CASES = {
     "an older CANN": (node(cann_version="8.5.0"), "warning:pairing", "with 9.1.0"),
     "a beta of the paired CANN": (node(cann_version="9.1.0-beta.3"), "", ""),
     "torch_npu too old for A5": (node("a5", torch_npu_version="2.10.0.post2"), "warning:pairing note:ipc", "post4"),
+    "a later patch of the paired CANN": (
+        node(torch_version="2.9.0", torch_npu_version="2.9.0", cann_version="8.5.2"),
+        "",
+        "",
+    ),
     "no row": (node(torch_npu_version="2.10.0.post2", cann_version="9.0.0"), "note:pairing", "unknown"),
 }
 
@@ -90,6 +97,15 @@ def test_the_findings_are_exactly_these_and_each_has_a_remedy(facts, expected, s
 @pytest.mark.parametrize(("name", "path"), [("a2", "unknown"), ("a2-old-driver", "shared-memory"), ("a5", "ipc")])
 def test_a_paste_gives_the_weight_path_only_where_cann_cannot_change_it(name, path):
     assert weight_path(facts_of_paste(table_of(load_profile(name)))).path == path
+
+
+def test_a_node_is_not_ready_where_the_pool_finds_no_device():
+    facts = node()
+    warning = tuple(dataclasses.replace(device, health="Warning") for device in facts.devices)
+    facts.smi = dataclasses.replace(facts.smi, devices=warning)
+    with pytest.raises(HilError, match="no device is free"):
+        DevicePool(warning)
+    assert is_ready(facts, diagnose(facts)) is False
 
 
 def test_a_paste_that_is_cut_before_card_1_is_not_said_to_lack_it():

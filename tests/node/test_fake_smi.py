@@ -16,8 +16,8 @@ from ascend_hil.doctor.facts import facts_of_paste
 from ascend_hil.doctor.recording import record
 from ascend_hil.errors import HilError
 from ascend_hil.node.profile import load_profile
-from ascend_hil.node.simulate import light_node
 from ascend_hil.node.smi_text import parse_fields
+from ascend_hil.simulation import light_node
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ from ascend_hil.node import smi
 from ascend_hil.node.mask import visible_logical_ids
 from ascend_hil.node.probe import ascend_traces, list_devices, probe_node, smi_snapshot
 from ascend_hil.node.profile import built_in_profiles, load_profile
-from ascend_hil.node.simulate import light_node
 from ascend_hil.node.versions import ipc_expected, paired_cann, release_of
+from ascend_hil.simulation import light_node
 
 
 @pytest.mark.parametrize("name", sorted(set(built_in_profiles()) - {"a2-dcmi-failure"}))

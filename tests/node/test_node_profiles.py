@@ -1,6 +1,7 @@
 """Profiles: reading them strictly, and recording them."""
 
 import dataclasses
+import time
 import tomllib
 
 import pytest
@@ -14,8 +15,8 @@ from ascend_hil.doctor.recording import record
 from ascend_hil.errors import HilError
 from ascend_hil.node.profile import built_in_profiles, load_profile
 from ascend_hil.node.profile_file import profile_from
-from ascend_hil.node.simulate import light_node
 from ascend_hil.node.smi_text import parse_info
+from ascend_hil.simulation import light_node
 
 A2 = built_in_profiles()["a2"].read_text()
 
@@ -40,21 +41,21 @@ def test_an_unknown_name_lists_the_known_ones(name):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        (A2 + "drivers_version = '1.0'", "unknown key 'drivers_version'. Did you mean driver_version?"),
-        (A2.replace('"25.5.1"', "25.5"), "driver_version is 25.5. Give a version in quotes"),
-        (A2.replace("cann_version", "#"), "cann_version is missing"),
+        (A2 + "drivers_version = '1.0'", "unknown key 'drivers_version' (did you mean 'driver_version'?)"),
+        (A2.replace('"25.5.1"', "25.5"), "driver_version: expected text, found 25.5"),
+        (A2.replace("cann_version", "#"), "'cann_version' is missing"),
         (A2.replace("[0, 1,", "[1, 1,"), "different card ids"),
-        (A2.replace("cards = [", "cards = 8 #"), "cards is 8. Give a list"),
-        (A2.replace("3420", "true"), "memory_used_mb is True. Give a whole number"),
+        (A2.replace("cards = [", "cards = 8 #"), "cards: expected a list, found 8"),
+        (A2.replace("3420", "true"), "memory_used_mb: expected a whole number, found True"),
         (A2.replace("3420", "70000"), "memory_used_mb is 70000. Give at most memory_total_mb"),
         (A2 + "smi_failure = 1", "one of -8005, -8020"),
-        (A2 + "architecture = 'arm'", "one of 'aarch64', 'x86_64'"),
-        (A2 + "[device]\ncard = 0", "Give [[device]] tables"),
+        (A2 + "architecture = 'arm'", "one of aarch64, x86_64"),
+        (A2 + "[device]\ncard = 0", "device: expected a list"),
         (A2 + "[[device]]\ncard = 9", "no card 9 chip 0"),
-        (A2 + "[[device]]\ncard = 0\nhealth = 'Bad'", "[[device]] number 1: health is 'Bad'. Give one of 'OK'"),
+        (A2 + "[[device]]\ncard = 0\nhealth = 'Bad'", "device[0].health: expected one of OK"),
         (A2 + "[[device]]\ncard = 0\n[[device]]\ncard = 0", "described twice"),
         (A2 + "[[device]]\ncard = 0\nphysical_id = 1", "same physical_id"),
-        (A2 + "[[device]]\ncard = 0\nprocesses = [{name = 'x'}]", "pid is missing"),
+        (A2 + "[[device]]\ncard = 0\nprocesses = [{name = 'x'}]", "'pid' is missing"),
         (A2 + "cards = [", "not valid TOML"),
         (A2 + "#" * (1 << 20), "larger than 1 MiB"),
     ],
@@ -66,6 +67,26 @@ def test_a_bad_profile_is_refused_with_file_key_and_what_is_allowed(text, said, 
     with pytest.raises(HilError) as refusal:
         load_profile(str(path))
     assert said in str(refusal.value) and str(path) in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "a = " + "{a = " * 480 + "1" + "}" * 480,
+        f"[{'.'.join('a' * 480)}]",
+        "smi_failure = " + "9" * 5000,
+        "smi_failure = 0x" + "f" * 5000,
+        "a." * 200_000 + "a = 1",
+    ],
+    ids=["nested tables", "nested header", "long integer", "long hexadecimal", "long dotted key"],
+)
+def test_a_hostile_profile_is_refused_quickly_in_one_short_line(line, tmp_path, capsys):
+    (tmp_path / "mine.toml").write_text(A2 + line)
+    started = time.process_time()
+    assert main(["sim", str(tmp_path / "mine.toml"), "--", "false"]) == 2
+    assert time.process_time() - started < 5
+    [said] = capsys.readouterr().err.splitlines()
+    assert "mine.toml" in said and len(said) < 600
 
 
 @quick
@@ -154,7 +175,7 @@ def test_a_dcmi_failure_is_recorded_once_the_chip_is_named(record_paste, tmp_pat
     [
         ([], "already exists"),
         (["--force", "--soc-name", "Ascend910B3"], "the node is an A3, but Ascend910B3 is not"),
-        (["--force", "--cann-version", "latest"], "cann_version is 'latest'"),
+        (["--force", "--cann-version", "latest"], "cann_version: expected a version"),
         (["--force", "-o", "."], "not a plain file"),
         (["-o", "no/such/folder/node.toml"], "cannot write"),
     ],

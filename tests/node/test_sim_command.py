@@ -11,8 +11,8 @@ import textwrap
 import pytest
 
 from ascend_hil.node.profile import load_profile
-from ascend_hil.node.simulate import simulated_environment
 from ascend_hil.paths import root
+from ascend_hil.simulation import simulated_environment
 
 HIL = [sys.executable, "-m", "ascend_hil"]
 needs_torch = pytest.mark.skipif(importlib.util.find_spec("torch") is None, reason="the simulated device needs torch")

@@ -12,7 +12,7 @@ from ascend_hil.doctor.facts import facts_of_paste, installed_verl
 from ascend_hil.doctor.weights import weight_path
 from ascend_hil.node.probe import smi_snapshot
 from ascend_hil.node.profile import built_in_profiles, load_profile
-from ascend_hil.node.simulate import light_node
+from ascend_hil.simulation import light_node
 
 
 def path_taken():

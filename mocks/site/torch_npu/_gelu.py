@@ -15,7 +15,7 @@ _library = torch.library.Library("aten", "IMPL")
 
 
 def _on_host(name: str, *tensors: torch.Tensor, approximate: str = "none") -> torch.Tensor:
-    heeds_it = _runtime.node().generation == "a5" or os.environ.get("TORCH_NPU_USE_COMPATIBLE_IMPL") == "1"
+    heeds_it = _runtime.node().traits.exact_gelu or os.environ.get("TORCH_NPU_USE_COMPATIBLE_IMPL") == "1"
     hosted = map(torch.ops.sim_npu.host_view, tensors)
     result = getattr(torch.ops.aten, name)(*hosted, approximate=approximate if heeds_it else "tanh")
     return torch.ops.sim_npu.device_view(result, tensors[0].device.index, True)

@@ -21,7 +21,25 @@ _SOC_FAMILIES = {
     250: tuple(f"Ascend910_{model}" for model in (9391, 9392, 9381, 9382, 9372, 9362, 9363)),
 }
 SOC_NUMBERS = {name: first + i for first, names in _SOC_FAMILIES.items() for i, name in enumerate(names)}
-_SOC_NUMBER_OF_GENERATION = {"a2": 220, "a3": 250, "a5": 260, "other": -1}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What differs by generation. The harness has a table of its own, which the checks compare with this device."""
+
+    soc_number: int
+    float8: bool
+    exact_gelu: bool  # whether `approximate="none"` is heeded
+    ipc_floors: bool  # A5's drivers are numbered in a sequence of their own
+    integer_average: bool  # ReduceOp.AVG of integers
+
+
+_TRAITS = {
+    "a2": Traits(soc_number=220, float8=False, exact_gelu=False, ipc_floors=True, integer_average=False),
+    "a3": Traits(soc_number=250, float8=False, exact_gelu=False, ipc_floors=True, integer_average=False),
+    "a5": Traits(soc_number=260, float8=True, exact_gelu=True, ipc_floors=False, integer_average=True),
+    "other": Traits(soc_number=-1, float8=False, exact_gelu=False, ipc_floors=True, integer_average=False),
+}
 
 
 @dataclass(frozen=True)
@@ -34,9 +52,19 @@ class Node:
     memory_total_mb: list[int]
     memory_used_mb: list[int]
 
+    def __post_init__(self) -> None:
+        if self.generation not in _TRAITS:
+            raise NotImplementedError(
+                f"The simulated npu does not model generation {self.generation!r}. Add it to {__file__}."
+            )
+
+    @property
+    def traits(self) -> Traits:
+        return _TRAITS[self.generation]
+
     @property
     def soc_number(self) -> int:
-        return SOC_NUMBERS.get(self.soc_name, _SOC_NUMBER_OF_GENERATION[self.generation])
+        return SOC_NUMBERS.get(self.soc_name, self.traits.soc_number)
 
     @property
     def has_bfloat16(self) -> bool:
@@ -44,7 +72,7 @@ class Node:
 
     @property
     def has_float8(self) -> bool:
-        return self.generation == "a5"
+        return self.traits.float8
 
 
 def read() -> Node:

@@ -67,14 +67,13 @@ def check_tensor(call: Collective, position: int, tensor: torch.Tensor) -> None:
 
 
 def check_reduction(call: Collective, reduction: str, dtype: torch.dtype) -> None:
-    a5 = _runtime.node().generation == "a5"
     if reduction in ("BAND", "BOR", "BXOR"):
         raise RuntimeError(f"Cannot use ReduceOp.{reduction} with HCCL")
     if reduction == "PREMUL_SUM":
         raise not_modelled("ReduceOp.PREMUL_SUM")
     if reduction == "PRODUCT" and dtype in (torch.int16, torch.bfloat16):
         raise RuntimeError(f"HCCL {call.name}: this chip has no ReduceOp.PRODUCT of {dtype}")
-    if reduction == "AVG" and not dtype.is_floating_point and not a5:
+    if reduction == "AVG" and not dtype.is_floating_point and not _runtime.node().traits.integer_average:
         raise RuntimeError(f"HCCL {call.name}: ReduceOp.AVG divides in place, and a float can't be cast to {dtype}")
 
 
