@@ -2,31 +2,77 @@
 
 import hashlib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ascend_hil.files import write_whole
-from ascend_hil.record.model import DeviceUse, Log, Measurement
+from ascend_hil.record.model import DeviceUse, Log, Measurement, Place
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One value of a measurement, as known defects see it."""
+
+    quantity: str
+    value: float | None  # None stands for NaN or infinity
+    place: Place = field(default_factory=Place)
 
 
 class Measure:
-    """Records numbers beside their limits. A breach fails the check when it ends, so that all of them are kept."""
+    """Records numbers with their limits. A breach fails the check when it ends, so that all of them are kept.
+
+    A `name` is for people and may be reworded. Known defects refer to the `quantity`, which defaults to the name.
+    """
 
     def __init__(self) -> None:
         self.measurements: list[Measurement] = []
         self.observations: dict[str, str] = {}
+        self._quantities: dict[str, str] = {}  # by name
+        self._places_over_limit: dict[int, list[tuple[Place, float]]] = {}  # by index in `measurements`
 
     def at_most(
-        self, name: str, value: float, limit: float, *, unit: str = "", where: str = "", series: Iterable[float] = ()
+        self,
+        name: str,
+        value: float,
+        limit: float,
+        *,
+        unit: str = "",
+        where: str = "",
+        series: Iterable[float] = (),
+        place: Place | None = None,
+        quantity: str = "",
     ) -> None:
         if not math.isfinite(limit):
             raise AssertionError(f"{name} has the limit {limit}, so its reference is not finite")
+        self._quantities[name] = quantity or name
         self.measurements.append(
-            Measurement(name, _finite(value), float(limit), unit, where, tuple(map(_finite, series)))
+            Measurement(name, _finite(value), float(limit), unit, where, tuple(map(_finite, series)), place)
         )
 
-    def record(self, name: str, value: float, *, unit: str = "") -> None:
+    def each_at_most(
+        self,
+        name: str,
+        values: Mapping[Place, float],
+        limit: float,
+        *,
+        unit: str = "",
+        where: str = "",
+        quantity: str = "",
+    ) -> None:
+        """One measurement for many tensors or tokens, which names the worst of them."""
+        if not values:
+            raise AssertionError(f"{name}: there is nothing to compare")
+        worst = worst_of(values)
+        series = [float(f"{value:.3g}") for value in values.values()] if len(values) > 1 else []
+        where = where or describe_place(worst)
+        self.at_most(name, values[worst], limit, unit=unit, where=where, series=series, place=worst, quantity=quantity)
+        over = [(place, value) for place, value in values.items() if _severity(value) > limit]
+        self._places_over_limit[len(self.measurements) - 1] = over
+
+    def record(self, name: str, value: float, *, unit: str = "", quantity: str = "") -> None:
         """A number that has no limit, such as a bandwidth."""
+        self._quantities[name] = quantity or name
         self.measurements.append(Measurement(name, _finite(value), unit=unit))
 
     def observe(self, name: str, fact: object) -> None:
@@ -36,11 +82,56 @@ class Measure:
     def breaches(self) -> list[str]:
         return [_describe(each) for each in self.measurements if not each.within_limit]
 
+    def readings(self) -> list[Reading]:
+        """The worst value of each measurement."""
+        return [Reading(self._quantity(each), each.value, each.place or Place()) for each in self.measurements]
+
+    def over_limit(self) -> list[Reading]:
+        """Every value that is over its limit, and not only the worst of each measurement."""
+        found = []
+        for index, (measurement, worst) in enumerate(zip(self.measurements, self.readings(), strict=True)):
+            if not measurement.within_limit:
+                places = self._places_over_limit.get(index, [])
+                found += [Reading(worst.quantity, _finite(value), place) for place, value in places] or [worst]
+        return found
+
+    def _quantity(self, measurement: Measurement) -> str:
+        return self._quantities.get(measurement.name, measurement.name)
+
 
 class LimitsExceeded(AssertionError):
     def __init__(self, breaches: list[str]) -> None:
         super().__init__("\n".join(breaches))
         self.breaches = breaches
+
+
+class Mismatch(AssertionError):
+    """A failed expectation that keeps what was found, so that a known defect can predict it."""
+
+    def __init__(self, message: str, **found: object) -> None:
+        super().__init__(message)
+        self.found = found
+
+
+def expect(condition: object, message: str, **found: object) -> None:
+    """As `assert`. Give `found` as TOML would: strings, numbers, booleans and lists of them."""
+    __tracebackhide__ = True
+    if not condition:
+        raise Mismatch(message, **found)
+
+
+def worst_of(values: Mapping[Place, float]) -> Place:
+    return max(values, key=lambda place: _severity(values[place]))
+
+
+def describe_place(place: Place) -> str:
+    parts = (("token ", place.token), ("sequence ", place.sequence), ("", place.tensor))
+    within = " of ".join(f"{word}{part}" for word, part in parts if part is not None)
+    return " on ".join(filter(None, [within, "" if place.rank is None else f"rank {place.rank}"]))
+
+
+def _severity(value: float) -> float:
+    return value if math.isfinite(value) else math.inf
 
 
 def _finite(value: float) -> float | None:

@@ -1,4 +1,4 @@
-"""`python -m tools.matrix`: run the suites on older releases, hold the known defects to them, and write the table."""
+"""`python -m tools.matrix`: check the list of known defects against older releases, and write the table."""
 
 import argparse
 import itertools

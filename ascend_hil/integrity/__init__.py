@@ -4,7 +4,7 @@ Importing this package does not import torch.
 """
 
 from ascend_hil.integrity.comparison import compare, verify
-from ascend_hil.integrity.findings import Finding, Look, WeightsDiffer, assert_intact
+from ascend_hil.integrity.findings import Finding, Look, MismatchKind, WeightsDiffer, assert_intact
 from ascend_hil.integrity.fingerprints import Fingerprint, digest, fingerprints
 from ascend_hil.integrity.sources import Exact, Seeded, Source
 
@@ -13,6 +13,7 @@ __all__ = [
     "Finding",
     "Fingerprint",
     "Look",
+    "MismatchKind",
     "Seeded",
     "Source",
     "WeightsDiffer",

@@ -5,14 +5,19 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from ascend_hil.integrity.diagnosis import diagnose
-from ascend_hil.integrity.findings import Finding, Look
+from ascend_hil.integrity.diagnosis import diagnose, diagnose_cast
+from ascend_hil.integrity.findings import Finding, MismatchKind
 from ascend_hil.integrity.fingerprints import Fingerprint, Weights, fingerprints, named_sources
 
 Key = tuple[str, int]  # a name, and which occurrence of it
 Value = TypeVar("Value")
-_OF_BYTES = (Look.STALE, Look.SHIFTED, Look.OVERWRITTEN)
+_OF_BYTES = (MismatchKind.STALE, MismatchKind.SHIFTED, MismatchKind.OVERWRITTEN)
 _MOST_DIAGNOSED = 16  # each reads both tensors again, and a broken update has thousands
+_NOT_COMPARED = Finding(
+    "",
+    MismatchKind.NOT_COMPARED,
+    "both sides are empty. Was a generator used up? If none is due, give allow_empty=True",
+)
 
 
 def compare(
@@ -21,9 +26,16 @@ def compare(
     *,
     earlier: Iterable[Sequence[Any]] = (),
     ordered: bool = True,
+    allow_empty: bool = False,
 ) -> list[Finding]:
-    """Compare two lists of fingerprints. With those of `earlier` rounds, stale weights are named as such."""
-    return [finding for _, finding in _compare(_restored(sent), _restored(received), _restored(earlier), ordered)]
+    """Compare two lists of fingerprints. With those of `earlier` rounds, stale weights are named as such.
+
+    Two empty lists give a finding, unless `allow_empty` says that the update is meant to be empty.
+    """
+    wanted, got = _restored(sent), _restored(received)
+    if not (wanted or got or allow_empty):
+        return [_NOT_COMPARED]
+    return [finding for _, finding in _compare(wanted, got, _restored(earlier), ordered)]
 
 
 def verify(
@@ -34,12 +46,15 @@ def verify(
     ordered: bool = True,
     rank: int | None = None,
     round: int | None = None,
+    allow_empty: bool = False,
 ) -> list[Finding]:
     """As `compare`, where the bytes of both sides are at hand: findings also give the first bad byte.
 
     Every tensor must stay valid until this returns. `Seeded` values take no memory.
     """
     wanted, got, before = (list(named_sources(weights)) for weights in (expected, received, earlier))
+    if not (wanted or got or allow_empty):
+        return [dataclasses.replace(_NOT_COMPARED, rank=rank, round=round)]
     wanted_prints, got_prints = fingerprints(wanted), fingerprints(got)
     if wanted_prints == got_prints:
         return []
@@ -49,6 +64,9 @@ def verify(
         if finding.look in _OF_BYTES and diagnosed < _MOST_DIAGNOSED:
             diagnosed += 1
             finding = diagnose(finding, wanted_by_key[key], got_by_key[key], before_by_name.get(finding.name))
+        elif finding.look is MismatchKind.CAST and diagnosed < _MOST_DIAGNOSED:
+            diagnosed += 1
+            finding = diagnose_cast(finding, wanted_by_key[key], got_by_key[key])
         findings.append(dataclasses.replace(finding, rank=rank, round=round))
     return findings
 
@@ -75,28 +93,30 @@ def _compare(
     owners, stale = {each.digest: each.name for each in sent}, set(earlier)
     for key, expected in wanted.items():
         if key not in got:
-            yield key, Finding(expected.name, Look.MISSING, "a later weight has the same name" if key[1] else "")
+            yield (
+                key,
+                Finding(expected.name, MismatchKind.MISSING, "a later weight has the same name" if key[1] else ""),
+            )
         elif got[key] != expected:
-            yield key, Finding(expected.name, *_difference(expected, got[key], owners, stale))
+            yield key, _difference(expected, got[key], owners, stale)
     for key in got:
         if key not in wanted:
-            yield key, Finding(key[0], Look.UNEXPECTED, "it came too often" if key[1] else "it was never sent")
+            yield key, Finding(key[0], MismatchKind.UNEXPECTED, "it came too often" if key[1] else "it was never sent")
     if ordered:
         for due, came in zip((k for k in wanted if k in got), (k for k in got if k in wanted), strict=True):
             if due != came:
-                yield came, Finding(came[0], Look.REORDERED, f"it came before {due[0]}")
+                yield came, Finding(came[0], MismatchKind.REORDERED, f"it came before {due[0]}")
                 break
 
 
-def _difference(
-    expected: Fingerprint, found: Fingerprint, owners: dict[str, str], stale: set[Fingerprint]
-) -> tuple[Look, str]:
+def _difference(expected: Fingerprint, found: Fingerprint, owners: dict[str, str], stale: set[Fingerprint]) -> Finding:
+    name = expected.name
     if found.dtype != expected.dtype:
-        return Look.CAST, f"{expected.dtype} became {found.dtype}"
+        return Finding(name, MismatchKind.CAST, f"{expected.dtype} became {found.dtype}")
     if found.shape != expected.shape:
-        return Look.RESHAPED, f"{list(expected.shape)} became {list(found.shape)}"
+        return Finding(name, MismatchKind.RESHAPED, f"{list(expected.shape)} became {list(found.shape)}")
     if found in stale:
-        return Look.STALE, "it holds the bytes of an earlier round"
-    if found.digest in owners:
-        return Look.SHIFTED, f"it holds the bytes of {owners[found.digest]}"
-    return Look.OVERWRITTEN, "its digest differs"
+        return Finding(name, MismatchKind.STALE, "it holds the bytes of an earlier round")
+    if (owner := owners.get(found.digest)) is not None:
+        return Finding(name, MismatchKind.SHIFTED, f"it holds the bytes of {owner}", bytes_of=owner)
+    return Finding(name, MismatchKind.OVERWRITTEN, "its digest differs")

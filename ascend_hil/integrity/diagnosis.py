@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from ascend_hil.integrity.findings import Finding, Look
+from ascend_hil.integrity.findings import Finding, MismatchKind
 from ascend_hil.integrity.sources import BLOCK_BYTES, Source
 
 _SHOWN_BYTES = 8
@@ -13,12 +13,12 @@ _LEAST_EVIDENCE = 4  # fewer bytes than this match something else by chance
 
 
 def diagnose(finding: Finding, expected: Source, found: Source, earlier: Source | None) -> Finding:
-    """Add the first bad byte to a finding that was made from digests, and a better look where the bytes give one."""
+    """Add the first bad byte to a finding that was made from digests, and a better kind where the bytes give one."""
     first, count = _differences(expected, found)
     if first is None:
         return dataclasses.replace(finding, detail="its bytes changed while they were being compared")
-    if finding.look is not Look.OVERWRITTEN:
-        return dataclasses.replace(finding, first_bad_byte=first)
+    if finding.look is not MismatchKind.OVERWRITTEN:
+        return dataclasses.replace(finding, first_bad_byte=first, bad_bytes=count)
     start = first - first % expected.item_bytes
     span = start, min(start + BLOCK_BYTES, expected.nbytes)
     wanted, got, at = expected.read(*span), found.read(*span), first - start
@@ -26,18 +26,36 @@ def diagnose(finding: Finding, expected: Source, found: Source, earlier: Source 
         f"{count} of {expected.nbytes} bytes differ; "
         f"found {_hex(got[at : at + _SHOWN_BYTES])}, expected {_hex(wanted[at : at + _SHOWN_BYTES])}"
     )
-    look = Look.OVERWRITTEN
+    look = MismatchKind.OVERWRITTEN
     if (
         earlier
         and (earlier.dtype, earlier.shape) == (found.dtype, found.shape)
         and _is_stale(wanted, got, earlier, span)
     ):
-        look, detail = Look.STALE, f"part of it holds the bytes of an earlier round; {detail}"
+        look, detail = MismatchKind.STALE, f"part of it holds the bytes of an earlier round; {detail}"
     elif narrower := _passed_through(expected.dtype, wanted, got):
-        look, detail = Look.CAST, f"it was rounded to {narrower}; {detail}"
+        look, detail = MismatchKind.CAST, f"it was rounded to {narrower}; {detail}"
     elif (origin := _origin(got[at : at + _NEEDLE_BYTES].tobytes(), expected, first)) is not None:
-        look, detail = Look.SHIFTED, f"these bytes belong at {origin}; {detail}"
-    return Finding(finding.name, look, detail, first)
+        look, detail = MismatchKind.SHIFTED, f"these bytes belong at {origin}; {detail}"
+    return Finding(finding.name, look, detail, first, bad_bytes=count)
+
+
+def diagnose_cast(finding: Finding, expected: Source, found: Source) -> Finding:
+    """Say whether a weight that arrived in another dtype holds the cast of what was sent."""
+    if found.shape == expected.shape and all(_is_cast(expected, found, span) for span in expected.spans()):
+        return dataclasses.replace(finding, cast_to=found.dtype)
+    return dataclasses.replace(finding, detail=f"{finding.detail}, and it is not the cast of what was sent")
+
+
+def _is_cast(expected: Source, found: Source, span: tuple[int, int]) -> bool:
+    """By value: devices differ in the payload that a cast gives a NaN."""
+    import torch
+
+    start, stop = (end // expected.item_bytes * found.item_bytes for end in span)
+    sent = torch.from_numpy(expected.read(*span).copy()).view(getattr(torch, expected.dtype))
+    arrived = torch.from_numpy(found.read(start, stop).copy()).view(getattr(torch, found.dtype))
+    cast = sent.to(arrived.dtype)
+    return bool(torch.all((cast == arrived) | (cast.isnan() & arrived.isnan())))
 
 
 def _differences(expected: Source, found: Source) -> tuple[int | None, int]:
@@ -76,7 +94,7 @@ def _passed_through(dtype: str, wanted: np.ndarray, got: np.ndarray) -> str | No
 
 def _origin(needle: bytes, expected: Source, near: int) -> int | None:
     """Where, within a block either way, the expected tensor has these bytes."""
-    if len(set(needle)) < _LEAST_EVIDENCE:  # zeros and other fillers stand everywhere
+    if len(set(needle)) < _LEAST_EVIDENCE:  # zeros and other fillers match anywhere
         return None
     middle = near - near % expected.item_bytes
     start = max(middle - BLOCK_BYTES, 0)

@@ -7,7 +7,7 @@ from enum import StrEnum
 _MOST_LINES = 12
 
 
-class Look(StrEnum):
+class MismatchKind(StrEnum):
     MISSING = "missing"
     UNEXPECTED = "unexpected"  # never sent, or received once too often
     REORDERED = "reordered"
@@ -16,22 +16,32 @@ class Look(StrEnum):
     STALE = "stale"  # the bytes of an earlier round
     SHIFTED = "shifted"  # the bytes of another tensor, or of another place in this one
     OVERWRITTEN = "overwritten"  # none of the above
+    NOT_COMPARED = "not compared"  # both sides were empty
+
+
+Look = MismatchKind  # its first name
 
 
 @dataclass(frozen=True)
 class Finding:
     name: str
-    look: Look
+    look: MismatchKind
     detail: str = ""
     first_bad_byte: int | None = None
     rank: int | None = None
     round: int | None = None
+    cast_to: str | None = None  # the dtype that it arrived in, if its values are exactly the cast of those sent
+    bytes_of: str | None = None  # the other weight whose bytes it holds, all of them
+    bad_bytes: int | None = None
 
     def __str__(self) -> str:
         places = (("rank", self.rank), ("round", self.round))
         where = ", ".join(f"{word} {number}" for word, number in places if number is not None)
         byte = "" if self.first_bad_byte is None else f" from byte {self.first_bad_byte}"
-        return ": ".join(filter(None, [where, f"{self.name} is {self.look}{byte}", self.detail]))
+        what = (
+            "no weight was compared" if self.look is MismatchKind.NOT_COMPARED else f"{self.name} is {self.look}{byte}"
+        )
+        return ": ".join(filter(None, [where, what, self.detail]))
 
 
 class WeightsDiffer(AssertionError):

@@ -72,7 +72,7 @@ class Judge:
         check, evidence = item.stash[_RESULT], item.stash[EVIDENCE]
         check.duration += report.duration
         if check.outcome not in FAILURES and (error := self._error(item, call)):
-            self._judge(check, evidence, error, report)
+            self._judge(check, evidence, error, report, item.config.option.runxfail)
             if shared := isinstance(error, HilError | RankFailure) and error.shared:
                 self._count_once(item, shared, report)
         elif call.when == "call" and item.stash[_CALL].returned:
@@ -111,7 +111,9 @@ class Judge:
         if check.outcome is Outcome.NOT_RUN:
             _report_as_skipped(check, report)
 
-    def _judge(self, check: Check, evidence: Evidence, error: BaseException, report: pytest.TestReport) -> None:
+    def _judge(
+        self, check: Check, evidence: Evidence, error: BaseException, report: pytest.TestReport, runxfail: bool
+    ) -> None:
         breaches = evidence.measure.breaches()
         check.outcome, check.fault = outcome_of(error)
         vars(report).pop("wasxfail", None)  # from an xfail marker, with which pytest would not count the failure
@@ -127,7 +129,7 @@ class Judge:
         check.raised, check.excuse = raise_of(error), None
         told = isinstance(error, HilError | RankFailure | LimitsExceeded)
         check.traceback = (getattr(error, "details", "") if told else report.longreprtext)[:_LONGEST_TRACEBACK]
-        defect = attribution.attribute(self._session, check, evidence, error)
+        defect = attribution.attribute(self._session, check, evidence, error, runxfail=runxfail)
         report.outcome = "failed"
         if told or defect or not report.longrepr:
             details = "" if isinstance(error, HilError) else check.traceback

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor
 
-from suites.fsdp.findings import Conduct
+from suites.fsdp.findings import EngineObservations
 from suites.training.verl_steps import Trainer
 
 
@@ -15,7 +15,7 @@ def first_linear_layer(model: torch.nn.Module) -> torch.nn.Module:
     return next(module for module in model.modules() if type(module).__name__.endswith("GatedDeltaNet"))
 
 
-def watch_one_step(trainer: Trainer) -> Conduct:
+def watch_one_step(trainer: Trainer) -> EngineObservations:
     engine, passes = trainer.worker.engine, []
     layer = first_linear_layer(engine.module)
 
@@ -26,7 +26,7 @@ def watch_one_step(trainer: Trainer) -> Conduct:
     gradients = map(torch.from_numpy, trainer.step(0).gradients.values())
     weights = [_local(weight) for weight in engine.module.parameters()]
     moments = [_local(state["exp_avg"]) for state in engine.optimizer.state.values() if state]
-    return Conduct(
+    return EngineObservations(
         dict(_suppliers(engine.module, sys.modules[type(layer).__module__])),
         passes,
         {tensor.device.type for tensor in weights + moments},

@@ -1,4 +1,4 @@
-"""What every FSDP check does: launch a case, and hold its traces to the reference."""
+"""What every FSDP check does: launch a case, and compare its traces with the reference."""
 
 import tempfile
 from collections.abc import Iterator

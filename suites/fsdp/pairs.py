@@ -1,4 +1,4 @@
-"""At level full, every two choices that can go together do so in some case. tests/training holds the table to that."""
+"""At level full, every two choices that can go together do so in some case. tests/training verifies that."""
 
 # "" leaves the default.
 CHOICES = (

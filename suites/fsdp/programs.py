@@ -10,7 +10,7 @@ from verl.utils import tensordict_utils as tu
 from ascend_hil.ranks import Rank
 from suites.fsdp import exports
 from suites.fsdp.conduct import first_linear_layer, watch_one_step
-from suites.fsdp.findings import Conduct, Export, Session
+from suites.fsdp.findings import EngineObservations, Export, Session
 from suites.fsdp.setups import Setup
 from suites.fsdp.worker import start_trainer
 from suites.training.recipe import Recipe
@@ -22,7 +22,7 @@ def train(rank: Rank, recipe: Recipe, setup: Setup) -> Trace:
     return start_trainer(rank.folder, recipe, setup).run()
 
 
-def watch(rank: Rank, recipe: Recipe, setup: Setup) -> Conduct:
+def watch(rank: Rank, recipe: Recipe, setup: Setup) -> EngineObservations:
     return watch_one_step(start_trainer(rank.folder, recipe, setup))
 
 
@@ -41,16 +41,16 @@ def infer_without_adapters(rank: Rank, recipe: Recipe, setup: Setup) -> Trace:
 
 def train_around_an_overflow(rank: Rank, recipe: Recipe, setup: Setup) -> tuple[Trace, float]:
     """Between two steps comes a batch whose loss is infinite on the last rank alone. Also gives its gradient norm."""
-    trainer, sound = start_trainer(rank.folder, recipe, setup), loss_function(recipe)
+    trainer, finite_loss = start_trainer(rank.folder, recipe, setup), loss_function(recipe)
 
     def overflowing(**arguments: Any) -> tuple[torch.Tensor, dict]:
-        loss, metrics = sound(**arguments)
+        loss, metrics = finite_loss(**arguments)
         return loss * (math.inf if rank.index == rank.count - 1 else 1), metrics
 
     trace = trainer.run([0])
     trainer.worker.set_loss_fn(overflowing)
     norm = tu.get(trainer.worker.train_batch(trainer.inputs(0)), "metrics")["grad_norm"]
-    trainer.worker.set_loss_fn(sound)
+    trainer.worker.set_loss_fn(finite_loss)
     trace.steps[1] = trainer.step(1)
     return trace, norm
 

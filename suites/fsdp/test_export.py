@@ -2,24 +2,28 @@ from dataclasses import replace
 
 import pytest
 
+from ascend_hil.evidence import Mismatch
 from suites.fsdp.cases import cases
 from suites.fsdp.trial import programs
 from suites.training.compare import same_tensors
 from suites.training.layout import published_shapes
 from suites.training.limits import ROUNDING
+from suites.training.saved_names import without_nesting
 
 
 def assert_published_names(export, recipe):
     published, found = published_shapes(recipe.model.config).keys(), export.found.keys()
-    if strangers := sorted(found - published - {"lm_head.weight"}):
-        pytest.fail(f"{len(strangers)} exported names are in no Qwen3.5 checkpoint, such as {strangers[0]}")
+    if unknown := sorted(found - published - {"lm_head.weight"}):
+        only_nested = set(map(without_nesting, found)) - {"lm_head.weight"} == published - {"lm_head.weight"}
+        message = f"{len(unknown)} exported names are in no Qwen3.5 checkpoint, such as {unknown[0]}"
+        raise Mismatch(message, names="nested" if only_nested else "other")
     if missing := sorted(published - found):
         pytest.fail(f"the export lacks {len(missing)} of a Qwen3.5 checkpoint's names, such as {missing[0]}")
 
 
-def hold_values(measure, rank, export):
+def compare_values(measure, rank, export):
     name = f"rank {rank}: error in exported weights"
-    same_tensors(measure, name, export.found, export.expected, ROUNDING[export.precision])
+    same_tensors(measure, name, export.found, export.expected, ROUNDING[export.precision], "exported-weights")
 
 
 @pytest.mark.parametrize(
@@ -44,7 +48,7 @@ def test_export_for_rollout_is_the_trained_model(trial, measure):
     trial.against_reference(traces).everything()
     for rank, export in enumerate(exports):
         assert_published_names(export, trial.recipe)
-        hold_values(measure, rank, export)
+        compare_values(measure, rank, export)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +63,7 @@ def test_export_of_lora_is_the_trained_adapters(trial, measure):
     traces, exports = zip(*trial.run(programs.train_around_an_export), strict=True)
     trial.against_reference(traces).everything()
     for rank, export in enumerate(exports):
-        hold_values(measure, rank, export)
+        compare_values(measure, rank, export)
 
 
 @pytest.mark.parametrize(
@@ -71,5 +75,6 @@ def test_saved_hf_model_is_the_trained_model(trial, folder, measure):
     trial.recipe = replace(trial.recipe, lengths=(9, 12, 7, 15))
     export = trial.run(programs.save_for_transformers, folder)[0]
     measure.observe("one key for each expert", export.split_experts)
+    # Values first, so that the known defect in the names hides no fault in them.
+    compare_values(measure, 0, replace(export, found={without_nesting(name): it for name, it in export.found.items()}))
     assert_published_names(export, trial.recipe)
-    hold_values(measure, 0, export)

@@ -17,10 +17,10 @@ NPU_PATCH = "verl.models.transformers.npu_patch"
 def test_npu_patches_and_memory_options_take_effect(trial):
     """verl's NPU kernels are in place, and sharding, bf16, recomputation and offload happen. No result shows these."""
     trial.recipe = replace(trial.recipe, lengths=(9, 12, 7, 15))
-    for conduct in trial.run(programs.watch):
-        assert conduct.patched_from == dict.fromkeys(conduct.patched_from, NPU_PATCH)
-        assert conduct.passes == [("eval", "bfloat16"), ("train", "bfloat16"), ("train", "bfloat16")]
-        assert conduct.reduced_in_fp32
-        assert conduct.buffers_in == {"float32"}
-        assert conduct.resting_on == {"cpu"}
-        assert conduct.share_held == pytest.approx(1 / 2, rel=0.01)
+    for observed in trial.run(programs.watch):
+        assert observed.patched_from == dict.fromkeys(observed.patched_from, NPU_PATCH)
+        assert observed.passes == [("eval", "bfloat16"), ("train", "bfloat16"), ("train", "bfloat16")]
+        assert observed.reduced_in_fp32
+        assert observed.buffers_in == {"float32"}
+        assert observed.idle_device_types == {"cpu"}
+        assert observed.share_held == pytest.approx(1 / 2, rel=0.01)

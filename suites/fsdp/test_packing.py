@@ -4,6 +4,8 @@ import pytest
 
 from suites.fsdp.cases import cases
 from suites.fsdp.trial import programs
+from suites.training.reference import reference_with_error
+from suites.training.trace import LOG_PROBS
 
 
 @pytest.mark.parametrize(
@@ -13,16 +15,16 @@ from suites.fsdp.trial import programs
         *cases("moe fsdp2 1rank packed stock_kernel sdpa micro4 forward_only", level="full"),
     ],
 )
-def test_packed_sequences_do_not_see_each_other(trial):
+def test_packed_sequences_do_not_see_each_other(trial, ranks, subject, measure):
     """With verl's defaults and transformers' own kernel, a sequence's log-probs do not depend on the one before it."""
     trial.recipe = replace(trial.recipe, steps=1, lengths=(70, 22, 37, 13))
     ((trace, bounded),) = trial.run(programs.infer_packed)
-    comparison, row = (
-        trial.against_reference([trace]),
-        "a row with boundaries" if bounded else "a row without boundaries",
-    )
-    comparison.tokens(0, sequences=[0], label=f"log-probs of the first sequence in {row}")
-    comparison.tokens(0, sequences=[1, 2, 3], label=f"log-probs of the later sequences in {row}")
+    comparison, row = trial.against_reference([trace]), f"a row {'with' if bounded else 'without'} boundaries"
+    known_as = "log-probs-with-boundaries" if bounded else LOG_PROBS
+    comparison.tokens(0, sequences=[0], label=f"log-probs of the first sequence in {row}", known_as="first-sequence")
+    comparison.tokens(0, sequences=[1, 2, 3], label=f"log-probs of the later sequences in {row}", known_as=known_as)
+    if bounded and measure.over_limit():
+        comparison.log_probs_with_known_error(reference_with_error("carried-state", trial.recipe, ranks, subject))
 
 
 @pytest.mark.optional("fla")

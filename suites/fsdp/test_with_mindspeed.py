@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from ascend_hil.errors import NotCovered
+from ascend_hil.errors import NotCovered, absent
 from ascend_hil.ranks import RankModule
 from suites.fsdp.cases import cases
 
@@ -20,8 +20,9 @@ programs = RankModule("suites.fsdp.with_mindspeed")
 )
 def test_training_with_mindspeed_loaded_matches_plain_transformers(trial, subject, measure):
     """With MindSpeed's patches to torch in place, a step in bf16 is still that of plain transformers."""
-    if not (subject.get("mindspeed") and subject.get("megatron-core")):
-        raise NotCovered("MindSpeed and Megatron are not both installed", "Run `make sim`, or use verl's image.")
+    for package in ("mindspeed", "megatron-core"):
+        if not subject.get(package):
+            raise NotCovered(f"{package} is not installed", "Run `make sim`, or use verl's image.", absent(package))
     trial.recipe = replace(trial.recipe, steps=1)
     traces, loaded, suppliers = zip(*trial.run(programs.train, compiles=True), strict=True)
     measure.observe("delta rule", suppliers[0])

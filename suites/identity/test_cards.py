@@ -2,6 +2,7 @@
 
 import pytest
 
+from ascend_hil.node.generations import traits_of
 from ascend_hil.ranks import RankModule
 
 pytestmark = pytest.mark.level("quick")
@@ -50,5 +51,5 @@ def test_driver_is_read_from_the_card_of_a_listed_die(mocked_node, visible):
 @pytest.mark.parametrize("visible", FORMS.values(), ids=FORMS)
 def test_driver_is_read_without_card_1_or_a_plain_list(mocked_node, generation, visible):
     """Without card 1, the driver is read whatever form ASCEND_VISIBLE_DEVICES has (verl issue 6773)."""
-    cards_of_chips_4_and_5 = {"a2": [4, 5], "a3": [2], "a5": [4, 5]}
-    assert_driver_is_read(mocked_node, cards_of_chips_4_and_5[generation], visible)
+    cards_of_chips_4_and_5 = sorted({chip // traits_of(generation).chips_per_card for chip in (4, 5)})
+    assert_driver_is_read(mocked_node, cards_of_chips_4_and_5, visible)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from ascend_hil.evidence import expect
 from ascend_hil.node.generations import OTHER, soc_names
 from ascend_hil.ranks import RankModule
 from suites.identity.tables import UNKNOWN_CHIPS
@@ -16,7 +17,7 @@ OTHER_CHIPS = [name for name, of in soc_names().items() if of == OTHER]
 def assert_called(mocked_node, name, expected):
     __tracebackhide__ = True
     answer = mocked_node.having(soc_name=name).ask(verl.generation)
-    assert answer == expected, f"verl calls {name!r} {answer}, and it is {expected}"
+    expect(answer == expected, f"verl calls {name!r} {answer}, and it is {expected}", generation=answer)
 
 
 @pytest.mark.parametrize("name", OUR_CHIPS)

@@ -79,7 +79,7 @@ def test_cann_floor(mocked_node, cann):
 )
 @pytest.mark.parametrize("chip", NOT_A5)
 def test_other_and_unknown_chips_need_both_floors(mocked_node, chip, driver, cann, expected):
-    """Only A5 is exempt: a chip that verl does not know, or cannot see, is held to both floors."""
+    """Only A5 is exempt: a chip that verl does not know, or cannot see, must reach both floors."""
     assert_answer(mocked_node.having(**NOT_A5[chip]), driver, cann, expected)
 
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from ascend_hil.errors import NotApplicable
+from ascend_hil.errors import Cause, Excuse, NotApplicable
+from ascend_hil.evidence import expect
 from ascend_hil.node.versions import ipc_expected
 from ascend_hil.ranks import RankModule
 
@@ -14,16 +15,21 @@ sharing = RankModule("suites.ipc.sharing")
 def test_answer_for_this_node(node, ranks):
     """verl detects the NPU platform by itself, and its answer follows from the probed generation and versions."""
     [answer] = ranks.run(verl.chosen, shared=True)
-    assert answer is ipc_expected(node.generation, node.driver_version, node.cann_version), (
+    expect(
+        answer is ipc_expected(node.generation, node.driver_version, node.cann_version),
         f"verl answers {'IPC' if answer else 'no IPC'} on {node.generation.upper()}, "
-        f"with driver {node.driver_version} and CANN {node.cann_version}"
+        f"with driver {node.driver_version} and CANN {node.cann_version}",
+        ipc=answer,
     )
 
 
-def test_ipc_works_where_verl_says_so(ranks):
+def test_ipc_works_where_verl_says_so(node, ranks):
     """A second process opens a device tensor's handle, and each process sees what the other writes."""
     if ranks.run(verl.chosen, shared=True) != [True]:
-        raise NotApplicable("verl answers that this node has no IPC", "Its weights go through shared memory.")
+        # Only the node's own versions are an excuse. If verl is wrong about them, the check above fails.
+        lacks_ipc = not ipc_expected(node.generation, node.driver_version, node.cann_version)
+        excuse = Excuse(Cause.NODE_LACKS_FEATURE, feature="ipc") if lacks_ipc else None
+        raise NotApplicable("verl answers that this node has no IPC", "Its weights go through shared memory.", excuse)
     first, second = list(range(1, 1025)), list(range(5001, 6025))
 
     owner_saw, guest_saw = ranks.run([sharing.own, sharing.open_and_negate], first, second, devices=1)

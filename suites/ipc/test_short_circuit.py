@@ -2,6 +2,7 @@
 
 import pytest
 
+from ascend_hil.evidence import expect
 from ascend_hil.ranks import RankModule
 from suites.identity.tables import CANNS, DRIVERS
 
@@ -19,9 +20,8 @@ def assert_ipc(node):
     __tracebackhide__ = True
     profile = node.profile
     answer = node.ask(verl.supported)
-    assert answer is True, (
-        f"verl answers no IPC on A5, with driver {profile.driver_version} and CANN {profile.cann_version}"
-    )
+    versions = f"driver {profile.driver_version} and CANN {profile.cann_version}"
+    expect(answer is True, f"verl answers no IPC on A5, with {versions}", ipc=answer)
 
 
 @pytest.mark.parametrize("driver", cases(DRIVERS, False))
@@ -52,7 +52,7 @@ def test_a5_has_ipc_above_the_floors(mocked_node, driver):
 def test_a5_skips_the_version_check(mocked_node, driver):
     """On A5 verl never calls check_ipc_version_support, on either side of the floor."""
     calls = mocked_node.having(driver_version=driver).ask(verl.floor_checks_made)
-    assert not calls, f"verl holds A5 to the floors: it checked {calls}"
+    expect(not calls, f"verl applies the version floors to A5: it checked {calls}", floor_checks=len(calls))
 
 
 def test_a5_has_ipc_on_a_driver_with_no_number(mocked_node):

@@ -5,7 +5,7 @@ from typing import Any
 
 import pytest
 
-from ascend_hil.errors import Unmet
+from ascend_hil.errors import Cause, Excuse, Unmet
 from ascend_hil.lab.launcher import Ranks
 from ascend_hil.ranks import Program, RankModule
 from suites.megatron.setups import Setup
@@ -17,21 +17,29 @@ programs = RankModule("suites.megatron.programs")
 
 ADAM = AdamW(decays_vectors=False)
 COSINE = dataclasses.replace(ADAM, schedule="cosine")
+_UNSUITED = Excuse(Cause.MODEL_UNSUITED)
 
 
 def recipe_for(model: Model, **choices: Any) -> Recipe:
     return dataclasses.replace(Recipe(model, optimizer=ADAM), **choices)
 
 
-def on(model: Any, recipe: Recipe, setup: Setup) -> Recipe:
+def with_user_model(model: Any, recipe: Recipe, setup: Setup) -> Recipe:
     """The recipe, on the checkpoint that --model names if there is one. `model` is the fixture."""
     chosen, layout = model.choose(recipe.model), setup.layout
     has_experts = "num_experts" in chosen.config["text_config"]
     if layout.ep * layout.etp > 1 and not has_experts:
-        raise Unmet("this layout spreads experts, and the checkpoint has none", "Give --model a MoE checkpoint.")
+        raise Unmet(
+            "this layout spreads experts, and the checkpoint has none", "Give --model a MoE checkpoint.", _UNSUITED
+        )
     if has_experts and layout.tp > 1 and layout.ep * layout.etp == 1 and chosen != recipe.model:
-        raise Unmet("this layout is for a dense model, and the checkpoint is MoE", "Give --model a dense checkpoint.")
+        raise Unmet(
+            "this layout is for a dense model, and the checkpoint is MoE", "Give --model a dense checkpoint.", _UNSUITED
+        )
     return dataclasses.replace(recipe, model=chosen)
+
+
+on = with_user_model  # its first name
 
 
 def case(name: str, recipe: Recipe, setup: Setup, level: str = "standard") -> Any:

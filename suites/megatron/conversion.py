@@ -1,12 +1,12 @@
-"""What became of a checkpoint on its way into Megatron and back, and what may become of it."""
+"""Compares a checkpoint with its round trip through Megatron."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ascend_hil.evidence import Measure
+from ascend_hil.record.model import Place
 from suites.training import limits
-from suites.training.compare import record_worst
 from suites.training.recipe import Recipe
 
 # Megatron's norms add 1 to their weight and this one of transformers' does not, so the bridge stores it minus one.
@@ -15,7 +15,7 @@ STORED_MINUS_ONE = "linear_attn.norm.weight"
 
 @dataclass(frozen=True)
 class Returned:
-    """One exported tensor, beside the checkpoint's after rounding to the engine's precision."""
+    """One exported tensor, compared with the checkpoint's after rounding to the engine's precision."""
 
     name: str
     shape: tuple[int, ...]
@@ -23,15 +23,18 @@ class Returned:
     largest_change: float = 0.0  # relative, or absolute for a value below 1
 
 
-def hold_to_checkpoint(measure: Measure, recipe: Recipe, exports: Sequence[Sequence[Returned]]) -> None:
+def compare_with_checkpoint(measure: Measure, recipe: Recipe, exports: Sequence[Sequence[Returned]]) -> None:
     """`exports` has one list for each rank: every rank must give the whole model."""
     for rank, export in enumerate(exports):
         _account_for_keys(recipe, rank, export)
-    tensors = {f"{each.name} on rank {rank}": each for rank, export in enumerate(exports) for each in export}
+    tensors = {Place(each.name, rank=rank): each for rank, export in enumerate(exports) for each in export}
     shifted = {place: each.largest_change for place, each in tensors.items() if each.name.endswith(STORED_MINUS_ONE)}
     others = {place: each.changed_elements for place, each in tensors.items() if place not in shifted}
-    record_worst(measure, "elements changed", others, 0)
-    record_worst(measure, "change in shifted norms", shifted, limits.ROUNDING[recipe.precision])
+    measure.each_at_most("elements changed", others, 0)
+    measure.each_at_most("change in shifted norms", shifted, limits.ROUNDING[recipe.precision])
+
+
+hold_to_checkpoint = compare_with_checkpoint  # its first name
 
 
 def _account_for_keys(recipe: Recipe, rank: int, export: Sequence[Returned]) -> None:

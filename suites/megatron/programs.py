@@ -42,7 +42,7 @@ def convert(rank: Rank, recipe: Recipe, setup: Setup) -> list[Returned]:
     returned = []
     for name, tensor in shards.weights(engine):
         original = holder[name].get_tensor(name) if name in holder else None
-        returned.append(_beside(name, tensor.cpu(), original, _DTYPES[recipe.precision]))
+        returned.append(_compared(name, tensor.cpu(), original, _DTYPES[recipe.precision]))
     return returned
 
 
@@ -80,7 +80,7 @@ def _labelled(trace: Trace, recipe: Recipe) -> Trace:
     return dataclasses.replace(trace, weights_in=recipe.precision)
 
 
-def _beside(name: str, tensor: torch.Tensor, original: torch.Tensor | None, dtype: torch.dtype) -> Returned:
+def _compared(name: str, tensor: torch.Tensor, original: torch.Tensor | None, dtype: torch.dtype) -> Returned:
     if original is None or original.shape != tensor.shape:
         return Returned(name, tuple(tensor.shape))
     found, expected = tensor.float().contiguous(), original.to(dtype).float()

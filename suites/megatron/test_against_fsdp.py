@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from ascend_hil.ranks import RankModule
+from ascend_hil.record.model import Place
 from suites.fsdp.setups import SDPA
 from suites.fsdp.setups import Setup as FsdpSetup
 from suites.megatron import setups
-from suites.megatron.cases import case, on, recipe_for, train
+from suites.megatron.cases import case, recipe_for, train, with_user_model
 from suites.megatron.setups import Setup
 from suites.training import limits
-from suites.training.compare import record_worst
 from suites.training.models import DENSE, MOE
 from suites.training.trace import LOG_PROBS
 
@@ -31,15 +31,15 @@ def _log_probs(traces):
 )
 def test_megatron_and_fsdp_give_the_same_log_probs(recipe, setup, ranks, model, measure):
     """For the same weights and batch, verl's two engines agree on every token."""
-    recipe, count = on(model, recipe, setup), setup.layout.ranks
+    recipe, count = with_user_model(model, recipe, setup), setup.layout.ranks
     ours = _log_probs(train(ranks, recipe, setup))
     sharded = FsdpSetup(ranks=count, attention=SDPA)
     theirs = _log_probs(ranks.run(fsdp.train, recipe, sharded, count=count, seconds=recipe.seconds))
     assert sorted(ours) == sorted(theirs) == list(range(len(recipe.lengths)))
     gaps = {
-        f"token {token} of sequence {index}": gap
+        Place(sequence=index, token=token): gap
         for index in ours
         for token, gap in enumerate(np.abs(ours[index] - theirs[index]).tolist())
     }
     depth = recipe.model.config["text_config"]["num_hidden_layers"] / limits.LAYERS
-    record_worst(measure, "gap in log-probs", gaps, limits.TOKENS.fp32 * max(1, depth))
+    measure.each_at_most("gap in log-probs", gaps, limits.TOKENS.fp32 * max(1, depth))

@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 
 from suites.megatron import setups
-from suites.megatron.cases import COSINE, case, launch, on, programs, recipe_for
+from suites.megatron.cases import COSINE, case, launch, programs, recipe_for, with_user_model
 from suites.megatron.setups import RESUMABLE, Setup
 from suites.training.compare import compare
 from suites.training.models import DENSE, MOE
@@ -17,10 +17,10 @@ _full = pytest.mark.level("full")
 
 @pytest.fixture
 def check_resuming(ranks, model, subject, measure, tmp_path):
-    """Save after the first step, take the second in new processes, and hold both to an unbroken run."""
+    """Save after the first step, take the second in new processes, and compare both with an uninterrupted run."""
 
     def check(recipe, saving, resuming, loads):
-        recipe, folder = on(model, on(model, recipe, saving), resuming), tmp_path / "step-1"
+        recipe, folder = with_user_model(model, with_user_model(model, recipe, saving), resuming), tmp_path / "step-1"
         before = launch(ranks, programs.train_and_save, recipe, saving, folder)
         after = launch(ranks, programs.resume, recipe, resuming, folder, loads)
         pairs = zip(before, after, strict=True)
@@ -39,7 +39,7 @@ def check_resuming(ranks, model, subject, measure, tmp_path):
     ],
 )
 def test_checkpoint_resumes_in_the_same_layout(recipe, setup, check_resuming):
-    """From a checkpoint, in transformers' format unless it is distributed, training goes on as if unbroken."""
+    """From a checkpoint, in transformers' format unless it is distributed, training goes on as if uninterrupted."""
     check_resuming(recipe, setup, setup, RESUMABLE)
 
 
@@ -54,7 +54,7 @@ def test_checkpoint_resumes_in_the_same_layout(recipe, setup, check_resuming):
     ],
 )
 def test_distributed_checkpoint_resumes_in_another_layout(recipe, layouts, check_resuming):
-    """Weights, Adam's moments and the schedule, saved in one layout, go on in another as if unbroken."""
+    """Weights, Adam's moments and the schedule, saved in one layout, go on in another as if uninterrupted."""
     saving, resuming = (Setup(layout, engine_options=_RESHARDABLE) for layout in layouts)
     # The engine starts from the saved weights, to stay clear of the defect below. The ranks' random states have no
     # meaning in another layout.

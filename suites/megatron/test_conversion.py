@@ -1,8 +1,8 @@
 import pytest
 
 from suites.megatron import setups
-from suites.megatron.cases import case, launch, on, programs, recipe_for
-from suites.megatron.conversion import hold_to_checkpoint
+from suites.megatron.cases import case, launch, programs, recipe_for, with_user_model
+from suites.megatron.conversion import compare_with_checkpoint
 from suites.megatron.setups import Setup
 from suites.training.models import DENSE, MOE, Tiny
 
@@ -30,5 +30,5 @@ _MOE_BF16 = recipe_for(MOE, trains=False, precision="bf16")
 )
 def test_weights_return_from_megatron_unchanged(recipe, setup, ranks, model, measure):
     """From transformers to Megatron and back, every tensor returns once and bit for bit, on every rank."""
-    recipe = on(model, recipe, setup)
-    hold_to_checkpoint(measure, recipe, launch(ranks, programs.convert, recipe, setup))
+    recipe = with_user_model(model, recipe, setup)
+    compare_with_checkpoint(measure, recipe, launch(ranks, programs.convert, recipe, setup))

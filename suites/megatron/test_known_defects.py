@@ -1,14 +1,15 @@
-"""Each open defect has a narrow check, beside a passing one that holds everything else of the same launch."""
+"""Each open defect has a narrow check, and a passing one that compares everything else of the same launch."""
 
 import pytest
 
+from ascend_hil.evidence import expect
 from suites.megatron import setups
 from suites.megatron.cases import programs, recipe_for, train
 from suites.megatron.setups import Setup
 from suites.training.compare import Comparison
 from suites.training.models import DENSE, MOE
 from suites.training.recipe import AdamW, Ppo
-from suites.training.reference import reference_for
+from suites.training.reference import reference_for, reference_with_error
 from suites.training.trace import ENTROPY, LOSS
 
 # One step without clipping, so that a wrong gradient spreads to no other tensor.
@@ -36,6 +37,12 @@ def compared(ranks, subject, measure):
     return comparison
 
 
+def _first_gradients(comparison):
+    comparison.gradients(0)
+    if comparison.measure.over_limit():
+        comparison.gradients_summed_over_ranks(0)
+
+
 def _first_step_but_the_norm(comparison):
     comparison.loaded_weights()
     comparison.tokens(0)
@@ -48,7 +55,7 @@ def _first_step_but_the_norm(comparison):
 @pytest.mark.devices(2)
 def test_tp_without_sp_sums_the_out_norm_gradient(compared):
     """Under TP without sequence parallelism, the gradient of GatedDeltaNet's output norm counts every rank's heads."""
-    compared(*_WITHOUT_SP, _is_out_norm).gradients(0)
+    _first_gradients(compared(*_WITHOUT_SP, _is_out_norm))
 
 
 @pytest.mark.devices(2)
@@ -60,7 +67,7 @@ def test_tp_without_sp_trains_every_other_tensor(compared):
 @pytest.mark.devices(2)
 def test_tp_without_ep_sums_the_expert_gradients(compared):
     """At TP=2 with EP=1 and ETP=1, each expert's gradient counts the tokens of both ranks."""
-    compared(*_EXPERTS_ON_EVERY_RANK, _is_expert).gradients(0)
+    _first_gradients(compared(*_EXPERTS_ON_EVERY_RANK, _is_expert))
 
 
 @pytest.mark.devices(2)
@@ -73,7 +80,8 @@ def test_optimizer_takes_the_configured_betas(ranks):
     """Adam runs with `optim.betas`. The training checks are its siblings: they give the betas as overrides."""
     recipe = recipe_for(DENSE)
     (found,) = ranks.run(programs.describe_engine, recipe, Setup(betas_as_overrides=False), shared=True)
-    assert found["betas"] == [recipe.optimizer.betas], f"Adam runs with betas {found['betas'][0]}"
+    betas = [list(pair) for pair in found["betas"]]
+    expect(betas == [list(recipe.optimizer.betas)], f"Adam runs with betas {found['betas'][0]}", betas=betas)
 
 
 def test_entropy_in_chunks_is_right(compared):
@@ -92,10 +100,13 @@ def test_engine_works_without_the_distributed_optimizer(compared):
     compared(recipe_for(DENSE, lengths=_SHORT), plain).everything()
 
 
-def test_image_merger_uses_the_exact_gelu(compared):
+def test_image_merger_uses_the_exact_gelu(compared, ranks, subject, measure):
     """Log-probs after an image are those of transformers. The training checks with images correct the merger first."""
     recipe = recipe_for(DENSE, pictures=True, steps=1, trains=False, lengths=(81, 44))
-    compared(recipe, Setup(exact_merger_gelu=False)).tokens(0)
+    comparison = compared(recipe, Setup(exact_merger_gelu=False))
+    comparison.tokens(0)
+    if measure.over_limit():
+        comparison.log_probs_with_known_error(reference_with_error("tanh-merger", recipe, ranks, subject))
 
 
 @pytest.mark.parametrize("lengths", [(37, 37), (37, 13)], ids=["equal", "unequal"])

@@ -2,6 +2,7 @@
 
 import pytest
 
+from ascend_hil.evidence import expect
 from ascend_hil.ranks import Program
 from suites.megatron import setups
 from suites.megatron.cases import launch, programs, recipe_for, train
@@ -23,10 +24,12 @@ def _kernel_program(name):
 @pytest.mark.parametrize("packed", [False, True], ids=["padded", "packed"])
 def test_delta_rule_kernel_follows_the_recurrence(packed, ranks, measure):
     """In bf16, the engine's delta rule gives the output and gradients of the paper's recurrence in float64."""
-    ((supplier, errors),) = launch(ranks, _kernel_program("delta_rule_errors"), _DENSE, Setup(packed=packed))
+    program = _kernel_program("delta_rule_errors")
+    ((supplier, errors, in_first),) = launch(ranks, program, _DENSE, Setup(packed=packed))
     measure.observe("delta rule", supplier)
     for name, error in errors.items():
-        measure.at_most(f"relative error of the {name}", error, 2 * limits.ROUNDING["bf16"])
+        measure.at_most(f"relative error of the {name}", error, 2 * limits.ROUNDING["bf16"], quantity=name)
+    measure.record("relative error of the first sequence's gradients of q and k", in_first, quantity="first-sequence")
 
 
 def test_attention_needs_no_option(ranks, subject, measure):
@@ -46,4 +49,5 @@ def test_float64_all_reduce_is_never_silently_skipped(ranks, measure):
     """HCCL cannot reduce float64. With MindSpeed loaded, such a call gives the sum or raises."""
     for outcome in launch(ranks, _kernel_program("sum_in_float64"), _DENSE, Setup(setups.DP2)):
         measure.observe("float64 all_reduce", outcome)
-        assert outcome.declined or outcome.value == 2, f"the sum of 1 and 1 in float64 is {outcome.returned}"
+        if not outcome.declined:
+            expect(outcome.value == 2, f"the sum of 1 and 1 in float64 is {outcome.value}", total=outcome.value)

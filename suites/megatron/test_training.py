@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 
 from suites.megatron import setups
-from suites.megatron.cases import ADAM, COSINE, case, on, recipe_for, train
+from suites.megatron.cases import ADAM, COSINE, case, recipe_for, train, with_user_model
 from suites.megatron.setups import PUBLISHED_FLAGS, PUBLISHED_OPTIMIZER, RECOMPUTE, Layout, Setup
 from suites.training.compare import compare
 from suites.training.models import DENSE, MOE, MOE_UNROUTED, REAL_LINEAR_HEAD, Tiny
@@ -85,12 +85,12 @@ _PACKED = [
 @pytest.mark.parametrize(("recipe", "setup"), PADDED)
 def test_padded_training_matches_plain_transformers(recipe, setup, ranks, model, subject, measure):
     """At each step, every token's log-prob, the loss, every gradient and every weight are plain transformers'."""
-    recipe = on(model, recipe, setup)
+    recipe = with_user_model(model, recipe, setup)
     compare(measure, train(ranks, recipe, setup), reference_for(recipe, ranks, subject))
 
 
 @pytest.mark.parametrize(("recipe", "setup"), _PACKED)
 def test_packed_training_matches_plain_transformers(recipe, setup, ranks, model, subject, measure):
     """Sequences packed into one row train as they do alone: no padding counts, and no state crosses a boundary."""
-    recipe = on(model, recipe, setup)
+    recipe = with_user_model(model, recipe, setup)
     compare(measure, train(ranks, recipe, setup), reference_for(recipe, ranks, subject))

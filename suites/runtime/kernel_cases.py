@@ -1,4 +1,4 @@
-"""torch's own operators whose precision the fp32 training checks rest on."""
+"""torch's own operators whose precision the fp32 training checks depend on."""
 
 from functools import partial
 

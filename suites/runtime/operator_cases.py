@@ -1,4 +1,4 @@
-"""Each fused operator, called as verl and transformers call it, beside its formula."""
+"""Each fused operator, called as verl and transformers call it, and its formula."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

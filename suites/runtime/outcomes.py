@@ -1,11 +1,24 @@
 """Many cases share one launch, because a launch on hardware pays for its imports. Each keeps its own outcome."""
 
 import inspect
-import traceback
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
+
+from ascend_hil.ranks.failures import Raised, RankError
+from ascend_hil.record.model import Fault
+
+# The vendor raises RuntimeError for everything, so only its text tells a refusal from a device fault or a time-out.
+_UNSUPPORTED = re.compile(
+    r"unsupported|not (been )?support|not implemented for|can't be cast"
+    r"|this chip has no|has no IPC|failed to find function"
+    r"|\bERR\d\d007\b"  # torch_npu: feature not supported
+    r"|\b207000\b"  # ACL_ERROR_RT_FEATURE_NOT_SUPPORT
+    r"|error code is [15]\b",  # HCCL_E_PARA and HCCL_E_NOT_SUPPORT
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -13,16 +26,25 @@ class Outcome:
     returned: Any = None
     error: str | None = None  # "Kind: message"
     trace: str = ""
-    declined: bool = False  # the runtime said no; a mistake in the call or a missing piece does not count
+    declined: bool = False  # the runtime said that it does not support the call; no other error counts
+    not_judged: Raised | None = None  # an error of the harness or the environment, which says nothing of the runtime
+
+    def require_judged(self) -> None:
+        if self.not_judged:
+            raise RankError(str(self.not_judged), self.trace, self.not_judged)
 
     @property
     def value(self) -> Any:
-        assert self.error is None, f"{self.error}\n{self.trace}"
+        self.require_judged()
+        if self.error is not None:
+            raise AssertionError(f"{self.error}\n{self.trace}")
         return self.returned
 
     @property
     def refusal(self) -> str:
-        assert self.error is not None, f"the call was expected to raise, and returned {self.returned!r}"
+        self.require_judged()
+        if self.error is None:
+            raise AssertionError(f"the call was expected to raise, and returned {self.returned!r}")
         return self.error
 
     def __str__(self) -> str:
@@ -33,8 +55,9 @@ def attempt(case: Callable[..., Any], *args: Any) -> Outcome:
     try:
         return Outcome(case(*args))
     except Exception as error:
-        declined = isinstance(error, RuntimeError) and not isinstance(error, NotImplementedError)
-        return Outcome(None, f"{type(error).__name__}: {error}", traceback.format_exc(), declined)
+        declined = type(error) is RuntimeError and _UNSUPPORTED.search(str(error)) is not None
+        raised = Raised.of(error)
+        return Outcome(None, str(raised), raised.traceback, declined, None if raised.fault is Fault.SUBJECT else raised)
 
 
 def attempt_each(module: ModuleType) -> dict[str, Outcome]:

@@ -22,6 +22,10 @@ jobs_rely_on_it = pytest.mark.explains(
     devices=2,
 )
 
+# A row for each generation, so that a new one must give its own.
+HAS_PRODUCT = {"a2": True, "a3": True, "a5": False}
+MAY_REDUCE_FLOAT64 = {"a2": False, "a3": False, "a5": True}  # torch_npu's main branch allows it
+
 FLOATS = ["float32", "bfloat16", "float16"]
 NUMBERS = [*FLOATS, "int8", "int16", "int32", "int64"]
 
@@ -58,13 +62,16 @@ DOUBTFUL = {
 def outcomes(ranks, generation):
     """For each case, the outcome on both ranks."""
     cases = [case for table in (REDUCED, MOVED) for group in table.values() for case in group] + WIDENED
-    cases += (PRODUCTS if generation != "a5" else []) + [case for case, _ in REFUSED.values()]
+    cases += (PRODUCTS if HAS_PRODUCT[generation] else []) + [case for case, _ in REFUSED.values()]
     first, second = ranks.run(programs.collectives, cases, count=2, shared=True)
     return {case: (first[case], second[case]) for case in cases}
 
 
 def assert_exact(outcomes, cases):
     __tracebackhide__ = True
+    for case in cases:
+        for each in outcomes[case]:
+            each.require_judged()
     actual = {case: [each.error or each.value for each in outcomes[case]] for case in cases}
     wrong = [f"{case}: got {got}, expected {expected(*case)}" for case, got in actual.items() if got != expected(*case)]
     assert not wrong, "\n".join(wrong)
@@ -101,7 +108,7 @@ def test_data_reaches_the_right_rank_in_every_dtype(outcomes, collective):
 def test_hccl_refuses_what_it_cannot_do(outcomes, generation, measure, name):
     """Code that relies on these works on gloo or NCCL, and must fail here."""
     case, words = REFUSED[name]
-    if (name, generation) == ("float64", "a5") and not outcomes[case][0].error:  # torch_npu's main branch allows it
+    if name == "float64" and MAY_REDUCE_FLOAT64[generation] and not outcomes[case][0].error:
         measure.observe("float64 all_reduce", "accepted")
         assert_exact(outcomes, [case])
     else:

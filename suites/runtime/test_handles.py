@@ -7,6 +7,7 @@ from ascend_hil.ranks.program import RankModule
 
 programs = RankModule("suites.runtime.programs")
 
+MAY_REFUSE = {"a2": False, "a3": False, "a5": True}
 VIEW = [[4, 6], [8, 10]]
 WHOLE_AFTER_NEGATING_THE_VIEW = [[0, 1, 2, 3], [-4, 5, -6, 7], [-8, 9, -10, 11]]
 
@@ -25,6 +26,6 @@ def test_a_handle_shares_exactly_its_view_where_the_versions_allow(ranks, node, 
         assert refused, (
             f"driver {node.driver_version} with CANN {node.cann_version} should refuse: {exporter}, {importer}"
         )
-    elif node.generation != "a5" or not refused:
+    elif not (refused and MAY_REFUSE[node.generation]):
         assert exporter.value == WHOLE_AFTER_NEGATING_THE_VIEW
         assert importer.value == VIEW

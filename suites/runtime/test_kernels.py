@@ -2,6 +2,8 @@
 
 import pytest
 
+from ascend_hil.evidence import expect
+
 # Relative to the largest value. HF32 is off by about 3e-4 here, and the two GELUs differ by as much.
 LIMIT = 3e-5
 
@@ -19,5 +21,6 @@ def test_a_convolution_keeps_full_fp32_without_hf32(device, measure, convolution
 def test_exact_gelu_is_the_erf_formula(device):
     """`gelu(x)` is the exact GELU that Qwen3.5's patch merger was trained with, forward and backward."""
     errors = device["gelu_against_each_formula"].value
-    assert errors["tanh"] > LIMIT, f"the exact GELU is computed by the tanh formula, which is {errors['erf']:.1e} off"
-    assert errors["erf"] <= LIMIT, f"the exact GELU is {errors['erf']:.1e} off, and follows neither formula"
+    formula = next((name for name, error in errors.items() if error <= LIMIT), "neither")
+    follows = "neither formula" if formula == "neither" else f"the {formula} formula"
+    expect(formula == "erf", f"the exact GELU is {errors['erf']:.1e} off, and follows {follows}", formula=formula)

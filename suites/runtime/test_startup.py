@@ -2,6 +2,7 @@
 
 import pytest
 
+from ascend_hil.node.generations import traits_of
 from ascend_hil.node.mask import visible_logical_ids
 from ascend_hil.ranks.program import RankModule
 
@@ -21,7 +22,6 @@ MASKS = {
     "descending": "1,0",  # https://github.com/gpustack/gpustack/issues/2527
     "repeated": "0,1,1",
 }
-SOC_VERSIONS = {"a2": range(220, 240), "a3": range(250, 260), "a5": range(260, 270)}
 
 
 @pytest.fixture
@@ -54,7 +54,7 @@ def test_an_empty_mask_means_no_device_and_no_name(start_up, measure):
 def test_the_name_and_soc_version_are_the_generations(start_up, node, generation):
     """The name is the same with and without an index, and torch_npu numbers the chip within its generation."""
     assert start_up["name"].value == start_up["name_by_index"].value == node.soc_name
-    assert start_up["soc_version"].value in SOC_VERSIONS[generation]
+    assert start_up["soc_version"].value in traits_of(generation).soc_versions
 
 
 def test_an_index_past_the_count_is_refused(start_up):

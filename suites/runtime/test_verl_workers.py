@@ -2,8 +2,9 @@
 
 import pytest
 
-from ascend_hil.errors import NotApplicable
+from ascend_hil.evidence import expect
 from ascend_hil.ranks.program import RankModule
+from ascend_hil.subjects import features
 
 programs = RankModule("suites.runtime.programs")
 workers = RankModule("suites.runtime.verl_workers")
@@ -24,19 +25,20 @@ def test_a_worker_takes_its_devices_position_in_the_mask(ranks, mask):
     https://github.com/verl-project/verl/pull/7507
     """
     assigned = mask.split(",")[1]
-    for outcome in ranks.run(workers.device_of_worker, mask, assigned, count=2):
-        assert outcome.returned == 1, (
-            f"Ray's id {assigned} under mask {mask} is npu:1, and verl got {outcome.error or outcome.returned}"
-        )
+    for requested, outcome in ranks.run(workers.device_of_worker, mask, assigned, count=2):
+        outcome.require_judged()
+        found = outcome.error or outcome.returned
+        message = f"Ray's id {assigned} under mask {mask} is npu:1, and verl asked for {requested} and got {found}"
+        expect(outcome.returned == 1, message, requested=requested, raised=outcome.error is not None)
 
 
-def test_an_actor_without_a_device_still_chooses_npu(actor):
+def test_an_actor_without_a_device_still_chooses_npu(actor, subject):
     """Its warning that the platform is "registered but not available" does not mean a fallback.
 
     https://github.com/verl-project/verl/issues/6741
     """
     if actor.device_type is None:
-        raise NotApplicable("this verl has no platforms", "They came with verl 0.9.0.")
+        raise subject.missing(features.PLATFORMS)
     assert actor.device_type == "npu"
 
 
@@ -45,8 +47,8 @@ def test_a_pool_split_by_an_actor_without_a_device_requests_npus(actor):
 
     https://github.com/verl-project/verl/pull/5824
     """
-    requested = actor.resources.value
-    assert requested == {"CPU", "NPU"}, f"the split pool requests {sorted(requested)}"
+    requested = sorted(actor.resources.value)
+    expect(requested == ["CPU", "NPU"], f"the split pool requests {requested}", resources=requested)
 
 
 @pytest.mark.level("full")

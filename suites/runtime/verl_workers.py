@@ -3,6 +3,7 @@
 import os
 from types import SimpleNamespace
 from typing import Any, NoReturn
+from unittest.mock import patch
 
 import ray
 import torch
@@ -22,13 +23,18 @@ def _no_cluster(*_: Any, **__: Any) -> NoReturn:
 ray.init = _no_cluster  # most of Ray's calls would start a cluster, or join the lab's
 
 
-def device_of_worker(rank: Rank, mask: str, assigned: str) -> Outcome:
-    """The runtime has read the real mask already, so this one reaches verl alone and exposes no other device."""
+def device_of_worker(rank: Rank, mask: str, assigned: str) -> tuple[list[int], Outcome]:
+    """The indices that verl asks for, and the device that it ends on.
+
+    The runtime has read the real mask already, so this one reaches verl alone and exposes no other device.
+    """
     torch.npu.device_count()
     os.environ |= {MASK_VARIABLE: mask, "RAY_EXPERIMENTAL_NOSET_ASCEND_RT_VISIBLE_DEVICES": "1"}
     ray.get_runtime_context = lambda: SimpleNamespace(get_accelerator_ids=lambda: {"NPU": [assigned]})
-    built = attempt(Worker)
-    return built if built.error else Outcome(torch.npu.current_device())
+    with patch.object(torch.npu, "set_device", wraps=torch.npu.set_device) as set_device:
+        built = attempt(Worker)
+    requested = [call.args[0] for call in set_device.call_args_list]
+    return requested, built if built.error else Outcome(torch.npu.current_device())
 
 
 def fork_after_import() -> Outcome:

@@ -1,15 +1,18 @@
 """What transformers does with Qwen3.5 on its own: on the CPU, with neither verl nor torch_npu."""
 
+from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
-from safetensors import safe_open
+from safetensors.torch import load_file
 from transformers import AttentionInterface, AutoModelForImageTextToText
 from transformers.models.qwen3_5 import modeling_qwen3_5  # noqa: F401  (so that forks need not import it)
 
 from ascend_hil.ranks import Rank
 from suites.training.models import Tiny
+from suites.training.saved_names import without_nesting
 
 
 def positions_that_attention_gets(rank: Rank, tiny: Tiny, lengths: tuple[int, ...]) -> list[Any]:
@@ -29,12 +32,25 @@ def positions_that_attention_gets(rank: Rank, tiny: Tiny, lengths: tuple[int, ..
     return seen
 
 
-def saved_names(rank: Rank, tiny: Tiny) -> list[str]:
+def saved_tensors(rank: Rank, tiny: Tiny) -> SimpleNamespace:
     """Saved as verl exports: trained weights, through a model that is built from the configuration."""
     trained = _load(tiny.folder(rank.folder))
     exporter = AutoModelForImageTextToText.from_config(trained.config)
     exporter.save_pretrained(rank.folder / "saved", state_dict=trained.state_dict())
-    return sorted(safe_open(rank.folder / "saved" / "model.safetensors", "pt").keys())
+    saved = load_file(rank.folder / "saved" / "model.safetensors")
+    experts = {without_nesting(name): tensor for name, tensor in saved.items() if ".mlp.experts." in name}
+    slices = dict(_one_for_each_expert(trained.state_dict()))
+    exact = experts.keys() == slices.keys() and all(torch.equal(experts[name], slices[name]) for name in slices)
+    return SimpleNamespace(names=sorted(saved), experts_are_exact_slices=exact)
+
+
+def _one_for_each_expert(weights: dict[str, torch.Tensor]) -> Iterator[tuple[str, torch.Tensor]]:
+    for name, stacked in weights.items():
+        prefix, _, kind = name.rpartition(".")
+        parts = {"gate_up_proj": ("gate_proj", "up_proj"), "down_proj": ("down_proj",)}.get(kind, ())
+        for expert, matrix in enumerate(stacked if parts else ()):
+            for part, tensor in zip(parts, matrix.chunk(len(parts)), strict=True):
+                yield f"{prefix}.{expert}.{part}.weight", tensor
 
 
 def _load(folder: Path) -> Any:

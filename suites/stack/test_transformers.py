@@ -1,10 +1,12 @@
 import pytest
 
+from ascend_hil.evidence import Mismatch
 from ascend_hil.ranks import RankModule
 from ascend_hil.stacks.catalogue import stack_named
 from suites.training.models import DENSE, MOE
+from suites.training.saved_names import without_nesting
 
-pytestmark = pytest.mark.usefixtures("transformers_has_qwen3_5")
+pytestmark = [pytest.mark.usefixtures("transformers_has_qwen3_5"), pytest.mark.devices(0)]
 
 probes = RankModule("suites.stack.probes", device=False, without=("verl", "fla", "causal_conv1d", "kernels"))
 
@@ -22,20 +24,26 @@ def test_attention_gets_the_text_positions(tiny, ranks, subject):
     shapes = [None if positions is None else positions.shape for positions in seen]
     if subject.get("transformers").commit == stack_named("pinned").pin("transformers").commit:
         pytest.fail(f"the probe fails on the pinned commit itself, so it does not hold the fix we inferred: {shapes}")
-    pytest.fail(f"attention gets positions of shape {shapes}, and not the one row of text positions")
+    rotary = [[[position + 100 for position in (0, 1, 2, 0, 1, 2, 3)]]] * 3
+    message = f"attention gets positions of shape {shapes}, and not the one row of text positions"
+    raise Mismatch(message, positions="rotary" if found == [rotary] else "other")
 
 
 @_BOTH
 def test_saving_keeps_the_published_names(tiny, ranks):
     """A saved checkpoint keeps its tensors' names, by which the bridge and vLLM find them."""
-    (saved,) = ranks.run(probes.saved_names, tiny, shared=True)
-    renamed = sorted(name for name in set(saved) ^ set(tiny.shapes) if _EXPERTS not in name)
-    assert not renamed, f"saving changes {len(renamed)} names: {renamed[0]} ... {renamed[-1]}"
+    (saved,) = ranks.run(probes.saved_tensors, tiny, shared=True)
+    found, published = ({name for name in names if _EXPERTS not in name} for names in (saved.names, tiny.shapes))
+    if renamed := sorted(found ^ published):
+        only_nested = set(map(without_nesting, found)) == published
+        message = f"saving changes {len(renamed)} names: {renamed[0]} ... {renamed[-1]}"
+        raise Mismatch(message, names="nested" if only_nested else "other")
 
 
 def test_saving_keeps_the_experts_stacked(ranks):
     """A saved MoE checkpoint has one tensor for all of a layer's experts, as the bridge expects."""
-    (saved,) = ranks.run(probes.saved_names, MOE, shared=True)
-    split = [name for name in saved if f"{_EXPERTS}0." in name]
-    assert not split, f"saving splits the experts, as in {split[0]}"
-    assert sum(_EXPERTS in name for name in saved) == sum(_EXPERTS in name for name in MOE.shapes)
+    (saved,) = ranks.run(probes.saved_tensors, MOE, shared=True)
+    if split := [name for name in saved.names if f"{_EXPERTS}0." in name]:
+        experts = "split" if saved.experts_are_exact_slices else "split and changed"
+        raise Mismatch(f"saving leaves the experts {experts}, as in {split[0]}", experts=experts)
+    assert sum(_EXPERTS in name for name in saved.names) == sum(_EXPERTS in name for name in MOE.shapes)

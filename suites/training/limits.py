@@ -15,7 +15,7 @@ GRADIENTS = Limit(fp32=2e-4, bf16=4)  # each tensor's distance from the referenc
 WEIGHTS = Limit(fp32=2e-4, bf16=4)  # the same, for each tensor's change since the start
 
 BF16_RUNS = 8  # of plain transformers, each with other rounding errors
-BF16_RUNS_OF_A_CHECKPOINT = 2  # they are slow, and its smallest tensors are larger, which leaves less to luck
+BF16_RUNS_OF_A_CHECKPOINT = 2  # they are slow, and its smallest tensors are larger, which leaves less to chance
 LAYERS = 4
 ROUNDING = {"fp32": 2.0**-23, "bf16": 2.0**-7}  # the widest gap between neighbouring numbers, relative to them
 NEGLIGIBLE = 1e-2  # a tensor shorter than this share of the median one is judged as if it were that long

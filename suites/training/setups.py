@@ -9,7 +9,7 @@ class EngineSetup:
     packed: bool = False
     micro_batch: int = 2  # sequences
     token_budget: int | None = None  # for each micro-batch; it turns dynamic batching on
-    offload: bool = False  # weights and optimizer rest on the host between calls
+    offload: bool = False  # weights and optimizer stay on the host between calls
     engine_options: dict[str, Any] = field(default_factory=dict)  # more fields of verl's config for the engine
 
     @property

@@ -19,6 +19,11 @@ from suites.training.trace import Step, Trace, digests
 
 Reader = Callable[[Any], Iterable[tuple[str, torch.Tensor]]]  # from an engine, whole tensors by transformers name
 
+
+class WrongTokenCount(AssertionError):
+    """The engine did not give one log-prob for each token."""
+
+
 _OUTPUTS = {"log_probs": names.LOG_PROBS, "entropy": names.ENTROPY, "sum_pi_squared": names.SQUARED_PROBS}
 _METRICS = {
     "loss": names.LOSS,
@@ -125,7 +130,8 @@ class Trainer:
         own = [(sample, inferred[index][sample.prompt_length - 1 :]) for index, sample in share.items()]
         for sample, log_probs in own:
             wanted = len(sample.log_ratio_to_old)
-            assert len(log_probs) == wanted, f"verl gives {len(log_probs)} log-probs for a response of {wanted} tokens"
+            if len(log_probs) != wanted:
+                raise WrongTokenCount(f"verl gives {len(log_probs)} log-probs for a response of {wanted} tokens")
         data["prompts"] = _jagged(sample.tokens[: sample.prompt_length] for sample in samples)
         data["responses"] = _jagged(sample.tokens[sample.prompt_length :] for sample in samples)
         data["response_mask"] = _jagged(sample.counted for sample in samples)

@@ -6,7 +6,7 @@ import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from unittest.mock import patch
 
 import torch
@@ -23,6 +23,7 @@ from suites.transfer.tensors import Model, Named, trainer_weights
 
 SENDER = 0
 _SILENCE_MS = 10  # an answer that was on its way has arrived by then
+_PLANNED_ERROR = ("the model has no such weight",)
 Side = Callable[[Pace, BucketedPlan, Payload, Delivery], None]
 
 
@@ -42,17 +43,17 @@ def _rounds(rank: Rank, plan: BucketedPlan, side: Side) -> Deliveries:
                 pace = Pace(rank, f"{payload.name}-{delivery.round}")
                 with noting(delivery.steps, torch.npu, "ipc_collect"), noting(delivery.steps, torch.npu, "empty_cache"):
                     side(pace, plan, payload, delivery)
-                pace.meet("end")
+                pace.barrier("end")
                 files = [*delivery.segments, *map(str, rank.folder.glob("*.sock"))]
                 delivery.leftovers = [file for file in files if Path(file).exists()]
                 delivery.leftovers += [f"a mapping of {file}" for file in delivery.segments & _mapped_segments()]
-                pace.meet("swept")
+                pace.barrier("files-listed")
     return deliveries
 
 
 def _send(pace: Pace, plan: BucketedPlan, payload: Payload, delivery: Delivery) -> None:
     weights, update = trainer_weights(payload, delivery.round), colocated.sender(pace, 0, payload.bucket_mib)
-    with _exporting_under_another_number(), _waiting_in_the_open(pace.stuck):
+    with _shift_device_index_in_handles(), _poll_zmq_recv(pace.stuck):
         started = time.perf_counter()
         # A trainer gives a generator, and a checkpoint engine an asynchronous one.
         update(iter(weights) if delivery.round % 2 else _asynchronously(weights))
@@ -87,24 +88,34 @@ def _receive(pace: Pace, plan: BucketedPlan, payload: Payload, delivery: Deliver
     delivery.findings = payload.faults_in(model.state, pace.rank.index, delivery.round)
 
 
-def outlive_a_peer(rank: Rank, failing: int) -> None:
+class _StillWaiting(Exception):
+    """Ends a wait that nothing else would end."""
+
+
+def outlive_a_peer(rank: Rank, failing: int) -> Literal["returned", "raised", "waits"]:
     """One side raises in the middle of an update. The other must then end too, with any error."""
     pace, payload = Pace(rank, "failure"), PAYLOADS["many-buckets"]
 
     def give_up() -> None:
-        assert not pace.posted("failed"), "verl waits without a time limit for a peer that has failed"
+        if pace.posted("failed"):
+            raise _StillWaiting
 
     try:
-        with _waiting_in_the_open(give_up):
+        with _poll_zmq_recv(give_up):
             if rank.index == SENDER:
                 weights = trainer_weights(payload, 1)
                 colocated.sender(pace, 0, 1)(_failing_halfway(weights) if failing == SENDER else iter(weights))
             else:
                 colocated.receive(pace, 0, lambda *_: None if failing == SENDER else _fail())
+    except _StillWaiting:
+        return "waits"
     except Exception as error:
-        if isinstance(error, AssertionError) or not (rank.index == failing or pace.posted("failed")):
+        planned = error.args == _PLANNED_ERROR if rank.index == failing else pace.posted("failed")
+        if not planned:
             raise
         pace.post("failed")
+        return "raised"
+    return "returned"
 
 
 def load_and_fail(rank: Rank, plan: BucketedPlan) -> None:
@@ -112,7 +123,7 @@ def load_and_fail(rank: Rank, plan: BucketedPlan) -> None:
 
 
 def _fail() -> None:
-    raise ValueError("the model has no such weight")
+    raise ValueError(*_PLANNED_ERROR)
 
 
 def _failing_halfway(weights: list[Named]) -> Iterator[Named]:
@@ -125,7 +136,7 @@ async def _asynchronously(weights: list[Named]) -> AsyncIterator[Named]:
         yield weight
 
 
-def _exporting_under_another_number() -> contextlib.AbstractContextManager[Any]:
+def _shift_device_index_in_handles() -> contextlib.AbstractContextManager[Any]:
     """Under Ray the two sides have different masks, so the device index in a handle means nothing to the receiver."""
     export = colocated.bucketed.reduce_tensor
 
@@ -136,7 +147,7 @@ def _exporting_under_another_number() -> contextlib.AbstractContextManager[Any]:
     return patch.object(colocated.bucketed, "reduce_tensor", renumbered)
 
 
-def _waiting_in_the_open(on_silence: Callable[[], None]) -> contextlib.AbstractContextManager[Any]:
+def _poll_zmq_recv(on_silence: Callable[[], None]) -> contextlib.AbstractContextManager[Any]:
     """While verl waits for a message with no time limit, `on_silence` is called again and again."""
     blocking = zmq.Socket.recv
 

@@ -5,13 +5,15 @@ from typing import Any
 
 import pytest
 
+from ascend_hil.node.generations import GENERATIONS, traits_of
 from suites.transfer.payloads import FLOAT8, PAYLOADS, Payload
 
 
 def cases(*, without: Collection[str] = ()) -> list[Any]:
-    """The table as parameters. Only A5 has fp8."""
+    """The table as parameters. Only some generations have fp8."""
+    with_float8 = [getattr(pytest.mark, each) for each in GENERATIONS if traits_of(each).has_float8]
     return [
-        pytest.param(payload, id=name, marks=[pytest.mark.a5] * (name in FLOAT8))
+        pytest.param(payload, id=name, marks=with_float8 if name in FLOAT8 else [])
         for name, payload in PAYLOADS.items()
         if name not in without
     ]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from ascend_hil.errors import NotCovered, Unmet
+from ascend_hil.errors import Cause, Excuse, NotCovered, Unmet
 from ascend_hil.node.model import Node
 from ascend_hil.node.versions import ipc_expected
 from ascend_hil.subjects.lookup import Subjects
@@ -19,7 +19,11 @@ def has_ipc(node: Node) -> bool:
 @pytest.fixture
 def with_ipc(has_ipc: bool) -> None:
     if not has_ipc:
-        raise Unmet("this driver and CANN have no IPC", "Move to driver 25.3.RC1 and CANN 8.3.RC1, or later.")
+        raise Unmet(
+            "this driver and CANN have no IPC",
+            "Move to driver 25.3.RC1 and CANN 8.3.RC1, or later.",
+            Excuse(Cause.NODE_LACKS_FEATURE, feature="ipc"),
+        )
 
 
 @pytest.fixture
@@ -31,7 +35,11 @@ def mooncake(subject: Subjects) -> Path:
 def mooncake_for_ascend(mooncake: Path) -> None:
     """Any other build would read device addresses as if they were the host's."""
     if not any(b"libascendcl" in library.read_bytes() for library in mooncake.glob("*.so")):
-        raise NotCovered("this Mooncake has no Ascend transport", "Install mooncake-transfer-engine-npu.")
+        raise NotCovered(
+            "this Mooncake has no Ascend transport",
+            "Install mooncake-transfer-engine-npu.",
+            Excuse(Cause.SUBJECT_ABSENT, "mooncake", "Ascend transport"),
+        )
 
 
 @pytest.fixture

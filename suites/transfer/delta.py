@@ -25,7 +25,7 @@ def checksum_notices(rank: Rank) -> dict[str, bool]:
     positions = torch.arange(0, 4000, 4, dtype=torch.int32)
     values = Seeded("int16", (1000,), "delta").tensor() & 0x3FFF  # finite, as bf16
     damaged = {
-        "nothing": (positions.clone(), values.clone()),
+        "undamaged": (positions.clone(), values.clone()),
         "a-bit-of-a-value": (positions, _flipped(values, 3)),
         "a-bit-of-a-position": (_flipped(positions, 3), values),
         "the-same-bit-twice": (positions, _flipped(values, 3, 4)),

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import zmq
 
+from ascend_hil.integrity import assert_intact
 from ascend_hil.ranks import Rank
 from suites.transfer import colocated
 from suites.transfer.deliveries import Deliveries, Delivery
@@ -14,7 +15,11 @@ from suites.transfer.payloads import LONG_RUN
 from suites.transfer.spies import after_each_call
 from suites.transfer.tensors import Model, trainer_weights
 
-_PATIENCE_SECONDS = 2.0  # a thousand reconnect intervals. No event can say that a connection will not come
+_TIMEOUT_SECONDS = 2.0  # a thousand reconnect intervals. No event can say that a connection will not come
+
+
+class SentToClosedSocket(AssertionError):
+    """An update began before it had a receiver."""
 
 
 def send(rank: Rank, one_address: bool) -> Deliveries:
@@ -33,11 +38,13 @@ def _send(pace: Pace, number: int, address: str | None) -> None:
 
 
 def receive(rank: Rank, one_address: bool) -> Deliveries:
-    with _reaper_held():
+    with _pause_zmq_reaper():
         first = _receive(rank, 1)
-        assert not _sent_to_a_closed_socket(Pace(rank, "update-2")), (
-            "the second update began by sending to the socket that the first had closed, so both sides wait for ever"
-        )
+        assert_intact(first.findings)
+        if _sent_to_a_closed_socket(Pace(rank, "update-2")):  # the sender hangs, so this rank cannot return a result
+            raise SentToClosedSocket(
+                "the second update went to the socket that the first had closed, so both sides hang"
+            )
     return {LONG_RUN.name: [first, _receive(rank, 2)]}
 
 
@@ -50,14 +57,14 @@ def _receive(rank: Rank, number: int) -> Delivery:
 def _sent_to_a_closed_socket(pace: Pace) -> bool:
     """Call this before the update has a receiver."""
     pace.wait("bound")
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     while not pace.posted("sent") and time.monotonic() < deadline:
         time.sleep(0.002)
     return pace.posted("sent")
 
 
 @contextlib.contextmanager
-def _reaper_held() -> Iterator[None]:
+def _pause_zmq_reaper() -> Iterator[None]:
     """`close` only hands a socket to libzmq's reaper thread. Stop that thread, as a busy host may for a while."""
     context = zmq.Context.instance()
     with context.socket(zmq.PAIR) as watched:

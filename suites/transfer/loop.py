@@ -40,7 +40,7 @@ def train(rank: Rank, recipe: Recipe, engine: str, setup: Any) -> list[Policy]:
 
 
 def serve(rank: Rank, recipe: Recipe, engine: str, setup: Any) -> list[Policy]:
-    """Plain transformers stands for the inference engine."""
+    """Plain transformers takes the place of the inference engine."""
     use_full_fp32()
     model = AutoModelForImageTextToText.from_pretrained(
         recipe.model.folder(rank.folder),

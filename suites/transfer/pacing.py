@@ -25,10 +25,12 @@ class Pace:
     def wait(self, event: str) -> Any:
         return self.rank.wait(f"{self._scope}-{event}")
 
-    def meet(self, place: str, value: Any = None) -> list[Any]:
-        """A barrier, which gives every rank's value."""
+    def barrier(self, place: str, value: Any = None) -> list[Any]:
+        """Waits for all ranks, and gives every rank's value."""
         self.post(f"{place}-{self.rank.index}", value)
         return [self.wait(f"{place}-{index}") for index in range(self.rank.count)]
+
+    meet = barrier  # its first name
 
     def hold_for(self, peer: int) -> bool:
         """Wait until the peer can go no further without us (True), or has finished (False)."""

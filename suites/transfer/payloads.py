@@ -51,7 +51,9 @@ class Payload:
 
     def faults_in(self, received: Weights, rank: int, round: int) -> list[Finding]:
         earlier = [pair for before in range(1, round) for pair in self.expected(before)]
-        return verify(self.expected(round), received, earlier=earlier, rank=rank, round=round)
+        return verify(
+            self.expected(round), received, earlier=earlier, rank=rank, round=round, allow_empty=not self.weights
+        )
 
 
 def layers(count: int, nbytes: int) -> tuple[Weight, ...]:
@@ -113,7 +115,7 @@ PAYLOADS = {
         _between_small_ones("parameter", Weight("trained", (4, 6), layout="parameter")),
         _between_small_ones("offloaded", Weight("on-host", (4, 6), layout="host")),
         Payload("tied", (Weight("embed_tokens", (64, 64)), Weight("lm_head", (64, 64), tied_to="embed_tokens"))),
-        _between_small_ones("zero-size", Weight("nothing", (0, 4))),
+        _between_small_ones("zero-size", Weight("empty_tensor", (0, 4))),
         _between_small_ones("zero-dim", Weight("scale", ()), Weight("shift", ())),
         _sized("just-under-a-bucket", MIB - 2, MIB - 2),
         _sized("exactly-a-bucket", MIB, MIB, MIB),
@@ -121,7 +123,7 @@ PAYLOADS = {
         _sized("over-a-bucket", MIB + 2, 2 * MIB, 2 * MIB + MIB // 2),
         Payload("over-a-bucket-alone", layers(1, 3 * MIB + 1024)),
         Payload("qwen3.5-moe", tuple(Weight(name, shape) for name, shape in MOE.shapes.items())),  # experts stacked
-        Payload("repeated-name", (Weight("twice", (8,)), Weight("twice", (8,)))),
+        Payload("repeated-name", (Weight("duplicate_name", (8,)), Weight("duplicate_name", (8,)))),
         *(random_stream(f"random-{seed}", ("bfloat16",)) for seed in (1, 2)),
         random_stream("random-mixed-dtypes", _MIXED),
     )

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from ascend_hil.errors import Unmet
+from ascend_hil.errors import Cause, Excuse, Unmet
 from suites.transfer.deliveries import BucketedPlan, EnginePlan, assert_delivered
 from suites.transfer.launches import by_buckets, by_engine
 from suites.transfer.payloads import MIB, Payload, layers
@@ -36,7 +36,11 @@ def test_bandwidth_by_ipc(ranks, measure, with_ipc, payload):
 def test_bandwidth_by_shm(ranks, measure, payload):
     """A large payload arrives intact through shared memory, at the recorded rate."""
     if shutil.disk_usage("/dev/shm").free < payload.bucket_mib * MIB:
-        raise Unmet(f"/dev/shm has no room for a bucket of {payload.bucket_mib} MiB", "Give the container --shm-size.")
+        raise Unmet(
+            f"/dev/shm has no room for a bucket of {payload.bucket_mib} MiB",
+            "Give the container --shm-size.",
+            Excuse(Cause.NODE_LACKS_FEATURE, feature="room in /dev/shm"),
+        )
     record_bandwidth(measure, by_buckets(ranks, BucketedPlan((payload,), ipc=False), SECONDS), payload)
 
 

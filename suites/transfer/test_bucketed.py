@@ -2,11 +2,12 @@
 
 import pytest
 
-from ascend_hil.errors import NotApplicable
+from ascend_hil.evidence import expect
 from ascend_hil.ranks import RankError
+from ascend_hil.subjects import features
 from suites.transfer.cases import cases, launched_with
 from suites.transfer.deliveries import SECONDS, BucketedPlan, assert_delivered
-from suites.transfer.launches import beside, bucketed, by_buckets
+from suites.transfer.launches import bucketed, by_buckets, with_imports_of
 from suites.transfer.payloads import LONG_RUN, OVER_A_BUCKET, PAYLOADS, UNALIGNED
 
 ALONE = (*UNALIGNED, *OVER_A_BUCKET, "strided")
@@ -33,7 +34,7 @@ def test_verl_chooses_ipc_where_the_node_has_it(ranks, has_ipc):
     _, receiver = by_buckets(ranks, BucketedPlan((LONG_RUN,), ipc=None))
     taken = "shared memory" if receiver[LONG_RUN.name][0].segments else "IPC"
     right = "IPC" if has_ipc else "shared memory"
-    assert taken == right, f"verl sent the weights by {taken}, on a node that calls for {right}"
+    expect(taken == right, f"verl sent the weights by {taken}, on a node that calls for {right}", ipc=taken == "IPC")
 
 
 @pytest.mark.parametrize("payload", cases())
@@ -90,16 +91,17 @@ def test_both_sides_give_their_cache_back(ranks, ipc):
 def test_the_socket_file_is_removed(ranks):
     """verl names its socket after the job, so files that stay would pile up in /tmp."""
     _, receiver = by_buckets(ranks, BucketedPlan((LONG_RUN,), False, "slow"))
-    assert not [file for file in receiver[LONG_RUN.name][-1].leftovers if file.endswith(".sock")], "the socket stays"
+    sockets = [file for file in receiver[LONG_RUN.name][-1].leftovers if file.endswith(".sock")]
+    expect(not sockets, "the socket file is not removed", socket_file_stays=True)
 
 
-def test_only_the_last_bucket_says_that_it_is(ranks, ipc):
+def test_only_the_last_bucket_says_that_it_is(ranks, ipc, subject):
     """A loader that needs the whole update learns when it has it."""
     _, receiver = by_buckets(ranks, BucketedPlan((LONG_RUN,), ipc, "slow"))
     for delivery in receiver[LONG_RUN.name]:
         flags = [is_last for _, is_last in delivery.buckets]
         if None in flags:
-            raise NotApplicable("this verl does not tell the loader which bucket is the last", "It came with 0.9.0.")
+            raise subject.missing(features.LAST_BUCKET_FLAG)
         assert flags == [False] * (len(flags) - 1) + [True]
 
 
@@ -114,14 +116,15 @@ def test_the_receiver_lets_go_of_the_bucket_first(ranks, with_ipc):
     """The sender frees its bucket only after the receiver has closed it. Else the device keeps that memory."""
     _, receiver = by_buckets(ranks, BucketedPlan((LONG_RUN,), True, "slow"))
     for delivery in receiver[LONG_RUN.name]:
-        assert "released while the sender waits" in delivery.steps, "the sender ended before the receiver let go"
+        released = "released while the sender waits" in delivery.steps
+        expect(released, "the sender ended before the receiver had released the bucket", released_first=released)
 
 
 def test_clean_up_collects_handles_only_with_ipc(ranks, ipc):
     """Both sides call ipc_collect where the node has IPC. On a node without, that call would raise."""
     for side in by_buckets(ranks, BucketedPlan((LONG_RUN,), ipc, "slow")):
         called = "ipc_collect" in side[LONG_RUN.name][0].steps
-        assert called == ipc, f"ipc_collect was {'skipped with' if ipc else 'called without'} IPC"
+        expect(called == ipc, f"ipc_collect was {'skipped with' if ipc else 'called without'} IPC", ipc_collect=called)
 
 
 def test_a_loaders_error_is_not_lost(ranks, ipc):
@@ -133,11 +136,14 @@ def test_a_loaders_error_is_not_lost(ranks, ipc):
 @pytest.mark.parametrize("failing", [0, 1], ids=["sender", "receiver"])
 def test_a_failure_on_one_side_ends_the_other(ranks, failing):
     """When one side raises, the other does not wait for it for ever."""
-    ranks.run(bucketed.outlive_a_peer, failing, count=2, devices=1, seconds=SECONDS)
+    endings = ranks.run(bucketed.outlive_a_peer, failing, count=2, devices=1, seconds=SECONDS)
+    assert endings[failing] == "raised", "the side that should have failed did not"
+    peer = endings[1 - failing]
+    expect(peer != "waits", "verl waits without a time limit for a peer that has failed", peer=peer)
 
 
 @pytest.mark.parametrize("one_address", [True, False], ids=["verls-address", "new-addresses"])
 def test_an_update_does_not_go_to_the_last_ones_socket(ranks, one_address):
     """Two updates in a row arrive though the first one's socket is slow to close. verl gives both the same address."""
-    programs = [beside(bucketed.send, "suites.transfer.late_close", name) for name in ("send", "receive")]
+    programs = [with_imports_of(bucketed.send, "suites.transfer.late_close", name) for name in ("send", "receive")]
     assert_delivered(ranks.run(programs, one_address, devices=1, seconds=SECONDS), LONG_RUN)

@@ -2,11 +2,13 @@
 
 import pytest
 
+from ascend_hil.evidence import expect
 from ascend_hil.integrity import assert_intact
-from suites.transfer.launches import beside, engines
+from suites.transfer.launches import engines, with_imports_of
 
 patch_every_pattern, checksum_notices = (
-    beside(engines.take_part, "suites.transfer.delta", name) for name in ("patch_every_pattern", "checksum_notices")
+    with_imports_of(engines.take_part, "suites.transfer.delta", name)
+    for name in ("patch_every_pattern", "checksum_notices")
 )
 
 
@@ -24,5 +26,6 @@ def test_verl_delta_is_exact_for_every_bit_pattern(ranks):
 def test_verl_delta_checksum_notices(ranks, damage):
     """The checksum of a delta changes when the delta is damaged, and only then."""
     (noticed,) = ranks.run(checksum_notices, shared=True)
-    assert not noticed["nothing"]
-    assert noticed[damage], "the checksum stayed the same"
+    assert not noticed["undamaged"]
+    missed = sorted(name for name in noticed.keys() - {"undamaged"} if not noticed[name])
+    expect(noticed[damage], f"the checksum stays the same after: {', '.join(missed)}", missed=missed)

@@ -1,9 +1,11 @@
 """verl's HCCL checkpoint engine, from one trainer to two receivers on other devices."""
 
+import re
 from itertools import pairwise
 
 import pytest
 
+from ascend_hil.evidence import expect
 from ascend_hil.ranks import RankError
 from suites.transfer.cases import cases, launched_with
 from suites.transfer.deliveries import SECONDS, EnginePlan, assert_delivered
@@ -30,8 +32,13 @@ def test_payload_arrives_by_hccl(ranks, payload):
 
 def test_hccl_refuses_a_repeated_name(ranks):
     """A bucket's table cannot hold a name twice, so the sender stops and does not drop a weight."""
-    with pytest.raises(RankError, match="rank 0 raised AssertionError"):
-        by_engine(ranks, EnginePlan("hccl", (PAYLOADS["repeated-name"],)))
+    payload = PAYLOADS["repeated-name"]
+    with pytest.raises(RankError) as refusal:
+        assert_delivered(by_engine(ranks, EnginePlan("hccl", (payload,))), payload)
+    raised = refusal.value.raised
+    # verl's assert has no message, so the line that raised is all that says why.
+    if raised.kind != "AssertionError" or not re.search(r"assert .*name not in bucket_meta", raised.traceback):
+        raise refusal.value
 
 
 def test_hccl_keeps_its_group_for_later_rounds(ranks):
@@ -67,7 +74,7 @@ def test_hccl_meets_once_and_then_fills_its_buckets(long_run):
 def test_hccl_broadcasts_on_the_calling_thread(long_run):
     """A thread of an executor has no device context, and HCCL refuses its calls."""
     for index, rank in enumerate(long_run):
-        assert "other thread" not in rank[0].steps, f"rank {index} broadcast from another thread"
+        expect("other thread" not in rank[0].steps, f"rank {index} broadcast from another thread", thread="other")
 
 
 def test_hccl_sends_a_bucket_only_when_it_is_filled(long_run):
@@ -80,14 +87,14 @@ def test_hccl_sends_a_bucket_only_when_it_is_filled(long_run):
 def test_hccl_sender_returns_only_when_the_broadcast_has_ended(long_run):
     """A broadcast is only enqueued, and the caller frees the buckets as soon as the sender returns."""
     waited = long_run[0][0].synchronized_between(("publish", -1), ("return", 0))
-    assert waited, "the sender returned before its broadcast had ended"
+    expect(waited, "the sender returned before its broadcast had ended", unawaited="last broadcast")
 
 
 def test_hccl_hands_a_bucket_over_only_when_it_has_landed(long_run):
     """A loader may read on another stream, so a synchronize must lie between a broadcast and its weights."""
     for bucket in BUCKETS:
         waited = long_run[1][0].synchronized_between(("publish", bucket), ("hand over", 2 * bucket))
-        assert waited, f"bucket {bucket} was handed over before its broadcast had ended"
+        expect(waited, f"bucket {bucket} was handed over before its broadcast had ended", unawaited_bucket=bucket)
 
 
 def test_hccl_takes_its_two_buckets_in_turn(long_run):

@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 
 from ascend_hil.integrity import assert_intact, compare
+from ascend_hil.record.model import Place
 from ascend_hil.stacks.megatron import require_megatron
 from suites.fsdp.setups import Setup as FsdpSetup
 from suites.fsdp.trial import programs as fsdp
 from suites.megatron.cases import programs as megatron
 from suites.megatron.setups import TP2_EP2
 from suites.megatron.setups import Setup as MegatronSetup
-from suites.training.compare import record_worst
 from suites.training.models import MOE_UNROUTED
 from suites.training.recipe import Recipe
-from suites.transfer.launches import beside
+from suites.transfer.launches import with_imports_of
 
 pytestmark = pytest.mark.usefixtures("verl_trains_qwen3_5")
 
@@ -25,7 +25,7 @@ LIMIT, LIMIT_IN_BF16, UNIT = 0.001, 0.2, "times the step's typical change"
 
 
 def assert_rollout_follows(ranks, measure, program, engine, setup):
-    train, serve = (beside(program, "suites.transfer.loop", name) for name in ("train", "serve"))
+    train, serve = (with_imports_of(program, "suites.transfer.loop", name) for name in ("train", "serve"))
     programs, compiles = [train, train, serve, serve], engine == "megatron"
     *trainers, first, second = ranks.run(programs, RECIPE, engine, setup, devices=2, compiles=compiles)
     for step in range(RECIPE.steps):
@@ -37,12 +37,12 @@ def assert_rollout_follows(ranks, measure, program, engine, setup):
             assert_intact(replace(finding, rank=rank, round=step + 1) for finding in findings)
             change = np.sqrt(np.mean(np.concatenate([own[i] - rollout.log_probs_before[i] for i in own]) ** 2))
             errors = {
-                f"token {token} of sequence {index}": error / change
+                Place(sequence=index, token=token): error / change
                 for index in own
                 for token, error in enumerate(np.abs(rollout.log_probs[index] - own[index]))
             }
             limit = LIMIT_IN_BF16 if rollout.rounded else LIMIT
-            record_worst(measure, f"round {step + 1}: error in the log-probs of rank {rank}", errors, limit, UNIT)
+            measure.each_at_most(f"round {step + 1}: error in the log-probs of rank {rank}", errors, limit, unit=UNIT)
 
 
 @pytest.mark.devices(2)

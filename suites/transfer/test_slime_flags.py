@@ -2,7 +2,8 @@
 
 import pytest
 
-from ascend_hil.errors import NotCovered
+from ascend_hil.errors import Cause, Excuse, NotCovered
+from ascend_hil.evidence import Mismatch
 from ascend_hil.subjects.slime_docs import advice_in_checkout
 from suites.transfer.launches import slime
 
@@ -50,7 +51,11 @@ def rejections(ranks):
 @pytest.fixture
 def advice(slime_checkout):
     if not (slime_checkout / "docs").is_dir():
-        raise NotCovered("this slime has no docs folder", "Give a whole checkout with --slime=PATH.")
+        raise NotCovered(
+            "this slime has no docs folder",
+            "Give a whole checkout with --slime=PATH.",
+            Excuse(Cause.SUBJECT_ABSENT, "slime", "docs"),
+        )
     found = advice_in_checkout(slime_checkout)
     assert found, "slime's docs name no mode and transport: the flags may have been renamed"
     return found
@@ -74,14 +79,23 @@ def test_slime_docs_recommend_only_what_it_accepts(ranks, advice, measure):
     pairs = sorted({each.pair for each in advice})
     (reasons,) = ranks.run(slime.rejections, [flags(*pair, SHARED, LOCAL) for pair in pairs])
     if stale := [each for each in advice if reasons[pairs.index(each.pair)] is not None]:
-        pytest.fail("\n".join(["slime recommends what its validator rejects:", *map(str, stale)]), pytrace=False)
+        message = "\n".join(["slime recommends what its validator rejects:", *map(str, stale)])
+        raise Mismatch(message, rejected=sorted([each.page, *each.pair] for each in stale))
 
 
-def test_slime_docs_agree_in_both_languages(advice):
-    """Each page recommends the same pairs in Chinese as in English."""
-    english, chinese = (
-        {(each.page.removeprefix(folder), *each.pair) for each in advice if each.page.startswith(folder)}
-        for folder in ("docs/en/", "docs/zh/")
-    )
-    assert english
-    assert english == chinese
+def test_slime_docs_agree_in_both_languages(advice, measure):
+    """No page recommends wholly different pairs in Chinese and in English. A translation that lags is only recorded."""
+    english, chinese = (_pairs_by_page(advice, folder) for folder in ("docs/en/", "docs/zh/"))
+    assert english, "the English docs recommend nothing"
+    if lagging := sorted(page for page in english.keys() | chinese.keys() if english.get(page) != chinese.get(page)):
+        measure.observe("pages whose translation differs", ", ".join(lagging))
+    conflicts = sorted(page for page in english.keys() & chinese.keys() if english[page].isdisjoint(chinese[page]))
+    assert not conflicts, f"the two languages have no pair in common on {', '.join(conflicts)}"
+
+
+def _pairs_by_page(advice, folder):
+    pairs = {}
+    for each in advice:
+        if each.page.startswith(folder):
+            pairs.setdefault(each.page.removeprefix(folder), set()).add(each.pair)
+    return pairs

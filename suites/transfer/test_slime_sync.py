@@ -5,7 +5,7 @@ from itertools import groupby, pairwise, product
 
 import pytest
 
-from ascend_hil.integrity import assert_intact
+from ascend_hil.integrity import assert_intact, compare, fingerprints
 from suites.transfer.launches import by_slime, slime
 from suites.transfer.slime_sync import weights
 from suites.transfer.slime_sync.jobs import BUFFER_BYTES, Job, Plan
@@ -50,10 +50,21 @@ SAME_LOCAL = {
     job.mode: replace(job, name=f"{job.name}-again", steps=(0, 5), local_dir_of=job.name) for job in (FULL, DELTA)
 }
 
-OVER_DISK = {split: Plan(split, (FULL, TWO_WRITERS, DELTA)) for split in SPLITS}
+EXPERT_SPLITS = ("tp-ep", "tp-etp")
+ONE_BUCKET = {
+    job.mode: replace(
+        job, name=f"{job.name}-one-bucket", steps=steps, flags=(f"--update-weight-buffer-size={1 << 30}",)
+    )
+    for job, steps in ((FULL, (1,)), (DELTA, (0, 1)))
+}
+
+OVER_DISK = {
+    split: Plan(split, (FULL, TWO_WRITERS, DELTA, *(ONE_BUCKET.values() if split in EXPERT_SPLITS else ())))
+    for split in SPLITS
+}
 OVER_COLLECTIVE = {split: Plan(split, (COLLECTIVE,)) for split in SPLITS}
 UNEQUAL_ENGINES = Plan("tp-ep", (replace(COLLECTIVE, reconnects=False), QUANTIZED, DELTA), engine_sizes=(2, 1))
-MISHAPS = Plan("tp-ep", (FULL, DELTA, MISSING, RESUMED, SAME_SHARED, *SAME_LOCAL.values()), engine_sizes=(1,))
+ERROR_CASES = Plan("tp-ep", (FULL, DELTA, MISSING, RESUMED, SAME_SHARED, *SAME_LOCAL.values()), engine_sizes=(1,))
 
 
 def plan_with(codec):
@@ -64,7 +75,19 @@ def plan_with(codec):
 
 def assert_served(syncs):
     __tracebackhide__ = True
+    assert syncs and all(sync.engines for sync in syncs), "no engine reports, so there is nothing to compare"
     assert_intact(finding for sync in syncs for engine in sync.engines for finding in engine.findings)
+
+
+def record_distance(measure, differences):
+    """From the wrong weights that a known defect predicts."""
+    measure.record("weights unlike the known defect's", len(differences), quantity="distance-from-known-error")
+
+
+def record_distance_if_wrong(measure, syncs, predicted):
+    if wrong := [engine.held for sync in syncs for engine in sync.engines if engine.findings]:
+        expected = fingerprints(predicted)
+        record_distance(measure, [finding for held in wrong for finding in compare(expected, held, ordered=False)])
 
 
 def order_of(engine):
@@ -173,41 +196,52 @@ def test_slime_runs_the_post_write_hook_on_every_trainer(ranks, job):
         assert by_slime(ranks, OVER_DISK["pp"], job, trainer)[-1].hooked == ["weight_v000002"]
 
 
-@pytest.mark.parametrize("job", [FULL, DELTA], ids=["full", "delta"])
-@pytest.mark.parametrize("split", ["tp-ep", "tp-etp"])
-def test_slime_grouped_experts_are_right_and_finite(ranks, split, job):
-    """The experts of a grouped GEMM, split by expert or within each, are whole in the engine after it has loaded."""
-    for engine in by_slime(ranks, OVER_DISK[split], job)[-1].engines:
-        assert_intact(finding for finding in engine.findings if weights.is_expert(finding.name))
-        assert engine.experts_are_finite
+@pytest.mark.parametrize("mode", ONE_BUCKET)
+@pytest.mark.parametrize("split", EXPERT_SPLITS)
+def test_slime_grouped_experts_are_right_and_finite(ranks, split, mode):
+    """Experts, split by expert or within each, arrive whole when one bucket takes them all, as by default."""
+    syncs = by_slime(ranks, OVER_DISK[split], ONE_BUCKET[mode])
+    assert_served(syncs)
+    assert all(engine.experts_are_finite for engine in syncs[-1].engines)
 
 
 @pytest.mark.parametrize("matrix", ["linear_fc1", "linear_fc2"])
-def test_slime_gathers_stacked_experts(ranks, matrix):
+def test_slime_gathers_stacked_experts(ranks, measure, matrix):
     """Experts that are held as one tensor of three dimensions come back from their shards as they were."""
-    assert_intact(ranks.run(slime.gather_stacked_experts, count=2, shared=True)[0][matrix])
+    findings, _ = ranks.run(slime.gather_stacked_experts, count=2, shared=True)
+    if findings[matrix]:
+        record_distance(measure, findings[f"{matrix} with the known error"])
+    assert_intact(findings[matrix])
 
 
-def test_slime_notices_a_missing_shard(ranks):
+def test_slime_notices_a_missing_shard(ranks, measure):
     """An engine refuses a delta that lacks one of the files in its index."""
-    (engine,) = by_slime(ranks, MISHAPS, MISSING)[-1].engines
+    sync = by_slime(ranks, ERROR_CASES, MISSING)[-1]
+    (engine,) = sync.engines
     if not engine.refusal:
+        before, after = map(weights.at_step, MISSING.steps)
+        lost = sync.published.shards[max(sync.published.shards)]
+        record_distance_if_wrong(measure, [sync], after | {name: before[name] for name in lost})
         assert_intact(engine.findings)
         pytest.fail("the shard was not needed")
 
 
 def test_slime_clears_a_reused_shared_directory(ranks):
     """Deltas that an earlier job left in the shared directory do not reach the engines."""
-    assert_served(by_slime(ranks, MISHAPS, SAME_SHARED))
+    assert_served(by_slime(ranks, ERROR_CASES, SAME_SHARED))
 
 
 @pytest.mark.parametrize("mode", SAME_LOCAL)
-def test_slime_refreshes_a_reused_local_directory(ranks, mode):
+def test_slime_refreshes_a_reused_local_directory(ranks, measure, mode):
     """A new job on hosts that ran an earlier one serves its own weights."""
-    assert_served(by_slime(ranks, MISHAPS, SAME_LOCAL[mode]))
+    syncs = by_slime(ranks, ERROR_CASES, SAME_LOCAL[mode])
+    record_distance_if_wrong(measure, syncs, weights.at_step({"full": FULL, "delta": DELTA}[mode].steps[-1]))
+    assert_served(syncs)
 
 
 @pytest.mark.parametrize("sync", [0, 1], ids=["first-sync", "second-sync"])
-def test_slime_serves_the_weights_that_it_resumed_from(ranks, sync):
+def test_slime_serves_the_weights_that_it_resumed_from(ranks, measure, sync):
     """A delta job that resumes at a later step brings its engines from the base checkpoint to that step."""
-    assert_served([by_slime(ranks, MISHAPS, RESUMED)[sync]])
+    syncs = [by_slime(ranks, ERROR_CASES, RESUMED)[sync]]
+    record_distance_if_wrong(measure, syncs, weights.at_step(0))
+    assert_served(syncs)

@@ -53,12 +53,30 @@ def test_a_mended_defect_outranks_an_open_one_that_looks_the_same():
     assert identify([twin, DEFECT], CHECK, ["three rows"], transformers("5.3.0")) is DEFECT
 
 
-def test_a_signature_that_matches_everything_is_refused(tmp_path):
+@pytest.mark.parametrize(
+    ("prediction", "refusal"),
+    [
+        ('signature=".*"', "matches any failure"),
+        ('signature="("', "not a regular expression"),
+        ("", "predict the failure"),
+        ('measurements=[{quantity="loss"}]', "'between' is missing"),
+        ('measurements=[{quantity="loss", between=[0, inf]}]', "finite"),
+        ('exceptions=[{kind="KeyError", origins=["*"]}]', "origins must name"),
+        ('weights=[{kind="cast", tensor=["a"]}]', "did you mean 'tensors'"),
+    ],
+)
+def test_an_entry_that_could_excuse_anything_is_refused(tmp_path, prediction, refusal):
     (tmp_path / "known_defects.toml").write_text(
-        '[[defect]]\nid="x"\ntitle="x"\nseverity="crash"\nopen=true\nchecks=[]\nsignature=".*"\naffects=[]\nworkaround=""'
+        f'[[defect]]\nid="x"\ntitle="x"\nseverity="crash"\nopen=true\nchecks=[]\naffects=[]\nworkaround=""\n{prediction}'
     )
-    with pytest.raises(HilError, match="matches any failure"):
+    with pytest.raises(HilError, match=refusal):
         load_defects(tmp_path)
+
+
+def test_runxfail_makes_an_open_defect_a_failure(project):
+    done = Pytest(project, "-m", "a5", "-k", "test_defect and open and not more", "--runxfail").finish()
+    check = done.check("test_defect[a5-open]")
+    assert (done.status, check.outcome, check.defect) == (1, "failed", "open-leak")
 
 
 @pytest.mark.parametrize(("selection", "told"), [("test_defect", True), ("test_defect and open", False)])

@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 
 from ascend_hil.evidence import Measure
-from suites.megatron.conversion import Returned, hold_to_checkpoint
+from suites.megatron.conversion import Returned, compare_with_checkpoint
 from suites.training.recipe import Recipe
 
 RECIPE = Recipe()
@@ -12,7 +12,7 @@ WHOLE = [Returned(name, shape) for name, shape in RECIPE.model.shapes.items()]
 
 def breaches(second_rank):
     measure = Measure()
-    hold_to_checkpoint(measure, RECIPE, [WHOLE, second_rank])
+    compare_with_checkpoint(measure, RECIPE, [WHOLE, second_rank])
     return measure.breaches()
 
 

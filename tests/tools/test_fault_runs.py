@@ -1,14 +1,17 @@
 """`python -m tools.faults` and `python -m tools.mutation` where a subject is absent, or is a source folder."""
 
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from ascend_hil.errors import HilError
+from ascend_hil.record.model import Check, Fault, Outcome
 from ascend_hil.subjects import packages
 from ascend_hil.subjects.checkouts import write_manifest
 from ascend_hil.subjects.provenance import describe
 from tools.faults import __main__ as faults
+from tools.faults import plant as planting
 from tools.faults.plant import Planted, broken_text, plant
 from tools.mutation import areas, upstream
 from tools.mutation.reach import Reach
@@ -78,6 +81,39 @@ def test_a_sample_is_drawn_from_the_faults_that_can_run(run, seed):
 def test_a_fault_may_need_another_subject_or_release(run, need, last_line):
     code, lines = run([fault("a", "mindspeed", needs=[need])])
     assert (code, lines[-1]) == (0, last_line)
+
+
+@pytest.mark.parametrize(("test", "code"), [("test_verl_delta_checksum_notices[a5-reordered-values]", 0), ("x", 1)])
+def test_a_fault_in_a_defects_code_must_fail_that_defects_own_check(run, test, code):
+    listed = [fault("a", "mindspeed", defect="verl-delta-checksum-is-an-xor")]
+    assert run(listed, "defects", check=f"suites/transfer/test_delta.py::{test}")[0] == code
+
+
+@pytest.mark.parametrize(
+    ("outcome", "whose", "seconds_without_the_fault", "caught"),
+    [
+        (Outcome.FAILED, Fault.SUBJECT, None, True),
+        (Outcome.ERROR, Fault.HARNESS, None, False),
+        (Outcome.CRASHED, Fault.ENVIRONMENT, None, False),
+        (Outcome.TIMED_OUT, Fault.SUBJECT, 3, True),
+        (Outcome.TIMED_OUT, Fault.SUBJECT, 40, False),
+    ],
+)
+def test_only_the_subjects_fault_is_a_catch(path_entry, monkeypatch, outcome, whose, seconds_without_the_fault, caught):
+    def ran(**result):
+        check = Check("id", "x", "x", "a5", "fsdp", "standard", **result)
+        return [check], SimpleNamespace(returncode=1, stdout="", stderr="")
+
+    runs = [
+        ran(outcome=outcome, fault=whose, duration=45),
+        ran(outcome=Outcome.PASSED, duration=seconds_without_the_fault),
+    ]
+    monkeypatch.setattr(planting, "_pytest", lambda *_, **__: runs.pop(0))
+    if caught:
+        assert planting.catching_check("mindspeed/ops.py", "", []) == "id"
+    else:
+        with pytest.raises(HilError):
+            planting.catching_check("mindspeed/ops.py", "", [])
 
 
 def test_a_misspelt_need_is_refused_and_does_not_excuse_the_fault(run):

@@ -7,7 +7,7 @@ from tools.mutation import __main__ as mutation
 from tools.mutation.areas import AREAS, Area, plan_of
 from tools.mutation.mutants import Mutant, mutants_of, own_lines, statements
 from tools.mutation.reach import Reach
-from tools.mutation.results import Fate, table
+from tools.mutation.results import MutantResult, table
 
 SOURCE = '''
 LIMIT = 3
@@ -50,21 +50,21 @@ def test_a_compound_statement_owns_only_its_head():
 
 
 def test_the_table_counts_a_survivor_only_under_its_stated_kind_of_reason():
-    fates = [
-        Fate(True, "no effect: a reason that is no longer needed", caught_by_verl=True),
-        Fate(True, None, caught_by_verl=None),
-        Fate(False, "no effect: it only logs", caught_by_verl=False),
-        Fate(False, "not covered: value heads", caught_by_verl=None),
-        Fate(False, "too hard", caught_by_verl=None),
+    results = [
+        MutantResult(True, "no effect: a reason that is no longer needed", caught_by_verl=True),
+        MutantResult(True, None, caught_by_verl=None),
+        MutantResult(False, "no effect: it only logs", caught_by_verl=False),
+        MutantResult(False, "not covered: value heads", caught_by_verl=None),
+        MutantResult(False, "too hard", caught_by_verl=None),
     ]
     area = Area("fsdp", Reach([], {}), {}, statements=8, statements_run=6)
-    assert table({area: fates}).splitlines()[-1] == "| fsdp | 6 of 8 (75%) | 2 of 5 | 1 | 1 | 1 | 1 of 2 | 1 of 2 |"
+    assert table({area: results}).splitlines()[-1] == "| fsdp | 6 of 8 (75%) | 2 of 5 | 1 | 1 | 1 | 1 of 2 | 1 of 2 |"
 
 
 @pytest.mark.parametrize("area", AREAS)
 def test_every_listed_survivor_has_a_reason_that_counts(area):
     reasons = plan_of(area)["survivors"]
-    assert [name for name, reason in reasons.items() if Fate(False, reason, None).unexplained] == []
+    assert [name for name, reason in reasons.items() if MutantResult(False, reason, None).unexplained] == []
 
 
 def test_a_listed_reason_does_not_excuse_a_run_that_broke(monkeypatch):

@@ -147,3 +147,15 @@ def test_digest_keeps_the_length_of_a_large_tensor():
     values = np.random.RandomState(0).normal(size=(2500, 2000)).astype(np.float32)
     assert digest(values).size < 3000
     assert np.linalg.norm(digest(values)) == pytest.approx(np.linalg.norm(values), rel=0.05)
+
+
+def test_every_tensor_over_the_limit_is_kept_with_its_place():
+    wrong, measure = made_up(), Measure()
+    for name, factor in (("large", 1.5), ("small", 1.01)):
+        wrong.steps[0].gradients[name] *= factor
+    compare(measure, [made_up(), wrong], Reference(Recipe(), made_up(), None))
+    assert [(each.quantity, each.place.tensor, each.place.rank) for each in measure.over_limit()] == [
+        ("gradients", "large", 1),
+        ("gradients", "small", 1),
+    ]
+    assert [each.place.tensor for each in measure.measurements if not each.within_limit] == ["large"]

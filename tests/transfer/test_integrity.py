@@ -181,3 +181,19 @@ payload = PAYLOADS["several-rounds"]
 print(*{finding.look for finding in payload.faults_in(payload.expected(1), rank=1, round=2)})
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "stale\n"
+
+
+def test_nothing_compared_is_never_intact():
+    drained = iter([("w", weight("a"))])
+    list(drained)
+    for findings in (compare(fingerprints(drained), fingerprints(drained)), verify(drained, {})):
+        with pytest.raises(WeightsDiffer, match="no weight was compared"):
+            assert_intact(findings)
+    assert compare([], [], allow_empty=True) == verify({}, {}, allow_empty=True) == []
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "int64"])
+def test_a_cast_is_told_from_other_values_of_that_dtype(dtype):
+    sent = weight("cast", dtype)
+    assert only(sent, sent.bfloat16()).cast_to == "bfloat16"
+    assert only(sent, torch.zeros_like(sent, dtype=torch.bfloat16)).cast_to is None

@@ -1,4 +1,4 @@
-"""`python -m tools.faults [AREA, PACKAGE or ID ...]`: plant each listed fault, and fail if one goes unnoticed.
+"""`python -m tools.faults [AREA, PACKAGE, ID or defects ...]`: plant each listed fault, and fail if one goes unnoticed.
 
 The subjects are those of the interpreter that runs this. A fault that needs one which it lacks is not covered.
 """
@@ -10,7 +10,9 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from ascend_hil.defects import load_defects
 from ascend_hil.errors import HilError
+from ascend_hil.paths import root
 from tools.faults.needs import package_of, why_not_covered
 from tools.faults.plant import Planted, broken_text, catching_check, load_faults
 
@@ -23,7 +25,9 @@ class _Choice:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tools.faults", description=__doc__)
-    parser.add_argument("names", nargs="*", help="areas, packages or fault ids (default: all)")
+    parser.add_argument(
+        "names", nargs="*", help="areas, packages fault ids, or 'defects' for those that name one (default: all)"
+    )
     parser.add_argument("--sample", type=int, metavar="N", help="only N faults of each area, of those that can run")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1)
@@ -31,7 +35,7 @@ def main() -> int:
     if (args.sample or 0) < 0:
         parser.error("--sample must not be negative")
     names = set(args.names)
-    faults = [fault for fault in load_faults() if not names or {fault.area, fault.id, package_of(fault.file)} & names]
+    faults = [fault for fault in load_faults() if not names or _names_of(fault) & names]
     if not faults:
         parser.error("no fault has such an id, area or package")
     try:
@@ -43,6 +47,10 @@ def main() -> int:
         print(error, file=sys.stderr)
         return 2
     return 0 if _all_caught(choices, args.jobs) else 1
+
+
+def _names_of(fault: Planted) -> set[str]:
+    return {fault.area, fault.id, package_of(fault.file), *["defects"] * bool(fault.defect)}
 
 
 def _choose(faults: list[Planted], sample: int | None, seed: int) -> _Choice:
@@ -70,13 +78,21 @@ def _all_caught(choices: dict[str, _Choice], jobs: int) -> bool:
 def _caught(fault: Planted) -> bool:
     selection = [f"suites/{fault.area}", "-m", fault.generation, "-k", fault.caught_by]
     selection.append(f"--deadline-scale={fault.deadline_scale}")
+    selection += ["--level=full"] * bool(fault.defect)
     try:
         check = catching_check(fault.file, broken_text(fault), selection)
     except HilError as error:
         print(f"{fault.id}: {error}", file=sys.stderr, flush=True)
         return False
+    if check and fault.defect and not _is_own_check(fault.defect, check):
+        print(f"{fault.id}: NOT CAUGHT by a check of {fault.defect}, but by {check}. Narrow its caught_by.", flush=True)
+        return False
     print(f"{fault.id}: {f'caught by {check}' if check else 'NOT CAUGHT'}", flush=True)
     return check is not None
+
+
+def _is_own_check(defect: str, check: str) -> bool:
+    return any(each.id == defect and each.shows_in(check) for each in load_defects(root() / "suites"))
 
 
 if __name__ == "__main__":

@@ -12,23 +12,26 @@ from pathlib import Path
 
 from ascend_hil.errors import HilError
 from ascend_hil.paths import root
-from ascend_hil.record.model import FAILURES, Fault
+from ascend_hil.record.model import FAILURES, Check, Fault, Outcome
 from ascend_hil.record.store import load_run
 from ascend_hil.subjects.provenance import locate
-from tools.faults.needs import package_of
+from tools.faults.needs import MOCKS, package_of
+
+_PROJECT = ("ascend_hil", "fixtures", "mocks", "suites", "conftest.py", "pytest.ini", "pyproject.toml")
 
 
 @dataclass(frozen=True)
 class Planted:
     id: str
     area: str
-    file: str  # as imported: verl/utils/device.py
-    old: str  # must stand exactly once in the file
+    file: str  # as imported, like verl/utils/device.py; or mocks/..., for what stands in for the vendor's code
+    old: str  # must occur exactly once in the file
     new: str
     caught_by: str = ""  # a -k expression that saves time; without it the whole area runs
     generation: str = "a5"
     deadline_scale: float = 1.0  # below 1 for a fault that shows as a hang
     needs: Sequence[str] = ()  # other subjects, or releases, without which it cannot show: "megatron-core>=0.18"
+    defect: str = ""  # an open defect in the same code, whose own check must fail and not be excused
 
 
 def load_faults() -> list[Planted]:
@@ -51,7 +54,7 @@ def broken_text(fault: Planted) -> str:
     text = installed_file(fault.file).read_text()
     if text.count(fault.old) != 1:
         raise HilError(
-            f"fault {fault.id}: its text stands {text.count(fault.old)} times in {fault.file}",
+            f"fault {fault.id}: its text occurs {text.count(fault.old)} times in {fault.file}",
             "Update it, or give it the releases that it `needs`.",
         )
     return text.replace(fault.old, fault.new)
@@ -61,8 +64,11 @@ def plant(file: str, text: str, folder: Path) -> None:
     """Make `folder`, first on the path, a copy of the file's package in which the file has this text."""
     package, original = _installed_package(file)
     path_entry = original.parents[len(package.parts) - 1]
-    if any((path_entry / name).is_file() for name in ("setup.py", "pyproject.toml")):
-        _mirror(path_entry, folder)  # a source folder: its version, commit, docs and patches lie beside the package
+    if package.name == MOCKS:
+        for part in _PROJECT:  # the library finds the mocks next to itself
+            (_mirror if (path_entry / part).is_dir() else shutil.copy2)(path_entry / part, folder / part)
+    elif any((path_entry / name).is_file() for name in ("setup.py", "pyproject.toml")):
+        _mirror(path_entry, folder)  # a source folder: its version, commit, docs and patches are next to the package
     else:
         _mirror(original, folder / package)
         for metadata in path_entry.glob(f"{'_'.join(package.parts)}-*.dist-info"):
@@ -73,33 +79,49 @@ def plant(file: str, text: str, folder: Path) -> None:
 
 
 def catching_check(file: str, text: str, selection: Sequence[str]) -> str | None:
-    """The first selected check that blames the subject when the file has this text."""
+    """The first selected check that blames the subject when the file has this text.
+
+    A failure of the harness or the environment shows nothing about the checks, and raises.
+    """
     with tempfile.TemporaryDirectory(prefix="ascend-hil-fault-") as scratch:
-        copy, run_folder = Path(scratch, "subject"), Path(scratch, "run")
+        copy = Path(scratch, "subject")
         plant(file, text, copy)
-        path = os.pathsep.join(filter(None, [str(copy), os.environ.get("PYTHONPATH")]))
-        command = [sys.executable, "-m", "pytest", "-x", "--node=sim", f"--run-dir={run_folder}", *selection]
-        done = subprocess.run(
-            [*command, "-p", "no:cacheprovider"],
-            cwd=root(),
-            env=os.environ | {"PYTHONPATH": path},
-            capture_output=True,
-            text=True,
-        )
-        failed = (
-            [check for check in load_run(run_folder).checks if check.outcome in FAILURES] if done.returncode < 2 else []
-        )
-    blamed = [check.id for check in failed if check.fault is Fault.SUBJECT]
+        checks, done = _pytest(selection, copy, cwd=copy if package_of(file) == MOCKS else root())
+    blamed = next((check for check in checks if check.outcome in FAILURES and check.fault is Fault.SUBJECT), None)
     if done.returncode and not blamed:
         raise HilError(
             f"the run broke without judging {file}", f"Its output ends:\n{(done.stdout + done.stderr)[-2000:]}"
         )
-    return blamed[0] if blamed else None
+    if blamed and blamed.outcome is Outcome.TIMED_OUT and not _is_quick_without_the_fault(blamed):
+        raise HilError(f"{blamed.id} timed out, and is slow without the fault too", "Run it again with less load.")
+    return blamed.id if blamed else None
+
+
+def _is_quick_without_the_fault(timed_out: Check) -> bool:
+    checks, _ = _pytest(["--level=full", timed_out.id], None, cwd=root())
+    ended = (Outcome.PASSED, Outcome.KNOWN_DEFECT)
+    return any(check.outcome in ended and check.duration < timed_out.duration / 2 for check in checks)
+
+
+def _pytest(
+    selection: Sequence[str], first_on_path: Path | None, cwd: Path
+) -> tuple[list[Check], subprocess.CompletedProcess[str]]:
+    path = os.pathsep.join(map(str, filter(None, [first_on_path, os.environ.get("PYTHONPATH")])))
+    with tempfile.TemporaryDirectory(prefix="ascend-hil-fault-run-") as folder:
+        command = [sys.executable, "-m", "pytest", "-x", "--node=sim", f"--run-dir={folder}", *selection]
+        done = subprocess.run(
+            [*command, "-p", "no:cacheprovider"],
+            cwd=cwd,
+            env=os.environ | {"PYTHONPATH": path},
+            capture_output=True,
+            text=True,
+        )
+        return (load_run(Path(folder)).checks if done.returncode < 2 else []), done
 
 
 def _installed_package(file: str) -> tuple[Path, Path]:
     package = package_of(file)
-    folder = locate(package, [])
+    folder = root() / MOCKS if package == MOCKS else locate(package, [])
     if folder is None:
         raise HilError(f"{package} is not installed", "Run `make sim` first.")
     return Path(*package.split(".")), folder

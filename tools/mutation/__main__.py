@@ -12,7 +12,7 @@ from ascend_hil.errors import HilError
 from tools.faults.plant import catching_check, installed_file
 from tools.mutation.areas import AREAS, Area, survey
 from tools.mutation.mutants import Mutant
-from tools.mutation.results import Fate, table
+from tools.mutation.results import MutantResult, table
 from tools.mutation.upstream import caught_by_verl
 
 
@@ -34,17 +34,17 @@ def main() -> int:
             area: [pool.submit(_try, mutant, area, args.verl_tests) for mutant in area.sample(args.count, args.seed)]
             for area in pool.map(survey, args.areas or AREAS)
         }
-        fates = {area: [trial.result() for trial in some] for area, some in trials.items()}
+        results = {area: [trial.result() for trial in some] for area, some in trials.items()}
     except HilError as error:
         print(error, file=sys.stderr)
         return 2
     finally:
         pool.shutdown(cancel_futures=True)
-    print(f"\n{table(fates)}")
-    return 1 if any(fate.unexplained for some in fates.values() for fate in some) else 0
+    print(f"\n{table(results)}")
+    return 1 if any(result.unexplained for some in results.values() for result in some) else 0
 
 
-def _try(mutant: Mutant, area: Area, checkout: Path | None) -> Fate:
+def _try(mutant: Mutant, area: Area, checkout: Path | None) -> MutantResult:
     source = installed_file(mutant.file).read_text()
     text = mutant.applied_to(source)
     reason = area.reasons.get(mutant.name)
@@ -56,7 +56,7 @@ def _try(mutant: Mutant, area: Area, checkout: Path | None) -> Fate:
     verdict = f"caught by {check}" if check else f"survives: {reason or 'UNEXPLAINED'}"
     print(f"{mutant.name}: `{' '.join(mutant.old(source).split())[:90]}` -> `{mutant.new[:90]}` {verdict}", flush=True)
     theirs = caught_by_verl(checkout, mutant.file, text) if checkout and mutant.file.startswith("verl/") else None
-    return Fate(check is not None, reason, theirs)
+    return MutantResult(check is not None, reason, theirs)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What became of each mutant, and the table that docs/figures.md shows."""
+"""The result of each mutant, and the table that docs/figures.md shows."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ _HEADINGS = ("Area", "Statements run", "Caught", *(f"Survive: {each}" for each i
 
 
 @dataclass(frozen=True)
-class Fate:
+class MutantResult:
     caught: bool
     reason: str | None
     caught_by_verl: bool | None  # None where its tests were not tried
@@ -23,22 +23,25 @@ class Fate:
         return not self.caught and not any(map(self.excused_as, EXCUSES))
 
 
-def table(fates: Mapping[Area, Sequence[Fate]]) -> str:
+Fate = MutantResult  # its first name
+
+
+def table(results: Mapping[Area, Sequence[MutantResult]]) -> str:
     rows = [(*_HEADINGS, "Of those in verl: we catch", "Its own tests catch")]
-    rows += [("---",) * len(rows[0]), *(_row(area, some) for area, some in fates.items())]
+    rows += [("---",) * len(rows[0]), *(_row(area, some) for area, some in results.items())]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def _row(area: Area, fates: Sequence[Fate]) -> tuple[str, ...]:
-    in_verl = [fate for fate in fates if fate.caught_by_verl is not None]
+def _row(area: Area, results: Sequence[MutantResult]) -> tuple[str, ...]:
+    in_verl = [result for result in results if result.caught_by_verl is not None]
     return (
         area.name,
         f"{area.statements_run} of {area.statements} ({area.statements_run / area.statements:.0%})",
-        _share([fate.caught for fate in fates]),
-        *(str(sum(fate.excused_as(excuse) for fate in fates)) for excuse in EXCUSES),
-        str(sum(fate.unexplained for fate in fates)),
-        _share([fate.caught for fate in in_verl]),
-        _share([bool(fate.caught_by_verl) for fate in in_verl]),
+        _share([result.caught for result in results]),
+        *(str(sum(result.excused_as(excuse) for result in results)) for excuse in EXCUSES),
+        str(sum(result.unexplained for result in results)),
+        _share([result.caught for result in in_verl]),
+        _share([bool(result.caught_by_verl) for result in in_verl]),
     )
 
 

@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from safetensors.torch import load_file
 
-from ascend_hil.integrity import verify
+from ascend_hil.integrity import fingerprints, verify
 from ascend_hil.subjects import slime
 from suites.transfer.slime_sync import weights
 from suites.transfer.slime_sync.jobs import Job, Served
@@ -34,7 +34,8 @@ class Engine:
         )
         experts = torch.cat([tensor.view(-1) for name, tensor in self._state.items() if weights.is_expert(name)])
         calls, self.calls = [call for call in self.calls if call != "report"], []
-        return Served(findings, calls, self._version, bool(experts.cpu().isfinite().all()), self._refusal)
+        held = fingerprints(self._state) if findings else []
+        return Served(findings, calls, self._version, bool(experts.cpu().isfinite().all()), self._refusal, held)
 
     def hook(self) -> None:
         """From the post-write hook. This and the next four matter only for their order, which `calls` keeps."""
@@ -102,7 +103,7 @@ class Engine:
             self._version = weight_version
 
     def _local(self, path: str) -> str:
-        """Each engine stands for a host with a disk of its own. Its ranks pull into one directory at once."""
+        """Each engine simulates a host with a disk of its own. Its ranks pull into one directory at once."""
         is_local = path == self._args.update_weight_local_checkpoint_dir
         return f"{path}-on-host-{self._rank - self._place}" if is_local else path
 

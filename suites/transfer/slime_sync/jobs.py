@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ascend_hil.integrity import Finding
+from ascend_hil.integrity import Finding, Fingerprint
 
 TRAINERS = 2
 BUFFER_BYTES = 12_000  # a few weights, so that every pass takes several buckets
@@ -43,6 +43,7 @@ class Served:
     version: str | None
     experts_are_finite: bool
     refusal: str | None  # why it would not take a damaged version
+    held: list[Fingerprint] = field(default_factory=list)  # of all its weights, where it has findings
 
 
 @dataclass

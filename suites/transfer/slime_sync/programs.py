@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import torch
 import torch.distributed as dist
 
 from ascend_hil.integrity import Finding, Seeded, verify
@@ -51,7 +52,7 @@ def rejections(rank: Rank, commands: Sequence[Sequence[str]]) -> list[str | None
 def run_jobs(rank: Rank, plan: Plan) -> dict[str, list[Sync]]:
     slime.use_npu()
     for job in plan.jobs:
-        slime.updater_class(job.mode, job.transport)  # so that every rank meets a missing package alike
+        slime.updater_class(job.mode, job.transport)  # so that a missing package raises on every rank
     if rank.index >= TRAINERS:
         _serve(rank, plan)
         return {}
@@ -176,5 +177,8 @@ def gather_stacked_experts(rank: Rank) -> dict[str, list[Finding]]:
         name, whole = f"mlp.experts.{matrix}.weight", Seeded("bfloat16", (2, 4, 6), matrix)
         shard = whole.tensor().chunk(TRAINERS, 2)[rank.index].contiguous().to("npu")
         shard.tensor_model_parallel, shard.partition_dim, shard.partition_stride = True, 2, 1
-        findings[matrix] = verify({name: whole}, {name: all_gather_param(name, shard)}, rank=rank.index)
+        gathered = {name: all_gather_param(name, shard)}
+        findings[matrix] = verify({name: whole}, gathered, rank=rank.index)
+        # The known error takes the two experts for a gate half and an up half, and joins them along the input axis.
+        findings[f"{matrix} with the known error"] = verify({name: torch.cat(whole.tensor().chunk(2), 2)}, gathered)
     return findings

@@ -1,0 +1,42 @@
+"""Reads `known_defects.toml`, and refuses an entry that could excuse any failure."""
+
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from ascend_hil.defects.model import SEVERITIES, KnownDefect
+from ascend_hil.defects.predictions import require_pattern
+from ascend_hil.errors import HilError
+from ascend_hil.files import read_toml
+from ascend_hil.validation import from_json
+
+
+def load_defects(suites: Path) -> tuple[KnownDefect, ...]:
+    path = suites / "known_defects.toml"
+    entries = read_toml(path, "known-defects file").get("defect", [])
+    if not isinstance(entries, list):
+        raise HilError(f"{path}: defect is not a list of tables", "Start each entry with [[defect]].")
+    defects = []
+    for number, entry in enumerate(entries, start=1):
+        try:
+            defects.append(_validated(from_json(KnownDefect, entry)))
+        except ValueError as error:
+            raise HilError(f"{path}, defect {number}: {error}", "Correct that entry.") from None
+    return tuple(defects)
+
+
+def _validated(defect: KnownDefect) -> KnownDefect:
+    if defect.severity not in SEVERITIES:
+        raise ValueError(f"severity must be one of {', '.join(SEVERITIES)}")
+    require_pattern(defect.signature)
+    if defect.explains(""):
+        raise ValueError("the signature matches any failure")
+    if bool(defect.signature) == bool(defect.measurements or defect.weights or defect.exceptions or defect.values):
+        raise ValueError("predict the failure with measurements, weights, exceptions or values, and give no signature")
+    if not defect.open and not defect.fixed_in:
+        raise ValueError("a defect that is not open needs fixed_in, the release to move to")
+    for ranges in defect.affects:
+        for bound in SpecifierSet(",".join(ranges.values())):
+            Version(bound.version.removesuffix(".*"))
+    return defect

@@ -1,0 +1,104 @@
+"""One known defect: where it is present, and the failure that it predicts. docs/writing-checks.md explains the keys."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ascend_hil.defects.globs import matches_any
+from ascend_hil.defects.predictions import (
+    Failure,
+    PredictedException,
+    PredictedMeasurement,
+    PredictedWeights,
+    Symptom,
+    Thrown,
+)
+from ascend_hil.defects.versions import all_hold, in_range
+from ascend_hil.evidence import Mismatch, Reading
+from ascend_hil.integrity.findings import Finding
+from ascend_hil.record.model import Defect, Subject
+
+SEVERITIES = ("silent", "crash")
+
+
+@dataclass(frozen=True)
+class KnownDefect:
+    id: str
+    title: str
+    severity: str
+    open: bool  # stack `current` or `pinned` still has it
+    checks: tuple[str, ...]  # ids below suites/, in which only * is special
+    signature: str = ""  # for users' older entries: a regular expression over the message, in place of predictions
+    affects: tuple[dict[str, str], ...] = ()  # any of these; each maps packages to version ranges that must all hold
+    workaround: str = ""
+    fixed_in: str | None = None
+    link: str | None = None
+    seen_in: str = "upstream"
+    present_in_commits: tuple[str, ...] = ()
+    absent_from_commits: tuple[str, ...] = ()
+    stops_some_nodes: bool = False  # if true, other checks with this error still fail, and print the workaround
+    measurements: tuple[PredictedMeasurement, ...] = ()
+    weights: tuple[PredictedWeights, ...] = ()
+    exceptions: tuple[PredictedException, ...] = ()
+    values: tuple[dict[str, Any], ...] = ()  # what `expect` found
+    requires: tuple[PredictedMeasurement, ...] = ()  # measurements that the check must also have made
+
+    def shows_in(self, check_id: str) -> bool:
+        return matches_id(self.checks, check_id)
+
+    def explains(self, symptom: str) -> bool:
+        """Whether the `signature`, if there is one, matches this message."""
+        return bool(self.signature) and re.search(self.signature, symptom) is not None
+
+    def predicts(self, failure: Failure) -> bool:
+        """Every symptom must be a predicted one. One more makes it a different failure."""
+        if self.signature:
+            return bool(failure.messages) and all(map(self.explains, failure.messages))
+        return bool(failure.symptoms) and not self.unexplained(failure)
+
+    def unexplained(self, failure: Failure) -> Sequence[Symptom]:
+        if not all(any(map(needed.covers, failure.readings)) for needed in self.requires):
+            return failure.symptoms
+        findings = [symptom for symptom in failure.symptoms if isinstance(symptom, Finding)]
+        known = {finding for prediction in self.weights for finding in prediction.covered(findings)}
+        return [symptom for symptom in failure.symptoms if not self._covers(symptom, known)]
+
+    def _covers(self, symptom: Symptom, known: set[Finding]) -> bool:
+        match symptom:
+            case Reading():
+                return any(prediction.covers(symptom) for prediction in self.measurements)
+            case Finding():
+                return symptom in known
+            case Mismatch():
+                return symptom.found in self.values
+            case Thrown():
+                return any(prediction.covers(symptom) for prediction in self.exceptions)
+
+    def present_in(self, subjects: Iterable[Subject]) -> bool | None:
+        """None where the versions cannot tell."""
+        by_name = {subject.name: subject for subject in subjects}
+        answers = [
+            all_hold(self._holds(by_name.get(name), versions) for name, versions in ranges.items())
+            for ranges in self.affects
+        ]
+        return True if True in answers else None if None in answers else False
+
+    def _holds(self, subject: Subject | None, versions: str) -> bool | None:
+        if subject is None:
+            return None
+        # A commit outranks a version: the transformers pin calls itself 5.3.0.dev0, and has a fix that 5.3.0 lacks.
+        if subject.commit and subject.commit.startswith(self.absent_from_commits):
+            return False
+        if subject.commit and subject.commit.startswith(self.present_in_commits):
+            return True
+        return in_range(subject.version, versions)
+
+    def summary(self) -> Defect:
+        return Defect(
+            self.id, self.title, self.severity, self.open, self.workaround, self.fixed_in, self.link, self.seen_in
+        )
+
+
+def matches_id(globs: tuple[str, ...], check_id: str) -> bool:
+    return matches_any(globs, check_id.removeprefix("suites/"))
