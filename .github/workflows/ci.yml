@@ -37,3 +37,15 @@ jobs:
       - run: .ci/packages --tests
       - run: make lint test
       - run: make faults ARGS=--sample=1
+
+  vendor-python:
+    runs-on: ubuntu-22.04
+    timeout-minutes: 40
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: .ci/packages
+      - run: make sim STACK=image ARGS="-m a5"
+      - run: .venv-image/bin/pytest tests/megatron

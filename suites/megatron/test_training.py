@@ -23,6 +23,8 @@ _MOE_BF16 = recipe_for(dataclasses.replace(MOE_UNROUTED, linear_head=REAL_LINEAR
 _SHORT_BF16, _SHORT_MOE_BF16 = (
     dataclasses.replace(recipe, steps=1, lengths=(81, 22, 37, 13)) for recipe in (_BF16, _MOE_BF16)
 )
+# Two steps on one rank, with recompute, take minutes in triton's interpreter for each linear layer.
+_SHALLOW_MOE_BF16 = recipe_for(dataclasses.replace(_MOE_BF16.model, layers=2, attention_interval=2), precision="bf16")
 
 _PUBLISHED = Setup(setups.TP2_PP2_EP2, offload=True, transformer_options=PUBLISHED_FLAGS)
 
@@ -51,7 +53,7 @@ PADDED = [
     ),
     case(
         "moe-one-rank-bf16-published-recipe",
-        _MOE_BF16,
+        _SHALLOW_MOE_BF16,
         dataclasses.replace(_PUBLISHED, layout=setups.ONE_RANK, micro_batch=8, optimizer_options=PUBLISHED_OPTIMIZER),
     ),
     case("dense-tp2-images", _IMAGES, Setup(setups.TP2), "full"),

@@ -15,6 +15,7 @@ from tools.install import environments, sources
 from tools.install.environments import Venv, build_base, build_overlay
 from tools.install.prerequisites import require_prerequisites
 from tools.install.sources import SOURCES_VARIABLE, Unavailable, source_of
+from tools.install.uncovered import uncovered_lines
 from tools.install.wheels import parse_release
 
 
@@ -152,6 +153,12 @@ def test_mindspeed_is_a_labelled_stand_in_unless_it_and_the_bridge_can_be_had(he
     monkeypatch.setattr(sys, "prefix", str(overlay.folder))
     stand_in = describe("mindspeed", [str(root() / "mocks" / "site")])
     assert compare(pins[0], stand_in).verdict == "stand-in"
+
+
+def test_each_commit_that_the_stacks_lack_is_named_once(tmp_path):
+    sources.folder_of(stack_named("image").pin("megatron-bridge"), tmp_path).mkdir(parents=True)
+    lines = uncovered_lines(["current", "pinned", "image"], tmp_path)
+    assert [line.split()[2] for line in lines] == ["slime", "transformers", "mindspeed"]
 
 
 def test_an_older_core_hides_the_base_s_megatron_training(tmp_path, write):

@@ -123,13 +123,13 @@ def _commit(pin: Pin, tools: Path) -> Path | None:
     try:
         folder = source_of(pin, tools)
     except Unavailable as reason:
-        say(f"{pin.package} {pin} cannot be had, so {_instead(pin)} ({reason}). See docs/stacks.md")
+        say(f"{pin.package} {pin} cannot be had, so {what_replaces(pin)} ({reason}). See docs/stacks.md")
         return unpacked_wheel(pin.package, pin.stand_in, tools) if pin.stand_in else None
     _declare_version(pin.package, folder)
     return folder
 
 
-def _instead(pin: Pin) -> str:
+def what_replaces(pin: Pin) -> str:
     if pin.falls_back:
         return f"stand-ins from stack {DEFAULT} take the place of {', '.join(pin.falls_back)}"
     return f"release {pin.stand_in} is its stand-in" if pin.stand_in else "it is left out"

@@ -31,7 +31,7 @@ class Unavailable(Exception):
 
 def source_of(pin: Pin, tools: Path) -> Path:
     """The folder that holds the pinned package, for sys.path."""
-    folder = tools / "sources" / f"{pin.package}-{pin.commit}"
+    folder = folder_of(pin, tools)
     if not folder.is_dir():
         with appearing_whole(folder) as staging:
             if archive := _archive_of(pin):
@@ -42,6 +42,10 @@ def source_of(pin: Pin, tools: Path) -> Path:
             if sys.dont_write_bytecode:  # or every process would compile it anew
                 compileall.compile_dir(package, quiet=2)
     return _path_entry(pin, folder)
+
+
+def folder_of(pin: Pin, tools: Path) -> Path:
+    return tools / "sources" / f"{pin.package}-{pin.commit}"
 
 
 def _path_entry(pin: Pin, checkout: Path) -> Path:
