@@ -1,8 +1,11 @@
 """Reading files as people save them, and writing files whole or not at all."""
 
+import contextlib
 import os
 import re
+import tempfile
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +22,7 @@ _PASTED = re.compile(
 )
 # tomllib's time and memory are quadratic in the parts of a dotted key.
 _LONG_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_DEPTH}}}""")
+SET_TMPDIR = "Set TMPDIR to a folder that is writable and has free space."
 _WRONG_FILE = "Check that it is the right file."
 
 
@@ -89,3 +93,13 @@ def write_whole(path: Path, content: str | bytes) -> None:
     finally:
         if os.path.lexists(partial):
             partial.unlink()
+
+
+@contextlib.contextmanager
+def temporary_folder(prefix: str) -> Iterator[Path]:
+    try:
+        folder = tempfile.TemporaryDirectory(prefix=prefix)
+    except OSError as error:
+        raise HilError(f"cannot create a temporary folder: {error.strerror}", SET_TMPDIR) from None
+    with folder as name:
+        yield Path(name)

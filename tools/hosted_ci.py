@@ -5,11 +5,11 @@ import os
 import subprocess
 import sys
 import tarfile
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from ascend_hil.errors import HilError
+from ascend_hil.files import temporary_folder
 from ascend_hil.record.model import FAILURES, Outcome
 from ascend_hil.record.store import RECORD_NAME, load_run
 from ascend_hil.stacks.catalogue import DEFAULT
@@ -40,15 +40,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _not_passing(run: Path) -> list[str]:
-    return [check.id for check in load_run(run).checks if check.outcome in FAILURES | {Outcome.NOT_APPLICABLE}]
+    """A known defect is among them, because the change may be what brought it in."""
+    in_question = FAILURES | {Outcome.KNOWN_DEFECT, Outcome.NOT_APPLICABLE, Outcome.NOT_COVERED}
+    return list(dict.fromkeys(check.id for check in load_run(run).checks if check.outcome in in_question))
 
 
 def _run_base(checkout: Path, commit: str, checks: list[str], folder: Path) -> None:
-    """Only the checks in question, so a pull request that breaks nothing pays for one run."""
+    """Only the checks in question, which is far less than a second whole run."""
     git = ["git", "-C", str(checkout)]
     if subprocess.run([*git, "cat-file", "-e", "--end-of-options", commit], capture_output=True).returncode:
         subprocess.run([*git, "fetch", "--quiet", "--depth=1", "--end-of-options", "origin", commit], check=False)
-    with tempfile.TemporaryDirectory(prefix="ascend-hil-base-") as scratch:
+    with temporary_folder("ascend-hil-base-") as scratch:
         archive = Path(scratch, "base.tar")
         if subprocess.call([*git, "archive", f"--output={archive}", "--end-of-options", commit, "verl"]):
             raise HilError(f"{checkout} has no commit {commit} with a verl/ folder", "Fetch the base commit first.")

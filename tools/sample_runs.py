@@ -6,10 +6,23 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ascend_hil.errors import Cause, Excuse
 from ascend_hil.gate.must_pass import Entry
 from ascend_hil.node.generations import GENERATIONS
 from ascend_hil.node.model import Device, Node
-from ascend_hil.record.model import Check, Defect, Measurement, Needs, Outcome, Run, Stack, Subject
+from ascend_hil.record.model import (
+    FAILURES,
+    Check,
+    Defect,
+    Measurement,
+    Needs,
+    Outcome,
+    Place,
+    Raise,
+    Run,
+    Stack,
+    Subject,
+)
 from ascend_hil.record.store import save_run
 
 SOC_NAMES = {"a2": "Ascend910B3", "a3": "Ascend910_9392", "a5": "Ascend950DT_9582"}
@@ -50,6 +63,8 @@ def lab_run(generation: str, **changes: Any) -> Run:
 def with_result(run: Run, part_of_id: str, outcome: Outcome | None, **changes: Any) -> Run:
     """A copy in which the matching checks ended otherwise. None removes them."""
     assert any(part_of_id in check.id for check in run.checks), part_of_id
+    if outcome in FAILURES and "measurements" not in changes:
+        changes.setdefault("raised", Raise("AssertionError", "suites/sample.py:test_sample"))
     checks = []
     for check in run.checks:
         if part_of_id not in check.id:
@@ -78,8 +93,12 @@ def _check(entry: Entry, simulated: bool, started: float) -> Check:
     check = Check(entry.id, f"The {name} check", "It keeps its promise.", entry.generation, entry.area, entry.level)
     check.needs, check.started, check.duration, check.reproduce = entry.needs, started, 0.25, f"pytest '{entry.id}'"
     if entry.needs.cluster or (entry.needs.hardware and simulated):
-        return dataclasses.replace(check, outcome=Outcome.SKIPPED, message="needs more than this node")
+        excuse = Excuse(Cause.NO_CLUSTER if entry.needs.cluster else Cause.NO_HARDWARE)
+        return dataclasses.replace(check, outcome=Outcome.SKIPPED, message="needs more than this node", excuse=excuse)
     if entry.area == "fsdp":
         series = tuple((1 + token * 7 % 10) / 1e6 for token in range(48))
-        check.measurements = (Measurement("log-probability error", 1e-5, 1e-4, where="token 7", series=series),)
-    return dataclasses.replace(check, outcome=Outcome.PASSED, hardware=not simulated and not entry.needs.mocked)
+        check.measurements = (
+            Measurement("log-probability error", 1e-5, 1e-4, where="token 7", series=series, place=Place(token=7)),
+        )
+    on_hardware = not simulated and not entry.needs.mocked and entry.needs.devices > 0
+    return dataclasses.replace(check, outcome=Outcome.PASSED, hardware=on_hardware)

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -10,6 +11,8 @@ from ascend_hil.errors import HilError
 
 UNUSABLE_INPUT = 2
 INTERRUPTED = 130
+_LIBRARIES = ("pydantic", "jinja2", "markupsafe", "charset_normalizer", "packaging")
+_INSTALL = "Run `pip install pydantic jinja2 charset-normalizer packaging`, or use the archive from `make lab`."
 
 COMMANDS = {
     "run": "run the suites from any folder; takes pytest's arguments",
@@ -26,19 +29,31 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     name = _top_parser().parse_args(arguments[:1]).command
-    # Only the chosen command is imported, so that a broken torch or pytest cannot stop the others.
-    command = importlib.import_module(f"{__name__}.{name}")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # vendor images often have no UTF-8 locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        # Only the chosen command is imported, so that a broken torch or pytest cannot stop the others.
+        command = importlib.import_module(f"{__name__}.{name}")
         if name == "run":  # every argument is pytest's, --help included
             return int(command.run(arguments[1:]))
         parser = argparse.ArgumentParser(prog=f"ascend-hil {name}", description=COMMANDS[name])
         command.add_arguments(parser)
         return int(command.run(parser.parse_args(arguments[1:])))
     except HilError as error:
-        print(f"ascend-hil {name}: {error}", file=sys.stderr)
-        return UNUSABLE_INPUT
+        return _refuse(name, error)
+    except ModuleNotFoundError as error:
+        if error.name not in _LIBRARIES:
+            raise
+        return _refuse(name, HilError(f"this Python has no {error.name}", _INSTALL))
+    except OSError as error:  # such as a disk that fills
+        return _refuse(name, HilError(str(error), "Check the path, its permissions and the disk's free space."))
     except KeyboardInterrupt:
         return INTERRUPTED
+
+
+def _refuse(command: str, error: HilError) -> int:
+    print(f"ascend-hil {command}: {error}", file=sys.stderr)
+    return UNUSABLE_INPUT
 
 
 def _top_parser() -> argparse.ArgumentParser:

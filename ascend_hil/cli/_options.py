@@ -51,8 +51,7 @@ def emit(args: argparse.Namespace, headline: str, blocks: Sequence[Block], data:
 
 
 def _print(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"  # vendor images often have no UTF-8 locale
     try:
-        print(text.encode(encoding, errors="backslashreplace").decode(encoding), flush=True)
+        print(text, flush=True)
     except BrokenPipeError:  # as with `| head`; the exit status must still be the verdict
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from ascend_hil.cli._options import add_output_options, emit
-from ascend_hil.record.diff import Change, diff_runs
 from ascend_hil.record.sources import open_run
+from ascend_hil.report.diff import Change, diff_runs
 from ascend_hil.report.document import Item, Section
 from ascend_hil.text import some
 from ascend_hil.validation import to_json

@@ -7,8 +7,8 @@ from pathlib import Path
 from ascend_hil.cli._options import add_output_options, add_policy_options, chosen_policy, emit
 from ascend_hil.gate.decide import decide
 from ascend_hil.gate.must_pass import load_must_pass
-from ascend_hil.gate.output import decision_document, decision_json, headline
 from ascend_hil.record.sources import distinct, open_run
+from ascend_hil.report.gate_output import decision_document, decision_json, headline
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +16,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("runs", nargs="+", type=Path, metavar="RUN", help="a run folder or a packed archive")
     add_policy_options(parser, "release")
     add("--base", type=Path, metavar="RUN", help="for a pull request: fail only on what this run did not have")
-    add("--previous", action="append", default=[], type=Path, metavar="RUN", help="a run whose limits must still hold")
+    add(
+        "--previous",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="RUN",
+        help="a run of the last release, which must not regress",
+    )
     add_output_options(parser)
 
 

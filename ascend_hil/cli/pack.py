@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 
 from ascend_hil.errors import HilError
-from ascend_hil.record.pack import pack_run
 from ascend_hil.record.sources import folder_of, is_archive, open_run
 from ascend_hil.record.store import RECORD_NAME
+from ascend_hil.report.pack import pack_run
 from ascend_hil.text import count, one_line, some
 
 

@@ -3,11 +3,11 @@
 import argparse
 import contextlib
 import shlex
-import tempfile
 from pathlib import Path
 
 from ascend_hil.cli._options import add_policy_options, chosen_policy
 from ascend_hil.errors import HilError
+from ascend_hil.files import temporary_folder
 from ascend_hil.record.archive import unpack_archive
 from ascend_hil.record.model import Run
 from ascend_hil.record.sources import distinct, folder_of, is_archive, open_run
@@ -34,8 +34,8 @@ def run(args: argparse.Namespace) -> int:
         allure_tool.install()
         print("Allure is installed.")
         return 0
-    with tempfile.TemporaryDirectory(prefix="ascend-hil-report-") as scratch:
-        runs = [_open(path, Path(scratch) / str(number)) for number, path in enumerate(distinct(args.runs))]
+    with contextlib.ExitStack() as cleanup:
+        runs = [_open(path, cleanup) for path in distinct(args.runs)]
         records = [record for record, _ in runs]
         policy = chosen_policy(args, default_policy(records))
         out = _output_folder(args)
@@ -49,8 +49,9 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _open(path: Path, scratch: Path) -> tuple[Run, Path]:
+def _open(path: Path, cleanup: contextlib.ExitStack) -> tuple[Run, Path]:
     if path.is_file() and is_archive(path):
+        scratch = cleanup.enter_context(temporary_folder("ascend-hil-report-"))
         return unpack_archive(path, scratch), scratch
     record, folder = open_run(path), folder_of(path)
     if not record.complete and (folder / RESULTS_FOLDER).is_dir():  # a killed run never got to this

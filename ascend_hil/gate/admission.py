@@ -1,14 +1,17 @@
 """Whether a run's passes count for a generation. Its failures always do."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ascend_hil.gate.policy import ANY_STACK, Policy, Rule
+from ascend_hil.gate.verdict import Topic
 from ascend_hil.node.generations import generation_of
 from ascend_hil.record.model import Run
 from ascend_hil.text import moment
 
 _DAY = 86400
+_SETUP_ONLY = re.compile(r"--setup-?(?:plan|only)\b")  # also inside an argument, as in `-o addopts=--setup-plan`
 
 
 @dataclass(frozen=True)
@@ -16,11 +19,24 @@ class Remark:
     rule: Rule
     kind: str
     text: str
+    topic: Topic = Topic.OTHER
 
 
 def remarks(run: Run, generation: str, policy: Policy, now: float) -> list[Remark]:
     """The run is set aside if any of these is refused."""
-    return [*_node(run, generation, policy), *_age(run, policy, now), *_stack(run, policy), *_subjects(run, policy)]
+    return [
+        *_node(run, generation, policy),
+        *_age(run, policy, now),
+        *_stack(run, policy),
+        *_subjects(run, policy),
+        *_arguments(run),
+    ]
+
+
+def _arguments(run: Run) -> Iterator[Remark]:
+    """Format version 1 recorded the checks of such a run as passed."""
+    if option := _SETUP_ONLY.search(" ".join(run.arguments)):
+        yield Remark(Rule.REFUSE, "no check was called", f"the run was made with {option[0]}")
 
 
 def _node(run: Run, generation: str, policy: Policy) -> Iterator[Remark]:
@@ -47,7 +63,9 @@ def _stack(run: Run, policy: Policy) -> Iterator[Remark]:
             rule, "wrong stack", f"the stack is {run.stack.name if run.stack else 'unknown'}, not {policy.stack}"
         )
     elif run.stack and run.stack.differences:
-        yield Remark(rule, "stack differs", f"from {run.stack.name}: {'; '.join(run.stack.differences)}")
+        yield Remark(
+            rule, "stack differs", f"from {run.stack.name}: {'; '.join(run.stack.differences)}", Topic.STACK_DIFFERENCE
+        )
 
 
 def _subjects(run: Run, policy: Policy) -> Iterator[Remark]:

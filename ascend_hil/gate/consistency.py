@@ -1,4 +1,4 @@
-"""Whether several runs are evidence about the same thing: the same code, held to the same limits."""
+"""Whether several runs are evidence about the same thing: the same code, with the same limits."""
 
 import math
 from collections import defaultdict
@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from ascend_hil.gate.policy import Policy, Rule
 from ascend_hil.gate.verdict import Finding, Verdict
-from ascend_hil.record.compare import is_looser
-from ascend_hil.record.model import Run
+from ascend_hil.record.compare import is_looser, parse_version
+from ascend_hil.record.model import Run, Subject
 from ascend_hil.text import figure
 
 _Limits = dict[tuple[str, str, bool, str | None], set[float]]
@@ -19,17 +19,44 @@ def _at_best(rule: Rule) -> Verdict:
 
 def mixed_commits(own: Sequence[Run], everywhere: Sequence[Run], policy: Policy) -> Iterator[Finding]:
     """`own` are the runs that count for one generation, `everywhere` those that count for any."""
-    seen = defaultdict(set)
+    if not own:
+        return
+    copies = defaultdict(list)
     for runs, candidate in ((own, False), (everywhere, True)):
-        for subject in (subject for run in runs for subject in run.subjects):
-            if (subject.name in policy.candidates) == candidate and (subject.commit or subject.version):
-                seen[subject.name].add(subject.commit or subject.version or "")
+        for run in {id(run): run for run in runs}.values():
+            for subject in run.subjects:
+                if (subject.name in policy.candidates) == candidate:
+                    copies[subject.name].append(subject)
+    seen = {name: _identities(subjects) for name, subjects in copies.items()}
     seen["ascend-hil"] = {run.suite_version for run in everywhere}
     seen["ascend-hil's commit"] = {run.suite_commit for run in everywhere if run.suite_commit}
-    for name, identities in seen.items() if own else ():
+    for name, identities in seen.items():
         if len(identities) > 1:
             text = f"{name} differs between the runs: {', '.join(sorted(identities))}"
             yield Finding(_at_best(policy.mixed_commits), "mixed commits", text)
+        elif name in policy.candidates and len(copies[name]) > 1:
+            yield from _unverified(copies[name], policy)
+
+
+def _identities(copies: Sequence[Subject]) -> set[str]:
+    """More than one if the runs are known to have tested different code."""
+    names = {subject.commit or subject.version or "" for subject in copies} - {""}
+    if len(names) > 1:
+        return names
+    digests = {f"source digest {subject.digest}" for subject in copies if subject.digest}
+    if any(subject.dirty for subject in copies) and any(subject.dirty is False for subject in copies):
+        return {"with uncommitted changes", "without"}
+    return digests or names
+
+
+def _unverified(copies: Sequence[Subject], policy: Policy) -> Iterator[Finding]:
+    """Format version 1 has no digests. A release's number is some evidence; a development version's is none."""
+    unknown = [subject for subject in copies if not subject.digest and (subject.dirty or not subject.commit)]
+    if unknown:
+        version = parse_version(unknown[0].version)
+        released = version is not None and not version.is_devrelease and not unknown[0].dirty
+        text = f"no commit or digest shows that the runs tested the same {unknown[0].name}"
+        yield Finding(Verdict.PASS if released else _at_best(policy.mixed_commits), "unverified code", text)
 
 
 def changed_limits(runs: Sequence[Run], earlier: Sequence[Run], generation: str, policy: Policy) -> Iterator[Finding]:
@@ -40,7 +67,7 @@ def changed_limits(runs: Sequence[Run], earlier: Sequence[Run], generation: str,
         if is_looser(tightest, loosest):
             check_id, name, *_ = key
             other = "none" if loosest == math.inf else figure(loosest)
-            text = f"{name} is held to {figure(tightest)} in one run and to {other} in another"
+            text = f"{name} has the limit {figure(tightest)} in one run and {other} in another"
             yield Finding(_at_best(policy.changed_limit), "changed limit", text, (check_id,))
 
 

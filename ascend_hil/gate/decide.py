@@ -1,18 +1,19 @@
 """From runs and a policy to a verdict for each generation."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
 from ascend_hil.gate import admission, consistency
+from ascend_hil.gate.earlier import Earlier
 from ascend_hil.gate.judge import Attempt, Judge
 from ascend_hil.gate.must_pass import Entry
 from ascend_hil.gate.policy import Policy, Rule
 from ascend_hil.gate.verdict import Decision, Finding, GenerationVerdict, Verdict, worst
 from ascend_hil.gate.waivers import WaiverBook
-from ascend_hil.record.compare import by_check
-from ascend_hil.record.model import JUDGED, Run
-from ascend_hil.report import facts
+from ascend_hil.record.describe import node_kind
+from ascend_hil.record.model import Run
 from ascend_hil.text import one_line
 
 
@@ -24,10 +25,10 @@ def decide(
     base: Run | None = None,
     previous: Sequence[Run] = (),
 ) -> Decision:
-    """Failures that `base` had too are excused. `previous` are the last release's runs, whose limits must hold."""
+    """Failures that `base` had too are excused. `previous` are the last release's runs, which must not regress."""
     earlier = [*previous, *([base] if base else [])]
-    judged = frozenset((c.generation, c.id) for run in earlier for c in run.checks if c.outcome in JUDGED)
-    judge = Judge(policy, WaiverBook(policy.waiver, datetime.fromtimestamp(now, UTC).date()), by_check(base), judged)
+    waivers = WaiverBook(policy.waiver, datetime.fromtimestamp(now, UTC).date())
+    judge = Judge(policy, waivers, Earlier([base]) if base else None, Earlier(previous))
     oldest_first = sorted(runs, key=lambda run: run.started)
     evidence = [_Evidence(oldest_first, generation, policy, now) for generation in policy.generations]
     everywhere = [run for own in evidence for run in own.admitted]
@@ -52,7 +53,7 @@ class _Evidence:
         own = [run for run in runs if not run.checks or any(check.generation == generation for check in run.checks)]
         self._remarks = [(run, admission.remarks(run, generation, policy, now)) for run in own]
         self.admitted = [run for run, remarks in self._remarks if all(r.rule is Rule.SHOW for r in remarks)]
-        self.node = facts.node_kind((node for run in self.admitted or own for node in run.nodes), generation)
+        self.node = node_kind((node for run in self.admitted or own for node in run.nodes), generation)
 
     def attempts(self, required: dict[str, Entry]) -> dict[str, list[Attempt]]:
         """By check id, oldest first, with an empty list for a required check that no run has."""
@@ -61,16 +62,17 @@ class _Evidence:
         for run, _ in self._remarks:
             for check in sorted(run.checks, key=lambda check: check.attempt):
                 if check.generation == self.generation:
-                    # A mocked case is mocked on a lab node too, so having run on one is all that it can offer.
-                    mocked = required.get(check.id, check).needs.mocked
-                    counts = id(run) in admitted and (check.hardware or mocked or not self._policy.hardware)
+                    # A mocked case, or one that uses no device, can offer no more than having run on a lab node.
+                    needs = required.get(check.id, check).needs
+                    enough = check.hardware or needs.mocked or needs.devices == 0 or not self._policy.hardware
+                    counts = id(run) in admitted and enough
                     attempts.setdefault(check.id, []).append(Attempt(run, check, counts))
         return attempts
 
     def findings(self) -> Iterator[Finding]:
-        """What is wrong with a run blocks the verdict only if no sound run stands beside it."""
-        sound = any(run.complete and not run.errors for run in self.admitted)
-        flaw = Verdict.PASS if sound else Verdict.TOO_LITTLE_EVIDENCE
+        """An invalid run blocks the verdict only if this generation has no valid run."""
+        valid = any(run.complete and not run.errors for run in self.admitted)
+        flaw = Verdict.PASS if valid else Verdict.TOO_LITTLE_EVIDENCE
         if not self._remarks:
             yield Finding(flaw, "no run", "none of the runs has a check for this generation")
         for run, remarks in self._remarks:
@@ -78,7 +80,7 @@ class _Evidence:
                 if remark.rule is Rule.REFUSE:
                     yield Finding(flaw, remark.kind, f"{remark.text} (run {run.id} is set aside)")
                 else:
-                    yield Finding(Verdict.PASS, remark.kind, remark.text)
+                    yield Finding(Verdict.PASS, remark.kind, remark.text, topic=remark.topic)
             if not run.complete:
                 yield Finding(flaw, "incomplete run", f"{run.id} did not end normally")
             for error in run.errors:
@@ -90,7 +92,8 @@ def _verdict(evidence: _Evidence, required: dict[str, Entry], judge: Judge, foun
     if not required:
         findings.append(Finding(Verdict.TOO_LITTLE_EVIDENCE, "nothing required", "the policy selects no check"))
     passed = on_hardware = judged = 0
-    for check_id, attempts in evidence.attempts(required).items():
+    attempts_by_id = evidence.attempts(required)
+    for check_id, attempts in attempts_by_id.items():
         # Without a run that counts every check is a gap, and the finding that says why is enough.
         entry = required.get(check_id) if evidence.admitted else None
         findings += judge.findings(entry, attempts)
@@ -99,6 +102,9 @@ def _verdict(evidence: _Evidence, required: dict[str, Entry], judge: Judge, foun
         if passes and not any(attempt.failed or attempt.open_defect for attempt in attempts):
             passed += 1
             on_hardware += any(a.check.hardware and not any(n.simulated for n in a.run.nodes) for a in passes)
+    if evidence.admitted:
+        blocking = {check_id for finding in findings if not finding.at_best.ships for check_id in finding.checks}
+        findings += _empty_areas(required, attempts_by_id, blocking, judge)
     if not judged and all(finding.at_best.ships for finding in findings):
         findings.append(Finding(Verdict.TOO_LITTLE_EVIDENCE, "nothing passed", "every required check was excused"))
     verdict = worst(finding.at_best for finding in findings)
@@ -107,10 +113,23 @@ def _verdict(evidence: _Evidence, required: dict[str, Entry], judge: Judge, foun
     )
 
 
+def _empty_areas(
+    required: dict[str, Entry], attempts: dict[str, list[Attempt]], blocking: set[str], judge: Judge
+) -> Iterator[Finding]:
+    """An area with a check that already blocks the verdict needs no second finding."""
+    areas = defaultdict(list)
+    for entry in required.values():
+        areas[entry.area].append((entry, attempts[entry.id]))
+    for checks in areas.values():
+        settled = any(entry.id in blocking or any(attempt.judged for attempt in tried) for entry, tried in checks)
+        if not settled and (finding := judge.empty_area(checks)):
+            yield finding
+
+
 def _merged(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """One finding for each cause, the gravest first."""
-    checks: dict[tuple[Verdict, str, str], dict[str, None]] = defaultdict(dict)
+    """One finding for each cause, the worst first."""
+    checks: dict[Finding, dict[str, None]] = defaultdict(dict)
     for finding in findings:
-        checks[finding.at_best, finding.kind, finding.text].update(dict.fromkeys(finding.checks))
-    merged = [Finding(*cause, tuple(ids)) for cause, ids in checks.items()]
+        checks[dataclasses.replace(finding, checks=())].update(dict.fromkeys(finding.checks))
+    merged = [dataclasses.replace(cause, checks=tuple(ids)) for cause, ids in checks.items()]
     return tuple(sorted(merged, key=lambda finding: finding.at_best.rank))

@@ -2,14 +2,13 @@
 
 import json
 import re
-import tomllib
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ascend_hil.errors import HilError
-from ascend_hil.files import MIB, read_text
+from ascend_hil.files import MIB, read_toml
 from ascend_hil.record.model import AREAS, LEVELS, Needs
 from ascend_hil.validation import ShapeError, from_json, to_json
 
@@ -48,11 +47,11 @@ class _File:
 
 def load_must_pass(path: Path) -> list[Entry]:
     try:
-        groups = from_json(_File, tomllib.loads(read_text(path, "must-pass list", 16 * MIB))).check
+        groups = from_json(_File, read_toml(path, "must-pass list", 4 * MIB)).check
         for group in groups:
             if group.level not in LEVELS or group.area not in AREAS:
                 raise ShapeError(f"{group.test} has an unknown level or area")
-    except (ShapeError, tomllib.TOMLDecodeError, RecursionError) as error:
+    except ShapeError as error:
         raise HilError(f"the must-pass list {path} is not valid: {error}", "Correct or regenerate it.") from None
     return [
         Entry(_check_id(group.test, case, generation), generation, group.area, group.level, group.needs)

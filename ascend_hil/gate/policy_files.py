@@ -17,6 +17,9 @@ from ascend_hil.validation import ShapeError, from_json
 
 T = TypeVar("T")
 BUILT_IN = ("release", "ci")
+# Each is tried on each check that did not pass.
+MAX_WAIVERS = 2000
+MAX_PATTERNS = 4000  # the entries of `checks`, in all waivers together
 _LISTS = ("generations", "areas", "checks", "candidates", "may_be_absent")
 _VERBATIM = ("name", "must_pass", "stack", "reason", "link", "owner", "checks", "error", "defect")
 
@@ -32,9 +35,21 @@ def load_policy(name_or_file: str, waiver_files: Sequence[Path] = ()) -> Policy:
         raise HilError(f"there is no policy {name_or_file!r}", f"Name {', '.join(BUILT_IN)} or a TOML file.")
     policy = _decode(Policy, {"name": name_or_file} | _settings(path), "policy", path)
     waivers = list(policy.waiver)
+    _check_count(waivers, path)
     for file in waiver_files:
         waivers += _decode(_WaiverFile, _tidy(read_toml(file, "waiver file")), "waiver file", file).waiver
+        _check_count(waivers, file)
     return dataclasses.replace(policy, waiver=tuple(dict.fromkeys(waivers)))
+
+
+def _check_count(waivers: Sequence[Waiver], path: Path) -> None:
+    patterns = sum(len(waiver.checks) for waiver in waivers)
+    for found, limit, what in ((len(waivers), MAX_WAIVERS, "waivers"), (patterns, MAX_PATTERNS, "entries of 'checks'")):
+        if found > limit:
+            raise HilError(
+                f"with {path} there are {found:,} {what}, and the limit is {limit:,}",
+                "Remove the expired ones, and name many checks at once with *.",
+            )
 
 
 def _built_in(name: str) -> Path:

@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from ascend_hil.gate.policy import Policy
 from ascend_hil.gate.waivers import WaiverUse
+from ascend_hil.record.describe import NodeKind
 
 
 class Verdict(StrEnum):
@@ -29,19 +30,30 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return min(set(verdicts), key=lambda verdict: verdict.rank, default=Verdict.PASS)
 
 
+class Topic(StrEnum):
+    """What a finding is about. Code goes by this; `Finding.kind` is wording for people."""
+
+    FAILURE = "failure"  # a check that the record itself shows as failed, and that nothing excuses
+    OPEN_DEFECT = "open_defect"  # which the policy allows
+    EXCUSE = "excuse"  # which the policy accepts
+    STACK_DIFFERENCE = "stack_difference"
+    OTHER = "other"
+
+
 @dataclass(frozen=True)
 class Finding:
     at_best: Verdict  # the best verdict that it leaves possible; PASS for what is only shown
     kind: str
     text: str
     checks: tuple[str, ...] = ()
+    topic: Topic = Topic.OTHER
 
 
 @dataclass(frozen=True)
 class GenerationVerdict:
     generation: str
     verdict: Verdict
-    node: str  # simulated, hardware, both, or "not probed"
+    node: NodeKind
     required: int
     passed: int  # of the required checks, those that passed and never failed
     passed_on_hardware: int

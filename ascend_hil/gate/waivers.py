@@ -1,14 +1,15 @@
 """Waivers: a named person's decision to ship despite one specific failure, defect or gap, until a date."""
 
-import re
-from collections import Counter
+import functools
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from enum import StrEnum
 
 from ascend_hil.node.generations import GENERATIONS
-from ascend_hil.record.model import Check, Outcome
+from ascend_hil.record.describe import describe_breach
+from ascend_hil.record.model import Check, Measurement, Outcome
 from ascend_hil.validation import ShapeError
 
 
@@ -24,6 +25,7 @@ class Waiver:
     defect: str | None = None
     error: str | None = None  # text that the failure's message contains
     missing: bool = False
+    up_to: float | None = None  # the largest measurement that it excuses
 
     def __post_init__(self) -> None:
         for key in ("reason", "link", "owner"):
@@ -35,19 +37,31 @@ class Waiver:
             raise ShapeError("give exactly one of 'defect', 'error' and 'missing = true'")
         if not self.checks and not self.defect:
             raise ShapeError("'checks' must name the checks that it applies to")
+        if self.missing and self.up_to is not None:
+            raise ShapeError("'up_to' limits a measurement, which a missing result does not have")
 
-    def in_scope(self, generation: str, check_id: str) -> bool:
-        named = not self.checks or any(_matches(pattern, check_id) for pattern in self.checks)
-        return named and generation in self.generations
+    def in_scope(self, generation: str, check_id: str, pattern: str | None = None) -> bool:
+        """By one of its patterns, or by any."""
+        if pattern is None:
+            return any(self.in_scope(generation, check_id, each) for each in self.checks or ("*",))
+        return generation in self.generations and _matches(pattern, check_id)
 
     def explains(self, failure: Check, symptom: str) -> bool:
         if self.defect:
             return failure.defect == self.defect
         return self.error is not None and _squeezed(self.error) in _squeezed(symptom)
 
+    def allows(self, breach: Measurement, has_grown: bool) -> bool:
+        """Whoever signed a waiver saw the error at its earlier size, unless the waiver states one."""
+        if self.up_to is None:
+            return not has_grown
+        return breach.value is not None and breach.value <= self.up_to
+
 
 def _matches(pattern: str, check_id: str) -> bool:
     """Not fnmatch: brackets are part of an id. As for pytest, a test or a file stands for all that it holds."""
+    if pattern == "*":
+        return True
     first, *rest = pattern.split("*")
     if not rest:
         return check_id == pattern or check_id.startswith((f"{pattern}[", f"{pattern}::"))
@@ -61,18 +75,18 @@ def _matches(pattern: str, check_id: str) -> bool:
     return check_id[position:].endswith(rest[-1])
 
 
-def _symptoms(failure: Check) -> list[str]:
-    """Each limit that is exceeded needs an excuse of its own, as does the rest of the message."""
-    names = tuple(f"{measurement.name} is " for measurement in failure.measurements if not measurement.within_limit)
-    lines = failure.message.splitlines()
-    breaches = [line for line in lines if line.startswith(names)]
-    untold = [name for name in names if not any(line.startswith(name) for line in breaches)]
-    rest = "\n".join(line for line in lines if not line.startswith(names))
-    return [*breaches, *untold, *([rest] if rest.strip() or not names else [])]
+def _symptoms(failure: Check) -> list[tuple[str, Measurement | None]]:
+    """Each exceeded limit needs a waiver of its own, as does an exception. The text is what `error` is sought in."""
+    breaches = [(describe_breach(breach), breach) for breach in failure.breaches]
+    if breaches and failure.raised is None:
+        return [*breaches]
+    own_lines = {text for text, _ in breaches}
+    return [*breaches, ("\n".join(line for line in failure.message.splitlines() if line not in own_lines), None)]
 
 
+@functools.lru_cache(maxsize=4096)
 def _squeezed(text: str) -> str:
-    return re.sub(r"\s+", " ", text).strip()
+    return " ".join(text.split())
 
 
 class WaiverState(StrEnum):
@@ -90,36 +104,59 @@ class WaiverUse:
 
 
 class WaiverBook:
-    """Finds the waiver for a problem, and remembers how each one fared."""
+    """Finds the waiver for a problem, and remembers how each one was used."""
 
     def __init__(self, waivers: Sequence[Waiver], today: date) -> None:
         self._waivers = waivers
-        self._valid = [waiver for waiver in waivers if waiver.expires >= today]
-        self._excused: Counter[Waiver] = Counter()
-        self._met_another_error: set[Waiver] = set()
+        self._today = today
+        # Looking for a pattern's longest literal first spares nearly all the matching.
+        self._patterns = [
+            (max(pattern.split("*"), key=len), pattern, waiver)
+            for waiver in waivers
+            if waiver.expires >= today
+            for pattern in waiver.checks or ("*",)
+        ]
+        self._in_scope: dict[tuple[str, str], list[Waiver]] = {}
+        # By id() of the waiver, since hashing one reads all its patterns.
+        self._excused: dict[int, set[object]] = defaultdict(set)
+        self._met_another_error: set[int] = set()
 
-    def for_failure(self, check: Check) -> Waiver | None:
-        in_scope = [w for w in self._valid if not w.missing and w.in_scope(check.generation, check.id)]
-        found = [next((w for w in in_scope if w.explains(check, symptom)), None) for symptom in _symptoms(check)]
-        if None not in found:
-            self._excused.update(set(filter(None, found)))
-            return found[0]
-        if check.outcome is not Outcome.KNOWN_DEFECT:
-            self._met_another_error.update(waiver for waiver in in_scope if waiver.checks)
-        return None
+    def for_failure(self, check: Check, grown: Sequence[Measurement] = ()) -> Waiver | None:
+        """`grown` are the errors that are larger than in an earlier run."""
+        candidates = [waiver for waiver in self._for_check(check.generation, check.id) if not waiver.missing]
+        found = []
+        for text, breach in _symptoms(check):
+            fitting = (w for w in candidates if breach is None or w.allows(breach, breach in grown))
+            if (waiver := next((w for w in fitting if w.explains(check, text)), None)) is None:
+                if check.outcome is not Outcome.KNOWN_DEFECT:
+                    self._met_another_error.update(id(w) for w in candidates if w.checks)
+                return None
+            found.append(waiver)
+        for waiver in found:
+            self._excused[id(waiver)].add(id(check))
+        return found[0]
 
     def for_gap(self, generation: str, check_id: str) -> Waiver | None:
-        found = next((w for w in self._valid if w.missing and w.in_scope(generation, check_id)), None)
+        found = next((waiver for waiver in self._for_check(generation, check_id) if waiver.missing), None)
         if found:
-            self._excused[found] += 1
+            self._excused[id(found)].add((generation, check_id))
         return found
 
     def uses(self) -> tuple[WaiverUse, ...]:
-        return tuple(WaiverUse(waiver, self._state(waiver), self._excused[waiver]) for waiver in self._waivers)
+        return tuple(WaiverUse(waiver, self._state(waiver), len(self._excused[id(waiver)])) for waiver in self._waivers)
+
+    def _for_check(self, generation: str, check_id: str) -> list[Waiver]:
+        if (generation, check_id) not in self._in_scope:
+            self._in_scope[generation, check_id] = [
+                waiver
+                for literal, pattern, waiver in self._patterns
+                if literal in check_id and waiver.in_scope(generation, check_id, pattern)
+            ]
+        return self._in_scope[generation, check_id]
 
     def _state(self, waiver: Waiver) -> WaiverState:
-        if waiver not in self._valid:
+        if waiver.expires < self._today:
             return WaiverState.EXPIRED
-        if waiver in self._met_another_error:
+        if id(waiver) in self._met_another_error:
             return WaiverState.DIFFERENT_ERROR
-        return WaiverState.USED if self._excused[waiver] else WaiverState.UNUSED
+        return WaiverState.USED if self._excused[id(waiver)] else WaiverState.UNUSED

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ascend_hil.errors import HilError
-from ascend_hil.files import MIB, read_bytes
+from ascend_hil.files import MIB, SET_TMPDIR, read_bytes
 from ascend_hil.record.model import Run
 from ascend_hil.record.store import MAX_RECORD_BYTES, RECORD_NAME, parse_run
 from ascend_hil.validation import from_json
@@ -42,12 +42,15 @@ def read_archive(path: Path) -> Run:
 def unpack_archive(path: Path, folder: Path) -> Run:
     with _opened(path) as archive:
         run = _verified_run(archive, path)
-        archive.extractall(folder)
+        try:
+            archive.extractall(folder)
+        except OSError as error:
+            raise HilError(f"cannot unpack {path} into {folder}: {error.strerror}", SET_TMPDIR) from None
         return run
 
 
 def verify_unpacked(folder: Path) -> None:
-    """An archive that someone has unzipped is held to its manifest as well."""
+    """An archive that someone has unzipped is checked against its manifest as well."""
     text = read_bytes(folder / MANIFEST_NAME, "manifest", _MAX_LISTING_BYTES)
     for name, expected in _parse_manifest(text, folder).files.items():
         if not _stays_inside(name) or not (folder / name).is_file():

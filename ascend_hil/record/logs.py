@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+LOGS_FOLDER = "logs"
+
 
 def find_log(run_folder: Path, relative: str) -> Path | None:
     """Records come from other people, so a path in one must not reach the reader's own files."""

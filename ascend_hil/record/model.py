@@ -7,7 +7,7 @@ from ascend_hil.errors import Excuse
 from ascend_hil.node.model import Node
 
 FORMAT = "ascend-hil-run"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 AREAS = ("identity", "ipc", "runtime", "stack", "fsdp", "megatron", "transfer", "cluster")
 LEVELS = ("quick", "standard", "full")
 EXPLAINED_BY = "explained by"  # the observation that held `Check.explained_by` in format version 1
@@ -29,6 +29,7 @@ class Outcome(StrEnum):
 
 FAILURES = frozenset({Outcome.FAILED, Outcome.ERROR, Outcome.CRASHED, Outcome.TIMED_OUT})
 JUDGED = FAILURES | {Outcome.PASSED, Outcome.KNOWN_DEFECT}
+NOT_JUDGED = (Outcome.NOT_COVERED, Outcome.NOT_APPLICABLE, Outcome.SKIPPED)
 
 
 class Fault(StrEnum):
@@ -77,6 +78,7 @@ class Measurement:
     where: str = ""  # the worst tensor or token
     series: tuple[float | None, ...] = ()  # the error of each token or tensor, for plots
     place: Place | None = None  # `where`, as data
+    quantity: str = ""  # the name without its step or rank, where it has one; the index has a row for each
 
     @property
     def within_limit(self) -> bool:
@@ -127,6 +129,10 @@ class Check:
     raised: Raise | None = None  # for a failure that is more than measurements over their limits
     explained_by: str | None = None  # the id of the failed runtime check that explains this failure
 
+    @property
+    def breaches(self) -> list[Measurement]:
+        return [measurement for measurement in self.measurements if not measurement.within_limit]
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -161,6 +167,10 @@ class Defect:
     link: str | None = None
     seen_in: str = "upstream"  # or "stand-in", where only our stand-in has shown it
 
+    @property
+    def silent(self) -> bool:
+        return self.severity == "silent"
+
 
 @dataclass
 class Run:
@@ -171,7 +181,7 @@ class Run:
     arguments: tuple[str, ...]
     level: str
     format: str = FORMAT
-    format_version: int = FORMAT_VERSION
+    format_version: int = FORMAT_VERSION  # as read; a run is always written in the current version
     ended: float | None = None
     complete: bool = False  # false until the run has ended normally
     errors: tuple[str, ...] = ()  # what belongs to no check: a collection error, a refusal, an interruption

@@ -8,11 +8,17 @@ from pathlib import Path
 
 from ascend_hil.errors import HilError
 from ascend_hil.files import MIB, read_bytes, write_whole
+from ascend_hil.record.migrate import from_version_1
 from ascend_hil.record.model import FORMAT, FORMAT_VERSION, Check, Run
 from ascend_hil.validation import ShapeError, from_json, to_json
 
 RECORD_NAME = "run.json"
 MAX_RECORD_BYTES = 256 * MIB
+# Parsing takes time and memory for each of these, however few bytes it has.
+MAX_CONTAINERS = 3_000_000  # objects and arrays
+MAX_KEYS = 6_000_000
+MAX_VALUES = 10_000_000
+_MAX_OBJECT_KEYS = 10_000
 _COPY_AGAIN = "Copy it again from where the run was made, or repeat the run."
 
 
@@ -36,7 +42,8 @@ def format_run(run: Run) -> str:
 
 
 def _head(run: Run) -> str:
-    head = {"format": run.format, "format_version": run.format_version} | to_json(dataclasses.replace(run, checks=[]))
+    head = {"format": run.format, "format_version": FORMAT_VERSION}
+    head |= to_json(dataclasses.replace(run, format_version=FORMAT_VERSION, checks=[]))
     del head["checks"]
     return json.dumps(head, indent=1).removesuffix("\n}")
 
@@ -61,26 +68,51 @@ def load_run(path: Path) -> Run:
 
 
 def parse_run(text: str | bytes, source: str) -> Run:
-    """`source` names the file in errors."""
-    if not text.strip():
-        raise HilError(f"the run record {source} is empty", _COPY_AGAIN)
+    """A record of any format version. `source` names the file in errors."""
+    raw = text.encode(errors="surrogatepass") if isinstance(text, str) else text
+    _check_size(raw, source)
     try:
-        data = json.loads(text, object_pairs_hook=_without_repeats)
+        data = json.loads(raw, object_pairs_hook=_without_repeats, parse_int=_integer)
     except ShapeError as error:
         raise _damaged(source, error) from None
     except (ValueError, RecursionError) as error:
-        if FORMAT not in str(text[:200]) and len(text) > 200:
+        if FORMAT.encode() not in raw[:200] and len(raw) > 200:
             raise _foreign(source) from None
-        raise HilError(f"the run record {source} is cut off or is not JSON: {error}", _COPY_AGAIN) from None
+        problem = "it nests too deeply" if isinstance(error, RecursionError) else error
+        raise HilError(f"the run record {source} is cut off or is not JSON: {problem}", _COPY_AGAIN) from None
     _check_format(data, source)
     try:
-        return from_json(Run, data)
+        run = from_json(Run, data)
     except ShapeError as error:
         raise _damaged(source, error) from None
+    return from_version_1(run) if run.format_version == 1 else run
+
+
+def _check_size(raw: bytes, source: str) -> None:
+    if not raw or raw.isspace():
+        raise HilError(f"the run record {source} is empty", _COPY_AGAIN)
+    for found, limit, what in (
+        (raw.count(b"{") + raw.count(b"["), MAX_CONTAINERS, "objects and arrays"),
+        (raw.count(b'":'), MAX_KEYS, "keys"),
+        (raw.count(b","), MAX_VALUES, "values"),
+    ):
+        if found > limit:
+            raise HilError(
+                f"the run record {source} has more than {limit:,} {what}",
+                "Check that it is the right file, or split the run into several with a lower --repeat.",
+            )
+
+
+def _integer(digits: str) -> int:
+    if len(digits) > 20:
+        raise ShapeError(f"it holds an integer of {len(digits)} digits")
+    return int(digits)
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
     """json would keep the last of two outcomes, and a person reads the first."""
+    if len(pairs) > _MAX_OBJECT_KEYS:
+        raise ShapeError(f"an object has more than {_MAX_OBJECT_KEYS:,} keys")
     table = dict(pairs)
     if len(table) < len(pairs):
         key, _ = Counter(key for key, _ in pairs).most_common(1)[0]

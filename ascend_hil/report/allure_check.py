@@ -5,6 +5,7 @@ import hashlib
 from html import escape
 from typing import Any
 
+from ascend_hil.record.describe import NodeKind
 from ascend_hil.record.model import Check, Defect, Measurement, Outcome, Run
 from ascend_hil.report import facts
 from ascend_hil.text import is_web_link, printable
@@ -38,6 +39,7 @@ def allure_result(run: Run, check: Check, attempt: int | None = None) -> dict[st
     check = dataclasses.replace(check, attempt=attempt) if attempt else check
     defect = next((known for known in run.defects if known.id == check.defect), None)
     parameters = _parameters(run, check)
+    on_hardware = not check.needs.mocked and facts.node_kind(run.nodes, check.generation) is NodeKind.HARDWARE
     start = milliseconds(check.started or run.started)
     return {
         "uuid": digest(f"{run.id} {check.id} {check.attempt}"),
@@ -47,7 +49,7 @@ def allure_result(run: Run, check: Check, attempt: int | None = None) -> dict[st
         "name": check.title,
         "status": _STATUS[check.outcome],
         "statusDetails": _details(check, defect),
-        "descriptionHtml": _description(check, defect, parameters["node"]),
+        "descriptionHtml": _description(check, defect, parameters["node"], on_hardware),
         "start": start,
         "stop": start + milliseconds(check.duration),
         "parameters": _pairs(parameters),
@@ -63,18 +65,18 @@ def _pairs(values: dict[str, str]) -> list[dict[str, str]]:
 
 def _parameters(run: Run, check: Check) -> dict[str, str]:
     """Allure folds results with equal parameters into one and shows the newest, which would hide failures."""
-    node = "mocked" if check.needs.mocked else facts.node_kind(run.nodes, check.generation)
+    node = "mocked" if check.needs.mocked else facts.node_kind(run.nodes, check.generation).value
     return {"generation": check.generation, "node": node, "attempt": str(check.attempt) if check.attempt > 1 else ""}
 
 
 def _labels(check: Check, defect: Defect | None) -> dict[str, str]:
-    test_title, has_case, _ = check.title.partition(" (")
-    silent = defect is not None and defect.severity == "silent"
+    test_title = check.id.partition("[")[0].rpartition("::")[2].removeprefix("test_").replace("_", " ")
+    silent = defect is not None and defect.silent
     return {
         "check": check.id,
         "attempt": str(check.attempt),
         "parentSuite": check.area,
-        "suite": test_title if has_case else "",
+        "suite": "" if check.title == test_title else test_title,
         "area": check.area,
         "severity": "blocker" if silent else _SEVERITY_BY_LEVEL.get(check.level, "normal"),
         "level": check.level,
@@ -95,8 +97,8 @@ def _details(check: Check, defect: Defect | None) -> dict[str, Any]:
     return {"message": printable(": ".join(filter(None, parts))), "trace": printable(check.traceback), "known": known}
 
 
-def _description(check: Check, defect: Defect | None, node: str) -> str:
-    notes = {"Node": node if node == "hardware" else f"{node}; this result says nothing about Ascend hardware"}
+def _description(check: Check, defect: Defect | None, node: str, on_hardware: bool) -> str:
+    notes = {"Node": node if on_hardware else f"{node}; this result says nothing about Ascend hardware"}
     if defect:
         notes[f"Defect {defect.id}"] = f"{defect.title} ({facts.severity(defect)})"
         notes["Workaround"] = defect.workaround

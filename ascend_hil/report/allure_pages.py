@@ -2,14 +2,13 @@
 
 import json
 import re
-import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ascend_hil.errors import HilError
-from ascend_hil.files import write_whole
+from ascend_hil.files import temporary_folder, write_whole
 from ascend_hil.node.generations import GENERATIONS, OTHER
 from ascend_hil.record.model import Run
 from ascend_hil.report import allure_history, allure_results, allure_tool, facts
@@ -47,8 +46,7 @@ def render_pages(runs: Sequence[tuple[Run, Path]], out_folder: Path, history_fol
 def _render(allure: list[str], runs: list[tuple[Run, Path]], generation: str, history_folder: Path | None) -> str:
     latest = runs[-1][0]
     entry = allure_history.entry_path(history_folder, latest, generation) if history_folder else None
-    with tempfile.TemporaryDirectory(prefix="ascend-hil-allure-") as name:
-        scratch = Path(name)
+    with temporary_folder("ascend-hil-allure-") as scratch:
         _export(runs, generation, scratch / "results")
         (scratch / "page.json").write_text(json.dumps(_heading([run for run, _ in runs], generation)))
         if entry:

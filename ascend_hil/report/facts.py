@@ -5,16 +5,19 @@ from collections.abc import Iterable, Sequence
 
 from ascend_hil.node.model import Node
 from ascend_hil.record.compare import signature
-from ascend_hil.record.model import AREAS, FAILURES, Check, Defect, Measurement, Outcome, Run, Subject
-from ascend_hil.text import count, figure, one_line
+from ascend_hil.record.describe import cause as cause
+from ascend_hil.record.describe import describe_measurement as describe_measurement
+from ascend_hil.record.describe import message_lines as message_lines
+from ascend_hil.record.describe import node_kind as node_kind
+from ascend_hil.record.describe import severity as severity
+from ascend_hil.record.describe import words as words
+from ascend_hil.record.model import AREAS, FAILURES, Check, Defect, Outcome, Run, Subject
+from ascend_hil.record.model import NOT_JUDGED as NOT_JUDGED
+from ascend_hil.text import count, one_line
 
-NOT_JUDGED = (Outcome.NOT_COVERED, Outcome.NOT_APPLICABLE, Outcome.SKIPPED)
 BROKEN = FAILURES | {Outcome.INTERRUPTED}
-MEND_THE_CAUSE = "They rely on what that check found broken, and say nothing about verl. Mend it, and run them again."
-
-
-def words(outcome: Outcome) -> str:
-    return outcome.value.replace("_", " ")
+FIX_THE_CAUSE = "They rely on what that check found broken, and say nothing about verl. Fix it, and run them again."
+MEND_THE_CAUSE = FIX_THE_CAUSE  # the earlier name
 
 
 def tally(checks: Iterable[Check]) -> dict[Outcome, int]:
@@ -32,11 +35,6 @@ def by_area(checks: Iterable[Check]) -> dict[str, dict[str, list[Check]]]:
     for check in checks:
         grid.setdefault(check.area, {}).setdefault(check.generation, []).append(check)
     return {area: row for area, row in grid.items() if row}
-
-
-def node_kind(nodes: Iterable[Node], generation: str) -> str:
-    kinds = {"simulated" if node.simulated else "hardware" for node in nodes if node.generation == generation}
-    return " and ".join(sorted(kinds)) or "not probed"
 
 
 def describe_node(node: Node) -> str:
@@ -63,18 +61,6 @@ def describe_suite(run: Run) -> str:
     return describe_subject(Subject("ascend-hil", run.suite_version, "", run.suite_commit, run.suite_dirty))
 
 
-def describe_measurement(measurement: Measurement) -> str:
-    text = f"{figure(measurement.value)} {measurement.unit}".rstrip()
-    if measurement.limit is not None:
-        text += f" (limit {figure(measurement.limit)})"
-    return f"{text} at {measurement.where}" if measurement.where else text
-
-
-def severity(defect: Defect) -> str:
-    effect = "silently changes results" if defect.severity == "silent" else defect.severity
-    return effect if defect.seen_in == "upstream" else f"{effect}; seen only with a stand-in"
-
-
 def open_defects(runs: Sequence[Run]) -> list[tuple[Defect, list[Check]]]:
     """Each defect that a check showed as expected, with those checks. The silent ones come first."""
     known = {defect.id: defect for run in runs for defect in run.defects}
@@ -84,25 +70,12 @@ def open_defects(runs: Sequence[Run]) -> list[tuple[Defect, list[Check]]]:
             if check.outcome is Outcome.KNOWN_DEFECT and check.defect in known:
                 shown[check.defect].append(check)
     found = [(known[name], checks) for name, checks in shown.items()]
-    return sorted(found, key=lambda pair: (pair[0].severity != "silent", pair[0].id))
-
-
-def message_lines(check: Check) -> list[str]:
-    """Without pytest's expansion of each part of an assertion, which the traceback has."""
-    return [line for line in check.message.splitlines() if line.strip() and not line.startswith(" +  ")]
-
-
-def cause(check: Check) -> str:
-    """The message in one line. A known defect is named in the first, and reads the same in all its checks."""
-    if check.explained_by:
-        return one_line(f"explained by {check.explained_by}")
-    lines = message_lines(check)
-    return one_line(" ".join(lines[:1] if check.defect else lines))
+    return sorted(found, key=lambda pair: (not pair[0].silent, pair[0].id))
 
 
 def failures_by_cause(checks: Iterable[Check]) -> list[list[Check]]:
     """One cause often fails many checks: a runtime check explains them, they show one known defect, or they differ
-    only in their numbers. Such a runtime check comes first, since it is the one to mend, and then what it explains.
+    only in their numbers. Such a runtime check comes first, since it is the one to fix, and then what it explains.
     """
     broken = [check for check in checks if check.outcome in BROKEN]
     explaining = {check.explained_by for check in broken}

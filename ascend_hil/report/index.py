@@ -1,20 +1,18 @@
-"""`index.html`: one page without scripts, made with the standard library alone."""
+"""`index.html`: one page without scripts."""
 
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from string import Template
 
-from ascend_hil import paths
 from ascend_hil.files import write_whole
 from ascend_hil.gate.decide import decide
 from ascend_hil.gate.must_pass import load_must_pass
-from ascend_hil.gate.output import headline
 from ascend_hil.gate.policy import Policy
 from ascend_hil.gate.policy_files import load_policy
 from ascend_hil.record.model import Run
 from ascend_hil.report import index_details, index_measurements, index_verdict
-from ascend_hil.report.markup import join
+from ascend_hil.report.gate_output import headline
+from ascend_hil.report.templates import render
 
 INDEX_NAME = "index.html"
 
@@ -41,12 +39,12 @@ def index_page(
     policy = policy or load_policy(default_policy(runs))
     decision = decide(runs, policy, load_must_pass(Path(policy.must_pass)), time.time() if now is None else now)
     checks = [check for run in runs for check in run.checks]
-    body = [
+    sections = [
         index_verdict.header(runs, decision),
         index_verdict.cards(runs, decision, {page.stem for page in pages}),
         index_verdict.areas(runs, checks),
         index_details.failures(runs),
-        index_verdict.findings(decision, checks),
+        index_verdict.findings(decision),
         index_details.open_defects(runs),
         index_details.not_judged(checks),
         index_details.stack(runs),
@@ -54,9 +52,4 @@ def index_page(
         index_measurements.by_token(checks),
         index_details.run_list(runs),
     ]
-    templates = paths.root() / "reports" / "templates"
-    return Template((templates / INDEX_NAME).read_text(encoding="utf-8")).substitute(
-        title=join([f"ascend-hil: {headline(decision)}"]),
-        style=(templates / "index.css").read_text(encoding="utf-8"),
-        body="\n".join(body),
-    )
+    return render(INDEX_NAME, headline=headline(decision), sections=sections)

@@ -1,45 +1,36 @@
-"""HTML in which everything is text unless it was built here."""
+"""HTML pieces for programs that import them. The index itself uses `reports/templates/parts.html`."""
 
 from collections.abc import Iterable, Sequence
-from html import escape
+from functools import partial
 
-from ascend_hil.text import is_web_link, printable
+from markupsafe import Markup
+
+from ascend_hil.report.templates import macro
+from ascend_hil.text import printable
+
+Html = Markup
+chip = partial(macro, "parts.html", "chip")
+link = partial(macro, "parts.html", "link")
 
 
-class Html(str):
-    """Markup that is safe to put into a page."""
+def join(parts: Iterable[str]) -> Markup:
+    return Markup().join(part if isinstance(part, Markup) else printable(part) for part in parts)
 
 
-def join(parts: Iterable[str]) -> Html:
-    return Html("".join(part if isinstance(part, Html) else escape(printable(part)) for part in parts))
-
-
-def tag(name: str, *children: str, css: str = "", **attributes: str) -> Html:
+def tag(name: str, *children: str, css: str = "", **attributes: str) -> Markup:
     pairs = {"class": css} | {key.replace("_", "-"): value for key, value in attributes.items()}
-    written = "".join(f' {key}="{escape(printable(value))}"' for key, value in pairs.items() if value)
-    return Html(f"<{name}{written}>{join(children)}</{name}>")
+    written = join(Markup(' {}="{}"').format(key, printable(value)) for key, value in pairs.items() if value)
+    return Markup("<{0}{1}>{2}</{0}>").format(name, written, join(children))
 
 
-def chip(text: str, tone: str) -> Html:
-    return tag("span", text, css=f"chip {tone}")
+def bullets(items: Iterable[str]) -> Markup:
+    return macro("parts.html", "bullets", list(items))
 
 
-def link(address: str) -> str:
-    return tag("a", address, href=address, rel="noreferrer") if is_web_link(address) else address
-
-
-def bullets(items: Iterable[str]) -> Html:
-    listed = [tag("li", item) for item in items]
-    return tag("ul", *listed) if listed else Html()
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[str]], css: str = "") -> Html:
-    """The first cell of a row is its heading. Without rows there is no table."""
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], css: str = "") -> Markup:
     body = [tag("tr", tag("th", name, scope="row"), *(tag("td", cell) for cell in cells)) for name, *cells in rows]
-    head = tag("thead", tag("tr", *(tag("th", name, scope="col") for name in header)))
-    return tag("table", head, tag("tbody", *body), css=css) if body else Html()
+    return macro("parts.html", "table", header, css, caller=lambda: join(body))
 
 
-def section(anchor: str, heading: str, *children: str) -> Html:
-    """Without content there is no section."""
-    return tag("section", tag("h2", heading), *children, id=anchor) if any(children) else Html()
+def section(anchor: str, heading: str, *children: str) -> Markup:
+    return macro("parts.html", "section", anchor, heading, caller=lambda: join(children))

@@ -16,7 +16,7 @@ _GAUGE_WIDTH = 240
 
 def is_by_token(measurement: Measurement) -> bool:
     """Other series go by tensor or by rank."""
-    return bool(measurement.series) and measurement.where.startswith("token")
+    return bool(measurement.series) and measurement.place is not None and measurement.place.token is not None
 
 
 def share_of_limit(measurement: Measurement) -> float:

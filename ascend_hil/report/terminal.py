@@ -84,7 +84,7 @@ def _failures(run: Run) -> Iterator[str]:
         if first.explained_by:
             lines += [
                 f"environment: {one_line(facts.describe_explained([first, *others]))}",
-                f"  {facts.MEND_THE_CAUSE}",
+                f"  {facts.FIX_THE_CAUSE}",
             ]
             continue
         more = f" and {len(others)} more like it" if others else ""

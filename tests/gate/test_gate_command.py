@@ -98,14 +98,23 @@ def test_a_message_cannot_redraw_the_terminal(gate):
     assert not {"\x1b", "\r", "\ud800"} & set(output)
 
 
-@pytest.mark.parametrize("command", ["--help", "gate", "report", "diff", "pack"])
-def test_the_command_needs_only_the_standard_library(tmp_path, command):
-    run = str(saved(simulated_run(STANDARD), tmp_path / "run"))
-    arguments = {"gate": [run, "--policy", "ci"], "report": [run], "diff": [run, run], "pack": [run]}.get(command, [])
-    without_packages = [sys.executable, "-S", "-m", "ascend_hil", command, *arguments]
+def test_the_commands_need_neither_torch_nor_pytest(tmp_path):
+    run = str(saved(simulated_run(STANDARD[:5]), tmp_path / "run"))
+    commands = [["gate", run], ["report", run], ["diff", run, run], ["pack", run]]
+    script = (
+        "import sys; sys.modules.update(torch=None, pytest=None, numpy=None); from ascend_hil.cli import main;"
+        f"assert [main(command) for command in {commands}] == [1, 0, 0, 0]"
+    )
     environment = {"PYTHONPATH": str(LIST.parents[1]), "PATH": str(tmp_path)}
-    done = subprocess.run(without_packages, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_python_without_the_libraries_is_told_what_to_install(tmp_path):
+    command = [sys.executable, "-S", "-m", "ascend_hil", "gate", "run"]
+    done = subprocess.run(command, cwd=LIST.parents[1], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "pip install pydantic" in done.stderr
 
 
 def test_a_closed_pipe_does_not_change_the_exit_status(tmp_path):

@@ -50,6 +50,37 @@ def test_a_policy_reads_the_same_when_saved_on_windows(tmp_path, encoding):
     assert load(tmp_path, POLICY.replace("\n", "\r\n"), encoding) == load(tmp_path, POLICY)
 
 
+@pytest.mark.parametrize(("owner", "encoding"), [("张三", "gbk"), ("谢芳", "gbk"), ("José Müller", "cp1252")])
+def test_a_name_survives_the_code_page_of_its_editor(tmp_path, owner, encoding):
+    text = POLICY.replace(" — 已关闭", "").replace("release-team", owner)
+    assert load(tmp_path, text, encoding).waiver[0].owner == owner
+
+
+def test_a_paste_loses_its_fence_and_keeps_its_strings(tmp_path):
+    reason = "see\xa0this # example\n```\nrun\n```"
+    text = POLICY.replace(" = ", "\xa0=\xa0").replace('"Packing is off — 已关闭"', f'"""{reason}"""')
+    assert load(tmp_path, f"```toml\n# it's pasted\n{text}```\n").waiver[0].reason == reason
+
+
+OVERSIZED = {
+    "nested tables": ("a = " + "{a = " * 480 + "1" + "}" * 480, "more than 32 deep"),
+    "nested headers": ("".join(f"[{'a.' * depth}a]\n" for depth in range(480)), "more than 32 deep"),
+    "dotted key": ("a." * 200_000 + "a = 1", "more than 32 deep"),
+    "integer": ("devices = " + "9" * 5000, "more than 64 bits"),
+    "hexadecimal": ("devices = 0x" + "f" * 5000, "more than 64 bits"),
+    "waivers": (WAIVER * 2001, "2,001 waivers"),
+    "patterns": (WAIVER + f"checks = {[str(number) for number in range(4001)]}", "4,001 entries"),
+}
+
+
+@pytest.mark.parametrize("name", OVERSIZED)
+def test_a_file_past_a_limit_is_refused_in_one_short_line(tmp_path, name):
+    text, told = OVERSIZED[name]
+    with pytest.raises(HilError, match=told) as refusal:
+        load(tmp_path, text)
+    assert len(str(refusal.value)) < 400
+
+
 @pytest.mark.parametrize(
     ("clean", "typed"),
     [

@@ -1,18 +1,21 @@
 """Whatever the runs and the policy, less or worse evidence never gives a better verdict."""
 
 import dataclasses
+import itertools
 import time
 from datetime import date
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ascend_hil.errors import Cause, Excuse
 from ascend_hil.gate.decide import decide
 from ascend_hil.gate.policy import Rule
 from ascend_hil.gate.policy_files import load_policy
 from ascend_hil.gate.waivers import Waiver
-from ascend_hil.record.model import FAILURES, Outcome
-from tools.sample_runs import ENTRIES, lab_run, simulated_run
+from ascend_hil.record.model import FAILURES, NOT_JUDGED, Outcome, Subject
+from tools.sample_runs import ENTRIES, VERL, lab_run, simulated_run, with_result
 
 NOW = time.time()
 A5 = [entry for entry in ENTRIES if entry.generation == "a5"]
@@ -20,6 +23,12 @@ BUILT_IN = [dataclasses.replace(load_policy(name), generations=("a5",)) for name
 SCOPES = [{"defect": "leak"}, {"checks": ("*",), "error": "known"}, {"checks": ("*fsdp*",), "missing": True}]
 WAIVERS = [Waiver("reason", "link", "owner", date.max, ("a5",), **scope) for scope in SCOPES]
 AGAINST = FAILURES | {Outcome.KNOWN_DEFECT}
+STAND_IN = Subject("transformers", "5.4.0", "/site", stand_in_for="c" * 40)
+EXCUSES = [
+    Excuse(cause, subject, "a feature", since)
+    for cause in Cause
+    for subject, since in (("verl", "0.8.0"), ("verl", "9.0"), ("slime", None), ("transformers", None))
+]
 seeded = settings(max_examples=200, derandomize=True, deadline=None, database=None)
 
 
@@ -33,7 +42,9 @@ def runs(draw):
             outcome=draw(st.sampled_from(Outcome)),
             message=draw(st.sampled_from(["known", "new"])),
             defect=draw(st.sampled_from(["leak", "crash", None])),
+            excuse=draw(st.sampled_from(EXCUSES)),
         )
+    run.subjects = draw(st.sampled_from([(VERL,), (VERL,), (VERL, STAND_IN)]))
     run.started = NOW - 86400 * draw(st.sampled_from([1, 2, 3, 4, 30]))
     run.complete = draw(st.sampled_from([True, True, True, False]))
     return run
@@ -49,8 +60,8 @@ def policies(draw, waivers=WAIVERS):
 evidence = st.lists(runs(), min_size=1, max_size=3)
 
 
-def verdict(given_runs, policy):
-    return decide(given_runs, policy, ENTRIES, NOW).verdict
+def verdict(given_runs, policy, base=None):
+    return decide(given_runs, policy, ENTRIES, NOW, base).verdict
 
 
 def each_edit(given_runs, edit):
@@ -70,6 +81,29 @@ def test_turning_a_pass_into_a_failure_never_improves_the_verdict(given_runs, po
 
     before = verdict(given_runs, policy)
     assert all(verdict(edited, policy).rank <= before.rank for edited in each_edit(given_runs, spoil))
+
+
+@settings(seeded, max_examples=12)
+@given(evidence, policies(), st.none() | runs())
+@pytest.mark.parametrize("cause", Cause)
+def test_turning_a_pass_into_any_excuse_never_improves_the_verdict(cause, given_runs, policy, base):
+    before = verdict(given_runs, policy, base)
+    for outcome, excuse in itertools.product(NOT_JUDGED, (excuse for excuse in EXCUSES if excuse.cause is cause)):
+
+        def spoil(check, outcome=outcome, excuse=excuse):
+            return [dataclasses.replace(check, outcome=outcome, excuse=excuse) if check.outcome == "passed" else check]
+
+        assert all(verdict(edited, policy, base).rank <= before.rank for edited in each_edit(given_runs, spoil))
+
+
+@pytest.mark.parametrize("policy", BUILT_IN, ids=lambda policy: policy.name)
+def test_no_excuse_lets_a_whole_area_go_unjudged(policy):
+    run = lab_run("a5", subjects=(VERL, STAND_IN)[: 1 if policy.hardware else 2])
+    assert verdict([run], policy).ships
+    for outcome, excuse in itertools.product(NOT_JUDGED, EXCUSES):
+        excused = with_result(run, "fsdp", outcome, excuse=excuse)
+        assert not verdict([excused], policy).ships
+        assert not verdict([excused], policy, base=excused).ships
 
 
 @seeded

@@ -5,10 +5,11 @@ import time
 
 import pytest
 
+from ascend_hil.errors import absent
 from ascend_hil.gate.decide import decide
 from ascend_hil.gate.policy import Rule
 from ascend_hil.gate.policy_files import load_policy
-from ascend_hil.record.model import FAILURES, Measurement, Outcome, Stack, Subject
+from ascend_hil.record.model import FAILURES, Measurement, Needs, Outcome, Stack, Subject
 from tools.sample_runs import ENTRIES, VERL, lab_run, node, simulated_run, with_result
 
 CI, RELEASE = load_policy("ci"), load_policy("release")
@@ -139,7 +140,7 @@ def test_a_run_counts_only_within_its_age(days_ago, verdict):
         (lambda run: dataclasses.replace(run, subjects=(dataclasses.replace(VERL, dirty=True),)), "dirty checkout"),
         (lambda run: dataclasses.replace(run, suite_dirty=True), "dirty checkout"),
         (lambda run: dataclasses.replace(run, subjects=(VERL, STAND_IN)), "stand-in"),
-        (lambda run: with_result(run, "slime", Outcome.NOT_COVERED), "not covered"),
+        (lambda run: with_result(run, "slime", Outcome.NOT_COVERED, excuse=absent("slime")), "not covered"),
     ],
 )
 def test_ci_shows_what_release_refuses(change, kind):
@@ -152,9 +153,35 @@ def test_release_shows_a_checkout_whose_state_is_unknown():
     assert (verdicts(A5_RELEASE, run), kinds(A5_RELEASE, run)) == ([PASS], {"unverified checkout"})
 
 
-def test_ci_accepts_the_checks_that_a_stand_in_leaves_uncovered():
-    run = with_result(simulated_run(subjects=(VERL, STAND_IN)), "step", Outcome.NOT_COVERED)
-    assert verdicts(CI, run) == [PASS] * 3
+@pytest.mark.parametrize("arguments", [("--setup-plan",), ("-q", "--setuponly"), ("-o", "addopts=--setup-only")])
+def test_a_run_that_called_no_check_is_set_aside(arguments):
+    run = simulated_run(arguments=arguments)
+    assert (verdicts(CI, run), kinds(CI, run)) == ([LITTLE] * 3, {"no check was called"})
+
+
+def test_a_check_that_uses_no_device_counts_from_a_lab_node():
+    entries = [dataclasses.replace(e, needs=Needs(devices=0)) if "handle" in e.id else e for e in ENTRIES]
+    run = with_result(lab_run("a5"), "handle", Outcome.PASSED, hardware=False)
+    (own,) = decide([run], A5_RELEASE, entries, time.time()).generations
+    assert (own.verdict, own.passed_on_hardware) == (PASS, 4)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "verdict"),
+    [
+        ({"commit": None, "digest": "a"}, {"commit": None, "digest": "b"}, LITTLE),
+        ({"commit": None, "digest": "a"}, {"commit": None, "digest": "a"}, PASS),
+        ({"dirty": True, "digest": "a"}, {"dirty": True, "digest": "b"}, LITTLE),
+        ({"dirty": True, "digest": "a"}, {}, LITTLE),
+        ({"dirty": None, "digest": "a"}, {}, PASS),
+        ({"commit": None, "version": "0.10.0.dev"}, {"commit": None, "version": "0.10.0.dev"}, LITTLE),
+        ({"commit": None}, {"commit": None}, PASS),
+    ],
+)
+def test_runs_of_different_code_with_one_version_do_not_merge(first, second, verdict):
+    runs = [simulated_run(subjects=(dataclasses.replace(VERL, **changes),)) for changes in (first, second)]
+    halves = with_result(runs[0], "step", None), with_result(runs[1], "handle", None)
+    assert verdicts(CI, *halves) == [verdict] * 3
 
 
 @pytest.mark.parametrize(
@@ -193,8 +220,9 @@ def test_a_changed_limit_is_refused(limit, against_previous):
 
 
 @pytest.mark.parametrize("value", [2.0, None])
-def test_a_pass_beyond_its_own_limit_is_a_failure(value):
-    run = with_result(simulated_run(), "step[a2]", Outcome.PASSED, measurements=(Measurement("loss", value, 1.0),))
+@pytest.mark.parametrize("outcome", [Outcome.PASSED, Outcome.NOT_APPLICABLE])
+def test_a_value_over_its_limit_is_a_failure_whatever_the_outcome(value, outcome):
+    run = with_result(simulated_run(), "step[a2]", outcome, measurements=(Measurement("loss", value, 1.0),))
     assert verdicts(CI, run) == [FAIL, PASS, PASS]
 
 
@@ -204,32 +232,3 @@ def test_a_pass_beyond_its_own_limit_is_a_failure(value):
 def test_an_open_defect_blocks_a_release_only_if_it_is_silent(defect, ci, release):
     assert verdicts(CI, with_result(simulated_run(), "step", Outcome.KNOWN_DEFECT, defect=defect)) == [ci] * 3
     assert verdicts(A5_RELEASE, with_result(lab_run("a5"), "step", Outcome.KNOWN_DEFECT, defect=defect)) == [release]
-
-
-def test_a_pull_request_fails_only_on_what_its_base_did_not_have():
-    def failing(check, message):
-        return with_result(simulated_run(), check, Outcome.FAILED, message=message)
-
-    base = failing("step[a2]", "loss is 0.31 in /base/verl/engine.py")
-    assert verdicts(CI, failing("step[a2]", "loss is 0.32 in /head/verl/engine.py"), base=base) == [PASS] * 3
-    assert verdicts(CI, failing("step[a2]", "KeyError: 'lm_head'"), base=base) == [FAIL, PASS, PASS]
-    assert verdicts(CI, failing("step", "loss is 0.31 in /base/verl/engine.py"), base=base) == [PASS, FAIL, FAIL]
-
-
-def test_a_base_excuses_no_new_symptom_behind_an_old_one():
-    base = with_result(simulated_run(), "step[a2]", Outcome.FAILED, message="loss is off")
-    head = with_result(base, "step[a2]", Outcome.FAILED, measurements=(Measurement("gradient", 2, 1),))
-    assert verdicts(CI, head, base=base) == [FAIL, PASS, PASS]
-
-
-@pytest.mark.parametrize(("outcome", "verdict"), [(None, LITTLE), (Outcome.NOT_RUN, LITTLE), (Outcome.SKIPPED, PASS)])
-def test_a_base_excuses_its_own_skips_but_no_narrowed_run(outcome, verdict):
-    run = with_result(simulated_run(), "step", outcome)
-    assert verdicts(CI, run, base=run) == [verdict] * 3
-
-
-def test_not_applicable_is_only_shown_unless_an_earlier_run_had_the_feature():
-    run = with_result(simulated_run(), "names", Outcome.NOT_APPLICABLE)
-    assert (verdicts(CI, run), kinds(CI, run)) == ([PASS] * 3, {"not applicable"})
-    assert verdicts(CI, run, base=simulated_run()) == verdicts(CI, run, previous=[simulated_run()]) == [LITTLE] * 3
-    assert verdicts(dataclasses.replace(CI, not_applicable=Rule.REFUSE), run) == [LITTLE] * 3

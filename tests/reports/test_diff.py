@@ -5,8 +5,8 @@ import dataclasses
 import pytest
 
 from ascend_hil.cli import main
-from ascend_hil.record.diff import diff_runs
-from ascend_hil.record.model import Measurement, Outcome
+from ascend_hil.record.model import Measurement, Outcome, Raise
+from ascend_hil.report.diff import diff_runs
 from ascend_hil.validation import to_json
 from tools.sample_runs import VERL, lab_run, saved, simulated_run, with_result
 
@@ -35,7 +35,7 @@ def test_failures_that_show_one_defect_read_the_same():
 
 
 def test_another_error_in_a_failing_check_is_a_new_failure():
-    other = with_result(OLD, "handle", Outcome.FAILED, message="stale bytes")
+    other = with_result(OLD, "handle", Outcome.FAILED, message="stale bytes", raised=Raise("OSError", "a.py:read"))
     assert changes(FAILED, other) == {"new_failures": ["failed, now failed: stale bytes"]}
 
 

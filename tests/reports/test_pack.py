@@ -3,16 +3,18 @@
 import contextlib
 import dataclasses
 import json
+import tempfile
 import zipfile
 
 import pytest
 
 from ascend_hil.cli import main
 from ascend_hil.errors import HilError
-from ascend_hil.record import archive, pack
+from ascend_hil.record import archive
 from ascend_hil.record.model import Log, Outcome
-from ascend_hil.record.redact import Redactor
 from ascend_hil.record.sources import open_run
+from ascend_hil.report import pack
+from ascend_hil.report.redact import Redactor
 from tools.sample_runs import lab_run, node, saved, with_result
 
 SECRET = "correct-horse"
@@ -77,12 +79,29 @@ def test_no_host_name_changes_what_the_gate_goes_by(tmp_path, hostname):
     assert (essentials(cleaned), cleaned.nodes[0].hostname) == (essentials(run), "host-1")
 
 
-def test_links_and_binary_files_are_left_out_and_named(folder, tmp_path, capsys):
+def test_only_the_logs_of_the_run_are_packed_and_the_rest_is_named(folder, tmp_path, capsys):
     (tmp_path / "private").write_text("not part of the run")
     (folder / "logs/link").symlink_to(tmp_path / "private")
-    (folder / "core").write_bytes(b"\x7fELF\0")
-    assert not {"logs/link", "core"} & set(members(packed(folder)))
-    assert capsys.readouterr().out.count("left out") == 2
+    for name in ("thesis.tex", "notes.txt", "logs/other.log"):
+        (folder / name).write_text("not part of the run")
+    logs = tuple(Log("a log", path) for path in ("logs/link", "../private", "notes.txt", "logs/../notes.txt"))
+    saved(with_result(open_run(folder), "handle", Outcome.PASSED, logs=logs), folder)
+    assert set(members(packed(folder))) == {"manifest.json", "run.json", "index.html", "logs/lab-7.log"}
+    assert capsys.readouterr().out.count("left out") == 6
+
+
+def test_a_log_with_many_nul_bytes_stays_utf_8(folder):
+    text = "\0" * 200 + "rank 0: 完成\n"
+    (folder / "logs/lab-7.log").write_text(text, encoding="utf-8")
+    assert members(packed(folder))["logs/lab-7.log"] == text
+
+
+def test_without_a_temporary_folder_an_archive_gets_one_line(folder, tmp_path, monkeypatch, capsys):
+    target = packed(folder)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    assert main(["report", str(target)]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "Set TMPDIR" in line
 
 
 def test_a_long_log_keeps_both_ends(folder, monkeypatch):

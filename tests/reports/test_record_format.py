@@ -12,12 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ascend_hil.cli import main
-from ascend_hil.errors import HilError
+from ascend_hil.errors import Cause, Excuse, HilError
 from ascend_hil.gate.decide import decide
 from ascend_hil.gate.policy_files import load_policy
 from ascend_hil.gate.verdict import Verdict
-from ascend_hil.record.model import Measurement, Outcome
-from ascend_hil.record.store import RunWriter, format_run, load_run, parse_run
+from ascend_hil.record.model import Measurement, Outcome, Place, Raise
+from ascend_hil.record.store import MAX_CONTAINERS, MAX_VALUES, RunWriter, format_run, load_run, parse_run
 from ascend_hil.report import index_details, index_measurements
 from ascend_hil.report.allure_check import allure_result
 from ascend_hil.report.index import index_page
@@ -65,6 +65,42 @@ def test_the_stored_version_1_run_still_opens():
     jsonschema.validate(json.loads((VERSION_1 / "run.json").read_text()), record_schema.schema())
 
 
+def test_version_1_gains_the_typed_fields_and_keeps_all_else(tmp_path):
+    run = load_run(VERSION_1)
+    assert [check.excuse.cause for check in run.checks if check.excuse] == [Cause.NO_CLUSTER, Cause.NOT_IN_STACK]
+    defects = [check for check in run.checks if check.outcome is Outcome.KNOWN_DEFECT]
+    assert [check.raised and check.raised.kind for check in defects] == [None, "CalledProcessError", None]
+    assert defects[0].breaches[0].place == Place(sequence=3, token=11, rank=0)
+    assert_holds(to_json(run), json.loads((VERSION_1 / "run.json").read_text()))
+    assert load_run(saved(run, tmp_path)) == dataclasses.replace(run, format_version=2)
+
+
+def assert_holds(loaded, stored):
+    if isinstance(stored, dict):
+        for key, value in stored.items():
+            assert_holds(loaded[key], value)
+    elif isinstance(stored, list):
+        for pair in zip(loaded, stored, strict=True):
+            assert_holds(*pair)
+    else:
+        assert loaded == stored
+
+
+def test_the_explaining_check_of_version_1_becomes_a_field():
+    data = json.loads((VERSION_1 / "run.json").read_text())
+    data["checks"][0]["observations"] = {"explained by": "suites/runtime/test_a.py::test_b[a5]", "model": "tiny"}
+    check = parse_run(json.dumps(data), "run.json").checks[0]
+    assert (check.explained_by, check.observations) == ("suites/runtime/test_a.py::test_b[a5]", {"model": "tiny"})
+
+
+@pytest.mark.parametrize("item", ["{},", "[],", "0,"])
+def test_a_flood_of_values_is_refused_before_it_is_parsed(monkeypatch, item):
+    flood = TEXT.replace('"checks": [', '"checks": [' + item * (MAX_VALUES if item == "0," else MAX_CONTAINERS))
+    monkeypatch.setattr(json, "loads", lambda *_, **__: pytest.fail("it was parsed"))
+    with pytest.raises(HilError, match="has more than"):
+        parse_run(flood, "run.json")
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_record_reads_the_same_after_a_windows_editor(tmp_path, encoding):
     (tmp_path / "run.json").write_bytes(TEXT.replace("\n", "\r\n").encode(encoding))
@@ -77,8 +113,11 @@ BAD_RECORDS = {
     "is cut off": TEXT[: len(TEXT) // 2],
     "is not an ascend-hil run record": '{"tests": []}',
     "not an ascend-hil": "<testsuites>" * 50,
-    "has format version 2": TEXT.replace('"format_version": 1', '"format_version": 2, "new": 1'),
-    "no valid format_version": TEXT.replace('"format_version": 1', '"format_version": true'),
+    "has format version 3": TEXT.replace('"format_version": 2', '"format_version": 3, "new": 1'),
+    "an integer of 5000 digits": TEXT.replace('"attempt": 1', f'"attempt": {"9" * 5000}'),
+    "nests too deeply": TEXT.replace("0.25", "[" * 100_000),
+    "subjects[0]: expected a table": TEXT.replace('"subjects": [', f'"subjects": [{"[" * 480}{"]" * 480},'),
+    "no valid format_version": TEXT.replace('"format_version": 2', '"format_version": true'),
     "checks[0].outcome: expected one of": TEXT.replace('"passed"', '"fine"'),
     "complete: expected true or false": TEXT.replace('"complete": true', '"complete": "false"'),
     "checks[0].duration: expected a finite number": TEXT.replace("0.25", "NaN"),
@@ -106,7 +145,8 @@ def places(data):
 
 
 SMALL = dataclasses.replace(simulated_run(ENTRIES[3:4]), nodes=simulated_run().nodes[:1])
-SMALL.checks[0].measurements = (Measurement("error", 0.5, 1, where="token 0", series=(0.5, 0)),)
+SMALL.checks[0].measurements = (Measurement("error", 0.5, 1, where="token 0", series=(0.5, 0), place=Place(token=0)),)
+SMALL.checks[0].excuse, SMALL.checks[0].raised = Excuse(), Raise("KeyError", "a.py:b")
 SMALL.nodes = (dataclasses.replace(SMALL.nodes[0], devices=()),)
 ODD_VALUES = [None, True, 0, -1, 5e-324, 1.7e308, 10**400, "", "../x", "\ud800", [], [None], {}, {"a": 1}]
 

@@ -1,0 +1,68 @@
+"""The wording for parts of a record that the gate and the reports share."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+
+from ascend_hil.node.model import Node
+from ascend_hil.record.model import Check, Defect, Measurement, Outcome
+from ascend_hil.text import figure, one_line
+
+
+class NodeKind(StrEnum):
+    """What the nodes of one generation were."""
+
+    SIMULATED = "simulated"
+    HARDWARE = "hardware"
+    BOTH = "hardware and simulated"
+    NOT_PROBED = "not probed"
+
+    @property
+    def any_simulated(self) -> bool:
+        return self in (NodeKind.SIMULATED, NodeKind.BOTH)
+
+    @property
+    def any_hardware(self) -> bool:
+        return self in (NodeKind.HARDWARE, NodeKind.BOTH)
+
+
+def words(outcome: Outcome) -> str:
+    return outcome.value.replace("_", " ")
+
+
+def node_kind(nodes: Iterable[Node], generation: str) -> NodeKind:
+    simulated = {node.simulated for node in nodes if node.generation == generation}
+    if len(simulated) == 1:
+        return NodeKind.SIMULATED if True in simulated else NodeKind.HARDWARE
+    return NodeKind.BOTH if simulated else NodeKind.NOT_PROBED
+
+
+def describe_measurement(measurement: Measurement) -> str:
+    text = f"{figure(measurement.value)} {measurement.unit}".rstrip()
+    if measurement.limit is not None:
+        text += f" (limit {figure(measurement.limit)})"
+    return f"{text} at {measurement.where}" if measurement.where else text
+
+
+def severity(defect: Defect) -> str:
+    effect = "silently changes results" if defect.silent else defect.severity
+    return effect if defect.seen_in == "upstream" else f"{effect}; seen only with a stand-in"
+
+
+def message_lines(check: Check) -> list[str]:
+    """Without pytest's expansion of each part of an assertion, which the traceback has."""
+    return [line for line in check.message.splitlines() if line.strip() and not line.startswith(" +  ")]
+
+
+def cause(check: Check) -> str:
+    """The message in one line. A known defect is named in the first, and reads the same in all its checks."""
+    if check.explained_by:
+        return one_line(f"explained by {check.explained_by}")
+    lines = message_lines(check)
+    return one_line(" ".join(lines[:1] if check.defect else lines))
+
+
+def describe_breach(breach: Measurement) -> str:
+    """Its line in a failure's message. Users' waivers quote this wording, so it must not change."""
+    value = "not finite" if breach.value is None else f"{breach.value:.3g}"
+    where = f" at {breach.where}" if breach.where else ""
+    return f"{breach.name} is {value}{where}; the limit is {breach.limit:.3g} {breach.unit}".rstrip()

@@ -1,0 +1,144 @@
+"""What changed between two runs. The fields of `Diff` are the keys of `ascend-hil diff --json`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ascend_hil.record.compare import by_check, is_looser, regression
+from ascend_hil.record.model import FAILURES, JUDGED, Check, Measurement, Outcome, Run
+from ascend_hil.report import facts
+from ascend_hil.report.plots import share_of_limit
+from ascend_hil.text import figure
+
+_FAILING = FAILURES | {Outcome.KNOWN_DEFECT}
+_DRIFT_FACTOR = 2
+_NOISE_SHARE = 0.01  # of the limit: below it, rounding alone moves an error by any factor
+
+
+@dataclass(frozen=True)
+class Change:
+    name: str  # a check's id, or a part of the stack
+    text: str
+
+
+@dataclass
+class Diff:
+    old: str
+    new: str
+    new_failures: list[Change] = field(default_factory=list)
+    fake_was_wrong: list[Change] = field(default_factory=list)
+    limits_loosened: list[Change] = field(default_factory=list)
+    removed: list[Change] = field(default_factory=list)
+    other_outcomes: list[Change] = field(default_factory=list)
+    fixes: list[Change] = field(default_factory=list)
+    drifted: list[Change] = field(default_factory=list)
+    observations: list[Change] = field(default_factory=list)
+    added: list[Change] = field(default_factory=list)
+    stack: list[Change] = field(default_factory=list)
+
+
+def diff_runs(old: Run, new: Run) -> Diff:
+    """Checks are compared on the generations that both runs have: a lab's run has only its own."""
+    diff = Diff(old.id, new.id)
+    ours, theirs = set(facts.generations(old.checks)), set(facts.generations(new.checks))
+    shared = ours & theirs
+    diff.removed += [Change(name.upper(), "the whole generation") for name in sorted(ours - theirs)]
+    diff.added += [Change(name.upper(), "the whole generation") for name in sorted(theirs - ours)]
+    before, after = _results(old, shared), _results(new, shared)
+    diff.removed += [Change(c.id, f"was {facts.words(c.outcome)}") for key, c in before.items() if key not in after]
+    for key, check in after.items():
+        if key in before:
+            _compare(diff, before[key], check)
+        else:
+            diff.added.append(Change(check.id, facts.words(check.outcome)))
+    unseen = [check for key, check in after.items() if key not in before and check.outcome in FAILURES]
+    unseen += [check for check in _results(new, theirs - ours).values() if check.outcome in FAILURES]
+    diff.new_failures += [Change(check.id, f"absent, now {_outcome(check)}") for check in unseen]
+    diff.stack += _changes(_stack(old, shared), _stack(new, shared))
+    return diff
+
+
+def _results(run: Run, generations: set[str]) -> dict[tuple[str, str], Check]:
+    """With --repeat, use each check's worst result."""
+    return {key: max(attempts, key=_badness) for key, attempts in by_check(run).items() if key[0] in generations}
+
+
+def _badness(check: Check) -> tuple[float, ...]:
+    excess = max(map(share_of_limit, check.breaches), default=0.0)
+    return check.outcome in FAILURES, check.outcome is Outcome.KNOWN_DEFECT, check.outcome is Outcome.PASSED, excess
+
+
+def _compare(diff: Diff, old: Check, new: Check) -> None:
+    both_judged = old.outcome in JUDGED and new.outcome in JUDGED
+    if (changes := _outcome_changes(diff, old, new)) is not None:
+        changes.append(Change(new.id, f"{facts.words(old.outcome)}, now {_outcome(new)}"))
+    if both_judged and old.hardware != new.hardware:
+        diff.fake_was_wrong += _where_fake_was_wrong(*((new, old) if old.hardware else (old, new)))
+    elif both_judged:
+        diff.observations += [
+            Change(new.id, f"{c.name}: {c.text}") for c in _changes(old.observations, new.observations)
+        ]
+    measured = {measurement.name: measurement for measurement in new.measurements}
+    for was in {measurement.name: measurement for measurement in old.measurements}.values():
+        now = measured.get(was.name)
+        if now is None and was.limit is not None and new.outcome is Outcome.PASSED:
+            diff.limits_loosened.append(Change(new.id, f"{was.name}: {figure(was.limit)}, now not measured"))
+        if now and is_looser(was.limit, now.limit):
+            limit = "none" if now.limit is None else figure(now.limit)
+            diff.limits_loosened.append(Change(new.id, f"{was.name}: {figure(was.limit)}, now {limit}"))
+        if now and _drifted(was, now):
+            diff.drifted.append(
+                Change(new.id, f"{was.name}: {figure(was.value)}, now {facts.describe_measurement(now)}")
+            )
+
+
+def _outcome_changes(diff: Diff, old: Check, new: Check) -> list[Change] | None:
+    """The list that this pair of results belongs in, if any."""
+    same = (old.outcome, old.defect) == (new.outcome, new.defect)
+    if new.outcome in _FAILING:
+        if old.outcome in FAILURES and new.outcome is Outcome.KNOWN_DEFECT and not regression(old, new):
+            return diff.other_outcomes  # the same failure, which now has a name
+        return diff.new_failures if not same or regression(old, new) else None
+    if same:
+        return None
+    return diff.fixes if old.outcome in JUDGED and new.outcome is Outcome.PASSED else diff.other_outcomes
+
+
+def _outcome(check: Check) -> str:
+    return f"{facts.words(check.outcome)}: {facts.cause(check)}".removesuffix(": ")
+
+
+def _where_fake_was_wrong(fake: Check, real: Check) -> Iterator[Change]:
+    # An error is the environment's or the harness's, and so says nothing about the fake.
+    if fake.outcome is not real.outcome and Outcome.ERROR not in (fake.outcome, real.outcome):
+        yield Change(real.id, f"{facts.words(fake.outcome)} on the fake; on hardware, {_outcome(real)}")
+    for name, value in real.observations.items():
+        if fake.observations.get(name, value) != value:
+            yield Change(real.id, f"{name}: {fake.observations[name]} on the fake; on hardware, {value}")
+
+
+def _drifted(old: Measurement, new: Measurement) -> bool:
+    if old.value is None or new.value is None:
+        return old.value != new.value
+    small, large = sorted((abs(old.value), abs(new.value)))
+    return large > small * _DRIFT_FACTOR and large > (old.limit or 0) * _NOISE_SHARE
+
+
+def _stack(run: Run, generations: set[str]) -> dict[str, str]:
+    parts = {subject.name: facts.describe_subject(subject) for subject in run.subjects}
+    parts |= {f"{s.name} source digest": s.digest[:12] for s in run.subjects if s.digest}
+    parts["ascend-hil"] = facts.describe_suite(run)
+    parts["stack"] = run.stack.name if run.stack else "unknown"
+    parts["model"] = run.model or "tiny"
+    parts["level"] = run.level
+    parts["run"] = "complete" if run.complete else "incomplete"
+    for generation in sorted(generations):
+        nodes = [node for node in run.nodes if node.generation == generation]
+        parts[f"{generation.upper()} node"] = facts.node_kind(nodes, generation)
+        for key in ("soc_name", "driver_version", "cann_version", "torch_npu_version", "architecture"):
+            parts[f"{generation.upper()} {key}"] = ", ".join(sorted({getattr(node, key) for node in nodes}))
+    return parts
+
+
+def _changes(old: dict[str, str], new: dict[str, str]) -> list[Change]:
+    names = [name for name in old | new if old.get(name) != new.get(name)]
+    return [Change(name, f"{old.get(name, 'absent')}, now {new.get(name, 'absent')}") for name in names]

@@ -1,0 +1,111 @@
+"""The gate's decision, as a document for people and as JSON."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from ascend_hil.gate.verdict import Decision, Finding, Topic, Verdict
+from ascend_hil.gate.waivers import WaiverUse
+from ascend_hil.record.model import Run
+from ascend_hil.report import facts
+from ascend_hil.report.document import Block, Item, Section, Table
+from ascend_hil.text import count, moment, some
+from ascend_hil.validation import to_json
+
+_HEADINGS = {
+    Verdict.FAIL: "Failures",
+    Verdict.TOO_LITTLE_EVIDENCE: "Missing evidence",
+    Verdict.PASS_WITH_WAIVERS: "Waived",
+    Verdict.PASS: "Shown, and allowed by the policy",
+}
+_IDS_LISTED = 3
+
+
+def decision_json(decision: Decision, runs: Sequence[Run]) -> dict[str, Any]:
+    keys = (
+        "id",
+        "started",
+        "complete",
+        "level",
+        "suite_version",
+        "suite_commit",
+        "model",
+        "stack",
+        "nodes",
+        "subjects",
+    )
+    described = [{key: to_json(getattr(run, key)) for key in keys} for run in runs]
+    return {"format": "ascend-hil-gate", "format_version": 1, **to_json(decision), "runs": described}
+
+
+def decision_document(decision: Decision, runs: Sequence[Run]) -> list[Block]:
+    rows = [
+        (
+            own.generation.upper(),
+            own.verdict.value,
+            own.node,
+            f"{own.passed} of {own.required}",
+            str(own.passed_on_hardware),
+        )
+        for own in decision.generations
+    ]
+    blocks: list[Block] = [Table(("Generation", "Verdict", "Node", "Required checks passed", "On hardware"), rows)]
+    for at_best, heading in _HEADINGS.items():
+        shown = [(finding, names) for finding, names in across_generations(decision) if finding.at_best is at_best]
+        blocks.append(Section(heading, [_finding(finding, names) for finding, names in shown]))
+    blocks.append(Section("Waivers", [_waiver(use) for use in decision.waivers]))
+    blocks.append(Section("Evidence", _evidence(runs)))
+    return blocks
+
+
+def headline(decision: Decision) -> str:
+    names = ", ".join(own.generation.upper() for own in decision.generations)
+    base = f", against the base run {decision.base}" if decision.base else ""
+    simulated = " (simulated)" if any(own.node.any_simulated for own in decision.generations) else ""
+    return f"Policy {decision.policy.name} for {names}{base}: {decision.verdict.value}{simulated}"
+
+
+def across_generations(decision: Decision) -> list[tuple[Finding, str]]:
+    """Each cause once, with the generations that it affects."""
+    causes: dict[Finding, tuple[list[str], list[str]]] = {}
+    for own in decision.generations:
+        for finding in own.findings:
+            names, checks = causes.setdefault(dataclasses.replace(finding, checks=()), ([], []))
+            names.append(own.generation.upper())
+            checks.extend(finding.checks)
+    return [
+        (dataclasses.replace(cause, checks=tuple(checks)), ", ".join(names))
+        for cause, (names, checks) in causes.items()
+    ]
+
+
+def describe_finding(finding: Finding) -> str:
+    number = f" ({count(len(finding.checks), 'check')})" if finding.checks else ""
+    return f"{finding.kind}{number}: {finding.text}".removesuffix(": ")
+
+
+def describe_waiver(use: WaiverUse) -> str:
+    waiver = use.waiver
+    subject = waiver.defect or ", ".join(waiver.checks)
+    return f"{use.state.value}: {subject} on {', '.join(waiver.generations).upper()}"
+
+
+def _finding(finding: Finding, generations: str) -> Item:
+    routine = finding.topic in (Topic.OPEN_DEFECT, Topic.EXCUSE)
+    return Item(f"{generations}: {describe_finding(finding)}", [] if routine else some(finding.checks, _IDS_LISTED))
+
+
+def _waiver(use: WaiverUse) -> Item:
+    waiver = use.waiver
+    return Item(describe_waiver(use), [waiver.reason, f"{waiver.owner}, until {waiver.expires}, {waiver.link}"])
+
+
+def _evidence(runs: Sequence[Run]) -> list[Item]:
+    nodes = (f"{node.generation.upper()}: {facts.describe_node(node)}" for run in runs for node in run.nodes)
+    subjects = (f"{s.name} {facts.describe_subject(s)}" for run in runs for s in run.subjects)
+    return [
+        Item("Runs", some([f"{run.id}, {moment(run.started)}, level {run.level}" for run in runs], 10)),
+        Item("Nodes", list(dict.fromkeys(nodes))),
+        Item("Subjects", list(dict.fromkeys(subjects))),
+        Item("Models", list(dict.fromkeys(run.model or "tiny, built by the suite" for run in runs))),
+    ]

@@ -1,0 +1,95 @@
+"""Writing a run as one archive, cleaned for leaving a lab."""
+
+import hashlib
+import io
+import json
+import os
+import socket
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ascend_hil.errors import HilError
+from ascend_hil.files import MIB, write_whole
+from ascend_hil.record import archive
+from ascend_hil.record.logs import LOGS_FOLDER, both_ends, find_log
+from ascend_hil.record.model import Run
+from ascend_hil.record.store import RECORD_NAME, format_run
+from ascend_hil.report.allure_results import RESULTS_FOLDER
+from ascend_hil.report.index import INDEX_NAME, index_page
+from ascend_hil.report.redact import Redactor
+from ascend_hil.text import printable
+from ascend_hil.validation import from_json, to_json
+
+MAX_LOG_BYTES = 16 * MIB
+
+
+@dataclass
+class Packed:
+    files: int = 0
+    notes: list[str] = field(default_factory=list)  # what was left out or shortened
+
+
+def pack_run(run: Run, folder: Path, target: Path, anonymous: bool) -> Packed:
+    redactor = Redactor(os.environ, _hosts(run) if anonymous else None, _versions(run))
+    packed, size = Packed(), 0
+    digests: dict[str, str] = {}
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as output:
+        for name, text in _members(run, folder, redactor, packed.notes):
+            data = text.encode(errors="backslashreplace")
+            size += len(data)
+            if size > archive.MAX_BYTES - 16 * MIB or len(digests) + 2 > archive.MAX_FILES:
+                limits = f"{archive.MAX_FILES} files or {archive.MAX_BYTES // MIB} MiB"
+                raise HilError(f"the run {folder} has more than {limits}", "Move some logs out of its folder.")
+            while name in digests:  # two names that differed only in a secret
+                name += "_"
+            digests[name] = hashlib.sha256(data).hexdigest()
+            output.writestr(name, data)
+        manifest = archive.Manifest(archive.ARCHIVE_FORMAT, archive.ARCHIVE_VERSION, digests)
+        output.writestr(archive.MANIFEST_NAME, json.dumps(to_json(manifest), indent=1))
+    write_whole(target, content.getvalue())
+    packed.files = len(digests)
+    return packed
+
+
+def _members(run: Run, folder: Path, redactor: Redactor, notes: list[str]) -> Iterator[tuple[str, str]]:
+    clean = from_json(Run, redactor.record(to_json(run)))
+    yield RECORD_NAME, format_run(clean)
+    yield INDEX_NAME, index_page([clean])
+    logs = {log.path for check in run.checks for log in check.logs}
+    for name in sorted(logs):
+        try:
+            if (path := _own_log(folder, name)) is None:
+                notes.append(f"left out {name}: it is missing, or is not a regular file under {LOGS_FOLDER}/")
+                continue
+            if path.stat().st_size > MAX_LOG_BYTES:
+                notes.append(f"kept the first and last {MAX_LOG_BYTES // MIB // 2} MiB of {name}")
+            yield redactor.text(printable(name)), redactor.text(both_ends(path, MAX_LOG_BYTES))
+        except OSError as error:
+            notes.append(f"left out {name}: {error.strerror}")
+    notes += [f"left out {name}: the record does not name it" for name in _other_files(folder) if name not in logs]
+
+
+def _own_log(folder: Path, name: str) -> Path | None:
+    path = find_log(folder, name)
+    plain = path == folder.resolve() / name  # reached through no link and no ".."
+    return path if plain and name.startswith(f"{LOGS_FOLDER}/") else None
+
+
+def _other_files(folder: Path) -> list[str]:
+    """To tell the user. Pages and Allure's results are not worth a note: `report` makes them again."""
+    entries = [*folder.glob("*"), *folder.glob(f"{LOGS_FOLDER}/*")]
+    names = {path.relative_to(folder).as_posix() for path in entries if path.suffix not in (".html", ".zip")}
+    return sorted(names - {RECORD_NAME, RESULTS_FOLDER, LOGS_FOLDER, archive.MANIFEST_NAME})
+
+
+def _hosts(run: Run) -> list[str]:
+    used = [use.hostname for check in run.checks for use in check.device_uses]
+    return list(dict.fromkeys([*(node.hostname for node in run.nodes), *used, socket.gethostname()]))
+
+
+def _versions(run: Run) -> str:
+    versions = [text for node in run.nodes for text in (node.driver_version, node.cann_version, node.torch_npu_version)]
+    return " ".join([*versions, *(s.version or "" for s in run.subjects), *(check.id for check in run.checks)])

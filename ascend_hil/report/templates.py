@@ -1,0 +1,53 @@
+"""The Jinja templates in reports/templates. Every value is escaped, unless it is `Markup`."""
+
+import functools
+import re
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2.ext import Extension
+from markupsafe import Markup
+
+from ascend_hil import paths, text
+from ascend_hil.report import facts
+
+_MAX_TEXT = 6000
+
+
+def render(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(values)
+
+
+def macro(template: str, name: str, *arguments: object, **named: object) -> Markup:
+    return Markup(getattr(_environment().get_template(template).module, name)(*arguments, **named))
+
+
+class _WithoutLayout(Extension):
+    """A template's line breaks would show as gaps between inline elements."""
+
+    def preprocess(self, source: str, name: str | None, filename: str | None = None) -> str:
+        return re.sub(r"\n\s*", "", source) if name and name.endswith(".html") else source
+
+
+@functools.cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(paths.root() / "reports" / "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        extensions=[_WithoutLayout],
+        finalize=_printable,
+    )
+    environment.globals.update(
+        facts=facts, count=text.count, figure=text.figure, moment=text.moment, some=text.some, shortened=_shortened
+    )
+    environment.tests["web_link"] = text.is_web_link
+    return environment
+
+
+def _printable(value: object) -> object:
+    return text.printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _shortened(whole: str) -> str:
+    half = _MAX_TEXT // 2
+    return whole if len(whole) <= _MAX_TEXT else f"{whole[:half]}\n[...]\n{whole[-half:]}"
