@@ -14,7 +14,7 @@ from ascend_hil.record.model import Place, Raise, Subject
 DEFECTS = load_defects(root() / "suites")
 BY_ID = {defect.id: defect for defect in DEFECTS}
 NORM, OTHER = "model.layers.0.linear_attn.norm.weight", "model.layers.0.mlp.up_proj.weight"
-PACKED = "fsdp/test_training.py::test_training_matches_plain_transformers[a5-dense-fsdp1-1rank-packed-sdpa]"
+PACKED = "fsdp/test_training.py::test_training_matches_plain_transformers[a5-dense-fsdp1-2ranks-packed-sdpa]"
 MERGED = "fsdp/test_export.py::test_export_for_rollout_is_the_trained_model[a5-dense-fsdp2-2ranks-packed-lora-merged]"
 
 
