@@ -1,4 +1,4 @@
-"""Standing up a simulated node from a profile, at either depth. The fakes themselves are in mocks/."""
+"""Setting up a simulated node from a profile, at either depth. The fakes themselves are in mocks/."""
 
 import functools
 import importlib.util
@@ -23,7 +23,7 @@ from ascend_hil.subjects.packages import locate
 from ascend_hil.subjects.provenance import describe, describe_subjects
 
 INTERPRET_VARIABLE = "TRITON_INTERPRET"
-INTERPRETED_TRITON = "3.5.0"  # the release whose interpreter mocks/site/torch_npu/_toolchain mends
+INTERPRETED_TRITON = "3.5.0"  # the release whose interpreter mocks/site/torch_npu/_toolchain patches
 
 
 def light_node(

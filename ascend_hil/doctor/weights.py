@@ -59,7 +59,7 @@ def card_findings(facts: Facts) -> Iterator[Finding]:
 def ipc_findings(facts: Facts) -> Iterator[Finding]:
     choice = weight_path(facts)
     if choice.path == "shared-memory" and not facts.traits.ipc_has_floors:
-        problem = f"verl {facts.verl.version} holds A5 to the others' floors, so weights go through the host"
+        problem = f"verl {facts.verl.version} applies the version floors to A5, so weights go through the host"
         yield Finding("warning", "ipc", problem, "Move to verl 0.9.1 or later.")
     elif choice.path == "shared-memory":
         remedy = f"That is slower but correct. IPC needs driver {IPC_DRIVER_FLOOR} and CANN {IPC_CANN_FLOOR}."

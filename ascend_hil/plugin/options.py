@@ -19,7 +19,7 @@ def add_options(parser: pytest.Parser) -> None:
     add("--level", default="standard", choices=LEVELS, help="each level includes the one before (default: standard)")
     add("--verl", metavar="PATH", help="the folder that holds the verl package (default: what is importable)")
     add("--slime", metavar="PATH", help="a slime checkout (default: what is importable)")
-    add("--stack", metavar="NAME", help="hold the environment to this stack's pins")
+    add("--stack", metavar="NAME", help="require this stack's pins")
     add("--devices", metavar="IDS", help="the logical ids that this run may use, as in 8-11 or 8,9")
     add("--model", metavar="PATH", help="a local Qwen3.5 checkpoint, in place of the tiny models")
     add("--ray", metavar="ADDRESS", help="place ranks on this Ray cluster, which the run never stops")

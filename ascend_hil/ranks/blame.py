@@ -39,6 +39,17 @@ def origin_of(error: BaseException) -> str:
     return ""
 
 
+def moved_name(error: BaseException) -> str | None:
+    """The module or attribute of a subject that our own code asked for in vain."""
+    if isinstance(error, AttributeError) and isinstance(error.obj, ModuleType):
+        name = f"{error.obj.__name__}.{error.name}"
+    elif isinstance(error, ImportError) and error.name:
+        name = error.name
+    else:
+        return None
+    return name if name.partition(".")[0] in _SUBJECTS and _is_our_mistake(error) else None
+
+
 def _is_not_modelled(error: BaseException) -> bool:
     if isinstance(error, AttributeError):
         return isinstance(error.obj, ModuleType) and _is_mock(vars(error.obj).get("__file__"))

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Self
 
 from ascend_hil.errors import HilError
-from ascend_hil.ranks.blame import fault_of, origin_of
+from ascend_hil.ranks.blame import fault_of, moved_name, origin_of
 from ascend_hil.record.model import Fault
+
+_KNOWN_RELEASE = "Use a release that this suite knows, or update the suite."
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Raised:
     hil_error: HilError | None = None
     fault: Fault = Fault.SUBJECT
     origin: str = ""
+    moved: str | None = None  # the name that a subject no longer has
 
     @classmethod
     def of(cls, error: BaseException) -> Self:
@@ -35,6 +38,7 @@ class Raised:
             hil_error=error if isinstance(error, HilError) else None,
             fault=fault_of(error),
             origin=origin_of(error),
+            moved=moved_name(error),
         )
 
     def __str__(self) -> str:
@@ -56,9 +60,9 @@ class RankError(RankFailure):
     """A rank raised. The message is that of the earliest exception."""
 
     def __init__(self, message: str, details: str, raised: Raised) -> None:
-        super().__init__(message, details)
+        super().__init__(f"{message}. That API has moved. {_KNOWN_RELEASE}" if raised.moved else message, details)
         self.raised = raised
-        self.fault = raised.fault
+        self.fault, self.shared = raised.fault, raised.moved
 
 
 class RankCrashed(RankFailure):

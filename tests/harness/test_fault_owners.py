@@ -65,6 +65,7 @@ def outcomes(done, name):
 
 def test_one_cause_is_one_failure(ended):
     assert outcomes(ended, "shared_hang") == {Outcome.TIMED_OUT: 1, Outcome.NOT_RUN: 2}
+    assert outcomes(ended, "renamed_function") == {Outcome.ERROR: 1, Outcome.NOT_RUN: 1}
     assert outcomes(ended, "moved_feature") == {Outcome.ERROR: 1, Outcome.NOT_RUN: 2}
 
 

@@ -43,5 +43,10 @@ def test_moved_feature(subject, case):
     raise subject.missing(features.DELTA_SYNC)
 
 
+@pytest.mark.parametrize("case", range(2))
+def test_renamed_function(ranks, case):
+    ranks.run(mistakes.call_a_renamed_function)
+
+
 def test_overflow(ranks):
     ranks.run(mistakes.overflow_shared_memory)

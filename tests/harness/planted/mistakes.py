@@ -64,6 +64,10 @@ def reach_a_mistake_of_the_subject(rank):
     verl.misspelt()
 
 
+def call_a_renamed_function(rank):
+    verl.renamed()
+
+
 def listen_in_the_temporary_folder(rank):
     for folder in (rank.folder, tempfile.gettempdir()):
         socket.socket(socket.AF_UNIX).bind(f"{folder}/{'s' * 40}")

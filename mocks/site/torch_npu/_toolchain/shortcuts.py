@@ -1,4 +1,4 @@
-"""Kernels that are too slow to interpret, as torch code. A test holds each to its kernel.
+"""Kernels that are too slow to interpret, as torch code. A test compares each with its kernel.
 
 A shortcut is chosen by the digest of the kernel's source, so a kernel that has changed in any way is interpreted.
 """
