@@ -12,7 +12,7 @@ from ascend_hil.errors import HilError
 from ascend_hil.files import write_whole
 from ascend_hil.lab.settings import spell_devices
 from ascend_hil.plugin import allure, run_folder
-from ascend_hil.plugin.preview import mended_defect_lines, preview_lines
+from ascend_hil.plugin.preview import fixed_defect_lines, preview_lines
 from ascend_hil.plugin.recording import Recorder
 from ascend_hil.plugin.selection import Selection
 from ascend_hil.plugin.state import PLANNED, Session
@@ -106,7 +106,7 @@ class RunLifecycle:
             write_whole(Path(self._config.option.plan_json), json.dumps(to_json(list(checks.values()))))
         if self._config.option.preview:
             self._prepare_nodes(checks)
-            self._say(mended_defect_lines(self._defects, list(checks.values()), self._subjects))
+            self._say(fixed_defect_lines(self._defects, list(checks.values()), self._subjects))
             self._say(preview_lines(self._lab, list(checks.values()), run_folder.RUNS))
 
     @pytest.hookimpl(optionalhook=True)
@@ -126,7 +126,7 @@ class RunLifecycle:
         except HilError as error:
             raise pytest.UsageError(str(error)) from None
         self._opened = True
-        self._say(mended_defect_lines(self._defects, list(checks.values()), self._subjects))
+        self._say(fixed_defect_lines(self._defects, list(checks.values()), self._subjects))
         self._linked = not self._config.option.run_dir and run_folder.point_latest_at(self._recorder.folder)
 
     def _prepare_nodes(self, checks: dict[str, Check]) -> None:

@@ -40,7 +40,7 @@ def preview_lines(lab: Lab, checks: Sequence[Check], runs: Path) -> list[str]:
     return [*lines, f"About {_rounded(total)} with one worker ({basis}). Nothing was run."]
 
 
-def mended_defect_lines(
+def fixed_defect_lines(
     defects: Sequence[KnownDefect], checks: Sequence[Check], subjects: Sequence[Subject]
 ) -> list[str]:
     """Said before the run, so that nobody takes an old release's failures for a broken node."""
@@ -51,10 +51,13 @@ def mended_defect_lines(
     failing = {check.id for check in checks if any(defect.shows_in(check.id) for defect in shown)}
     releases = "; ".join(sorted({defect.fixed_in or "" for defect in shown}))
     return [
-        f"ascend-hil: this stack has {count(len(shown), 'defect')} that upstream has mended, "
+        f"ascend-hil: this stack has {count(len(shown), 'defect')} that upstream has fixed, "
         f"so up to {count(len(failing), 'check')} will fail by design",
-        f"  mended in: {releases}",
+        f"  fixed in: {releases}",
     ]
+
+
+mended_defect_lines = fixed_defect_lines  # its name in 0.1
 
 
 def _earlier_durations(runs: Path, lab: Lab) -> dict[str, float]:

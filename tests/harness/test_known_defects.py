@@ -82,5 +82,5 @@ def test_runxfail_makes_an_open_defect_a_failure(project):
 @pytest.mark.parametrize(("selection", "told"), [("test_defect", True), ("test_defect and open", False)])
 def test_mended_defects_that_the_selection_will_show_are_counted_first(project, selection, told):
     output = Pytest(project, "-m", "a5", "-k", selection, "--preview").finish().output
-    assert ("this stack has 1 defect that upstream has mended, so up to 1 check will fail by design" in output) == told
+    assert ("this stack has 1 defect that upstream has fixed, so up to 1 check will fail by design" in output) == told
     assert ("verl 2.0" in output) == told
