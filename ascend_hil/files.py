@@ -33,8 +33,8 @@ def decode(raw: bytes, source: str = "the input") -> str:
     )
 
     readings = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False)
-    # Nearly any bytes are valid cp1252, a short Chinese name too, so it ranks last.
-    best = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
+    # Accented UTF-8 is often valid GBK too, and nearly any bytes are valid cp1252. NULs may mean UTF-16.
+    best = min(readings, key=lambda r: (r.encoding != "utf_8" or b"\0" in raw, r.encoding == "cp1252"), default=None)
     if best is None:
         raise HilError(f"{source} is not text in a known encoding", "Save it as UTF-8.")
     return str(best).replace("\r\n", "\n").replace("\r", "\n")

@@ -18,7 +18,7 @@ from ascend_hil.validation import ShapeError, from_json
 T = TypeVar("T")
 BUILT_IN = ("release", "ci")
 # Each is tried on each check that did not pass.
-MAX_WAIVERS = 2000
+MAX_WAIVERS = 1000
 MAX_PATTERNS = 4000  # the entries of `checks`, in all waivers together
 _LISTS = ("generations", "areas", "checks", "candidates", "may_be_absent")
 _VERBATIM = ("name", "must_pass", "stack", "reason", "link", "owner", "checks", "error", "defect")

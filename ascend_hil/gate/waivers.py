@@ -1,6 +1,7 @@
 """Waivers: a named person's decision to ship despite one specific failure, defect or gap, until a date."""
 
 import functools
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -40,11 +41,8 @@ class Waiver:
         if self.missing and self.up_to is not None:
             raise ShapeError("'up_to' limits a measurement, which a missing result does not have")
 
-    def in_scope(self, generation: str, check_id: str, pattern: str | None = None) -> bool:
-        """By one of its patterns, or by any."""
-        if pattern is None:
-            return any(self.in_scope(generation, check_id, each) for each in self.checks or ("*",))
-        return generation in self.generations and _matches(pattern, check_id)
+    def in_scope(self, generation: str, check_id: str) -> bool:
+        return generation in self.generations and _pattern(self.checks).match(check_id) is not None
 
     def explains(self, failure: Check, symptom: str) -> bool:
         if self.defect:
@@ -58,21 +56,18 @@ class Waiver:
         return breach.value is not None and breach.value <= self.up_to
 
 
-def _matches(pattern: str, check_id: str) -> bool:
+@functools.cache
+def _pattern(globs: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(_regex, globs)), re.DOTALL)
+
+
+def _regex(glob: str) -> str:
     """Not fnmatch: brackets are part of an id. As for pytest, a test or a file stands for all that it holds."""
-    if pattern == "*":
-        return True
-    first, *rest = pattern.split("*")
+    first, *rest = map(re.escape, glob.split("*"))
     if not rest:
-        return check_id == pattern or check_id.startswith((f"{pattern}[", f"{pattern}::"))
-    if not check_id.startswith(first):
-        return False
-    position = len(first)
-    for part in rest[:-1]:
-        if (position := check_id.find(part, position)) < 0:
-            return False
-        position += len(part)
-    return check_id[position:].endswith(rest[-1])
+        return rf"{first}(?:\Z|\[|::)"
+    middle = "".join(f"(?>.*?{part})" for part in rest[:-1])  # atomic, so that many stars cannot make it backtrack
+    return rf"{first}{middle}.*{rest[-1]}\Z"
 
 
 def _symptoms(failure: Check) -> list[tuple[str, Measurement | None]]:
@@ -109,13 +104,7 @@ class WaiverBook:
     def __init__(self, waivers: Sequence[Waiver], today: date) -> None:
         self._waivers = waivers
         self._today = today
-        # Looking for a pattern's longest literal first spares nearly all the matching.
-        self._patterns = [
-            (max(pattern.split("*"), key=len), pattern, waiver)
-            for waiver in waivers
-            if waiver.expires >= today
-            for pattern in waiver.checks or ("*",)
-        ]
+        self._valid = [(waiver, _pattern(waiver.checks).match) for waiver in waivers if waiver.expires >= today]
         self._in_scope: dict[tuple[str, str], list[Waiver]] = {}
         # By id() of the waiver, since hashing one reads all its patterns.
         self._excused: dict[int, set[object]] = defaultdict(set)
@@ -148,9 +137,7 @@ class WaiverBook:
     def _for_check(self, generation: str, check_id: str) -> list[Waiver]:
         if (generation, check_id) not in self._in_scope:
             self._in_scope[generation, check_id] = [
-                waiver
-                for literal, pattern, waiver in self._patterns
-                if literal in check_id and waiver.in_scope(generation, check_id, pattern)
+                waiver for waiver, matches in self._valid if matches(check_id) and generation in waiver.generations
             ]
         return self._in_scope[generation, check_id]
 

@@ -56,6 +56,12 @@ def test_a_name_survives_the_code_page_of_its_editor(tmp_path, owner, encoding):
     assert load(tmp_path, text, encoding).waiver[0].owner == owner
 
 
+def test_utf_8_that_is_also_valid_gbk_stays_utf_8(tmp_path):
+    text = POLICY.replace("Packing is off — 已关闭", "Buë Näfô-Viçvâmô").replace("release-team", "张三")
+    assert load(tmp_path, text).waiver[0].owner == "张三"
+    assert load(tmp_path, text).waiver[0].reason == "Buë Näfô-Viçvâmô"
+
+
 def test_a_paste_loses_its_fence_and_keeps_its_strings(tmp_path):
     reason = "see\xa0this # example\n```\nrun\n```"
     text = POLICY.replace(" = ", "\xa0=\xa0").replace('"Packing is off — 已关闭"', f'"""{reason}"""')
@@ -68,7 +74,7 @@ OVERSIZED = {
     "dotted key": ("a." * 200_000 + "a = 1", "more than 32 deep"),
     "integer": ("devices = " + "9" * 5000, "more than 64 bits"),
     "hexadecimal": ("devices = 0x" + "f" * 5000, "more than 64 bits"),
-    "waivers": (WAIVER * 2001, "2,001 waivers"),
+    "waivers": (WAIVER * 1001, "1,001 waivers"),
     "patterns": (WAIVER + f"checks = {[str(number) for number in range(4001)]}", "4,001 entries"),
 }
 
