@@ -22,7 +22,7 @@ def attribute(
     if not shown:
         similar = defects.resembled(session.defects, failure)
         hints = [f"This looks like the known defect {similar.id}. {similar.workaround}"] if similar else []
-        check.message = "\n".join([check.message, *(hints or getattr(error, "__notes__", ()))])
+        check.message = "\n".join([check.message, *(hints or getattr(error, "__notes__", []))])
         return None
     check.defect = shown[0].id
     if shown[0].open and not runxfail:
