@@ -10,7 +10,9 @@ from ascend_hil.stacks.catalogue import known_stacks, stack_named
 def with_stand_ins(name: str | None, subjects: Sequence[Subject]) -> tuple[Subject, ...]:
     """Under a named stack, the release that it declares for a commit is a stand-in, whoever installed it."""
     pins = stack_named(name).pins if name else ()
-    replaced = {(pin.package, pin.stand_in): pin.target for pin in pins if pin.stand_in}
+    replaced: dict[tuple[str, str | None], str | None] = {
+        (pin.package, pin.stand_in): pin.target for pin in pins if pin.stand_in
+    }
     return tuple(
         replace(each, stand_in_for=replaced.get((each.name, each.version), each.stand_in_for)) for each in subjects
     )
