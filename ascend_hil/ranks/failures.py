@@ -36,7 +36,7 @@ class Raised:
             cause=None if cause is None else cls(type(cause).__name__, str(cause)),
             when=time.time(),
             hil_error=error if isinstance(error, HilError) else None,
-            fault=fault_of(error),
+            fault=error.fault if isinstance(error, RankFailure) else fault_of(error),
             origin=origin_of(error),
             moved=moved_name(error),
         )

@@ -7,6 +7,8 @@ from collections import Counter
 import pytest
 from planted_project import Pytest
 
+from ascend_hil.plugin.outcomes import outcome_of
+from ascend_hil.ranks.failures import NodeLost, Raised, RankError
 from ascend_hil.record.model import Fault, Outcome, Raise
 
 CHECKS = ("suites/runtime/blamed.py", "-m", "a5")
@@ -57,6 +59,11 @@ def test_what_the_subject_may_have_caused_is_its_failure(ended, name, kind, orig
 def test_a_long_tmpdir_leaves_room_for_sockets(ended):
     check = ended.check("-listen_in_the_temporary_folder]")
     assert check.outcome is Outcome.PASSED, check.message
+
+
+def test_a_node_that_the_ray_driver_reports_lost_stays_the_environment_s_fault():
+    raised = Raised.of(NodeLost("node worker was lost"))
+    assert outcome_of(RankError(str(raised), "", raised)) == (Outcome.ERROR, Fault.ENVIRONMENT)
 
 
 def outcomes(done, name):
