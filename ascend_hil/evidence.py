@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ascend_hil.files import write_whole
+from ascend_hil.record.describe import describe_breach
 from ascend_hil.record.model import DeviceUse, Log, Measurement, Place
 
 
@@ -80,7 +81,7 @@ class Measure:
         self.observations[name] = str(fact)
 
     def breaches(self) -> list[str]:
-        return [_describe(each) for each in self.measurements if not each.within_limit]
+        return [describe_breach(each) for each in self.measurements if not each.within_limit]
 
     def readings(self) -> list[Reading]:
         """The worst value of each measurement."""
@@ -136,12 +137,6 @@ def _severity(value: float) -> float:
 
 def _finite(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
-
-
-def _describe(breach: Measurement) -> str:
-    value = "not finite" if breach.value is None else f"{breach.value:.3g}"
-    where = f" at {breach.where}" if breach.where else ""
-    return f"{breach.name} is {value}{where}; the limit is {breach.limit:.3g} {breach.unit}".rstrip()
 
 
 class Evidence:

@@ -18,11 +18,8 @@ _RESULTS = ("output", "gradient of q", "gradient of k", "gradient of v", "gradie
 _HEADS = 2
 
 
-def delta_rule_errors(rank: Rank, recipe: Recipe, setup: Setup) -> tuple[str, dict[str, float], float]:
-    """The module that supplies the engine's delta rule, and the relative error of each of its results.
-
-    Also the larger error of the gradients of q and k in the first sequence alone.
-    """
+def delta_rule_errors(rank: Rank, recipe: Recipe, setup: Setup) -> tuple[str, dict[str, float]]:
+    """The module that supplies the engine's delta rule, and the relative error of each of its results."""
     (model,) = start_trainer(rank.folder, recipe, setup).worker.engine.module
     layer = next(module for module in model.modules() if type(module).__name__.endswith("GatedDeltaNet"))
     kernel = vars(layer).get("gated_delta_rule") or sys.modules[type(layer).__module__].chunk_gated_delta_rule
@@ -38,13 +35,8 @@ def delta_rule_errors(rank: Rank, recipe: Recipe, setup: Setup) -> tuple[str, di
     output = torch.cat([gated_delta_rule(*(each[:, start:end] for each in exact)) for start, end in spans], 1)
     expected = output, *torch.autograd.grad(output, exact, upstream.double())
 
-    errors = dict(zip(_RESULTS, map(_relative_error, found, expected), strict=True))
-    first = 0, slice(recipe.lengths[0])
-    return kernel.__module__, errors, max(_relative_error(found[n][first], expected[n][first]) for n in (1, 2))
-
-
-def _relative_error(found: Tensor, expected: Tensor) -> float:
-    return float((found.cpu() - expected).norm() / expected.norm())
+    errors = ((ours.cpu() - right).norm() / right.norm() for ours, right in zip(found, expected, strict=True))
+    return kernel.__module__, {name: error.item() for name, error in zip(_RESULTS, errors, strict=True)}
 
 
 def sum_in_float64(rank: Rank, recipe: Recipe, setup: Setup) -> Outcome:

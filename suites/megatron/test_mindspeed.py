@@ -25,11 +25,10 @@ def _kernel_program(name):
 def test_delta_rule_kernel_follows_the_recurrence(packed, ranks, measure):
     """In bf16, the engine's delta rule gives the output and gradients of the paper's recurrence in float64."""
     program = _kernel_program("delta_rule_errors")
-    ((supplier, errors, in_first),) = launch(ranks, program, _DENSE, Setup(packed=packed))
+    ((supplier, errors),) = launch(ranks, program, _DENSE, Setup(packed=packed))
     measure.observe("delta rule", supplier)
     for name, error in errors.items():
         measure.at_most(f"relative error of the {name}", error, 2 * limits.ROUNDING["bf16"], quantity=name)
-    measure.record("relative error of the first sequence's gradients of q and k", in_first, quantity="first-sequence")
 
 
 def test_attention_needs_no_option(ranks, subject, measure):
