@@ -1,3 +1,4 @@
+import json
 import socket
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import pytest
 from ascend_hil.errors import HilError
 from ascend_hil.paths import root
 from ascend_hil.record.model import Subject
-from ascend_hil.stacks.catalogue import Pin, StackPins, pin_replaced_by, stack_named
+from ascend_hil.stacks.catalogue import FALLBACKS_FILE, Pin, StackPins, pin_replaced_by, stack_named
 from ascend_hil.stacks.verdicts import compare
 from ascend_hil.subjects.provenance import describe
 from tools.install import environments, sources
@@ -118,8 +119,11 @@ def test_the_stand_in_is_taken_and_announced_until_the_commit_can_be_had(pin, ar
     kept = archive.rename(tmp_path / "elsewhere")
     assert run(overlay_of(pin, tmp_path)[1].python, *ask) == ["5.4.0"]
     assert "5.4.0 is its stand-in" in capsys.readouterr().err
+    labels = tmp_path / "a venv-other" / FALLBACKS_FILE
+    assert json.loads(labels.read_text()) == {"transformers==5.4.0": pin.commit}
     kept.rename(archive)
     assert run(overlay_of(pin, tmp_path)[1].python, *ask) == ["5.3.0.dev0"]
+    assert json.loads(labels.read_text()) == {}
 
 
 def test_without_the_bridge_s_commit_megatron_falls_back_as_a_labelled_pair(tmp_path, monkeypatch):

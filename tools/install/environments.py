@@ -13,7 +13,7 @@ from ascend_hil.files import write_whole
 from ascend_hil.stacks.catalogue import DEFAULT, FALLBACKS_FILE, SIMULATED_VERSION, Pin, StackPins, stack_named
 from ascend_hil.subjects.provenance import describe
 from tools.install.commands import pip_install, say
-from tools.install.sources import Unavailable, source_of
+from tools.install.sources import Unavailable, folder_of, source_of
 from tools.install.wheels import AS_LOCKED, download_vendor_wheel, unpacked_wheel
 
 # Python reads .pth files in name order. This one comes last, after the project's own folder.
@@ -76,6 +76,11 @@ def build_overlay(base: Venv, stack: StackPins, tools: Path) -> Venv:
         f"{pin.package}=={default.pin(pin.package) or SIMULATED_VERSION}": pin.target
         for pin in pins
         if pin.package in kept
+    }
+    fallbacks |= {
+        f"{pin.package}=={pin.stand_in}": pin.target
+        for pin in commits
+        if pin.stand_in and not folder_of(pin, tools).is_dir()
     }
     write_whole(overlay.folder / FALLBACKS_FILE, json.dumps(fallbacks))
     for command, module in _COMMANDS.items():
