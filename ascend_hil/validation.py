@@ -113,7 +113,7 @@ def _place(steps: Sequence[int | str]) -> str:
 def _keys_at(annotation: Any, steps: Sequence[int | str]) -> list[str]:
     """The fields of the dataclass that `steps` lead to."""
     if dataclasses.is_dataclass(annotation):
-        fields = field_types(annotation)
+        fields = field_types(typing.cast(Any, annotation))
         return _keys_at(fields.get(str(steps[0])), steps[1:]) if steps else list(fields)
     rest = steps[1:] if typing.get_origin(annotation) in (list, tuple, dict) else steps
     return [key for argument in typing.get_args(annotation) for key in _keys_at(argument, rest)]

@@ -26,7 +26,7 @@ def may_be_absent(entry: Entry, check: Check, policy: Policy) -> bool:
     return (
         check.outcome is Outcome.NOT_COVERED
         and excuse.cause is Cause.SUBJECT_ABSENT
-        and excuse.subject in map(published_name, set(entry.needs.optional) & set(policy.may_be_absent))
+        and excuse.subject in {published_name(name) for name in entry.needs.optional if name in policy.may_be_absent}
     )
 
 

@@ -43,7 +43,6 @@ _WHERE = re.compile(
     r"(?:token (?P<token>\d{1,9})(?: of sequence (?P<sequence>\d{1,9}))?|(?P<tensor>\S+))"
     r"(?: on rank (?P<rank>\d{1,9}))?"
 )
-_STEP_OR_RANK = re.compile(r"(?:step|rank) \d+[:,] ")
 _FIXED_DEFECT = re.compile(r"\AMove to .*\n")
 _EXCEPTION = re.compile(r"\b([A-Z]\w*(?:Error|Exception)): ")
 _PATHS_AND_NUMBERS = re.compile(r"(?:/[^\s/:'\"]+){2,}|\b0x[0-9a-f]+|\b[0-9a-f]{8,}\b|\b\d+(?:\.\d+)?(?:e[-+]?\d+)?")
@@ -73,7 +72,7 @@ def _measurement(measurement: Measurement) -> Measurement:
     if place is None and (match := _WHERE.fullmatch(measurement.where)):
         sequence, token, rank = (int(text) if text else None for text in match.group("sequence", "token", "rank"))
         place = Place(match["tensor"], sequence, token, rank)
-    return dataclasses.replace(measurement, place=place, quantity=_STEP_OR_RANK.sub("", measurement.name))
+    return dataclasses.replace(measurement, place=place)
 
 
 def _excuse(check: Check) -> Excuse | None:

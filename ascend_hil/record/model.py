@@ -78,7 +78,6 @@ class Measurement:
     where: str = ""  # the worst tensor or token
     series: tuple[float | None, ...] = ()  # the error of each token or tensor, for plots
     place: Place | None = None  # `where`, as data
-    quantity: str = ""  # the name without its step or rank, where it has one; the index has a row for each
 
     @property
     def within_limit(self) -> bool:

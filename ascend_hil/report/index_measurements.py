@@ -1,5 +1,6 @@
 """The index's plots."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from ascend_hil.report.templates import macro
 
 _Measured = tuple[Check, Measurement]
 _TEMPLATE = "measurements.html"
+_STEP_OR_RANK = re.compile(r"(?:step|rank) \d+[:,] ")  # left out of a row's label, so that these share a row
 _MAX_ROWS = 80
 _PLOTS_OF_A_KIND = 2  # for each generation, area and outcome
 
@@ -34,7 +36,7 @@ def against_limits(checks: Sequence[Check]) -> Markup:
     for check in checks:
         for measurement in check.measurements:
             if measurement.limit is not None:
-                row = grouped.setdefault((check.area, measurement.quantity or measurement.name), {})
+                row = grouped.setdefault((check.area, _STEP_OR_RANK.sub("", measurement.name)), {})
                 row.setdefault(check.generation, []).append((check, measurement))
     generations = sorted({name for row in grouped.values() for name in row})
     closest = sorted(grouped, key=lambda key: -max(_share(m) for cell in grouped[key].values() for m in cell))
