@@ -66,7 +66,7 @@ def closest(name: str, recipe: Recipe, run: Train, lab: Lab, folder: Path) -> Me
     measure, path = Measure(), lab.settings.search_path
     reference = reference_for(recipe, ranks, Subjects(describe_subjects(path), path))
     compare(measure, pickle.loads(kept.read_bytes()), reference)
-    return max((each for each in measure.measurements if each.unit), key=share)
+    return max((each for each in measure.measurements if each.unit and each.limit), key=share)
 
 
 def share(measurement: Measurement) -> float:
