@@ -5,7 +5,8 @@ import dataclasses
 import pytest
 
 from ascend_hil.errors import HilError, NotApplicable, NotCovered, NotRun, Unmet
-from ascend_hil.evidence import LimitsExceeded
+from ascend_hil.evidence import LimitsExceeded, Mismatch
+from ascend_hil.integrity.findings import WeightsDiffer
 from ascend_hil.ranks.blame import origin_of
 from ascend_hil.ranks.failures import RankCrashed, RankError, RankFailure, RankTimedOut
 from ascend_hil.record.model import Check, Fault, Outcome, Raise
@@ -36,7 +37,15 @@ def outcome_of(error: BaseException) -> tuple[Outcome, Fault | None]:
 def raise_of(error: BaseException) -> Raise | None:
     if isinstance(error, RankError):
         return Raise(error.raised.kind, error.raised.origin)
-    return None if isinstance(error, LimitsExceeded) else Raise(type(error).__name__, origin_of(error))
+    return (
+        None if isinstance(error, LimitsExceeded) else Raise(type(error).__name__, origin_of(error), _findings(error))
+    )
+
+
+def _findings(error: BaseException) -> tuple[str, ...]:
+    if isinstance(error, WeightsDiffer):
+        return tuple(sorted({f"{finding.name}: {finding.look}" for finding in error.findings}))
+    return tuple(f"{name}: {value}" for name, value in error.found.items()) if isinstance(error, Mismatch) else ()
 
 
 def message_of(error: BaseException) -> str:

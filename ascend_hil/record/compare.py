@@ -14,7 +14,7 @@ GROWTH_FACTOR = 1.5  # an error may vary this much between runs, and still be th
 class Regression(StrEnum):
     """How a failure is worse than an earlier one."""
 
-    DIFFERENT = "different"  # another exception, another limit, or another place
+    DIFFERENT = "different"  # another exception, another finding, another limit, or another place
     GROWN = "grown"
 
 
@@ -38,6 +38,8 @@ def regression(old: Check, new: Check) -> Regression | None:
     # A known defect predicts its own exception, whose origin may move when the subject is refactored.
     same_defect = new.defect is not None and new.defect == old.defect
     if new.raised not in (None, old.raised) and not (same_defect and old.raised):
+        return Regression.DIFFERENT
+    if new.raised and old.raised and not same_defect and set(new.raised.findings) - set(old.raised.findings):
         return Regression.DIFFERENT
     earlier = _breaches_by_name(old)
     known = all(any(_same_place(was, now) for was in earlier.get(now.name, ())) for now in new.breaches)

@@ -65,6 +65,8 @@ class Raise:
 
     kind: str  # the name of its class
     origin: str  # the innermost frame in a subject, or else in a check, as "verl/utils/device.py:get_npu_versions"
+    # What it found wrong, such as each bad weight with its kind of mismatch. One cause may give different findings.
+    findings: tuple[str, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)

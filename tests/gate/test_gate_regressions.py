@@ -10,7 +10,10 @@ from ascend_hil.errors import Cause, Excuse
 from ascend_hil.gate.decide import decide
 from ascend_hil.gate.policy_files import load_policy
 from ascend_hil.gate.waivers import Waiver
-from ascend_hil.record.model import Measurement, Outcome, Place, Raise
+from ascend_hil.integrity.findings import Finding, MismatchKind, WeightsDiffer
+from ascend_hil.plugin.outcomes import raise_of
+from ascend_hil.record.compare import Regression, regression
+from ascend_hil.record.model import Check, Measurement, Outcome, Place, Raise
 from ascend_hil.record.store import format_run, parse_run
 from ascend_hil.report.diff import diff_runs
 from tools.sample_runs import ENTRIES, lab_run, simulated_run, with_result
@@ -127,3 +130,14 @@ def test_two_version_1_records_still_compare():
     assert verdict(stored("KeyError: 'embed' in /head/verl/engine.py"), base=base) == FAIL
     small, large = (stored(f"gradients is {size}; the limit is 0.0002", error(size)) for size in (0.00021, 900))
     assert (verdict(large, base=small), verdict(small, base=large)) == (FAIL, PASS)
+
+
+def test_another_bad_weight_is_not_the_base_s_failure():
+    def failing(*findings):
+        raised = raise_of(WeightsDiffer([Finding(name, kind) for name, kind in findings]))
+        return Check("id", "", "", "a5", "transfer", "quick", outcome=Outcome.FAILED, raised=raised)
+
+    lost, stale = ("lm_head", MismatchKind.MISSING), ("lm_head", MismatchKind.STALE)
+    assert regression(failing(lost, stale), failing(lost)) is None
+    assert regression(failing(lost), failing(stale)) is Regression.DIFFERENT
+    assert regression(failing(lost), failing(lost, ("norm", MismatchKind.MISSING))) is Regression.DIFFERENT

@@ -9,16 +9,20 @@ import pytest
 from planted_project import PLANTED, Pytest, copy_project
 
 from ascend_hil.plugin.blame import Reliance, Scope, reassigned
-from ascend_hil.record.model import Check, DeviceUse, Fault, Needs, Outcome
+from ascend_hil.record.model import Check, DeviceUse, Fault, Needs, Outcome, Raise
 
 SUM = "suites/runtime/test_collectives.py::test_sum[a5]"
 COMPUTES = "suites/runtime/test_tensors.py::test_computes[a5]"
 
 
+def raised_in(name):
+    return Raise("AssertionError", name.rpartition("::")[2])
+
+
 def entry(name, outcome="failed", devices=2, explains=(), has_ranks=True, **changes):
     name = name if "::" in name else f"suites/fsdp/test_training.py::{name}"
     fault = None if outcome == "passed" else Fault.SUBJECT
-    fields = {"needs": Needs(devices), "outcome": Outcome(outcome), "fault": fault, "message": name[-4:]} | changes
+    fields = {"needs": Needs(devices), "outcome": Outcome(outcome), "fault": fault, "raised": raised_in(name)} | changes
     check = Check(name, "", "", "a5", name.split("/")[1], "quick")
     return dataclasses.replace(check, **fields), Reliance(has_ranks, explains)
 
@@ -45,7 +49,10 @@ CASES = {
     "no ranks": ([DEVICE, entry("step", has_ranks=False)], None),
     "a mended defect": ([collectives(), entry("step", defect="mended")], None),
     "most siblings pass": ([collectives(), entry("step"), entry("b", "passed"), entry("c", "passed")], None),
-    "the same failure on one device": ([collectives(), entry("step"), entry("one", devices=1, message="step")], None),
+    "the same failure on one device": (
+        [collectives(), entry("step"), entry("one", devices=1, raised=raised_in("step"))],
+        None,
+    ),
 }
 
 
@@ -62,6 +69,7 @@ def test_a_node_whose_all_reduce_is_wrong_is_one_cause_everywhere(tmp_path):
     project = copy_project(tmp_path)
     shutil.copy(PLANTED / "sums.py", project / "suites" / "runtime" / "test_sums.py")
     (project / "suites" / "fsdp").mkdir()
+    (project / "suites" / "fsdp" / "__init__.py").touch()
     shutil.copy(PLANTED / "steps.py", project / "suites" / "fsdp" / "test_steps.py")
     hccl = project / "mocks" / "site" / "torch_npu" / "_hccl" / "replay.py"
     hccl.write_text(f"{hccl.read_text()}\n\ndef _deliver(*_):\n    pass\n")  # no result reaches its tensor

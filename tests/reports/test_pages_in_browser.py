@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from ascend_hil.cli import main
 from ascend_hil.gate.must_pass import format_must_pass
-from ascend_hil.record.model import Fault, Log, Measurement, Outcome, Subject
+from ascend_hil.record.model import Fault, Log, Measurement, Outcome, Place, Subject
 from ascend_hil.report import allure_tool
 from tools.sample_runs import ENTRIES, SILENT, saved, simulated_run, with_result
 
@@ -26,7 +26,7 @@ def failing_run():
     run = with_result(run, "slime[a3]", Outcome.ERROR, fault=Fault.HARNESS)
     run = with_result(run, "handle[a3]", Outcome.INTERRUPTED)
     evidence = {
-        "measurements": (Measurement(MARKUP, 3, 1, where="token 1", series=(0.1, 3, None)),),
+        "measurements": (Measurement(MARKUP, 3, 1, where="token 1", series=(0.1, 3, None), place=Place(token=1)),),
         "logs": (Log("rank 0", "0.log"),),
     }
     return with_result(run, "step[a3]", Outcome.FAILED, message=PLANTED, traceback=MARKUP, promise=MARKUP, **evidence)

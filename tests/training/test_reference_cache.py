@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from ascend_hil.subjects.lookup import Subjects
+from suites.training import limits
 from suites.training.models import MOE
 from suites.training.recipe import AdamW, Recipe
 from suites.training.reference import code_fingerprint, reference_for
@@ -25,7 +26,7 @@ class CountingRanks:
     def __init__(self):
         self.launches = []
 
-    def run(self, program, recipe, precision, package, seconds):
+    def run(self, program, recipe, precision, package, perturbation, seconds):
         self.launches.append(precision)
         time.sleep(0.01)  # lets a rival reach the cache
         return [Trace(weights_in=precision)]
@@ -51,7 +52,7 @@ def launches_for(site, *recipes):
 def test_warm_cache_starts_no_process(site):
     assert launches_for(site, Recipe()) == ["fp32"]
     assert launches_for(site, Recipe()) == []
-    assert launches_for(site, Recipe(precision="bf16")) == ["bf16"]
+    assert launches_for(site, Recipe(precision="bf16")) == ["bf16"] * limits.BF16_RUNS
 
 
 def test_each_recipe_has_its_own_entry(site):
