@@ -95,6 +95,16 @@ def test_value_that_is_not_finite_fails_on_any_side(sides, in_bf16, part, value)
     assert any(f"error in {part} is not finite" in breach for breach in found), found
 
 
+def test_one_lucky_run_of_the_reference_does_not_set_the_bf16_limit():
+    def breaches_beside(*perturbed):
+        measure = Measure()
+        compare(measure, [made_up(1e-2, seed=9)], Reference(Recipe(), made_up(), made_up(1e-3), perturbed))
+        return measure.breaches()
+
+    assert breaches_beside(made_up(1e-3, seed=1))
+    assert not breaches_beside(made_up(1e-3, seed=1), made_up(1e-2, seed=2))
+
+
 def test_bf16_limit_follows_the_error_of_the_reference():
     engine = made_up(0.02, seed=1)
     assert breaches([engine], rounded=made_up(0.02)) == []
