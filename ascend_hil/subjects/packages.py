@@ -35,7 +35,9 @@ MODULES = {
 
 
 def published_name(module: str) -> str:
-    return next((name for name, installed in MODULES.items() if installed == module), module)
+    """Of the package that holds the module: `slime` for `slime.backends`."""
+    holders = (name for name, installed in MODULES.items() if f"{module}.".startswith(f"{installed}."))
+    return max(holders, key=lambda name: len(MODULES[name]), default=module)
 
 
 def locate(module: str, search_path: Sequence[str]) -> Path | None:

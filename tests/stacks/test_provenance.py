@@ -6,6 +6,7 @@ import pytest
 
 from ascend_hil.stacks import with_stand_ins
 from ascend_hil.subjects.checkouts import checkout_is_dirty, write_manifest
+from ascend_hil.subjects.packages import published_name
 from ascend_hil.subjects.provenance import checkout_commit, describe, locate
 
 SOME_COMMIT = "ab" * 20
@@ -168,3 +169,11 @@ def test_the_digest_follows_the_sources_and_not_the_way_of_installing(tmp_path, 
     assert len(same) == 1 and None not in same
     for number, name in enumerate(["verl/engine.py", "verl/config/actor.yaml", "verl/added.py"]):
         assert digest(write(unpack(tmp_path / str(number), "verl", "0.9.1", files), {name: "other"})) not in same
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [("slime.backends", "slime"), ("vllm_ascend", "vllm-ascend"), ("triton.backends.ascend", "triton-ascend")],
+)
+def test_a_module_is_named_for_the_package_that_holds_it(module, name):
+    assert published_name(module) == name
