@@ -38,7 +38,7 @@ PADDED = [
     case("dense-dp2-bf16", _BF16, Setup(setups.DP2, micro_batch=4, offload=True), "full"),
     case("dense-tp2-bf16", _SHORT_BF16, Setup(setups.TP2, micro_batch=4)),
     case("dense-one-rank-bf16-triton-l2norm", _SHORT_BF16, Setup(left_out=("use_naive_l2norm",)), "full"),
-    case("moe-ep2-bf16", _SHORT_MOE_BF16, Setup(setups.EP2)),
+    case("moe-ep2-bf16", _SHORT_MOE_BF16, Setup(setups.EP2, micro_batch=1)),  # so that the fused gradient accumulates
     case("moe-one-rank-images", _MOE_IMAGES, Setup(micro_batch=8)),
     case("moe-one-rank", _MOE_SFT, Setup(micro_batch=4), "full"),
     case(
