@@ -4,13 +4,14 @@ PYTHON ?= python3
 STACK ?= current
 WORKERS ?= 2
 ARGS ?=
+VERL_CLONE ?= ../verl
 LAB_PYTHON ?= 3.11
 LAB_ARCH ?= aarch64
 
 BIN := .venv/bin
 STACK_BIN := $(if $(filter current,$(STACK)),.venv,.venv-$(STACK))/bin
 
-.PHONY: sim test lint report gate lab bench faults mutate matrix steady margins must-pass environment
+.PHONY: sim test lint report gate lab bench faults regressions mutate matrix steady margins must-pass environment
 
 sim: environment  ## run simulated A2, A3 and A5, and render the reports
 	@$(PYTHON) -m tools.sim $(STACK_BIN) --stack=$(STACK) -n $(WORKERS) $(ARGS)
@@ -37,6 +38,9 @@ bench: environment
 
 faults: environment  ## plant the listed faults in copies of the subjects
 	$(STACK_BIN)/python -m tools.faults --jobs=$(WORKERS) $(ARGS)
+
+regressions: environment  ## undo real fixes of verl's, one at a time, and count those that a check notices
+	$(STACK_BIN)/python -m tools.regressions "$(VERL_CLONE)" $(ARGS)
 
 mutate: environment  ## plant seeded, mechanical faults
 	$(BIN)/python -m tools.mutation --jobs=$(WORKERS) $(ARGS)

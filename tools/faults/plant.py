@@ -62,6 +62,14 @@ def broken_text(fault: Planted) -> str:
 
 def plant(file: str, text: str, folder: Path) -> None:
     """Make `folder`, first on the path, a copy of the file's package in which the file has this text."""
+    copy_package(file, folder)
+    (folder / file).unlink()  # it may be a link to the installed file
+    (folder / file).write_text(text)
+    shutil.rmtree((folder / file).parent / "__pycache__", ignore_errors=True)
+
+
+def copy_package(file: str, folder: Path) -> None:
+    """The copy's files are links to the installed ones where possible: replace one, and never write into it."""
     package, original = _installed_package(file)
     path_entry = original.parents[len(package.parts) - 1]
     if package.name == MOCKS:
@@ -73,34 +81,40 @@ def plant(file: str, text: str, folder: Path) -> None:
         _mirror(original, folder / package)
         for metadata in path_entry.glob(f"{'_'.join(package.parts)}-*.dist-info"):
             _mirror(metadata, folder / metadata.name)
-    (folder / file).unlink()  # it may be a link to the installed file
-    (folder / file).write_text(text)
-    shutil.rmtree((folder / file).parent / "__pycache__", ignore_errors=True)
 
 
 def catching_check(file: str, text: str, selection: Sequence[str]) -> str | None:
-    """The first selected check that blames the subject when the file has this text.
-
-    A failure of the harness or the environment shows nothing about the checks, and raises.
-    """
+    """The first selected check that blames the subject when the file has this text."""
     with tempfile.TemporaryDirectory(prefix="ascend-hil-fault-") as scratch:
         copy = Path(scratch, "subject")
         plant(file, text, copy)
-        checks, done = _pytest(selection, copy, cwd=copy if package_of(file) == MOCKS else root())
+        return blaming_check(copy, selection, cwd=copy if package_of(file) == MOCKS else root())
+
+
+def blaming_check(copy: Path, selection: Sequence[str], cwd: Path) -> str | None:
+    """The first selected check that blames the subject when `copy` is first on the path.
+
+    A failure of the harness or the environment shows nothing about the checks, and raises.
+    """
+    checks, done = _pytest(selection, copy, cwd=cwd)
     blamed = next((check for check in checks if check.outcome in FAILURES and check.fault is Fault.SUBJECT), None)
     if done.returncode and not blamed:
         raise HilError(
-            f"the run broke without judging {file}", f"Its output ends:\n{(done.stdout + done.stderr)[-2000:]}"
+            "the run broke without judging the changed copy", f"Its output ends:\n{(done.stdout + done.stderr)[-2000:]}"
         )
     if blamed and blamed.outcome is Outcome.TIMED_OUT and not _is_quick_without_the_fault(blamed):
         raise HilError(f"{blamed.id} timed out, and is slow without the fault too", "Run it again with less load.")
     return blamed.id if blamed else None
 
 
+def healthy_checks(ids: Sequence[str]) -> list[Check]:
+    """Those of these checks that pass on the installed subjects, or fail there as a known defect predicts."""
+    checks, _ = _pytest(["--level=full", "--maxfail=0", *ids], None, cwd=root())
+    return [check for check in checks if check.outcome in (Outcome.PASSED, Outcome.KNOWN_DEFECT)]
+
+
 def _is_quick_without_the_fault(timed_out: Check) -> bool:
-    checks, _ = _pytest(["--level=full", timed_out.id], None, cwd=root())
-    ended = (Outcome.PASSED, Outcome.KNOWN_DEFECT)
-    return any(check.outcome in ended and check.duration < timed_out.duration / 2 for check in checks)
+    return any(check.duration < timed_out.duration / 2 for check in healthy_checks([timed_out.id]))
 
 
 def _pytest(

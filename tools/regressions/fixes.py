@@ -1,0 +1,48 @@
+"""The fixes that the figure is made of, and those that are left out of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ascend_hil.files import read_toml
+from ascend_hil.validation import from_json
+
+# The first line whose text is in the path of a changed file names the area that is tried first.
+_AREA_BY_PATH = (
+    ("checkpoint_engine/", "transfer"),
+    ("weight_transfer", "transfer"),
+    ("megatron", "megatron"),
+    ("mcore", "megatron"),
+    ("trainer/", "algorithm"),
+    ("utils/device", "identity"),
+)
+
+
+@dataclass(frozen=True)
+class Fix:
+    commit: str
+    undone: str  # what a job meets without it
+    area: str  # the likeliest to notice
+    try_first: tuple[str, ...] = ()  # checks, as pytest's arguments below suites/. They only save time
+    needs: tuple[str, ...] = ()  # as for a planted fault: without these, undoing it changes nothing
+    why_missed: str = ""
+
+
+@dataclass(frozen=True)
+class Listing:
+    since: str
+    until: str  # the last commit that was read
+    fix: tuple[Fix, ...]
+    left_out: dict[str, str]  # the reason, by commit
+
+    @property
+    def commits(self) -> list[str]:
+        return [*(fix.commit for fix in self.fix), *self.left_out]
+
+
+def load_listing() -> Listing:
+    return from_json(Listing, read_toml(Path(__file__).with_name("fixes.toml"), "the list of fixes"))
+
+
+def likeliest_area(files: Sequence[str]) -> str:
+    return next((area for part, area in _AREA_BY_PATH if any(part in file for file in files)), "fsdp")

@@ -1,0 +1,73 @@
+"""Tries the checks on one undone fix, and keeps the result so that an interrupted run can go on."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from ascend_hil.errors import HilError
+from ascend_hil.files import temporary_folder, write_whole
+from ascend_hil.paths import cache_dir, root
+from ascend_hil.subjects.provenance import describe_subjects
+from tools.faults.plant import blaming_check, copy_package, healthy_checks
+from tools.regressions.fixes import Fix
+from tools.regressions.history import PACKAGE, Commit, undo
+
+_DECIDING = ("ascend_hil", "fixtures", "mocks", "suites")
+
+
+@dataclass(frozen=True)
+class Result:
+    check: str | None  # the first that failed
+    confirmed: bool = False  # that check has been seen healthy with the fix in place
+
+
+@dataclass(frozen=True)
+class Trials:
+    generation: str
+    level: str
+    likeliest_only: bool
+    store: Path
+
+    def result(self, fix: Fix, commit: Commit) -> Result:
+        file = self.store / commit.id
+        if file.exists():
+            return Result(**json.loads(file.read_text()))
+        with temporary_folder("ascend-hil-regression-") as copy:
+            copy_package(PACKAGE, copy)
+            if not undo(commit, copy):
+                raise HilError("it does not undo cleanly on the installed verl", "Choose another commit or release.")
+            failures = (blaming_check(copy, selection, root()) for selection in self._selections(fix))
+            return self._kept(commit, Result(next(filter(None, failures), None)))
+
+    def confirm(self, catches: Sequence[tuple[Commit, Result]]) -> dict[str, Result]:
+        """A check that fails anyway has caught nothing. One run tries them all, so that they share their imports."""
+        waiting = sorted({result.check for _, result in catches if result.check and not result.confirmed})
+        healthy = {check.id for check in healthy_checks(waiting)} if waiting else set()
+        return {
+            commit.id: self._kept(commit, replace(result, confirmed=result.confirmed or result.check in healthy))
+            for commit, result in catches
+        }
+
+    def _selections(self, fix: Fix) -> Iterator[list[str]]:
+        common = ["-m", self.generation, f"--level={self.level}"]
+        if fix.try_first:
+            yield [*common, *(f"suites/{check}" for check in fix.try_first)]
+        yield [*common, f"suites/{fix.area}"]
+        if not self.likeliest_only:
+            yield [*common, "suites", f"--ignore=suites/{fix.area}"]
+
+    def _kept(self, commit: Commit, result: Result) -> Result:
+        if result.check or not self.likeliest_only:  # a miss in one area must not stand for a miss in all
+            write_whole(self.store / commit.id, json.dumps(asdict(result)))
+        return result
+
+
+def store_for(generation: str, level: str) -> Path:
+    """A result holds only for these checks on these subjects."""
+    key = hashlib.sha256(repr((generation, level, describe_subjects([]))).encode())
+    for file in sorted(file for folder in _DECIDING for file in (root() / folder).rglob("*")):
+        if file.is_file() and "__pycache__" not in file.parts:
+            key.update(str(file.relative_to(root())).encode() + file.read_bytes())
+    return cache_dir(f"regressions/{key.hexdigest()[:16]}")
