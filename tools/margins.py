@@ -52,8 +52,8 @@ def cases() -> Iterator[tuple[str, Recipe, Train]]:
         yield each.id, case.tiny_recipe, partial(_on_fsdp, case.setup)
     for each in megatron.PADDED:
         if any(mark.args == ("standard",) for mark in each.marks):
-            recipe, setup = each.values
-            yield f"megatron-{each.id}", recipe, partial(_on_megatron, setup)
+            (case,) = each.values
+            yield f"megatron-{each.id}", case.tiny_recipe, partial(_on_megatron, case.setup)
 
 
 def closest(name: str, recipe: Recipe, run: Train, lab: Lab, folder: Path) -> Measurement:

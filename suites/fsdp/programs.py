@@ -15,7 +15,6 @@ from suites.fsdp.setups import Setup
 from suites.fsdp.worker import start_trainer
 from suites.training.recipe import Recipe
 from suites.training.trace import Step, Trace
-from suites.training.verl_steps import loss_function
 
 
 def train(rank: Rank, recipe: Recipe, setup: Setup) -> Trace:
@@ -41,7 +40,8 @@ def infer_without_adapters(rank: Rank, recipe: Recipe, setup: Setup) -> Trace:
 
 def train_around_an_overflow(rank: Rank, recipe: Recipe, setup: Setup) -> tuple[Trace, float]:
     """Between two steps comes a batch whose loss is infinite on the last rank alone. Also gives its gradient norm."""
-    trainer, finite_loss = start_trainer(rank.folder, recipe, setup), loss_function(recipe)
+    trainer = start_trainer(rank.folder, recipe, setup)
+    finite_loss = trainer.worker.loss_fn
 
     def overflowing(**arguments: Any) -> tuple[torch.Tensor, dict]:
         loss, metrics = finite_loss(**arguments)

@@ -1,4 +1,4 @@
-"""What the Megatron checks share: their recipes, and how a case is marked and launched."""
+"""Launches Megatron for a recipe and a Setup that are given as objects. words.py writes both as words."""
 
 import dataclasses
 from typing import Any
@@ -9,13 +9,13 @@ from ascend_hil.errors import Cause, Excuse, Unmet
 from ascend_hil.lab.launcher import Ranks
 from ascend_hil.ranks import Program, RankModule
 from suites.megatron.setups import Setup
+from suites.megatron.words import ADAM
 from suites.training.models import Model
-from suites.training.recipe import AdamW, Recipe
+from suites.training.recipe import Recipe
 from suites.training.trace import Trace
 
 programs = RankModule("suites.megatron.programs")
 
-ADAM = AdamW(decays_vectors=False)
 COSINE = dataclasses.replace(ADAM, schedule="cosine")
 _UNSUITED = Excuse(Cause.MODEL_UNSUITED)
 

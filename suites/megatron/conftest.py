@@ -1,9 +1,30 @@
+from collections.abc import Callable
+from functools import partial
+
 import pytest
 
+from ascend_hil.evidence import Measure
+from ascend_hil.lab.launcher import Ranks
 from ascend_hil.stacks.megatron import require_megatron
 from ascend_hil.subjects.lookup import Subjects
+from fixtures.model import ModelChoice
+from suites.megatron.cases import with_user_model
+from suites.training.cases import Case
+from suites.training.trial import Trial
 
 
 @pytest.fixture(autouse=True)
 def _megatron_is_installed(subject: Subjects, verl_trains_qwen3_5: None) -> None:
     require_megatron(subject)
+
+
+@pytest.fixture
+def trial_of(ranks: Ranks, subject: Subjects, measure: Measure) -> Callable[[Case], Trial]:
+    """The case keeps its own model, whatever --model says."""
+    on_this_node = partial(Trial, ranks=ranks, subject=subject, measure=measure, compiles=True)
+    return lambda case: on_this_node(case.tiny_recipe, case.setup)
+
+
+@pytest.fixture
+def trial(case: Case, trial_of: Callable[[Case], Trial], model: ModelChoice) -> Trial:
+    return trial_of(Case(with_user_model(model, case.tiny_recipe, case.setup), case.setup))

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from suites.training.recipe import Precision
-from suites.training.setups import EngineSetup
+from suites.training.recipe import Precision, Recipe
+from suites.training.setups import ACTOR, REF, EngineSetup, Options
 
 
 @dataclass(frozen=True)
@@ -18,10 +18,11 @@ class Layout:
     etp: int = 1
     virtual_stages: int | None = None
     sequence_parallel: bool = True  # it has an effect only with TP
+    cp: int = 1
 
     @property
     def ranks(self) -> int:
-        return self.dp * self.tp * self.pp
+        return self.dp * self.tp * self.pp * self.cp
 
 
 ONE_RANK = Layout()
@@ -61,14 +62,52 @@ PUBLISHED_OPTIMIZER = {
 class Setup(EngineSetup):
     layout: Layout = ONE_RANK
     transformer_options: dict[str, Any] = field(default_factory=dict)  # verl's override_transformer_config
-    optimizer_options: dict[str, Any] = field(default_factory=dict)  # verl's override_optimizer_config
     # The workarounds of known defects and of kernels' limits. Only the checks that show those turn them off.
     betas_as_overrides: bool = True
     exact_merger_gelu: bool = True
     stacked_fp32_experts: bool = True
     left_out: tuple[str, ...] = ()  # of MINDSPEED_OPTIONS and FP32_OPTIONS
 
+    @property
+    def ranks(self) -> int:
+        return self.layout.ranks
+
     def transformer_overrides(self, precision: Precision) -> dict[str, Any]:
         needed = MINDSPEED_OPTIONS | (FP32_OPTIONS if precision == "fp32" else {})
         left_out = (*self.left_out, "deterministic_mode") if self.packed else self.left_out  # it refuses packed rows
         return {name: value for name, value in needed.items() if name not in left_out} | self.transformer_options
+
+    def _engine(self, recipe: Recipe) -> Options:
+        layout = self.layout
+        inherited = {  # by the reference policy
+            "use_mbridge": True,
+            "vanilla_mbridge": False,  # megatron-bridge, as Qwen3.5 on Ascend requires
+            "tensor_model_parallel_size": layout.tp,
+            "pipeline_model_parallel_size": layout.pp,
+            "virtual_pipeline_model_parallel_size": layout.virtual_stages,
+            "context_parallel_size": layout.cp,
+            "expert_model_parallel_size": layout.ep,
+            "expert_tensor_parallel_size": layout.etp,
+            "use_remove_padding": self.packed,
+            "param_offload": self.offload,
+            "optimizer_offload": self.offload,
+            "override_transformer_config": self.transformer_overrides(recipe.precision),
+        }
+        own = {"sequence_parallel": layout.sequence_parallel, **self.engine_options}
+        return {
+            "model_engine": "megatron",
+            "trainer.n_gpus_per_node": self.ranks,
+            ACTOR: {"calculate_sum_pi_squared": True, "optim": self._optimizer(recipe), "megatron": inherited},
+            f"{ACTOR if recipe.trains else REF}.megatron": own,
+        }
+
+    def _optimizer(self, recipe: Recipe) -> Options:
+        adam = recipe.optimizer
+        betas = {"adam_beta1": adam.betas[0], "adam_beta2": adam.betas[1]} if self.betas_as_overrides else {}
+        return {
+            "min_lr": recipe.learning_rate * adam.floor,
+            "lr_decay_style": adam.schedule,
+            "lr_warmup_steps_ratio": adam.warm_up_steps / adam.total_steps,
+            "use_checkpoint_opt_param_scheduler": True,
+            "override_optimizer_config": {"adam_eps": adam.epsilon, **betas, **self.optimizer_options},
+        }

@@ -1,20 +1,16 @@
 import numpy as np
 import pytest
 
-from ascend_hil.ranks import RankModule
 from ascend_hil.record.model import Place
 from suites.fsdp.setups import SDPA
 from suites.fsdp.setups import Setup as FsdpSetup
-from suites.megatron import setups
-from suites.megatron.cases import case, recipe_for, train, with_user_model
-from suites.megatron.setups import Setup
+from suites.fsdp.trial import programs as fsdp
+from suites.megatron.cases import programs
+from suites.megatron.words import cases
 from suites.training import limits
-from suites.training.models import DENSE, MOE
 from suites.training.trace import LOG_PROBS
 
-fsdp = RankModule("suites.fsdp.programs", without=("megatron", "mindspeed"))
-
-_FORWARD = {"steps": 1, "trains": False, "lengths": (67, 9, 22, 13), "temperatures": (0.8,)}
+_FORWARD = "4layers 1step 4rows forward_only temperature"
 
 
 def _log_probs(traces):
@@ -22,17 +18,12 @@ def _log_probs(traces):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "setup"),
-    [
-        case("dense", recipe_for(DENSE, **_FORWARD), Setup()),
-        case("moe", recipe_for(MOE, **_FORWARD), Setup()),
-        case("moe-tp2-ep2", recipe_for(MOE, **_FORWARD), Setup(setups.TP2_EP2), "full"),
-    ],
+    "case", [*cases(f"dense | {_FORWARD}", f"moe | {_FORWARD}"), *cases(f"moe tp2 ep2 | {_FORWARD}", level="full")]
 )
-def test_megatron_and_fsdp_give_the_same_log_probs(recipe, setup, ranks, model, measure):
+def test_megatron_and_fsdp_give_the_same_log_probs(trial, ranks, measure):
     """For the same weights and batch, verl's two engines agree on every token."""
-    recipe, count = with_user_model(model, recipe, setup), setup.layout.ranks
-    ours = _log_probs(train(ranks, recipe, setup))
+    recipe, count = trial.recipe, trial.setup.ranks
+    ours = _log_probs(trial.run(programs.train))
     sharded = FsdpSetup(ranks=count, attention=SDPA)
     theirs = _log_probs(ranks.run(fsdp.train, recipe, sharded, count=count, seconds=recipe.seconds))
     assert sorted(ours) == sorted(theirs) == list(range(len(recipe.lengths)))

@@ -1,11 +1,12 @@
-from suites.megatron.cases import programs, recipe_for
-from suites.megatron.setups import Setup
-from suites.training.models import DENSE
+from suites.megatron.cases import programs
+from suites.megatron.words import case_of
+
+_CASE = case_of("dense 4layers stock_betas")
 
 
-def test_verl_chooses_its_ascend_engine(ranks, measure):
+def test_verl_chooses_its_ascend_engine(trial_of, measure):
     """Left to itself, verl takes its MindSpeed engine, with weights and gradients on the NPU and groups on HCCL."""
-    (found,) = ranks.run(programs.describe_engine, recipe_for(DENSE), Setup(betas_as_overrides=False), shared=True)
+    (found,) = trial_of(_CASE).run(programs.describe_engine, shared=True)
     measure.observe("engine", found["engine"])
     assert found["engine"] == "MindspeedEngineWithLMHead"
     assert found["devices"] == ["npu:0"]

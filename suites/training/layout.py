@@ -23,6 +23,19 @@ def published_shapes(config: dict[str, Any]) -> Shapes:
     )
 
 
+def mtp_shapes(config: dict[str, Any]) -> Shapes:
+    """The head for multi-token prediction: one layer of full attention, fed with a hidden state and the next token."""
+    text = config["text_config"]
+    hidden = text["hidden_size"]
+    norms: Shapes = {f"{name}.weight": (hidden,) for name in ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm")}
+    layer = _layer(text, "full_attention")
+    if "num_experts" in text:  # unlike the other layers' experts, these are not stacked
+        del layer["mlp.experts.gate_up_proj"], layer["mlp.experts.down_proj"]
+        for expert in range(text["num_experts"]):
+            layer |= _under(f"mlp.experts.{expert}", _mlp(hidden, text["moe_intermediate_size"]))
+    return _under("mtp", {"fc.weight": (hidden, 2 * hidden)} | norms | _under("layers.0", layer))
+
+
 def _under(prefix: str, shapes: Shapes) -> Shapes:
     return {f"{prefix}.{name}": shape for name, shape in shapes.items()}
 

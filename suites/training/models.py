@@ -5,13 +5,14 @@ import math
 import tempfile
 import zlib
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ascend_hil.subjects.checkpoint import Checkpoint
-from suites.training.layout import Shapes, published_shapes
+from suites.training.layout import Shapes, mtp_shapes, published_shapes
 
 _HIDDEN = 64
 _VISION = {
@@ -31,10 +32,7 @@ _TEXT = {
     "vocab_size": 256,
     "hidden_size": _HIDDEN,
     "num_attention_heads": 4,
-    "num_key_value_heads": 2,
     "head_dim": 32,
-    "linear_num_key_heads": 2,
-    "linear_num_value_heads": 4,
     "linear_conv_kernel_dim": 4,
     "max_position_embeddings": 1024,
     "rms_norm_eps": 1e-6,
@@ -55,6 +53,8 @@ _SPECIAL_TOKENS = {
     "vision_start_token_id": 254,
     "vision_end_token_id": 255,
 }
+# No value is a default of transformers, or follows from config.json.
+GENERATION_CONFIG = {"do_sample": True, "temperature": 0.6, "top_k": 20, "top_p": 0.95, "eos_token_id": [2, 0]}
 
 # The mean and spread of the weights whose name ends so. The stock values hide faults: norms of all 0 or 1 look alike,
 # and the recurrent state is forgotten within a token or two.
@@ -82,6 +82,10 @@ class Tiny:
     attention_interval: int = 4
     linear_head: int = 16  # the width of a linear layer's heads
     seed: int = 0
+    kv_heads: int = 2
+    linear_key_heads: int = 2  # each serves two value heads
+    mtp: bool = False  # a head for multi-token prediction, which transformers does not load
+    files: int = 1  # more than one get an index and a generation config, as a published checkpoint has
 
     @property
     def name(self) -> str:
@@ -97,9 +101,13 @@ class Tiny:
             "num_hidden_layers": self.layers,
             "full_attention_interval": self.attention_interval,
             "layer_types": ["full_attention" if is_full else "linear_attention" for is_full in full],
+            "num_key_value_heads": self.kv_heads,
+            "linear_num_key_heads": self.linear_key_heads,
+            "linear_num_value_heads": 2 * self.linear_key_heads,
             "linear_key_head_dim": self.linear_head,
             "linear_value_head_dim": self.linear_head,
             "tie_word_embeddings": self.tied,
+            **({"mtp_num_hidden_layers": 1, "mtp_use_dedicated_embeddings": False} if self.mtp else {}),
         }
         return {
             "architectures": [f"{stem}ForConditionalGeneration"],
@@ -123,6 +131,11 @@ class Tiny:
         return published_shapes(self.config)
 
     @property
+    def stored_shapes(self) -> Shapes:
+        """Those of `shapes`, and the MTP head's."""
+        return self.shapes | (mtp_shapes(self.config) if self.mtp else {})
+
+    @property
     def parameters(self) -> int:
         return sum(map(math.prod, self.shapes.values()))
 
@@ -132,8 +145,17 @@ class Tiny:
 
         folder = Path(tempfile.mkdtemp(prefix="model-", dir=scratch))
         (folder / "config.json").write_text(json.dumps(self.config, indent=2))
-        weights = {name: seeded_weight(name, shape, self.seed) for name, shape in self.shapes.items()}
-        save_file(weights, folder / "model.safetensors", {"format": "pt"})
+        shapes = self.stored_shapes
+        numbered = [f"model.safetensors-{number + 1:05}-of-{self.files:05}.safetensors" for number in range(self.files)]
+        files = numbered if self.files > 1 else ["model.safetensors"]
+        placed = dict(zip(shapes, cycle(files)))  # every file holds a part of each layer, and of the MTP head
+        for file in files:
+            weights = {name: seeded_weight(name, shapes[name], self.seed) for name in shapes if placed[name] == file}
+            save_file(weights, folder / file, {"format": "pt"})
+        if self.files > 1:
+            index = {"metadata": {"total_size": 4 * sum(map(math.prod, shapes.values()))}, "weight_map": placed}
+            (folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=2))
+            (folder / "generation_config.json").write_text(json.dumps(GENERATION_CONFIG, indent=2))
         return folder
 
 
@@ -144,6 +166,19 @@ MOE = Tiny(experts=4)
 # Rounding to bf16 flips some tokens' choice of experts, which would swamp every other error. Here there is no choice.
 MOE_UNROUTED = Tiny(experts=4, experts_per_token=4)
 REAL_LINEAR_HEAD = 128  # in every published size. MindSpeed's kernels work in tiles of 64 and 128
+
+
+def tokenizer_for(model: Path, scratch: Path) -> Path:
+    """The folder of a checkpoint's tokenizer. The checks make their own tokens, so special ones alone will do."""
+    if (model / "tokenizer_config.json").is_file():
+        return model
+    folder = Path(tempfile.mkdtemp(prefix="tokenizer-", dir=scratch))
+    special = {"pad_token": "<pad>", "bos_token": "<start>", "eos_token": "<end>"}
+    vocabulary = {token: number for number, token in enumerate(special.values())}
+    words = {"type": "WordLevel", "vocab": vocabulary, "unk_token": "<pad>"}
+    (folder / "tokenizer.json").write_text(json.dumps({"version": "1.0", "added_tokens": [], "model": words}))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "PreTrainedTokenizerFast", **special}))
+    return folder
 
 
 def seeded(label: str, seed: int = 0) -> np.random.RandomState:

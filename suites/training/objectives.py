@@ -30,7 +30,7 @@ def loss_shares(
 def _divisor(mean: str, sample: Sample, batch: Sequence[Sample]) -> int:
     return {
         "token-mean": sum(int(each.counted.sum()) for each in batch),
-        "seq-mean-token-mean": len(batch) * int(sample.counted.sum()),
+        "seq-mean-token-mean": len(batch) * max(1, int(sample.counted.sum())),
         "seq-mean-token-sum": len(batch),
     }[mean]
 

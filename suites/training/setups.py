@@ -1,27 +1,90 @@
-"""What both of verl's engines let a user set. Nothing here may change what training computes."""
+"""A recipe and a set-up, written as the Hydra overrides that a user gives to `python -m verl.trainer.main_ppo`."""
 
+import json
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+from suites.training.recipe import Recipe
+
+Options = dict[str, Any]  # a part of verl's config; a key may hold dots
+
+ACTOR, REF, MODEL, ROLLOUT = (f"actor_rollout_ref.{part}" for part in ("actor", "ref", "model", "rollout"))
 
 
 @dataclass(frozen=True, kw_only=True)
 class EngineSetup:
+    """What both engines let a user set. Nothing here may change what training computes."""
+
     packed: bool = False
     micro_batch: int = 2  # sequences
     token_budget: int | None = None  # for each micro-batch; it turns dynamic batching on
     offload: bool = False  # weights and optimizer stay on the host between calls
-    engine_options: dict[str, Any] = field(default_factory=dict)  # more fields of verl's config for the engine
+    engine_options: Options = field(default_factory=dict)  # more keys of `fsdp_config` or `megatron`
+    model_options: Options = field(default_factory=dict)  # more keys of `actor_rollout_ref.model`
+    optimizer_options: Options = field(default_factory=dict)  # verl's override_optimizer_config
+    more_overrides: tuple[str, ...] = ()  # as a user types them. They come last, and so they win
 
-    @property
-    def engine_fields(self) -> dict[str, Any]:
-        """Batching, offload and the further options, as verl's engine configs name them."""
-        return {
-            "use_dynamic_bsz": self.token_budget is not None,
-            "max_token_len_per_gpu": self.token_budget,
-            "infer_max_token_len_per_gpu": self.token_budget,
-            "micro_batch_size_per_gpu": self.micro_batch,
-            "infer_micro_batch_size_per_gpu": self.micro_batch,
-            "param_offload": self.offload,
-            "optimizer_offload": self.offload,
-            **self.engine_options,
-        }
+    def overrides(self, recipe: Recipe) -> list[str]:
+        """All that verl is told, but for the model's path."""
+        parts = _job(recipe), self._batching(), {MODEL: self.model_options}, self._engine(recipe)
+        options = {key: value for part in parts for key, value in _flattened(part)}
+        return [*(override(key, value) for key, value in options.items()), *self.more_overrides]
+
+    def _engine(self, recipe: Recipe) -> Options:
+        raise NotImplementedError
+
+    def _batching(self) -> Options:
+        if self.token_budget is None:
+            inference = {"log_prob_micro_batch_size_per_gpu": self.micro_batch}
+            sizes = {ACTOR: {"ppo_micro_batch_size_per_gpu": self.micro_batch}, ROLLOUT: inference, REF: inference}
+        else:  # the forward passes inherit both
+            sizes = {ACTOR: {"use_dynamic_bsz": True, "ppo_max_token_len_per_gpu": self.token_budget}}
+        return {**sizes, f"{MODEL}.use_remove_padding": self.packed}
+
+
+def override(key: str, value: Any) -> str:
+    """`++` sets a key whether or not a release's YAML files list it. verl's classes still refuse an unknown one."""
+    plain = isinstance(value, str) and re.fullmatch(r"[A-Za-z_][\w.-]*", value)
+    text = value if plain else json.dumps(value, separators=(",", ":"))
+    return f"{key}={text}" if key == "model_engine" else f"++{key}={text}"
+
+
+def _flattened(options: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in options.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _job(recipe: Recipe) -> Options:
+    adam, sequences = recipe.optimizer, len(recipe.lengths)
+    optimizer = {
+        "lr": recipe.learning_rate,
+        "betas": adam.betas,
+        "weight_decay": adam.weight_decay,
+        "clip_grad": adam.clip,
+        "total_training_steps": adam.total_steps,
+    }
+    return {
+        "data.train_batch_size": sequences,
+        "trainer.use_v1": len(recipe.temperatures) > 1,  # the other trainer has one temperature for a batch
+        ROLLOUT: {"name": "vllm", "temperature": recipe.temperatures[0]},
+        ACTOR: {"ppo_mini_batch_size": sequences, "use_torch_compile": False, "optim": optimizer, **_loss(recipe)},
+    }
+
+
+def _loss(recipe: Recipe) -> Options:
+    if (ppo := recipe.ppo) is None:
+        return {}
+    return {
+        "clip_ratio_low": ppo.clip_low,
+        "clip_ratio_high": ppo.clip_high,
+        "clip_ratio_c": ppo.clip_dual,
+        "loss_agg_mode": ppo.mean,
+        "entropy_coeff": ppo.entropy_bonus,
+        "use_kl_loss": True,
+        "kl_loss_coef": ppo.kl_penalty,
+    }

@@ -1,6 +1,6 @@
-"""Feeds a recipe to verl's TrainingWorker, whichever its engine, and traces what it does. Only ranks import this."""
+"""Feeds a recipe to verl's worker, whichever its engine, and traces what it does. Only ranks import this."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 import torch
 from tensordict import TensorDict
+from verl import DataProto
 from verl.utils import tensordict_utils as tu
-from verl.workers.config import ActorConfig
-from verl.workers.utils.losses import ppo_loss, sft_loss
+from verl.workers.utils.losses import sft_loss
 
+from suites.training import feeds
 from suites.training import trace as names
 from suites.training.batches import Sample, batch
+from suites.training.driver import WorkerGroup, driver_of, from_all_ranks
 from suites.training.recipe import Recipe
 from suites.training.trace import Step, Trace, digests
+from suites.training.verl_job import Job
 
 Reader = Callable[[Any], Iterable[tuple[str, torch.Tensor]]]  # from an engine, whole tensors by transformers name
 
@@ -37,16 +40,22 @@ _METRICS = {
 
 @dataclass
 class Trainer:
-    """Every rank makes the same calls. `worker` has been reset."""
+    """Every rank makes the same calls."""
 
-    worker: Any
+    job: Job
     recipe: Recipe
     read_weights: Reader
     read_gradients: Reader  # called just before the engine's optimizer_step
-    inference_flags: dict[str, Any] = field(default_factory=lambda: {"calculate_entropy": True})
+    metrics: dict[str, Any] = field(default_factory=dict)  # of the last update, on the ranks that report them
+    _prepared: DataProto | None = None  # the padded batch, with what the forward pass has added
 
     def __post_init__(self) -> None:
-        self.worker.set_loss_fn(loss_function(self.recipe))
+        self.worker = self.job.training_worker
+        self._group = WorkerGroup(self.job)
+        self._driver = driver_of(self._group)
+        self._padded = self.recipe.ppo is not None and not self.job.config.trainer.use_v1
+        if self.recipe.ppo is None:
+            self.worker.set_loss_fn(partial(sft_loss, config=None))
 
     def run(self, steps: Iterable[int] | None = None) -> Trace:
         trace = Trace(digests(self.read_weights(self.worker.engine)) if self.recipe.trains else {})
@@ -63,12 +72,18 @@ class Trainer:
         return step
 
     def infer(self, number: int, **flags: Any) -> dict[str, dict[int, np.ndarray]]:
-        data = self.inputs(number)
-        tu.assign_non_tensor(data, compute_loss=False, **self.inference_flags, **flags)
-        output = self.worker.infer_batch(data)
+        squares = self.job.config.actor_rollout_ref.actor.calculate_sum_pi_squared
+        keys = ["log_probs", "entropy", *["sum_pi_squared"] * squares]
+        if self._padded:
+            output = self._infer_through_the_driver(number, flags)
+            keys = keys if self.recipe.trains else keys[:1]
+        else:
+            data = self.inputs(number)
+            tu.assign_non_tensor(data, compute_loss=False, calculate_entropy=True, calculate_sum_pi_squared=squares)
+            tu.assign_non_tensor(data, **flags)
+            output = self.worker.infer_batch(data)
         if output is None:  # of the ranks that share a sequence, one has the outputs
             return {}
-        keys = ["log_probs", *(key for key in _OUTPUTS if self.inference_flags.get(f"calculate_{key}"))]
         return {
             _OUTPUTS[key]: {
                 index: row[:-1].float().numpy().copy()
@@ -78,23 +93,17 @@ class Trainer:
         }
 
     def inputs(self, number: int) -> TensorDict:
-        """This rank's share of a batch, as verl's SFT trainer or its agent loop would send it."""
-        samples, recipe = list(self._share(number).values()), self.recipe
-        positions = [sample.positions if recipe.pictures else sample.positions[0] for sample in samples]
-        counted = [each.counted if recipe.ppo else np.pad(each.counted, (each.prompt_length, 0)) for each in samples]
-        rows: dict[str, Any] = {
-            "input_ids": _jagged(sample.tokens for sample in samples),
-            "position_ids": _jagged(positions),
-            "loss_mask": _jagged(counted),
-        }
-        whole = {"global_token_num": list(recipe.lengths), "global_batch_size": len(recipe.lengths)}
-        if len(recipe.temperatures) > 1:
-            rows["temperature"] = torch.tensor([sample.temperature for sample in samples])
+        """This rank's share of a batch, without padding."""
+        return feeds.collated(self.recipe, list(self._share(number).values()))
+
+    def _infer_through_the_driver(self, number: int, flags: dict[str, Any]) -> TensorDict | None:
+        data = feeds.padded(self.recipe, batch(self.recipe, number))
+        data.meta_info |= flags
+        if self.recipe.trains:
+            self._prepared = data.union(self._driver._compute_old_log_prob(data)[0])
         else:
-            whole["temperature"] = recipe.temperatures[0]
-        if recipe.pictures:
-            rows["multi_modal_inputs"] = [{k: torch.from_numpy(v) for k, v in each.picture.items()} for each in samples]
-        return tu.get_tensordict(rows, whole)
+            self._driver._compute_ref_log_prob(data)
+        return self._group.own_output
 
     def _share(self, number: int) -> dict[int, Sample]:
         engine, samples = self.worker.engine, batch(self.recipe, number)
@@ -111,37 +120,48 @@ class Trainer:
 
         engine.optimizer_step = read_then_step
         try:
-            output = self._policy_update(number, step) if self.recipe.ppo else self._supervised_update(number)
+            output = self._train(number, step)
         finally:
             engine.optimizer_step = optimizer_step
         if output is not None:
-            metrics = tu.get(output, "metrics")
+            self.metrics = metrics = tu.get(output, "metrics")
             step.scalars = {name: float(np.sum(metrics[key])) for key, name in _METRICS.items() if key in metrics}
             step.scalars[names.NEXT_RATE] /= self.recipe.learning_rate
 
-    def _supervised_update(self, number: int) -> TensorDict | None:
+    def _train(self, number: int, step: Step) -> TensorDict | None:
+        if self._padded:
+            return self._train_through_the_driver(number)
         data = self.inputs(number)
-        tu.assign_non_tensor(data, update_lr_scheduler=True)
-        return self.worker.train_batch(data)
-
-    def _policy_update(self, number: int, step: Step) -> TensorDict | None:
-        share, data = self._share(number), self.inputs(number)
-        samples, inferred = list(share.values()), _from_all_ranks(step.tokens.get(names.LOG_PROBS, {}))
-        own = [(sample, inferred[index][sample.prompt_length - 1 :]) for index, sample in share.items()]
-        for sample, log_probs in own:
-            wanted = len(sample.log_ratio_to_old)
-            if len(log_probs) != wanted:
-                raise WrongTokenCount(f"verl gives {len(log_probs)} log-probs for a response of {wanted} tokens")
-        data["prompts"] = _jagged(sample.tokens[: sample.prompt_length] for sample in samples)
-        data["responses"] = _jagged(sample.tokens[sample.prompt_length :] for sample in samples)
-        data["response_mask"] = _jagged(sample.counted for sample in samples)
-        data["advantages"] = _jagged(sample.advantages for sample in samples)
-        data["old_log_probs"] = _jagged(log_probs - sample.log_ratio_to_old for sample, log_probs in own)
-        data["ref_log_prob"] = _jagged(log_probs - sample.log_ratio_to_reference for sample, log_probs in own)
-        if self.recipe.ppo and self.recipe.ppo.weighted:
-            data["rollout_is_weights"] = _jagged(sample.importance for sample in samples)
+        if self.recipe.ppo is None:
+            tu.assign_non_tensor(data, update_lr_scheduler=True)
+            return self.worker.train_batch(data)
+        share, inferred = self._share(number), from_all_ranks(step.tokens.get(names.LOG_PROBS, {}))
+        samples = list(share.values())
+        own = [inferred[index][sample.prompt_length - 1 :] for index, sample in share.items()]
+        data["prompts"] = feeds.jagged(sample.tokens[: sample.prompt_length] for sample in samples)
+        data["responses"] = feeds.jagged(sample.tokens[sample.prompt_length :] for sample in samples)
+        data["response_mask"] = feeds.jagged(sample.counted for sample in samples)
+        for key, rows in self._policy_columns(samples, own).items():
+            data[key] = feeds.jagged(rows)
         tu.assign_non_tensor(data, calculate_entropy=True, mini_batch_size=len(self.recipe.lengths))
-        return self.worker.train_mini_batch(data)
+        return self.job.worker.update_actor(data)
+
+    def _train_through_the_driver(self, number: int) -> TensorDict | None:
+        assert self._prepared is not None, "the forward pass comes first"
+        samples, inferred = batch(self.recipe, number), self._prepared.batch["old_log_probs"]
+        own = [row[: len(sample.counted)].numpy() for sample, row in zip(samples, inferred, strict=True)]
+        for key, rows in self._policy_columns(samples, own).items():
+            self._prepared.batch[key] = feeds.right_padded(rows, inferred.shape[1])
+        self._driver._update_actor(self._prepared)
+        return self._group.own_output
+
+    def _policy_columns(self, samples: Sequence[Sample], own: Sequence[np.ndarray]) -> dict[str, list[np.ndarray]]:
+        rows = []
+        for sample, log_probs in zip(samples, own, strict=True):
+            if len(log_probs) != (wanted := len(sample.counted)):
+                raise WrongTokenCount(f"verl gives {len(log_probs)} log-probs for a response of {wanted} tokens")
+            rows.append(feeds.policy_fields(self.recipe, sample, log_probs))
+        return {key: [row[key] for row in rows] for key in rows[0]}
 
 
 def use_full_fp32() -> None:
@@ -153,34 +173,3 @@ def use_full_fp32() -> None:
 def erf_gelu(x: torch.Tensor) -> torch.Tensor:
     """The exact GELU. For torch's own, torch_npu computes the tanh formula on A2 and A3."""
     return (x.float() * (1 + torch.erf(x.float() * 0.5**0.5)) / 2).to(x.dtype)
-
-
-def loss_function(recipe: Recipe) -> Callable[..., Any]:
-    if recipe.ppo is None:
-        return partial(sft_loss, config=None)
-    actor = ActorConfig(
-        strategy="unused by the loss",
-        rollout_n=1,
-        use_dynamic_bsz=True,
-        clip_ratio_low=recipe.ppo.clip_low,
-        clip_ratio_high=recipe.ppo.clip_high,
-        clip_ratio_c=recipe.ppo.clip_dual,
-        loss_agg_mode=recipe.ppo.mean,
-        entropy_coeff=recipe.ppo.entropy_bonus,
-        use_kl_loss=True,
-        kl_loss_coef=recipe.ppo.kl_penalty,
-    )
-    return partial(ppo_loss, config=actor)
-
-
-def _jagged(rows: Iterable[np.ndarray]) -> torch.Tensor:
-    """Ragged in the last dimension, which torch cannot infer from a single row."""
-    tensors = [torch.from_numpy(row) for row in rows]
-    offsets = torch.tensor([0, *(tensor.shape[-1] for tensor in tensors)]).cumsum(0)
-    return torch.nested.nested_tensor_from_jagged(torch.cat(tensors, -1), offsets, jagged_dim=tensors[0].ndim)
-
-
-def _from_all_ranks(mine: dict[int, np.ndarray]) -> dict[int, np.ndarray]:
-    shares: list[Any] = [None] * torch.distributed.get_world_size()
-    torch.distributed.all_gather_object(shares, mine)
-    return {index: values for share in shares for index, values in share.items()}

@@ -4,10 +4,13 @@ import contextlib
 import dataclasses
 import importlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import hydra
 import torch
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import DictConfig
 from transformers import AutoModelForImageTextToText
 
 from ascend_hil.subjects.features import missing, option
@@ -15,12 +18,14 @@ from ascend_hil.subjects.features import missing, option
 _PATCHED_MODELS = ("qwen2", "qwen2_5_vl", "qwen3", "qwen3_moe", "qwen3_next", "qwen3_vl", "qwen3_vl_moe", "qwen3_5_moe")
 _IMPORTED_LATE = (
     "verl.models.transformers.qwen3_5",
+    "transformers.models.qwen3_vl.processing_qwen3_vl",
     "torch.distributed.checkpoint.state_dict",
     "torch.nested._internal.ops",
     *(f"transformers.models.{model}.modeling_{model}" for model in _PATCHED_MODELS),
 )
 # verl has announced that this option goes, together with the backend that any other value chooses.
 _IMPLIED_ONCE_REMOVED = {"McoreEngineConfig.vanilla_mbridge": False}
+_ENGINE_CONFIGS = {"fsdp_config": "FSDPEngineConfig", "megatron": "McoreEngineConfig"}
 _ONE_EXPERT = re.compile(r"(?P<block>.*\.experts)\.(?P<number>\d+)\.(?P<part>gate|up|down)_proj\.weight")
 
 
@@ -39,11 +44,27 @@ def has_option(config_class: type, name: str) -> bool:
 
 def configured(config_class: type, **options: Any) -> Any:
     """One of verl's config objects. Only a release older than an option is excused for lacking it."""
-    for field in [field for field in options if not has_option(config_class, field)]:
-        name, value = f"{config_class.__name__}.{field}", options.pop(field)
-        if (name, value) not in _IMPLIED_ONCE_REMOVED.items():
-            raise missing(option(name))
-    return config_class(**options)
+    return config_class(**{name: value for name, value in options.items() if _takes(config_class, name, value)})
+
+
+def composed(overrides: Sequence[str]) -> DictConfig:
+    """The config that `python -m verl.trainer.main_ppo` gets. Engine options are held to the rule of `configured`."""
+    configs, kept = importlib.import_module("verl.workers.config"), []
+    for each in OverridesParser.create().parse_overrides(list(overrides)):
+        section, name = ["", *each.key_or_group.split(".")][-2:]
+        if section not in _ENGINE_CONFIGS or _takes(getattr(configs, _ENGINE_CONFIGS[section]), name, each.value()):
+            kept.append(each.input_line)
+    with hydra.initialize_config_module("verl.trainer.config", version_base=None):
+        return hydra.compose("ppo_trainer", kept)
+
+
+def _takes(config_class: type, field: str, value: Any) -> bool:
+    if has_option(config_class, field):
+        return True
+    name = f"{config_class.__name__}.{field}"
+    if (name, value) not in _IMPLIED_ONCE_REMOVED.items():
+        raise missing(option(name))
+    return False
 
 
 def with_experts_stacked(

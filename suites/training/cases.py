@@ -1,0 +1,121 @@
+"""Cases are written as words, each for something that users vary. A case is Hydra overrides, a model and batches."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pytest
+
+from fixtures.model import ModelChoice
+from suites.training.models import REAL_LINEAR_HEAD, Tiny
+from suites.training.recipe import AdamW, Lora, Ppo, Recipe
+
+# A word sets fields of Tiny ("tiny"), Recipe ("recipe"), AdamW ("optimizer") and the engine's Setup ("setup"), or keys
+# of verl's config for the engine ("engine"), the model ("model") and the optimizer's own class ("adam").
+Word = Mapping[str, Mapping[str, Any]]
+
+WORDS: dict[str, Word] = {
+    # The model. It has one layer of each kind unless a word says otherwise: linear layers take most of the time.
+    "dense": {"tiny": {"tied": True}},
+    "moe": {"tiny": {"experts": 4}},
+    "untied": {"tiny": {"tied": False}},
+    "4layers": {"tiny": {"layers": 4, "attention_interval": 4}},
+    "real_heads": {"tiny": {"linear_head": REAL_LINEAR_HEAD}},
+    "4linear_heads": {"tiny": {"linear_key_heads": 4}},
+    "1kv_head": {"tiny": {"kv_heads": 1}},
+    "published": {"tiny": {"mtp": True, "files": 3}},
+    # The batches.
+    "1step": {"recipe": {"steps": 1}},
+    "2rows": {"recipe": {"lengths": (37, 13)}},
+    "4rows": {"recipe": {"lengths": (67, 9, 22, 13)}},
+    "equal_rows": {"recipe": {"lengths": (24,) * 4}},
+    "short_rows": {"recipe": {"lengths": (2, 3, 19, 2, 5, 2, 4, 3)}},  # most are shorter than the convolution
+    "empty_responses": {"recipe": {"empty_responses": (0, 1, 3)}},  # the first two fill a micro-batch
+    "long_row": {"recipe": {"lengths": (2100, 9, 22, 13)}},
+    "pictures": {"recipe": {"pictures": True}},
+    "temperature": {"recipe": {"temperatures": (0.7,)}},
+    "temperatures": {"recipe": {"temperatures": (0.7, 1.0, 1.3)}},
+    # What is computed.
+    "bf16": {"recipe": {"precision": "bf16"}, "tiny": {"experts_per_token": 4}},  # see MOE_UNROUTED
+    "sft": {"recipe": {"ppo": None}},
+    "ppo": {"recipe": {"ppo": Ppo()}},
+    "ppo_seq_mean": {"recipe": {"ppo": Ppo(mean="seq-mean-token-mean", weighted=True)}},
+    "ppo_seq_sum": {"recipe": {"ppo": Ppo(mean="seq-mean-token-sum")}},
+    "forward_only": {"recipe": {"trains": False, "ppo": Ppo()}},  # the reference policy
+    "lora": {"recipe": {"lora": Lora()}},
+    "unclipped": {"optimizer": {"clip": 1e3}},
+    "cosine": {"optimizer": {"schedule": "cosine"}},
+    "warm_up": {"optimizer": {"warm_up_steps": 2}, "recipe": {"steps": 3}},
+    # How it is computed.
+    "padded": {},
+    "packed": {"setup": {"packed": True}},
+    "micro1": {"setup": {"micro_batch": 1}},
+    "micro4": {"setup": {"micro_batch": 4}},
+    "micro8": {"setup": {"micro_batch": 8}},
+    "offload": {"setup": {"offload": True}},
+    "merged": {"model": {"lora": {"merge": True}}},
+    "fused": {"model": {"use_fused_kernels": True, "fused_kernel_options": {"impl_backend": "torch"}}},
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    tiny_recipe: Recipe
+    setup: Any  # of either engine
+
+    @property
+    def overrides(self) -> list[str]:
+        """For `python -m verl.trainer.main_ppo`."""
+        return list(self.setup.overrides(self.tiny_recipe))
+
+    def recipe(self, model: ModelChoice) -> Recipe:
+        """With the user's checkpoint, unless the case needs a model that has no linear attention."""
+        tiny = self.tiny_recipe.model
+        if "linear_attention" not in tiny.config["text_config"]["layer_types"]:
+            return self.tiny_recipe
+        return dataclasses.replace(self.tiny_recipe, model=model.choose(tiny))
+
+
+@dataclass(frozen=True)
+class Notation:
+    """One engine's words, and how its Setup is made from the parts that they set."""
+
+    words: Mapping[str, Word]
+    setup: Callable[[dict[str, dict[str, Any]]], Any]
+    optimizer: AdamW
+
+    def case_of(self, words: str) -> Case:
+        """Later words win. `rows:9,22` gives the sequences' lengths. A word with `=` is a Hydra override."""
+        parts: dict[str, dict[str, Any]] = defaultdict(dict, tiny={"layers": 2, "attention_interval": 2})
+        for word in (word for word in words.split() if "=" not in word):
+            for part, values in self._meaning(word).items():
+                parts[part] |= values
+        parts["setup"] |= {
+            "engine_options": parts["engine"],
+            "model_options": parts["model"],
+            "optimizer_options": parts["adam"],
+            "more_overrides": tuple(word for word in words.split() if "=" in word),
+        }
+        optimizer = dataclasses.replace(self.optimizer, **parts["optimizer"])
+        return Case(Recipe(Tiny(**parts["tiny"]), optimizer=optimizer, **parts["recipe"]), self.setup(parts))
+
+    def cases(self, *lines: str, level: str = "standard") -> list[Any]:
+        """Parameters for a check, each marked with its level and its devices. The words before a `|` are its id."""
+        return [
+            pytest.param(
+                case,
+                id="-".join(line.partition("|")[0].split()),
+                marks=[pytest.mark.level(level), pytest.mark.devices(case.setup.ranks)],
+            )
+            for line in lines
+            for case in [self.case_of(line.replace("|", " "))]
+        ]
+
+    def _meaning(self, word: str) -> Word:
+        if word.startswith("rows:"):
+            return {"recipe": {"lengths": tuple(map(int, word.removeprefix("rows:").split(",")))}}
+        if word not in self.words:
+            raise ValueError(f"a case has the unknown word {word!r}. Use one of: {' '.join(sorted(self.words))}")
+        return self.words[word]

@@ -1,0 +1,44 @@
+"""verl's worker, built from Hydra overrides as in a job. Only ranks import this."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from omegaconf import DictConfig
+from verl.utils.config import validate_config
+from verl.workers.engine_workers import ActorRolloutRefWorker, TrainingWorker
+
+from ascend_hil.subjects.verl_adapter.training import composed
+from suites.training.models import tokenizer_for
+from suites.training.recipe import Recipe
+from suites.training.setups import MODEL, override
+
+
+@dataclass(frozen=True)
+class Job:
+    config: DictConfig  # the whole of it, as `main_ppo` gets it
+    worker: ActorRolloutRefWorker  # with an actor or a reference policy, and no rollout
+
+    @property
+    def training_worker(self) -> TrainingWorker:
+        return self.worker.actor or self.worker.ref
+
+
+def start_job(scratch: Path, recipe: Recipe, overrides: Sequence[str], prepare: Callable[[Any], None]) -> Job:
+    """`prepare` gets the engine before it builds its model. verl joins the process group that the environment names."""
+    folder = recipe.model.folder(scratch)
+    paths = {"path": folder, "tokenizer_path": tokenizer_for(folder, scratch)}
+    config = composed([*overrides, *(override(f"{MODEL}.{key}", str(path)) for key, path in paths.items())])
+    validate_config(config, use_reference_policy=not recipe.trains, use_critic=False)
+    worker = ActorRolloutRefWorker(config.actor_rollout_ref, role="actor" if recipe.trains else "ref")
+    reset = TrainingWorker.reset
+
+    def prepare_and_reset(inner: TrainingWorker) -> None:
+        prepare(inner.engine)
+        reset(inner)
+
+    with patch.object(TrainingWorker, "reset", prepare_and_reset):
+        worker.init_model()
+    return Job(config, worker)
