@@ -19,6 +19,7 @@ from ascend_hil.record.model import Check
 
 _MOST_SIMULATING = 8  # each holds its own imports of verl and Megatron, and ends no sooner than the longest check
 _DEVICES_PER_WORKER = 2  # what most launches take
+_SHARED_ACROSS_FILES = ("runtime", "algorithm")  # through their conftest.py
 # A long launch for each check.
 _UNSHARED = ("suites/fsdp/", "suites/megatron/test_training.py", "suites/megatron/test_mindspeed.py")
 
@@ -33,10 +34,10 @@ def auto_workers(cores: int, settings: Settings) -> int:
 
 
 def launch_group(check: Check) -> tuple[str, int]:
-    """Equal for checks that may share a launch. Those of `runtime` share across files, through its conftest.py."""
+    """Equal for checks that may share a launch."""
     if check.id.startswith(_UNSHARED):
         return check.id, check.attempt
-    return check.area if check.area == "runtime" else check.id.partition("::")[0], check.attempt
+    return check.area if check.area in _SHARED_ACROSS_FILES else check.id.partition("::")[0], check.attempt
 
 
 class GroupScheduling(WorkStealingScheduling):

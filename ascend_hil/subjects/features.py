@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ascend_hil.errors import ApiMoved, Cause, Excuse, HilError, NotApplicable
+from ascend_hil.record.model import Subject
 from ascend_hil.subjects.provenance import describe
 
 
@@ -63,6 +64,12 @@ def missing_in(feature: Feature, version: str | None) -> HilError:
     )
     moved.shared = f"{feature.subject} {feature.name}"
     return moved
+
+
+def require_release(feature: Feature, found: Subject | None) -> None:
+    """For a feature that shows only when it is used. Any release that is not known to be too old is tried."""
+    if found and isinstance(error := missing_in(feature, found.version), NotApplicable):
+        raise error
 
 
 def _release(version: str) -> tuple[int, ...]:

@@ -1,0 +1,1 @@
+"""What verl computes between the rollout and the engines: advantages, losses, corrections and metrics."""

@@ -1,0 +1,34 @@
+"""The one rank program of the area."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ascend_hil.ranks import Rank
+from ascend_hil.ranks.failures import Raised
+from suites.algorithm import verl_inputs, verl_losses, verl_trainer
+from suites.algorithm.cases import Case
+
+
+def answer(rank: Rank, questions: Sequence[tuple[str, Case, tuple[Any, ...]]]) -> list[Any]:
+    """An exception is the answer to its own question, and spoils no other."""
+    functions: dict[str, Callable[..., Any]] = {
+        "advantages": verl_trainer.advantages,
+        "penalised rewards": verl_trainer.penalised_rewards,
+        "correction": verl_trainer.corrected,
+        "batch metrics": verl_trainer.batch_metrics,
+        "expert load": verl_trainer.expert_load,
+        "policy loss": verl_losses.policy,
+        "value loss": verl_losses.value,
+        "distillation loss": verl_losses.distillation,
+        "prompt batches": lambda case: verl_inputs.prompt_batches(case, rank.folder),
+        "resumed response": verl_inputs.resumed_response,
+        "tool calls": verl_inputs.tool_calls,
+        "stored response": verl_inputs.stored_response,
+    }
+    answers = []
+    for name, case, arguments in questions:
+        try:
+            answers.append(functions[name](case, *arguments))
+        except Exception as error:
+            answers.append(Raised.of(error))
+    return answers

@@ -1,0 +1,50 @@
+"""A check says what it asks of verl when it is collected, so that one launch can answer all of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pytest
+
+from ascend_hil.evidence import Measure
+from suites.algorithm.cases import Case
+
+# Of the largest expected value. Groups with a tiny variance magnify fp32's rounding the most.
+LIMIT = 2e-5
+# Jobs compute advantages and metrics on the trainer's host. The same functions also serve recipes on the device.
+PLACES = {"host": "cpu", "device": "npu"}
+
+
+@dataclass(frozen=True)
+class Question:
+    about: str  # programs.py has the choices
+    case: Case
+    arguments: tuple[Any, ...] = ()
+
+    @property
+    def overrides(self) -> list[str]:
+        return self.case.overrides
+
+
+def asks(about: str, cases: Mapping[str, Case], variants: Mapping[str, Any] | None = None) -> pytest.MarkDecorator:
+    """Runs a check for each case, with each variant as verl's further argument."""
+    arguments = {name: (value,) for name, value in variants.items()} if variants else {"": ()}
+    questions = [
+        pytest.param(Question(about, case, given), id="-".join(filter(None, [name, variant])))
+        for name, case in cases.items()
+        for variant, given in arguments.items()
+    ]
+    return pytest.mark.parametrize("question", questions)
+
+
+def compare(measure: Measure, found: Mapping[str, Any], expected: Mapping[str, Any]) -> None:
+    for name, wanted in expected.items():
+        assert name in found, f"verl gives no {name}"
+        assert np.shape(found[name]) == np.shape(wanted), f"{name} has the shape {np.shape(found[name])}"
+        errors = np.abs(np.asarray(found[name], np.float64) - wanted)
+        # A mean of terms of either sign may be near zero, and still has their rounding.
+        scale = np.abs(wanted).max() if np.ndim(wanted) else max(abs(wanted), 1)
+        worst = np.unravel_index(errors.argmax(), errors.shape)
+        where = f"token {worst[1]} of sequence {worst[0]}" if worst else ""
+        measure.at_most(f"error in {name}", errors.max() / (scale or 1), LIMIT, where=where, quantity=name)

@@ -1,0 +1,30 @@
+"""verl's config for a case. Only ranks import this."""
+
+import copy
+import functools
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+
+from ascend_hil.subjects.verl_adapter.training import composed
+from suites.training.setups import ACTOR, REF, ROLLOUT
+
+_REQUIRED = (
+    f"{ACTOR}.ppo_micro_batch_size_per_gpu=1",
+    f"{REF}.log_prob_micro_batch_size_per_gpu=1",
+    f"{ROLLOUT}.log_prob_micro_batch_size_per_gpu=1",
+    f"{ROLLOUT}.name=vllm",
+)
+
+
+def config_with(options: dict[str, Any]) -> DictConfig:
+    """What Hydra's `++` overrides give. It composes only once, as that takes longer than any case."""
+    config = copy.deepcopy(_defaults())
+    for key, value in options.items():
+        OmegaConf.update(config, key, value, force_add=True)
+    return config
+
+
+@functools.cache
+def _defaults() -> DictConfig:
+    return composed(_REQUIRED)
