@@ -71,7 +71,7 @@ def _job(recipe: Recipe) -> Options:
     return {
         "data.train_batch_size": sequences,
         "trainer.use_v1": len(recipe.temperatures) > 1,  # the other trainer has one temperature for a batch
-        ROLLOUT: {"name": "vllm", "temperature": recipe.temperatures[0]},
+        ROLLOUT: {"name": "hf", "temperature": recipe.temperatures[0]},  # none starts; "vllm" would be imported
         ACTOR: {"ppo_mini_batch_size": sequences, "use_torch_compile": False, "optim": optimizer, **_loss(recipe)},
     }
 
