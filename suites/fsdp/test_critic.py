@@ -1,0 +1,37 @@
+import pytest
+
+from ascend_hil.subjects.features import VALUE_HEAD, require_release
+from suites.fsdp.cases import cases
+from suites.fsdp.trial import programs
+from suites.training.critic import as_critics, compare_critic
+from suites.training.saved_models import program_in
+
+train = program_in("suites.fsdp.critic", "train", beside=programs.train)
+
+
+@pytest.fixture
+def trial(case, trial):
+    """The tiny model stays, as transformers has a value head for dense models only. verl needs trl for any other."""
+    require_release(VALUE_HEAD, trial.subject.get("transformers"))
+    trial.recipe = case.tiny_recipe
+    return trial
+
+
+@pytest.mark.parametrize(
+    "case",
+    as_critics(
+        [
+            *cases("dense fsdp1 2ranks padded dynamic | ppo flash"),
+            *cases("dense fsdp2 2ranks padded dynamic recompute offload | ppo flash", level="full"),
+        ]
+    ),
+)
+def test_critic_matches_plain_transformers(trial):
+    """Every token's value, the reported loss and every gradient are those of a linear head on the plain model."""
+    compare_critic(trial, train)
+
+
+@pytest.mark.parametrize("case", as_critics(cases("dense fsdp1 1rank packed | ppo flash rows:37,13")))
+def test_packed_sequences_of_a_critic_do_not_see_each_other(trial):
+    """Packing is verl's default. Each sequence's values are those that it has alone."""
+    compare_critic(trial, train, values_only=True)

@@ -1,0 +1,54 @@
+import pytest
+
+from suites.megatron.cases import programs
+from suites.megatron.words import cases
+from suites.training.saved_models import assert_is_the_trained_model, program_in
+from suites.training.setups import ACTOR
+
+HF_MODEL = f"sft rows:9,22,13,7 {ACTOR}.checkpoint.save_contents=[hf_model]"
+LENIENT = f"{ACTOR}.checkpoint.strict=False"  # as in verl's recipes for Qwen3.5
+
+train_and_save = program_in("suites.megatron.ways_out", "train_and_save", beside=programs.train)
+
+
+def saved_hf_model(folder):
+    """Its place differs between releases."""
+    (found,) = folder.rglob("huggingface")
+    return found
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        *cases(f"dense published | {HF_MODEL} {LENIENT}"),
+        *cases(
+            f"moe tp2 ep2 published offload | {HF_MODEL} {LENIENT}",
+            f"dense pp2 | {HF_MODEL}",
+            level="full",
+        ),
+    ],
+)
+def test_hf_model_loads_in_plain_transformers(trial, tmp_path):
+    """It has every trained tensor and the generation config, and gives the trainer's log-probs."""
+    trained = trial.run(train_and_save, tmp_path)
+    assert_is_the_trained_model(trial, saved_hf_model(tmp_path), trained)
+
+
+@pytest.mark.parametrize("case", cases(f"dense published | {HF_MODEL}"))
+def test_hf_model_keeps_the_shards_that_held_an_untrained_mtp_head(trial, tmp_path):
+    """With verl's defaults, MTP is off and the save is strict. The rest of the model is saved all the same."""
+    trained = trial.run(train_and_save, tmp_path)
+    assert_is_the_trained_model(trial, saved_hf_model(tmp_path), trained)
+
+
+@pytest.mark.parametrize(
+    "case", cases(f"dense | {HF_MODEL} {ACTOR}.checkpoint.save_contents=[model,hf_model]", level="full")
+)
+def test_merged_checkpoint_loads_in_plain_transformers(trial, tmp_path, ranks):
+    """From a distributed checkpoint, verl.model_merger writes the trained model."""
+    trained = trial.run(
+        program_in("suites.megatron.ways_out", "save_distributed", beside=programs.train), tmp_path / "shards"
+    )
+    merge = program_in("suites.training.verl_saving", "merge", beside=programs.train)
+    ranks.run(merge, "megatron", tmp_path / "shards", tmp_path / "merged", seconds=trial.recipe.seconds)
+    assert_is_the_trained_model(trial, tmp_path / "merged", trained)

@@ -1,0 +1,30 @@
+"""Saves a trainer's model, and runs verl's merger. Only ranks import this."""
+
+import json
+import runpy
+import sys
+from pathlib import Path
+from unittest.mock import patch
+
+from ascend_hil.ranks import Rank
+from suites.training.saved_models import Snapshot
+from suites.training.trace import LOG_PROBS, Step, Trace, digests
+from suites.training.verl_steps import Trainer
+
+
+def save(trainer: Trainer, folder: Path) -> Snapshot:
+    """The snapshot comes after the save, which must leave the trainer as it was."""
+    engine = trainer.worker.engine
+    trainer.job.worker.save_checkpoint(str(folder), global_step=1)
+    tokens = {quantity: rows for quantity, rows in trainer.infer(0).items() if quantity == LOG_PROBS}
+    file = Path(engine.model_config.local_path, "generation_config.json")
+    settings = json.loads(file.read_text()) if file.exists() else {}
+    settings.pop("transformers_version", None)
+    return Snapshot(Trace(digests(trainer.read_weights(engine)), {0: Step(tokens)}), settings)
+
+
+def merge(rank: Rank, backend: str, checkpoint: Path, target: Path) -> None:
+    """`python -m verl.model_merger merge`."""
+    arguments = ["merge", f"--backend={backend}", f"--local_dir={checkpoint}", f"--target_dir={target}"]
+    with patch.object(sys, "argv", ["verl.model_merger", *arguments]):
+        runpy.run_module("verl.model_merger", run_name="__main__")
