@@ -1,11 +1,13 @@
 """The rank programs of the FSDP checks."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from verl.utils import tensordict_utils as tu
+from verl.utils.experimental.torch_functional import FusedLinearForPPO
 
 from ascend_hil.ranks import Rank
 from suites.fsdp import exports
@@ -13,16 +15,48 @@ from suites.fsdp.conduct import first_linear_layer, watch_one_step
 from suites.fsdp.findings import EngineObservations, Export, Session
 from suites.fsdp.setups import Setup
 from suites.fsdp.worker import start_trainer
+from suites.training import memory
 from suites.training.recipe import Recipe
 from suites.training.trace import Step, Trace
+from suites.training.verl_steps import use_full_fp32
 
 
 def train(rank: Rank, recipe: Recipe, setup: Setup) -> Trace:
-    return start_trainer(rank.folder, recipe, setup).run()
+    trace = start_trainer(rank.folder, recipe, setup).run()
+    return replace(trace, weights_in=setup.engine_options.get("model_dtype", "fp32"))
 
 
 def watch(rank: Rank, recipe: Recipe, setup: Setup) -> EngineObservations:
     return watch_one_step(start_trainer(rank.folder, recipe, setup))
+
+
+def use_of_memory(rank: Rank, recipe: Recipe, setup: Setup) -> tuple[dict[str, int], int]:
+    """The bytes held between calls, and the peak until an export is ready to give its first tensor."""
+    trainer = start_trainer(rank.folder, recipe, setup)
+    held, peak_so_far = memory.held_between_calls(trainer), memory.watch_peak()
+    trainer.worker.engine.get_per_tensor_param()
+    return held, peak_so_far()
+
+
+def fused_head_errors(rank: Rank) -> dict[str, float]:
+    """The relative distance of each result from plain torch's in float64."""
+    use_full_fp32()
+    random, temperature = torch.Generator().manual_seed(0), 0.7
+    inputs = torch.randn(300, 2, 16, generator=random), torch.randn(50, 16, generator=random) / 4
+    labels, upstream = torch.randint(50, (2, 300), generator=random), torch.randn(2, 2, 300, generator=random)
+
+    hidden, weight = (each.to("npu").requires_grad_() for each in inputs)
+    outputs = FusedLinearForPPO().forward(hidden.transpose(0, 1), weight, labels.to("npu"), temperature)
+    found = *outputs, *torch.autograd.grad(outputs, (hidden, weight), tuple(upstream.to("npu")), materialize_grads=True)
+
+    hidden, weight = (each.double().requires_grad_() for each in inputs)
+    every = (hidden.transpose(0, 1) @ weight.T / temperature).log_softmax(-1)
+    outputs = every.gather(-1, labels[..., None])[..., 0], -(every.exp() * every).sum(-1)
+    expected = *outputs, *torch.autograd.grad(outputs, (hidden, weight), tuple(upstream.double()))
+
+    names = "log-probs", "entropy", "gradient of the hidden states", "gradient of the weight"
+    errors = ((ours.cpu() - right).norm() / right.norm() for ours, right in zip(found, expected, strict=True))
+    return {name: error.item() for name, error in zip(names, errors, strict=True)}
 
 
 def infer_packed(rank: Rank, recipe: Recipe, setup: Setup) -> tuple[Trace, bool]:

@@ -20,6 +20,22 @@ BRANCHES = cases(
     "moe fsdp2 2ranks padded flash bf16 ppo recompute offload_policy prefetch",
     "dense fsdp1 2ranks packed flash bf16 sft recompute offload_activations",
 )
+# Checkpoints shaped like the published ones, and batches at the edges of what a rollout returns.
+_LIKE_JOBS = [
+    *cases(
+        "moe fsdp2 2ranks packed flash ppo_seq_mean published 1kv_head short_rows empty_responses late_sync",
+        "dense fsdp1 2ranks padded flash ppo untied published short_rows empty_responses late_sync",
+        "dense fsdp2 1rank packed flash fused ppo long_row 1step",
+    ),
+    *cases(
+        "dense fsdp2 2ranks padded flash fused sft 4rows",
+        "dense fsdp2 2ranks padded flash bf16 bf16_weights sft 4rows 1step",
+        "moe fsdp1 2ranks packed flash bf16 bf16_weights ppo 4rows 1step",
+        "moe fsdp2 4ranks ulysses4 packed flash ppo 1kv_head short_rows empty_responses",
+        "dense fsdp1 2ranks padded sdpa sft long_row 1step",
+        level="full",
+    ),
+]
 
 
 @pytest.mark.parametrize("case", cases("dense fsdp2 foreach 2ranks padded sdpa sft", level="quick"))
@@ -29,7 +45,7 @@ def test_one_step_matches_plain_transformers(trial):
     trial.against_reference(trial.run(programs.train)).everything()
 
 
-@pytest.mark.parametrize("case", [*BRANCHES, *cases(*PAIRS, level="full")])
+@pytest.mark.parametrize("case", [*BRANCHES, *_LIKE_JOBS, *cases(*PAIRS, level="full")])
 def test_training_matches_plain_transformers(trial):
     """At each step every token's log-prob and entropy, the loss, every gradient and every weight are right."""
     trial.against_reference(trial.run(programs.train)).everything()

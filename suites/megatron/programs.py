@@ -12,8 +12,9 @@ from suites.megatron import shards
 from suites.megatron.conversion import Returned
 from suites.megatron.setups import Setup
 from suites.megatron.worker import start_trainer
+from suites.training import memory
 from suites.training.recipe import Recipe
-from suites.training.trace import Step, Trace
+from suites.training.trace import Step, Tensors, Trace, digests
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 
@@ -24,6 +25,7 @@ def describe_engine(rank: Rank, recipe: Recipe, setup: Setup) -> dict[str, objec
     return {
         "engine": type(engine).__name__,
         "devices": sorted({str(tensor.device) for each in parameters for tensor in (each, each.main_grad)}),
+        "gradients_in": sorted({str(each.main_grad.dtype).removeprefix("torch.") for each in parameters}),
         "betas": sorted({tuple(group["betas"]) for group in engine.optimizer.param_groups}),
         "backend": str(torch.distributed.get_backend(adapter.parallel_state.get_data_parallel_group())),
     }
@@ -32,6 +34,25 @@ def describe_engine(rank: Rank, recipe: Recipe, setup: Setup) -> dict[str, objec
 def train(rank: Rank, recipe: Recipe, setup: Setup) -> Trace:
     with adapter.refusals_as_not_applicable():
         return _labelled(start_trainer(rank.folder, recipe, setup).run(), recipe)
+
+
+def train_and_merge(rank: Rank, recipe: Recipe, setup: Setup) -> tuple[Trace, Tensors]:
+    """With LoRA. Also what verl then sends to the rollout engine."""
+    trainer = start_trainer(rank.folder, recipe, setup)
+    return trainer.run(), digests(shards.for_rollout(trainer.worker.engine))
+
+
+def bytes_held_between_calls(rank: Rank, recipe: Recipe, setup: Setup) -> dict[str, int]:
+    return memory.held_between_calls(start_trainer(rank.folder, recipe, setup))
+
+
+def peak_before_the_model(rank: Rank, recipe: Recipe, setup: Setup) -> int:
+    """The most bytes that verl takes to prepare a forward pass. The model's own share depends on its kernels."""
+    trainer, peaks = start_trainer(rank.folder, recipe, setup), []
+    peak_so_far = memory.watch_peak()
+    trainer.worker.engine.module[0].register_forward_pre_hook(lambda *_: peaks.append(peak_so_far()))
+    trainer.run()
+    return peaks[0]
 
 
 def convert(rank: Rank, recipe: Recipe, setup: Setup) -> list[Returned]:

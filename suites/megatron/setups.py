@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from suites.training.recipe import Precision, Recipe
-from suites.training.setups import ACTOR, REF, EngineSetup, Options
+from suites.training.recipe import Precision, Recipe, Router
+from suites.training.setups import ACTOR, MODEL, REF, ROLLOUT, EngineSetup, Options
 
 
 @dataclass(frozen=True)
@@ -45,16 +45,20 @@ MINDSPEED_OPTIONS = {
     "moe_token_dispatcher_type": "alltoall",
     "use_naive_l2norm": True,
 }
-# MindSpeed's delta rule and fused weight gradient refuse fp32. These choose torch's code in their place.
-FP32_OPTIONS = {"deterministic_mode": True, "gradient_accumulation_fusion": False}
-# From verl's examples/grpo_trainer/run_qwen3_5_35b_megatron.sh, less the router's auxiliary losses, which
-# transformers defines otherwise.
+# MindSpeed's delta rule and fused weight gradient refuse fp32, and core's fused cross entropy, which MTP uses, rounds
+# its gradient to bf16. These choose torch's code in their place.
+FP32_OPTIONS = {"deterministic_mode": True, "gradient_accumulation_fusion": False, "cross_entropy_loss_fusion": False}
+# From verl's examples/grpo_trainer/run_qwen3_5_35b_megatron.sh, less the router's losses: see test_router.py.
 PUBLISHED_FLAGS = RECOMPUTE | MINDSPEED_OPTIONS | {"attention_backend": "auto", "moe_grouped_gemm": True}
 PUBLISHED_OPTIMIZER = {
     "optimizer_cpu_offload": True,
     "optimizer_offload_fraction": 1,
     "overlap_cpu_optimizer_d2h_h2d": True,
     "use_precision_aware_optimizer": True,
+}
+_REPLAY_OF_THE_ROLLOUT = {
+    f"{ACTOR}.megatron.router_replay.mode": "R3",
+    f"{ROLLOUT}.enable_rollout_routing_replay": True,
 }
 
 
@@ -66,7 +70,8 @@ class Setup(EngineSetup):
     betas_as_overrides: bool = True
     exact_merger_gelu: bool = True
     stacked_fp32_experts: bool = True
-    left_out: tuple[str, ...] = ()  # of MINDSPEED_OPTIONS and FP32_OPTIONS
+    sized_row_layers: bool = True
+    left_out: tuple[str, ...] = ()  # of the keys of override_transformer_config that the checks would set
 
     @property
     def ranks(self) -> int:
@@ -91,7 +96,7 @@ class Setup(EngineSetup):
             "use_remove_padding": self.packed,
             "param_offload": self.offload,
             "optimizer_offload": self.offload,
-            "override_transformer_config": self.transformer_overrides(recipe.precision),
+            "override_transformer_config": self._router_losses(recipe) | self.transformer_overrides(recipe.precision),
         }
         own = {"sequence_parallel": layout.sequence_parallel, **self.engine_options}
         return {
@@ -99,7 +104,15 @@ class Setup(EngineSetup):
             "trainer.n_gpus_per_node": self.ranks,
             ACTOR: {"calculate_sum_pi_squared": True, "optim": self._optimizer(recipe), "megatron": inherited},
             f"{ACTOR if recipe.trains else REF}.megatron": own,
+            MODEL: _model(recipe),
+            **(_REPLAY_OF_THE_ROLLOUT if recipe.router and recipe.router.replayed else {}),
         }
+
+    def _router_losses(self, recipe: Recipe) -> Options:
+        router = recipe.router or Router()
+        balance = {"moe_aux_loss_coeff": router.balance, "moe_router_load_balancing_type": "seq_aux_loss"}
+        options = (balance if router.balance else {}) | ({"moe_z_loss_coeff": router.z} if router.z else {})
+        return {name: value for name, value in options.items() if name not in self.left_out}
 
     def _optimizer(self, recipe: Recipe) -> Options:
         adam = recipe.optimizer
@@ -111,3 +124,13 @@ class Setup(EngineSetup):
             "use_checkpoint_opt_param_scheduler": True,
             "override_optimizer_config": {"adam_eps": adam.epsilon, **betas, **self.optimizer_options},
         }
+
+
+def _model(recipe: Recipe) -> Options:
+    options: Options = {}
+    if mtp := recipe.mtp:
+        training = {"enable_train": mtp.trained, "detach_encoder": mtp.detached, "mtp_loss_scaling_factor": mtp.weight}
+        options["mtp"] = {"enable": True, **training}
+    if lora := recipe.lora:  # a new B is zero by default, which would leave A without a gradient
+        options["lora"] = {"rank": lora.rank, "alpha": lora.alpha, "lora_B_init_method": "xavier"}
+    return options

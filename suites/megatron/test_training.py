@@ -19,6 +19,7 @@ PADDED = [
         "moe ep2 ppo published-flags | 4layers ppo_seq_mean temperature micro4",
         "moe tp2 etp2 | 4layers micro8",
         "moe one-rank bf16 published-recipe | real_heads micro8",
+        "dense tp2 published 1kv_head short_rows empty_responses | ppo_seq_mean",
     ),
     *cases(
         "dense dp2 bf16 | 4layers real_heads micro4 offload",
@@ -33,6 +34,10 @@ PADDED = [
         "moe pp2 recompute | 4layers",
         "moe tp2 pp2 ep2 published-flags | 4layers ppo_seq_mean temperature offload",
         "moe tp2 pp2 ep2 bf16 published-recipe | 4layers real_heads",
+        "dense tp4 4linear_heads | untied ppo 4rows",  # with two KV heads
+        "moe tp4 ep4 4linear_heads published | 8experts ppo 4rows",
+        "moe ep4 published | 8experts ppo dynamic empty_responses",
+        "dense one-rank long_row | ppo 1step micro1",
         level="full",
     ),
 ]
@@ -41,7 +46,12 @@ _PACKED = [
         "dense dp2 ppo per-token-loss | packed 4layers temperatures cosine dynamic",
         "moe tp2 ep2 | packed 4layers micro4",
     ),
-    *cases("dense one-rank images | packed 4layers", "dense pp2 | packed 4layers", level="full"),
+    *cases(
+        "dense one-rank images | packed 4layers",
+        "dense pp2 | packed 4layers",
+        "moe tp2 ep2 short_rows empty_responses | packed ppo",
+        level="full",
+    ),
 ]
 
 
@@ -54,4 +64,16 @@ def test_padded_training_matches_plain_transformers(trial):
 @pytest.mark.parametrize("case", _PACKED)
 def test_packed_training_matches_plain_transformers(trial):
     """Sequences packed into one row train as they do alone: no padding counts, and no state crosses a boundary."""
+    trial.against_reference(trial.run(programs.train)).everything()
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        *cases("moe tp2 ep2 published | forward_only temperature dynamic offload 1step"),
+        *cases("dense pp2 published | 4layers forward_only 1step", level="full"),
+    ],
+)
+def test_reference_policy_matches_plain_transformers(trial):
+    """The reference policy takes its layout from the actor's options, leaves out MTP, and gives the right log-probs."""
     trial.against_reference(trial.run(programs.train)).everything()

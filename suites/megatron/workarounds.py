@@ -37,6 +37,13 @@ def stack_expert_weights() -> None:
     torch_npu.npu_grouped_matmul = with_one_weight
 
 
+def give_row_layers_their_sizes() -> None:
+    """The bridge's LoRA reads them under Transformer Engine's names, which MindSpeed's layers lack."""
+    layer = sys.modules["megatron.core.extensions.transformer_engine"].TERowParallelLinear
+    layer.in_features = property(lambda self: self.weight.shape[1])
+    layer.out_features = property(lambda self: self.weight.shape[0])
+
+
 def _modules(engine: Any) -> Iterator[tuple[str, torch.nn.Module]]:
     for chunk in engine.module:
         yield from chunk.named_modules()

@@ -22,6 +22,8 @@ def start_trainer(scratch: Path, recipe: Recipe, setup: Setup, loads: tuple[str,
         if recipe.precision == "fp32":  # the engine handles it; only the config's validation objects
             use_full_fp32()
             object.__setattr__(engine.engine_config, "dtype", "float32")
+        if recipe.lora and setup.sized_row_layers:
+            workarounds.give_row_layers_their_sizes()
 
     overrides = [override(f"{ACTOR}.checkpoint.load_contents", loads), *setup.overrides(recipe)]
     job = start_job(scratch, recipe, overrides, prepare)

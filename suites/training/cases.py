@@ -20,8 +20,10 @@ WORDS: dict[str, Word] = {
     # The model. It has one layer of each kind unless a word says otherwise: linear layers take most of the time.
     "dense": {"tiny": {"tied": True}},
     "moe": {"tiny": {"experts": 4}},
+    "8experts": {"tiny": {"experts": 8}},
     "untied": {"tiny": {"tied": False}},
     "4layers": {"tiny": {"layers": 4, "attention_interval": 4}},
+    "no_linear_attention": {"tiny": {"layers": 1, "attention_interval": 1}},
     "real_heads": {"tiny": {"linear_head": REAL_LINEAR_HEAD}},
     "4linear_heads": {"tiny": {"linear_key_heads": 4}},
     "1kv_head": {"tiny": {"kv_heads": 1}},

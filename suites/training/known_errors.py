@@ -4,21 +4,29 @@ It runs where `plain` does, in a process of its own.
 """
 
 from collections import deque
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+import numpy as np
 import torch
 from transformers.models.qwen3_5 import modeling_qwen3_5
 from transformers.models.qwen3_5_moe import modeling_qwen3_5_moe
 
 from ascend_hil.ranks import Rank
 from suites.training import plain
+from suites.training.batches import Sample, batch
 from suites.training.recipe import Recipe
 from suites.training.trace import Trace
 
 
-def train(rank: Rank, recipe: Recipe, package: Path, error: Literal["carried-state", "tanh-merger"]) -> Trace:
-    {"carried-state": _carry_state_between_sequences, "tanh-merger": _use_tanh_in_the_merger}[error](recipe)
+def train(rank: Rank, recipe: Recipe, package: Path, error: str) -> Trace:
+    {
+        "carried-state": _carry_state_between_sequences,
+        "tanh-merger": _use_tanh_in_the_merger,
+        "cut-positions": _cut_positions_short,
+        "routed-padding": _show_padding_to_the_router,
+    }[error](recipe)
     return plain.train(rank, recipe, "fp32", package)
 
 
@@ -39,3 +47,24 @@ def _carry_state_between_sequences(recipe: Recipe) -> None:
 def _use_tanh_in_the_merger(recipe: Recipe) -> None:
     """The patch merger is Qwen3.5's only `nn.GELU`."""
     torch.nn.GELU.forward = lambda self, input: torch.nn.functional.gelu(input, approximate="tanh")  # type: ignore[method-assign]
+
+
+def _show_padding_to_the_router(recipe: Recipe) -> None:
+    """Each sequence is as long as the longest. The SFT loss skips the added tokens, and the router's losses do not."""
+
+    def padded(sample: Sample) -> Sample:
+        margin = 0, max(recipe.lengths) - len(sample.tokens)
+        tokens, counted = np.pad(sample.tokens, margin), np.pad(sample.counted, margin)
+        return replace(sample, tokens=tokens, counted=counted, positions=np.tile(np.arange(len(tokens)), (4, 1)))
+
+    vars(plain)["batch"] = lambda recipe, step: [padded(sample) for sample in batch(recipe, step)]
+
+
+def _cut_positions_short(recipe: Recipe) -> None:
+    """The n-th sequence of a micro-batch gets the n-th four rotary positions, and zeros after them."""
+
+    def cut(number: int, sample: Sample) -> Sample:
+        rotary = np.pad(sample.positions[1:, 4 * number : 4 * number + 4], [(0, 0), (0, len(sample.tokens) - 4)])
+        return replace(sample, positions=np.concatenate([sample.positions[:1], rotary]))
+
+    vars(plain)["batch"] = lambda recipe, step: [cut(*each) for each in enumerate(batch(recipe, step))]

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ascend_hil.subjects.features import PACKED_DELTA_NET, missing
+from ascend_hil.subjects.features import CUT_DELTA_NET, PACKED_DELTA_NET, missing
 
 # In this order: with MindSpeed imported before verl, verl 0.8.0 takes the node for a CUDA one. verl swallows a failure
 # of the others, and later says only that it knows no such backend.
@@ -26,13 +26,24 @@ parallel_state = importlib.import_module("megatron.core.parallel_state")
 
 @contextlib.contextmanager
 def refusals_as_not_applicable() -> Iterator[None]:
-    """Core 0.16 refuses packed sequences, and so does MindSpeed's layer for that core."""
+    """Core 0.16 refuses packed sequences, and so does MindSpeed's layer for it. Core also refuses to cut a row."""
     try:
         yield
     except RuntimeError as error:
         if _refuses_packed_sequences(error):
             raise missing(PACKED_DELTA_NET) from error
         raise
+    except AssertionError as error:
+        if _refuses_context_parallelism(error):
+            raise missing(CUT_DELTA_NET) from error
+        raise
+
+
+def _refuses_context_parallelism(error: AssertionError) -> bool:
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    validating = frame.f_globals["__name__"] == "megatron.core.transformer.transformer_config"
+    lacks_it = not hasattr(importlib.import_module("megatron.core.ssm.gated_delta_net"), "tensor_a2a_cp2hp")
+    return validating and lacks_it and getattr(frame.f_locals.get("self"), "context_parallel_size", 1) > 1
 
 
 def _refuses_packed_sequences(error: RuntimeError) -> bool:
@@ -54,7 +65,8 @@ def summed_gradient(engine: Any, parameter: torch.nn.Parameter) -> torch.Tensor:
             span = optimizer._get_model_param_range_map(parameter)["param"]
             joined[span.start : span.end] = parameter.main_grad.flatten()[span.start : span.end]
     dense = getattr(parameter, "allreduce", True)
-    group = parallel_state.get_data_parallel_group() if dense else parallel_state.get_expert_data_parallel_group()
+    replicas = parallel_state.get_data_parallel_group(with_context_parallel=True)
+    group = replicas if dense else parallel_state.get_expert_data_parallel_group()
     torch.distributed.all_reduce(joined, group=group)
     return joined.view_as(parameter)
 

@@ -1,0 +1,48 @@
+"""Context parallelism. The bridge turns the per-token loss on for it, which scales every loss in another way."""
+
+from dataclasses import replace
+
+import pytest
+
+from suites.megatron.cases import programs
+from suites.megatron.words import cases
+from suites.training.recipe import Router
+from suites.training.reference import reference_for
+
+_WHOLE_PARTS = "rows:68,12,24,16"  # each of two ranks gets two equal parts of a row, so these need no padding
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        *cases("dense cp2 packed | ppo_seq_mean rows:67,9,22,14,13,37,30,20 1step"),
+        *cases(
+            f"moe cp2 tp2 ep4 packed | 8experts 4linear_heads recompute {_WHOLE_PARTS}",
+            f"dense cp2 dp2 packed | ppo {_WHOLE_PARTS}",
+            "dense cp2 padded | ppo 1step 4rows",
+            level="full",
+        ),
+    ],
+)
+def test_rows_cut_between_ranks_train_as_whole_ones(case, trial_of):
+    """Attention and the recurrent state cross the cuts, and the gradients have the scale of the whole batch's loss."""
+    trial = trial_of(case)
+    trial.against_reference(trial.run(programs.train)).everything()
+
+
+@pytest.mark.parametrize("case", cases("dense cp2 packed | 1step 4rows", level="full"))
+def test_every_token_counts_in_the_scale_of_the_gradients(case, trial_of):
+    """The gradients are right also where the ranks cannot share a micro-batch's tokens evenly."""
+    trial = trial_of(case)
+    trial.against_reference(trial.run(programs.train)).gradients(0)
+
+
+@pytest.mark.parametrize("case", cases(f"moe cp2 ep2 packed | z_loss 1step {_WHOLE_PARTS}"))
+def test_z_loss_keeps_its_weight(case, trial_of, ranks, subject, measure):
+    """The router's z-loss weighs as much against the main loss as it does without context parallelism."""
+    trial = trial_of(case)
+    comparison = trial.against_reference(trial.run(programs.train))
+    comparison.gradients(0)
+    if measure.over_limit():
+        shrunk = replace(trial.recipe, router=Router(z=trial.recipe.router.z / case.setup.layout.cp))
+        comparison.gradients_with_known_error(reference_for(shrunk, ranks, subject))

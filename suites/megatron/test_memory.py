@@ -1,0 +1,39 @@
+"""What options promise about memory and precision. A broken promise changes no result of a small model."""
+
+import pytest
+
+from suites.megatron.cases import programs
+from suites.megatron.words import case_of
+
+_OFFLOADED = case_of("moe 1step 2rows offload")
+_LONG_ROW = case_of("dense no_linear_attention 1step rows:2048 micro1 forward_only")
+_OPTIM = "actor_rollout_ref.actor.optim"
+_BF16_GRADIENTS = f"published-optimizer {_OPTIM}.use_precision_aware_optimizer=True {_OPTIM}.main_grads_dtype=bf16"
+
+
+def test_offloaded_model_and_optimizer_leave_the_device(trial_of, measure):
+    """Between calls, weights, gradients and Adam's moments take no memory on the device."""
+    trial = trial_of(_OFFLOADED)
+    (held,) = trial.run(programs.bytes_held_between_calls)
+    for moment, size in held.items():
+        measure.at_most(f"memory held {moment}", size / (4 * trial.recipe.model.parameters), 0.1, unit="models")
+
+
+def test_long_row_needs_no_more_than_its_boolean_masks(trial_of, measure):
+    """verl builds a padded row's attention mask from four arrays at most, with one byte for each pair of tokens."""
+    trial = trial_of(_LONG_ROW)
+    (peak,) = trial.run(programs.peak_before_the_model)
+    measure.at_most("peak memory", peak / max(trial.recipe.lengths) ** 2, 4.5, unit="bytes for each pair of tokens")
+
+
+@pytest.mark.parametrize(
+    ("case", "dtype"),
+    [
+        pytest.param(case_of("dense bf16"), "float32", id="default"),
+        pytest.param(case_of(f"dense bf16 {_BF16_GRADIENTS}"), "bfloat16", id="asked-for-bf16"),
+    ],
+)
+def test_gradients_of_bf16_weights_are_summed_as_configured(case, dtype, trial_of):
+    """They are accumulated and reduced in fp32, unless the precision-aware optimizer is told to take bf16."""
+    (found,) = trial_of(case).run(programs.describe_engine)
+    assert found["gradients_in"] == [dtype]
