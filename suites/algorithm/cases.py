@@ -109,9 +109,10 @@ _LOSS = {
     "use_kl_loss": False,
 }
 _SEQUENCE_MEAN = "seq-mean-token-mean"
+_UNPADDED = "0.8.0"  # from here on, the losses take responses without padding
 
 
-def _loss(mode: str = "vanilla", own: dict[str, Any] | None = None, since: str = "0", **options: Any) -> Case:
+def _loss(mode: str = "vanilla", own: dict[str, Any] | None = None, since: str = _UNPADDED, **options: Any) -> Case:
     chosen = _under(f"{ACTOR}.policy_loss", loss_mode=mode, **own or {})
     return Case(_under(ACTOR, **_LOSS | options) | chosen, weighted=True, since=since)
 
@@ -151,17 +152,18 @@ POLICY_LOSSES = {
     "clip_cov": _loss("clip_cov", {"clip_cov_ratio": 0.9, "clip_cov_lb": 0.2, "clip_cov_ub": 0.9}),
     "kl_cov": _loss("kl_cov", {"kl_cov_ratio": 0.2, "ppo_kl_coef": 0.7}),
     **{f"kl-{name}": _penalised(name) for name in ("kl", "k1", "abs", "mse", "k2", "low_var_kl")},
-    **{f"kl-{name}-straight-through": _penalised(f"{name}+", since="0.8.0") for name in ("k1", "k3")},
+    **{f"kl-{name}-straight-through": _penalised(f"{name}+") for name in ("k1", "k3")},
     "gspo-token-mean": _loss("gspo"),
     "sapo-token-mean": _loss("sapo", tau_pos=0.8, tau_neg=1.3),
     "one-clip-ratio": Case(
-        {key: value for key, value in _loss(clip_ratio=0.1).options.items() if not key.endswith(("_low", "_high"))}
+        {key: value for key, value in _loss(clip_ratio=0.1).options.items() if not key.endswith(("_low", "_high"))},
+        since=_UNPADDED,
     ),
 }
 
 VALUE_LOSSES = {
-    "token-mean": Case(_under("critic", cliprange_value=0.3, loss_agg_mode="token-mean")),
-    _SEQUENCE_MEAN: Case(_under("critic", cliprange_value=0.3, loss_agg_mode=_SEQUENCE_MEAN)),
+    "token-mean": Case(_under("critic", cliprange_value=0.3, loss_agg_mode="token-mean"), since=_UNPADDED),
+    _SEQUENCE_MEAN: Case(_under("critic", cliprange_value=0.3, loss_agg_mode=_SEQUENCE_MEAN), since=_UNPADDED),
     "seq-mean-token-sum-norm": Case(
         _under("critic", cliprange_value=0.3, loss_agg_mode="seq-mean-token-sum-norm", loss_scale_factor=20),
         since="0.9.0",

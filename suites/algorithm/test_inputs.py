@@ -1,3 +1,4 @@
+from ascend_hil.evidence import expect
 from suites.algorithm.cases import Case
 from suites.algorithm.questions import asks
 from suites.training.setups import ACTOR, MODEL, ROLLOUT
@@ -39,7 +40,7 @@ def test_interrupted_response_goes_on_and_keeps_its_length_limit(found):
 @asks("tool calls", {"": Case()}, TURNS)
 def test_complete_tool_call_is_found_in_a_turn(found):
     """In Qwen3.5's format, also where the length limit cuts off a later call."""
-    assert found[:1] == [("add", {"left": "one"})]
+    expect(found[:1] == [("add", {"left": "one"})], f"the calls are {found}", calls=len(found))
 
 
 @asks("stored response", {"": Case(since="0.8.0")}, RESPONSES)

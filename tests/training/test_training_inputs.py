@@ -4,13 +4,11 @@ import numpy as np
 import pytest
 
 from suites.fsdp.cases import case_of
-from suites.fsdp.pairs import CHOICES, PAIRS
+from suites.fsdp.pairs import PAIRS, completed, missing_pairs
 from suites.training.batches import batch
 from suites.training.models import DENSE, MOE
 from suites.training.recipe import AdamW, Ppo, Recipe
 from suites.training.trace import KEPT_WHOLE
-
-NOT_WITH_ULYSSES = ("1rank", "padded", "sdpa", "4layers")
 
 
 @pytest.mark.parametrize("tiny", [DENSE, MOE])
@@ -50,14 +48,14 @@ def test_cosine_warms_up_and_ends_at_its_floor():
 
 
 def test_full_level_has_every_pair_of_choices():
-    def choices_in(line):
-        return [next((word for word in axis if word and f" {word} " in f" {line} "), "") for axis in CHOICES]
+    assert not missing_pairs(PAIRS), "Run `python -m tools.options`."
 
-    covered = {pair for line in PAIRS for pair in itertools.combinations(enumerate(choices_in(line)), 2)}
-    for (first, some), (second, others) in itertools.combinations(enumerate(CHOICES), 2):
-        for one, other in itertools.product(some, others):
-            impossible = "ulysses2" in (one, other) and {one, other} & set(NOT_WITH_ULYSSES)
-            assert impossible or ((first, one), (second, other)) in covered, (one, other)
+
+def test_pairs_that_are_lost_are_added_again():
+    kept = [line for line in PAIRS if not {"lora", "ulysses2"} <= set(line.split())]
+    assert {"lora", "ulysses2"} in [{one, other} for (_, one), (_, other) in missing_pairs(kept)]
+    lines = completed(kept)
+    assert (lines[: len(kept)], missing_pairs(lines)) == (kept, set())
 
 
 def test_words_add_up_and_later_ones_win():

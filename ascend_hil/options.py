@@ -1,0 +1,72 @@
+"""Which of verl's options the checks cover. data/options.toml is the table, and docs/options.md explains it."""
+
+import functools
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from ascend_hil.files import read_toml
+from ascend_hil.paths import DATA
+from ascend_hil.validation import from_json
+
+# How a varied option is seen to take effect, where no single check is named.
+RESULT, OPERATIONS, NOT_SHOWN = "result", "operations", "not_shown"
+
+
+class Coverage(StrEnum):
+    VARIED = "varied"
+    IGNORED = "ignored"  # verl accepts it and does nothing, which is a known defect
+    NO_EFFECT = "no_effect"  # on results
+    NOT_COVERED = "not_covered"
+
+
+@dataclass(frozen=True)
+class Option:
+    section: str
+    field: str  # ending in `*`, it stands for every key below that has no entry of its own
+    coverage: Coverage
+    reason: str  # for a varied option, what shows its effect; for an ignored one, the defect's id
+
+    @property
+    def name(self) -> str:
+        return f"{self.section}.{self.field}"
+
+
+@dataclass(frozen=True)
+class OptionTable:
+    options: tuple[Option, ...]
+    places: dict[str, tuple[str, ...]]  # by section, the keys of verl's config under which it appears
+
+    def find(self, key: str) -> Option | None:
+        """The entry for a whole key, such as `actor_rollout_ref.actor.optim.lr`. None for one that is unclassified."""
+        matches = [
+            (len(prefix), option)
+            for option in self.options
+            for place in self.places[option.section]
+            for prefix in [f"{place}.{option.field}".removeprefix(".").removesuffix("*")]
+            if (f"{key}.".startswith(prefix) if option.field.endswith("*") else key == prefix)
+        ]
+        return max(matches, key=lambda match: match[0])[1] if matches else None
+
+
+@dataclass(frozen=True)
+class _Section:
+    """Each class holds lists of fields, by their reason."""
+
+    at: tuple[str, ...]
+    varied: dict[str, list[str]] = field(default_factory=dict)
+    ignored: dict[str, list[str]] = field(default_factory=dict)
+    no_effect: dict[str, list[str]] = field(default_factory=dict)
+    not_covered: dict[str, list[str]] = field(default_factory=dict)
+
+
+@functools.cache
+def load_options() -> OptionTable:
+    sections = from_json(dict[str, _Section], read_toml(DATA / "options.toml", "the table of options"))
+    options = tuple(
+        Option(name, each, coverage, reason)
+        for name, section in sections.items()
+        for coverage in Coverage
+        for reason, fields in getattr(section, coverage).items()
+        for each in fields
+    )
+    return OptionTable(options, {name: section.at for name, section in sections.items()})

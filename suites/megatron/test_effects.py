@@ -1,0 +1,31 @@
+import pytest
+
+from suites.megatron.cases import programs
+from suites.megatron.words import case_of
+from suites.training.effects import assert_takes_effect, toggles
+from suites.training.saved_models import program_in
+from suites.training.setups import ACTOR
+
+ENGINE = f"{ACTOR}.megatron"
+
+# Every case is launched on the two ranks of the first, and data parallelism takes those that no other axis does.
+TOGGLES = toggles(
+    case_of,
+    "sft rows:9,22,13,7 micro1",
+    *("moe dp2 ep2", "dp2 dynamic", "dp2 recompute", "dp2 chunked_entropy", "dp2 bf16 real_heads published-optimizer"),
+    *("tp2", "pp2", "tp2 without-sp", "4layers pp2 virtual-stages"),
+    f"moe tp2 etp2 {ENGINE}.expert_tensor_parallel_size=1",
+    f"dp2 {ACTOR}.ppo_micro_batch_size_per_gpu=2",
+    f"dp2 chunked_entropy {ENGINE}.entropy_from_logits_chunk_size=4",
+    f"dp2 {ENGINE}.param_offload=True",
+    f"dp2 {ENGINE}.param_offload=True {ENGINE}.optimizer_offload=True",
+)
+
+
+@pytest.mark.level("full")
+@pytest.mark.devices(2)
+@pytest.mark.parametrize("toggle", TOGGLES)
+def test_option_changes_what_a_step_runs(toggle, ranks):
+    """It changes no result, so only the operators and collectives of a step show that verl does not ignore it."""
+    program = program_in("suites.megatron.effects", "operations", beside=programs.train)
+    assert_takes_effect(toggle, TOGGLES, ranks, program, compiles=True)

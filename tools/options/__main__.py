@@ -1,0 +1,42 @@
+"""`python -m tools.options`: name what the table of options gets wrong, and add the cases that its pairs lack."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from ascend_hil.files import write_whole
+from ascend_hil.options import Coverage, OptionTable, load_options
+from suites.fsdp import pairs
+from tools.options.fields import fields
+from tools.options.usage import varied_keys
+
+
+def objections(table: OptionTable) -> Iterator[str]:
+    varied = varied_keys()
+    for key in sorted(fields() | varied):
+        if (option := table.find(key)) is None:
+            yield f"{key} is not in the table"
+        elif key in varied and option.coverage is Coverage.NOT_COVERED:
+            yield f"{key} is varied by a case, and the table says that it is not covered"
+    reached = set(map(table.find, varied))
+    for option in table.options:
+        if option.coverage in (Coverage.VARIED, Coverage.IGNORED) and option not in reached:
+            yield f"{option.name} is {option.coverage} in the table, and no case sets it away from its default"
+
+
+def main() -> int:
+    table = load_options()
+    if problems := list(objections(table)):
+        print(*problems, "Correct ascend_hil/data/options.toml; docs/options.md explains it.", sep="\n")
+        return 1
+    lines = pairs.completed(pairs.PAIRS)
+    write_whole(pairs.FILE, "".join(f"{line}\n" for line in lines))
+    counts = Counter(table.find(key) for key in fields())
+    for coverage in Coverage:
+        keys = sum(count for option, count in counts.items() if option and option.coverage is coverage)
+        print(f"{coverage}: {keys} of {counts.total()} keys")
+    print(f"{pairs.FILE}: {len(lines)} cases, {len(lines) - len(pairs.PAIRS)} of them new")
+    return 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
