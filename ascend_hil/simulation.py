@@ -54,7 +54,10 @@ def simulated_environment(profile: Profile, folder: Path, base: Mapping[str, str
         "TORCHDYNAMO_DISABLE": "1",  # Inductor has no backend for the simulated device
         "GLOO_SOCKET_IFNAME": "lo",  # the simulated HCCL runs over gloo, within this machine
     }
-    if mindspeed := runnable_mindspeed(base.get("PYTHONPATH", "").split(os.pathsep)):
+    search_path = base.get("PYTHONPATH", "").split(os.pathsep)
+    if runnable_vllm(search_path):
+        environment[INTERPRET_VARIABLE] = "1"
+    if mindspeed := runnable_mindspeed(search_path):
         environment |= {
             "PYTHONPATH": _put_first(_holding_only(mindspeed, folder), environment["PYTHONPATH"]),
             INTERPRET_VARIABLE: "1",
@@ -66,10 +69,19 @@ def simulated_environment(profile: Profile, folder: Path, base: Mapping[str, str
 
 def runnable_mindspeed(search_path: Sequence[str]) -> Path | None:
     """The real MindSpeed, if it is installed and its kernels can be interpreted. Otherwise the stand-in runs."""
+    return _runnable("mindspeed", search_path)
+
+
+def runnable_vllm(search_path: Sequence[str]) -> Path | None:
+    """The same for vllm-ascend, with its vLLM."""
+    return _runnable("vllm", search_path) and _runnable("vllm_ascend", search_path)
+
+
+def _runnable(module: str, search_path: Sequence[str]) -> Path | None:
     others = [entry for entry in search_path if entry and Path(entry) != _site()]
     triton = describe("triton", others)
     interprets = triton and triton.version == INTERPRETED_TRITON and not describe("triton-ascend", others)
-    return locate("mindspeed", others) if interprets else None
+    return locate(module, others) if interprets else None
 
 
 def describe_simulated_subjects(search_path: Sequence[str]) -> tuple[Subject, ...]:
@@ -80,9 +92,9 @@ def describe_simulated_subjects(search_path: Sequence[str]) -> tuple[Subject, ..
 
 
 def release_device() -> bool:
-    """If imports have initialised this process's simulated device, undo that, so that its forks can have their own."""
+    """Whether imports have learnt this process's chip. If they initialised it, that is undone for its forks' sake."""
     fake = sys.modules.get("torch_npu")
-    return bool(fake and fake._runtime.stop())
+    return bool(fake and fake._runtime.release())
 
 
 def prepare_device() -> None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from ascend_hil.integrity.diagnosis import diagnose, diagnose_cast
@@ -12,6 +12,7 @@ from ascend_hil.integrity.fingerprints import Fingerprint, Weights, fingerprints
 Key = tuple[str, int]  # a name, and which occurrence of it
 Value = TypeVar("Value")
 _OF_BYTES = (MismatchKind.STALE, MismatchKind.SHIFTED, MismatchKind.OVERWRITTEN)
+_TIED = ("lm_head.weight",)
 _MOST_DIAGNOSED = 16  # each reads both tensors again, and a broken update has thousands
 _NOT_COMPARED = Finding(
     "",
@@ -27,15 +28,17 @@ def compare(
     earlier: Iterable[Sequence[Any]] = (),
     ordered: bool = True,
     allow_empty: bool = False,
+    tied: Collection[str] = _TIED,
 ) -> list[Finding]:
     """Compare two lists of fingerprints. With those of `earlier` rounds, stale weights are named as such.
 
-    Two empty lists give a finding, unless `allow_empty` says that the update is meant to be empty.
+    Two empty lists give a finding, unless `allow_empty` says that the update is meant to be empty. One side may lack
+    a name in `tied`, if on the other side it is a second name for another weight.
     """
     wanted, got = _restored(sent), _restored(received)
     if not (wanted or got or allow_empty):
         return [_NOT_COMPARED]
-    return [finding for _, finding in _compare(wanted, got, _restored(earlier), ordered)]
+    return [finding for _, finding in _compare(wanted, got, _restored(earlier), ordered, tied)]
 
 
 def verify(
@@ -47,12 +50,14 @@ def verify(
     rank: int | None = None,
     round: int | None = None,
     allow_empty: bool = False,
+    tied: Collection[str] = _TIED,
+    dtype: Any = None,
 ) -> list[Finding]:
     """As `compare`, where the bytes of both sides are at hand: findings also give the first bad byte.
 
-    Every tensor must stay valid until this returns. `Seeded` values take no memory.
+    Every tensor must stay valid until this returns. `Seeded` values take no memory. `dtype` is as for `fingerprints`.
     """
-    wanted, got, before = (list(named_sources(weights)) for weights in (expected, received, earlier))
+    wanted, got, before = (list(named_sources(weights, dtype)) for weights in (expected, received, earlier))
     if not (wanted or got or allow_empty):
         return [dataclasses.replace(_NOT_COMPARED, rank=rank, round=round)]
     wanted_prints, got_prints = fingerprints(wanted), fingerprints(got)
@@ -60,7 +65,7 @@ def verify(
         return []
     wanted_by_key, got_by_key, before_by_name = _keyed(wanted), _keyed(got), dict(before)
     findings, diagnosed = [], 0
-    for key, finding in _compare(wanted_prints, got_prints, fingerprints(before), ordered):
+    for key, finding in _compare(wanted_prints, got_prints, fingerprints(before), ordered, tied):
         if finding.look in _OF_BYTES and diagnosed < _MOST_DIAGNOSED:
             diagnosed += 1
             finding = diagnose(finding, wanted_by_key[key], got_by_key[key], before_by_name.get(finding.name))
@@ -87,8 +92,13 @@ def _keyed(pairs: Iterable[tuple[str, Value]]) -> dict[Key, Value]:
 
 
 def _compare(
-    sent: list[Fingerprint], received: list[Fingerprint], earlier: list[Fingerprint], ordered: bool
+    sent: list[Fingerprint],
+    received: list[Fingerprint],
+    earlier: list[Fingerprint],
+    ordered: bool,
+    tied: Collection[str],
 ) -> Iterator[tuple[Key, Finding]]:
+    sent, received = _without_aliases(sent, received, tied), _without_aliases(received, sent, tied)
     wanted, got = (_keyed((each.name, each) for each in side) for side in (sent, received))
     owners, stale = {each.digest: each.name for each in sent}, set(earlier)
     for key, expected in wanted.items():
@@ -107,6 +117,12 @@ def _compare(
             if due != came:
                 yield came, Finding(came[0], MismatchKind.REORDERED, f"it came before {due[0]}")
                 break
+
+
+def _without_aliases(side: list[Fingerprint], other: list[Fingerprint], tied: Collection[str]) -> list[Fingerprint]:
+    aliases = set(tied) - {each.name for each in other}
+    originals = {each[1:] for each in side if each.name not in aliases}
+    return [each for each in side if each.name not in aliases or each[1:] not in originals]
 
 
 def _difference(expected: Fingerprint, found: Fingerprint, owners: dict[str, str], stale: set[Fingerprint]) -> Finding:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from ascend_hil.integrity.sources import Source, source_of
+from ascend_hil.integrity.sources import Source, cast_to, source_of
 
 Weights = Mapping[str, Any] | Iterable[tuple[str, Any]]
 
@@ -27,11 +27,25 @@ def digest(tensor: Any) -> str:
     return hasher.hexdigest()
 
 
-def fingerprints(weights: Weights) -> list[Fingerprint]:
-    """Of a state dict or a stream of (name, tensor), in order. No tensor is kept."""
-    return [Fingerprint(name, source.dtype, source.shape, digest(source)) for name, source in named_sources(weights)]
+def fingerprints(weights: Weights, *, dtype: Any = None) -> list[Fingerprint]:
+    """Of a state dict or a stream of (name, tensor), in order. No tensor is kept, and a stream is used up.
+
+    With `dtype`, each floating-point weight counts as its cast to that.
+    """
+    return [Fingerprint(name, each.dtype, each.shape, digest(each)) for name, each in named_sources(weights, dtype)]
 
 
-def named_sources(weights: Weights) -> Iterator[tuple[str, Source]]:
-    pairs = weights.items() if isinstance(weights, Mapping) else weights
-    return ((name, source_of(tensor)) for name, tensor in pairs)
+def fingerprinting(weights: Weights, into: list[Fingerprint], *, dtype: Any = None) -> Iterator[tuple[str, Any]]:
+    """The same stream, to be sent on. Each weight's fingerprint is added to `into` as it passes."""
+    for pair in _pairs(weights):
+        into += fingerprints([pair], dtype=dtype)
+        yield pair
+
+
+def named_sources(weights: Weights, dtype: Any = None) -> Iterator[tuple[str, Source]]:
+    for name, tensor in _pairs(weights):
+        yield name, source_of(tensor) if dtype is None else cast_to(source_of(tensor), dtype)
+
+
+def _pairs(weights: Weights) -> Iterable[tuple[str, Any]]:
+    return weights.items() if isinstance(weights, Mapping) else weights

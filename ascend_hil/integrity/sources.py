@@ -13,6 +13,7 @@ from ascend_hil.errors import HilError
 
 BLOCK_BYTES = 4 << 20
 _WORD = 8
+_FLOATS = ("bfloat16", "float16", "float32", "float64")
 _ITEM_BYTES = {
     **dict.fromkeys(("uint8", "int8", "float8_e4m3fn", "float8_e5m2"), 1),
     **dict.fromkeys(("bfloat16", "float16", "int16"), 2),
@@ -115,6 +116,29 @@ def _elements(tensor: Any, start: int, stop: int) -> np.ndarray:
         return _elements(tensor[first:last].contiguous(), start - first * row, stop - first * row)
     parts = [_elements(tensor[i], max(start - i * row, 0), min(stop - i * row, row)) for i in range(first, last)]
     return np.concatenate(parts)
+
+
+class _Cast(Source):
+    """A floating-point source in another dtype, rounded a block at a time."""
+
+    def __init__(self, source: Source, dtype: str) -> None:
+        self.dtype, self.shape, self._source = dtype, source.shape, source
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        import torch
+
+        span = (end // self.item_bytes * self._source.item_bytes for end in (start, stop))
+        values = torch.from_numpy(self._source.read(*span).copy()).view(getattr(torch, self._source.dtype))
+        cast: np.ndarray = values.to(getattr(torch, self.dtype)).view(torch.uint8).numpy()
+        return cast
+
+
+def cast_to(source: Source, dtype: Any) -> Source:
+    """`dtype` is torch's, or its name. Integers and float8 stay as they are."""
+    name = str(dtype).removeprefix("torch.")
+    if name not in _FLOATS:
+        raise HilError(f"cannot compare weights as {name}", f"Give one of {', '.join(_FLOATS)}.")
+    return _Cast(source, name) if source.dtype in _FLOATS and source.dtype != name else source
 
 
 def source_of(value: Any) -> Source:

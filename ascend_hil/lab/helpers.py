@@ -16,7 +16,7 @@ from ascend_hil.ranks.failures import HelperTimedOut, ImportFailed, RankError, R
 from ascend_hil.ranks.network import confine_to_loopback, has_only_loopback
 from ascend_hil.ranks.program import Imports
 from ascend_hil.ranks.server import Child, Server, importing_for_forks
-from ascend_hil.simulation import release_device
+from ascend_hil.simulation import release_device, runnable_vllm
 
 START_UP_SECONDS = 600.0  # imports from a cold network disk, on a busy node
 _NO_NODE: Mapping[str, str] = MappingProxyType({})
@@ -109,7 +109,9 @@ Helpers = ChildProcesses  # its name in 0.1
 
 
 def stand_in_folders(imports: Imports) -> list[str]:
-    return [str(root() / "mocks" / "stand_ins" / name) for name in imports.stand_ins]
+    """The real vLLM takes its stand-in's place wherever it can run."""
+    real = {"vllm"} if imports.stand_ins and runnable_vllm(sys.path) else set()
+    return [str(root() / "mocks" / "stand_ins" / name) for name in imports.stand_ins if name not in real]
 
 
 def _load_here(imports: Imports, simulated: bool, node: Mapping[str, str]) -> bool:

@@ -23,7 +23,14 @@ from ascend_hil.ranks.leases import Leases
 from ascend_hil.ranks.program import Imports
 from ascend_hil.simulation import prepare_device, simulated_environment
 
-_NO_NETWORK = {"HF_HUB_OFFLINE": "1", "RAY_USAGE_STATS_ENABLED": "0", "WANDB_MODE": "disabled"}
+_NO_NETWORK = {
+    "HF_HUB_OFFLINE": "1",
+    "HF_DATASETS_OFFLINE": "1",
+    "WANDB_MODE": "disabled",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_HOST_IP": "127.0.0.1",  # or vLLM finds its address by a route to 8.8.8.8
+}
 
 
 @dataclass(frozen=True)
@@ -87,6 +94,7 @@ class Lab:
         """Of every child process."""
         ours = {"PYTHONPATH": os.pathsep.join(self.settings.search_path), "PYTHONUNBUFFERED": "1", **_NO_NETWORK}
         environment = inherited_environment() | ours
+        environment["VLLM_WORKER_MULTIPROC_METHOD"] = "fork" if self.simulates else "spawn"  # as our own ranks start
         if self.simulates:
             environment |= {"OMP_NUM_THREADS": "1"}  # ranks outnumber cores, and OpenMP does not survive a fork
             environment.pop(MASK_VARIABLE, None)  # it bounds the pool; each launch gets a mask of its own

@@ -52,22 +52,25 @@ class Ranks:
         shared: bool = False,
         nodes: Sequence[Member] = (),
         compiles: bool = False,
+        launchers: int = 0,
     ) -> list[Any]:
         """Call `program(rank, *args)` on each rank, and return the values in rank order.
 
         `programs` is one program for `count` ranks, or a list with one for each. Ranks have a device each, or share
         `devices` of them in turn. `listens` says that they open ports on every interface. With `shared`, checks that
         make the same call on the same node are served by one launch. On a cluster, `nodes` has each rank's node.
-        `compiles` says that they use MindSpeed's kernels, which a lab node builds on first use and a simulated one
-        interprets. Either takes longer.
+        `compiles` says that they use triton's kernels, which a lab node builds on first use and a simulated one
+        interprets. Either takes longer. The last `launchers` ranks see the devices and initialise none, so that they
+        can start workers of their own.
         """
         each = list(programs) if isinstance(programs, Sequence) else [programs] * count
         imports = imports_of(each[0])
         devices = (devices or len(each)) if imports.device else 0
         if devices > self._most_devices and not nodes:
             raise ValueError(f"the check launches {devices} devices; mark it with @pytest.mark.devices({devices})")
+        on_devices = len(each) - launchers if devices else 0
         specs = tuple(
-            RankSpec(index, index % devices if devices else None, pickle.dumps((program, args)))
+            RankSpec(index, index % devices if index < on_devices else None, pickle.dumps((program, args)))
             for index, program in enumerate(each)
         )
         scale = self._lab.settings.deadline_scale

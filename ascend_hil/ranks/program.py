@@ -11,6 +11,8 @@ from typing import Any
 
 from ascend_hil.files import write_whole
 
+LEFTOVERS_FILE = "leftovers"
+
 
 @dataclass(frozen=True)
 class Imports:
@@ -84,6 +86,11 @@ class Rank:
         while not self.posted(event):
             time.sleep(0.002)
         return pickle.loads(self._event_file(event).read_bytes())
+
+    def remove_afterwards(self, pattern: str) -> None:
+        """Have files outside the scratch folder removed however the launch ends. The glob must match ours alone."""
+        with (self.folder / LEFTOVERS_FILE).open("a") as patterns:
+            print(pattern, file=patterns)
 
     def _event_file(self, event: str) -> Path:
         return self.folder / f"event-{event}"

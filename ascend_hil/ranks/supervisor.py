@@ -19,6 +19,7 @@ from ascend_hil.ranks import processes, rank_main
 from ascend_hil.ranks.extensions import extensions_folder
 from ascend_hil.ranks.network import free_port
 from ascend_hil.ranks.output import BoundedOutput, cann_errors
+from ascend_hil.ranks.program import LEFTOVERS_FILE
 from ascend_hil.ranks.wire import Launch, LaunchResult, RankResult, RankSpec
 
 STOP_FILE = "stop"  # in the scratch folder: a rank on another node has failed
@@ -195,6 +196,7 @@ class _Supervision:
             self._release()
         unstoppable = processes.stop_descendants(_TERMINATE_SECONDS)
         processes.remove_shared_memory(ours)
+        _remove_leftovers(self._folder / "shared" / LEFTOVERS_FILE)
         while not unstoppable and self._read(0):
             pass
         for rank in self._ranks:
@@ -218,6 +220,12 @@ class _Supervision:
         with contextlib.suppress(FileNotFoundError):
             result.stack = rank_main.stack_file(self._folder, rank.index).read_text(errors="replace")
         return result
+
+
+def _remove_leftovers(patterns: Path) -> None:
+    for pattern in map(Path, patterns.read_text().splitlines() if patterns.exists() else ()):
+        for file in pattern.parent.glob(pattern.name):
+            file.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager

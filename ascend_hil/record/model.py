@@ -8,7 +8,7 @@ from ascend_hil.node.model import Node
 
 FORMAT = "ascend-hil-run"
 FORMAT_VERSION = 2
-AREAS = ("identity", "ipc", "runtime", "stack", "fsdp", "megatron", "transfer", "cluster")
+AREAS = ("identity", "ipc", "runtime", "stack", "fsdp", "megatron", "transfer", "rollout", "cluster")
 LEVELS = ("quick", "standard", "full")
 EXPLAINED_BY = "explained by"  # the observation that held `Check.explained_by` in format version 1
 

@@ -21,6 +21,7 @@ QWEN3_5 = Feature("verl", "Qwen3.5 training", "0.8.0")
 PLATFORMS = Feature("verl", "platform plugins", "0.9.0")
 LAST_BUCKET_FLAG = Feature("verl", "flag for the last bucket", "0.9.0")
 DELTA_SYNC = Feature("verl", "delta weight sync", "0.9.0")
+BANNED_PLACEHOLDERS = Feature("verl", "ban on sampling a picture's placeholders", "0.9.0")
 HARDWARE_VERSIONS = Feature("verl", "AscendHardwareVersion", "0.9.1")
 PACKED_DELTA_NET = Feature("megatron-core", "packed sequences in GatedDeltaNet", "0.18.0")
 
@@ -54,7 +55,7 @@ def missing(feature: Feature, search_path: Sequence[str] | None = None) -> HilEr
 def missing_in(feature: Feature, version: str | None) -> HilError:
     """Only a release that is known to be too old is excused. A development version counts as its release."""
     cause = f"{feature.subject} {version or 'of unknown version'} has no {feature.name}"
-    if (release := _release(version or "")) and release < _release(feature.since):
+    if is_too_old(feature, version):
         excuse = Excuse(Cause.RELEASE_TOO_OLD, feature.subject, feature.name, feature.since)
         return NotApplicable(cause, f"That came with {feature.subject} {feature.since}.", excuse)
     moved = ApiMoved(
@@ -63,6 +64,10 @@ def missing_in(feature: Feature, version: str | None) -> HilError:
     )
     moved.shared = f"{feature.subject} {feature.name}"
     return moved
+
+
+def is_too_old(feature: Feature, version: str | None) -> bool:
+    return () < _release(version or "") < _release(feature.since)
 
 
 def _release(version: str) -> tuple[int, ...]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ascend_hil.errors import HilError, NotCovered, absent
 from ascend_hil.record.model import Subject
-from ascend_hil.subjects.features import Feature, missing_in
+from ascend_hil.subjects.features import Feature, is_too_old, missing_in
 from ascend_hil.subjects.packages import locate, published_name
 
 
@@ -27,6 +27,11 @@ class Subjects:
                 f"{module} is not installed", f"Install it with: {install}", absent(published_name(module))
             )
         return folder
+
+    def has(self, feature: Feature) -> bool:
+        """Whether this release must have the feature."""
+        found = self.get(feature.subject)
+        return not is_too_old(feature, found.version if found else None)
 
     def missing(self, feature: Feature) -> HilError:
         """What to raise on finding that the feature is not there. It excuses only a release that is too old."""

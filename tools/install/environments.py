@@ -10,15 +10,22 @@ from pathlib import Path
 
 from ascend_hil.errors import HilError
 from ascend_hil.files import write_whole
+from ascend_hil.paths import root
 from ascend_hil.stacks.catalogue import DEFAULT, FALLBACKS_FILE, SIMULATED_VERSION, Pin, StackPins, stack_named
 from ascend_hil.subjects.provenance import describe
 from tools.install.commands import pip_install, say
 from tools.install.sources import Unavailable, folder_of, source_of
-from tools.install.wheels import AS_LOCKED, download_vendor_wheel, unpacked_wheel
+from tools.install.wheels import AS_LOCKED, download_vendor_wheel, unpacked_requirements, unpacked_wheel
 
 # Python reads .pth files in name order. This one comes last, after the project's own folder.
 _PINS_FILE = "zz_ascend_hil_pins.pth"
 _COMMANDS = {"pytest": "pytest", "ascend-hil": "ascend_hil"}
+# The published torchvision is a CUDA build. Beside a CPU build of torch it has no operators, and these two modules,
+# which extend them, then keep it from importing. Image processors need none of them.
+_WITHOUT_VISION_OPERATORS = (
+    "import sys; sys.modules.update({name: type(sys)(name) for name in "
+    "('torchvision._meta_registrations', 'torchvision._autograd_registrations')})"
+)
 
 
 @dataclass(frozen=True)
@@ -68,10 +75,13 @@ def build_overlay(base: Venv, stack: StackPins, tools: Path) -> Venv:
     releases = [_release(pin, stack, tools) for pin in pins if not pin.commit and pin.package not in kept]
     checkouts = [folder for pin, folder in commits.items() if pin.package not in kept]
     folders = [folder for folder in (*checkouts, *releases) if folder]
+    if (needed := root() / "requirements" / "stacks" / f"{stack.name}.txt").is_file():
+        folders.append(unpacked_requirements(needed, tools))
     overlay.create(with_pip=False)
     if overlay.site_packages.parent.name != base.site_packages.parent.name:
         raise HilError(f"{overlay.folder} and {base.folder} have different Pythons", "Delete both, and run this again.")
-    overlay.extend_path([*folders, *_hiding(folders), f"import site; site.addsitedir({str(base.site_packages)!a})"])
+    preludes = [*_hiding(folders), *[_WITHOUT_VISION_OPERATORS] * bool(stack.pin("torchvision") in pins)]
+    overlay.extend_path([*folders, *preludes, f"import site; site.addsitedir({str(base.site_packages)!a})"])
     fallbacks = {
         f"{pin.package}=={default.pin(pin.package) or SIMULATED_VERSION}": pin.target
         for pin in pins

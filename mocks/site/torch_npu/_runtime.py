@@ -35,6 +35,7 @@ class Started:
 
 started: Started | None = None
 in_bad_fork = False
+_chip_is_remembered = False
 _on_start: list[Callable[[], None]] = []
 _lock = threading.RLock()
 _library = ctypes.PyDLL(str(_build.library()))
@@ -42,6 +43,18 @@ _library = ctypes.PyDLL(str(_build.library()))
 
 def node() -> _node.Node:
     return started.node if started else _node.read()
+
+
+def remembered_node() -> _node.Node:
+    """For an import that keeps the answer. The process then serves this node alone, as if it had started."""
+    global _chip_is_remembered
+    _chip_is_remembered = True
+    return node()
+
+
+def release() -> bool:
+    """Let this process's forks start devices of their own, and say whether it has learnt which chip it is on."""
+    return stop() or _chip_is_remembered
 
 
 def device_count() -> int:

@@ -16,7 +16,7 @@ from .replay import replay
 _library = torch.library.Library("c10d", "IMPL")
 
 
-def _create_backend(store: dist.Store, rank: int, size: int, timeout: timedelta) -> dist.ProcessGroupGloo:
+def create_backend(store: dist.Store, rank: int, size: int, timeout: timedelta) -> dist.ProcessGroupGloo:
     gloo, interface = dist.ProcessGroupGloo, os.environ.get("GLOO_SOCKET_IFNAME", "").partition(",")[0]
     options = gloo._Options()
     options._devices = [gloo.create_device(interface=interface) if interface else gloo.create_default_device()]
@@ -26,8 +26,16 @@ def _create_backend(store: dist.Store, rank: int, size: int, timeout: timedelta)
     return gloo(store, rank, size, options)
 
 
+def _comm_name(backend: dist.ProcessGroupGloo, rank: int, init_comm: bool = True) -> str:
+    """By which a fused operator finds its group."""
+    npu = torch.device("npu")
+    groups = (group for group in dist.distributed_c10d._world.pg_map if npu in group._device_types)
+    return str(next(group.group_name for group in groups if group._get_backend(npu) is backend))
+
+
 def install() -> None:
-    dist.Backend.register_backend("hccl", _create_backend, devices=["npu"])
+    dist.ProcessGroupGloo.get_hccl_comm_name = _comm_name
+    dist.Backend.register_backend("hccl", create_backend, devices=["npu"])
     dist.is_hccl_available = lambda: True
     with warnings.catch_warnings(action="ignore"):  # "Overriding a previously registered kernel"
         for qualified in torch._C._dispatch_get_all_op_names():

@@ -24,6 +24,13 @@ def npu_rms_norm(self: Tensor, gamma: Tensor, epsilon: float = 1e-06) -> tuple[T
     return (values * rstd * gamma.float()).to(self.dtype), rstd.detach()
 
 
+@fused(models="epsilon")
+def npu_add_rms_norm(x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float = 1e-06) -> tuple[Tensor, Tensor, Tensor]:
+    require(x1.shape == x2.shape and x1.dtype == x2.dtype, "x1 and x2 must have one shape and dtype")
+    total = x1 + x2
+    return *npu_rms_norm(total, gamma, epsilon), total
+
+
 @fused(models="dim")
 def npu_swiglu(self: Tensor, dim: int = -1) -> Tensor:
     require_tensor("self", self, FLOATS, *range(1, 9))
@@ -91,3 +98,6 @@ def npu_matmul_add_fp32(x: Tensor, weight: Tensor, C: Tensor) -> None:
     require_tensor("C", C, (torch.float32,), 2)
     require(len(x) == len(weight) and C.shape == (x.shape[1], weight.shape[1]), "C must have the shape of x.T @ weight")
     C.addmm_(x.detach().float().T, weight.detach().float())
+
+
+_npu_matmul_add_fp32 = npu_matmul_add_fp32  # ATB's, with which vllm-ascend warms up

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 import torch
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32)
+HALVES = (torch.float16, torch.bfloat16)
 INDICES = (torch.int32, torch.int64)
 _AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastPrivateUse1)
 
@@ -32,6 +33,22 @@ def require_tensor(name: str, tensor: torch.Tensor, dtypes: tuple[torch.dtype, .
 
 def not_modelled(what: str) -> NotImplementedError:
     return NotImplementedError(f"The simulated npu does not model {what}. Only hardware can run this call.")
+
+
+def unusable(what: str) -> type:
+    """A class for code that names it as it is imported."""
+
+    def refuse(*args: Any, **kwargs: Any) -> None:
+        raise not_modelled(what)
+
+    return type(what, (), {"__init__": refuse})
+
+
+def listed(values: Any) -> list[Any]:
+    """A real kernel reads its arguments on the device, without a synchronize."""
+    if isinstance(values, torch.Tensor):
+        return list((torch.ops.sim_npu.host_view(values) if values.is_npu else values).tolist())
+    return [] if values is None else list(values)
 
 
 def fused(*, models: str = "") -> Callable[[Operator], Operator]:

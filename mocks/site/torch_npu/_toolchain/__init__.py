@@ -1,4 +1,4 @@
-"""What the vendor's Python needs beside torch_npu: triton-ascend, and the C++ extensions that it builds on first use.
+"""What the vendor's Python needs beside torch_npu: triton-ascend, and the extensions that it builds or ships.
 
 Each part is installed when its library is imported. Those are slow to import, and most processes need none of them.
 """
@@ -12,7 +12,9 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-_PARTS = {"triton": "triton_ascend", "torch.utils.cpp_extension": "extensions", "mindspeed": "torchvision_aliases"}
+from .compiled_parts import Finder
+
+_PARTS = {"triton": "triton_ascend", "torch.utils.cpp_extension": "extensions", "vllm_ascend.utils": "compiled_parts"}
 
 
 class _AfterImport(importlib.abc.MetaPathFinder):
@@ -45,6 +47,6 @@ def _install_part(library: str) -> None:
 def install() -> None:
     """Only where triton interprets its kernels. The simulated node turns that on for the release that it supports."""
     if os.environ.get("TRITON_INTERPRET") == "1":
-        sys.meta_path.insert(0, _AfterImport())
+        sys.meta_path[:0] = [Finder(), _AfterImport()]
         for library in filter(sys.modules.get, _PARTS):
             _install_part(library)

@@ -7,9 +7,13 @@ import functools
 import hashlib
 import inspect
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
+import torch
 from torch import Tensor
+
+from .._ops.limits import listed, not_modelled
 
 
 def _sort_chunks_by_map(
@@ -31,7 +35,49 @@ def _sort_chunks_by_map(
             target.copy_(source.detach()[rows])
 
 
-_BY_DIGEST = {"1fc57bb539adc6c7": _sort_chunks_by_map}
+def _l2norm(X: Tensor, Y: Tensor, eps: float, **_: Any) -> None:
+    """vllm-ascend starts a program on every core, however few rows there are."""
+    Y.copy_(X.float() * (X.float().square().sum(-1, keepdim=True) + eps).rsqrt())
+
+
+def _invert_diagonal_blocks(A: Tensor, Ad: Tensor, cu_seqlens: Tensor | None, BT: int, **_: Any) -> None:
+    """The inverse of I + A in each block of 16. vllm-ascend walks 76 blocks, however short the sequence."""
+    source, target = (torch.ops.sim_npu.host_view(each).flatten(0, 1) for each in (A, Ad))
+    for start, end in pairwise(range(0, len(source) + 1, A.shape[1]) if cu_seqlens is None else listed(cu_seqlens)):
+        for first in range(start, end, 16):
+            size, column = min(16, end - first), (first - start) % BT
+            block = source[first : first + size, :, column : column + size].transpose(0, 1).float()
+            inverse = torch.linalg.solve_triangular(block, torch.eye(size), upper=False, unitriangular=True)
+            target[first : first + size] = torch.nn.functional.pad(inverse.transpose(0, 1), (0, 16 - size))
+
+
+def _split_norm_and_rotate(**given: Any) -> None:
+    """Full attention's queries, keys, values and gates. vllm-ascend takes one token at a time."""
+    if given["has_bias"] or not (given["is_interleaved"] and given["gate_size"]):
+        raise not_modelled("split_qkv_rmsnorm_mrope for models other than Qwen3.5")
+    size, rotated = given["head_size"], given["rope_dim"]
+    gated, keys, values = given["in_qkv_ptr"].split([2 * given["q_size"], given["kv_size"], given["kv_size"]], -1)
+    queries, gates = gated.unflatten(1, (-1, 2 * size)).chunk(2, -1)
+    tables, index = given["cos_sin_ptr"].float(), torch.arange(rotated, device=keys.device) % (rotated // 2)
+    table = tables[0]
+    for axis, section in ((1, "mrope_section_h"), (2, "mrope_section_w")):
+        table = tables[axis].where((index % 3 == axis) & (index <= 3 * given[section]), table)
+    cos, sin = table[:, None].chunk(2, -1)
+    for name, heads in (("q", queries.float()), ("k", keys.unflatten(1, (-1, size)).float())):
+        normed = heads * (heads.square().mean(-1, keepdim=True) + given["eps"]).rsqrt() * given[f"{name}_weight_ptr"]
+        first, second, rest = normed.split([rotated // 2, rotated // 2, size - rotated], -1)
+        turned = torch.cat([first * cos - second * sin, second * cos + first * sin, rest], -1)
+        given[f"out_{name}_ptr"].copy_(turned.flatten(1))
+    given["out_v_ptr"].copy_(values)
+    given["out_gate_ptr"].copy_(gates.flatten(1))
+
+
+_BY_DIGEST: dict[str, Callable[..., None]] = {
+    "1fc57bb539adc6c7": _sort_chunks_by_map,
+    "2bb62db6fe5eb44e": _l2norm,
+    "06b0173f5bcb8d75": _invert_diagonal_blocks,
+    "f8f09120b635e45d": _split_norm_and_rotate,
+}
 
 
 @functools.cache

@@ -1,10 +1,15 @@
 """triton's interpreter in the place of triton-ascend, a fork of triton: its driver, its launches and its dialect."""
 
 import ast
+import functools
+import math
+import operator
+import sys
 from collections.abc import Callable
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 import triton
 import triton.language as tl
@@ -12,6 +17,7 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime import interpreter
 
 from .. import npu
+from . import triton_cann
 from .shortcuts import shortcut_for
 from .triton_builder import Builder, numpy_dtype
 
@@ -26,6 +32,7 @@ class _Driver:
 
     utils = SimpleNamespace(get_device_properties=lambda device: dict(_PROPERTIES))
     get_current_device = staticmethod(npu.current_device)
+    is_active = staticmethod(npu.is_available)
 
     def get_current_target(self) -> GPUTarget:
         return GPUTarget("npu", npu.get_device_name(0), 0)
@@ -62,7 +69,37 @@ def _count_in_tensors(transformer: Any, loop: ast.For) -> ast.AST:
     return transformer.generic_visit(loop)
 
 
+def _speak_the_dialect() -> None:
+    """triton-ascend has slices of a block, and takes blocks of any size, where triton wants a power of two."""
+    package = sys.modules["triton.language.extra.cann"] = ModuleType("triton.language.extra.cann")
+    vars(package)["extension"] = sys.modules[f"{package.__name__}.extension"] = triton_cann
+    tl.extra.cann = package
+    tl.core.validate_block_shape = lambda shape: math.prod(map(operator.index, shape))
+    interpreter.TritonSemantic.arange = lambda self, start, end, ret_ty=None: triton_cann.block_of(
+        np.arange(start, end, dtype=np.int32), tl.int32
+    )
+
+
+def _type_tuples_lazily() -> None:
+    """Every operation makes several shapes, and to work out their types takes a third of a kernel's time."""
+    with_type = tl.core.tuple.__init__
+
+    def start(self: Any, args: Any, type: Any = None) -> None:
+        if type is None:
+            self.values = list(args)
+        else:
+            with_type(self, args, type)
+
+    tl.core.tuple.__init__ = start
+    tl.core.tuple.type = functools.cached_property(lambda self: tl.core._type_for_tuple_values(self.values))
+    tl.core.tuple.type.__set_name__(tl.core.tuple, "type")
+
+
 def install() -> None:
+    _type_tuples_lazily()
+    _speak_the_dialect()
+    # vLLM uses triton only where exactly one backend's driver is active.
+    triton.backends.backends["ascend"] = SimpleNamespace(driver=_Driver, compiler=None)
     triton.runtime.driver.set_active(_Driver())
     # Its cache on disk is keyed by the compiled kernel, and there is none.
     triton.runtime.Autotuner.check_disk_cache = lambda self, key, configs, benchmark: bool(benchmark())

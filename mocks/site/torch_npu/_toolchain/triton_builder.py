@@ -69,6 +69,11 @@ class Builder(interpreter.InterpreterBuilder):
             raise not_modelled("a bitcast of bfloat16 in a triton kernel")
         return super().create_bitcast(src, dst_type)
 
+    def create_int_to_ptr(self, val: TensorHandle, dst_ty: Any) -> TensorHandle:
+        """A kernel that is handed a table of addresses may go anywhere, as vLLM's copy of linear states does."""
+        self._edges = np.array([0], np.uint64)
+        return super().create_int_to_ptr(val, dst_ty)
+
     def create_fabs(self, arg: TensorHandle) -> TensorHandle:
         return self.unary_op(arg, np.abs)
 

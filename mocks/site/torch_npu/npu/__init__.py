@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from .. import _runtime
+from .._ops.limits import not_modelled, unusable
 from . import memory as memory
 from . import random as random
 from .memory import (
@@ -69,6 +70,21 @@ class _Precision:
 
 matmul = _Precision(allow_hf32=False)
 conv = _Precision(allow_hf32=True)
+
+
+@dataclass(slots=True)
+class _Config:
+    allow_internal_format: bool = False  # kept and ignored: nothing here is converted to a private format
+
+
+config = _Config()
+NPUGraph = ExternalEvent = graph = graph_pool_handle = unusable("graphs")
+
+
+def set_compile_mode(jit_compile: bool = False) -> None:
+    if jit_compile:
+        raise not_modelled("compiling operators on first use")
+
 
 # torch calls these by name.
 _lazy_init = init

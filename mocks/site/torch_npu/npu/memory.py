@@ -5,11 +5,17 @@ from typing import Any
 import torch
 
 from .. import _runtime
+from ._pool import MemPool as MemPool
+from ._pool import NPUPluggableAllocator as NPUPluggableAllocator
+from ._pool import use_mem_pool as use_mem_pool
 from .utils import _valid_index, is_initialized
+
+# vllm-ascend points these two names of torch.accelerator at the functions below.
+_stats, _reset_peak = torch.accelerator.memory_stats, torch.accelerator.reset_peak_memory_stats
 
 
 def memory_stats(device: Any = None) -> dict[str, int]:
-    return torch.accelerator.memory_stats(_valid_index(device)) if is_initialized() else {}
+    return _stats(_valid_index(device)) if is_initialized() else {}
 
 
 def memory_allocated(device: Any = None) -> int:
@@ -29,7 +35,7 @@ def max_memory_reserved(device: Any = None) -> int:
 
 
 def reset_peak_memory_stats(device: Any = None) -> None:
-    torch.accelerator.reset_peak_memory_stats(_valid_index(device))
+    _reset_peak(_valid_index(device))
 
 
 def reset_max_memory_allocated(device: Any = None) -> None:

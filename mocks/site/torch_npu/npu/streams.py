@@ -17,6 +17,11 @@ class Stream(torch.Stream):
             return super().__new__(cls, **kwargs)
         return super().__new__(cls, torch.device("npu", _index(device)), priority=priority)
 
+    @property
+    def npu_stream(self) -> int:
+        """The handle that a C library takes."""
+        return int(self.stream_id)
+
 
 class Event(torch.Event):
     def __new__(cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> Self:

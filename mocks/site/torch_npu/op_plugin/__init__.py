@@ -1,0 +1,1 @@
+"""Only the names that vllm-ascend imports."""

@@ -1,0 +1,1 @@
+- {name: dictation, _target_: suites.rollout.dictation.Dictation}

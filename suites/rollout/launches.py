@@ -1,0 +1,46 @@
+"""How checks start an engine. Checks that ask for the same one share its launch."""
+
+from ascend_hil.lab.launcher import Ranks
+from ascend_hil.paths import cache_dir
+from ascend_hil.ranks import RankModule
+from suites.rollout.grpo import Resumption
+from suites.rollout.prompts import EngineState
+from suites.rollout.setups import Engine, Setup
+
+programs = RankModule("suites.rollout.fsdp_programs", without=("megatron", "mindspeed"))
+# Here each trainer imports its own engine. MindSpeed patches torch, and in a job never shares a process with vLLM.
+beside_megatron = RankModule("suites.rollout.programs")
+job = RankModule("suites.rollout.job")
+
+JOB_SECONDS = 2400.0  # for two jobs
+SECONDS = 600.0  # on a lab node each of vLLM's processes imports it anew
+
+
+def fresh(ranks: Ranks, engine: Engine, version: int) -> EngineState:
+    [state] = ranks.run(programs.load_fresh, engine, version, **options(engine))
+    return state
+
+
+def woken(ranks: Ranks, engine: Engine, version: int) -> tuple[EngineState, EngineState]:
+    [states] = ranks.run(programs.sleep_and_wake, engine, version, **options(engine))
+    return states
+
+
+def loop(ranks: Ranks, setup: Setup) -> Resumption:
+    [resumption] = ranks.run(job.train_and_resume, setup, **options(setup.engine) | {"seconds": JOB_SECONDS})
+    return resumption
+
+
+def updated(ranks: Ranks, setup: Setup) -> list[EngineState]:
+    module = beside_megatron if setup.trainer == "megatron" else programs
+    return ranks.run([*[module.update] * setup.engine.tp, module.serve], setup, **options(setup.engine))[0]
+
+
+def options(engine: Engine) -> dict:
+    environment = {
+        "VLLM_CACHE_ROOT": str(cache_dir("vllm")),
+        "VLLM_ALLOW_INSECURE_SERIALIZATION": "1",  # so that a function can be sent to the engine's own workers
+        **engine.environment,
+    }
+    launch = {"listens": True, "compiles": True, "shared": True, "launchers": 1}
+    return {"devices": engine.tp, "seconds": SECONDS, "environment": environment, **launch}

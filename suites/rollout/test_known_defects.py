@@ -1,0 +1,42 @@
+"""Narrow checks, each for one known defect. Their passing siblings are in test_updates.py."""
+
+import pytest
+
+from ascend_hil.integrity import assert_intact
+from suites.rollout import launches
+from suites.rollout.comparisons import differences
+from suites.rollout.policies import DENSE, MANY_HEADS, MOE, SQUARE_EXPERTS
+from suites.rollout.setups import VERSIONS, Engine, Setup
+
+pytestmark = pytest.mark.optional("vllm", "vllm-ascend")
+
+FIRST = VERSIONS[0]
+
+
+def test_square_experts_load_as_any_others(rollout):
+    """With a hidden size of twice a rank's expert size, an updated engine has transformers' log-probs."""
+    setup = Setup(Engine(SQUARE_EXPERTS), sleep="never")
+    rollout.answers_as_transformers(setup.engine, rollout.updates(setup))
+
+
+@pytest.mark.a3  # only there does so small a model take the all-to-all
+@pytest.mark.devices(2)
+def test_deep_sleep_keeps_expert_parallelism_right(rollout):
+    """After sleep at level 2 and an update, an engine with EP answers as a fresh one."""
+    setup = Setup(Engine(MOE, tp=2, ep=True), sleep="deep")
+    rollout.holds_fresh_tensors(setup)
+    rollout.answers_as_fresh(setup)
+
+
+@pytest.mark.parametrize("model", [DENSE, MOE], ids=["dense", "moe"])
+def test_engine_wakes_as_it_fell_asleep(rollout, ranks, model):
+    """After sleep at level 1 and a wake with no update, as for a reward model, the engine answers as before."""
+    engine = Engine(model)
+    before, after = launches.woken(ranks, engine, FIRST)
+    assert_intact(differences(before, after, FIRST))
+    rollout.answers_as_transformers(engine, {FIRST: after})
+
+
+def test_base_weight_of_an_adapter_may_exceed_the_bucket(rollout):
+    """With LoRA as adapters, a base weight that is larger than the bucket arrives, as it does without LoRA."""
+    rollout.holds_fresh_tensors(Setup(Engine(MANY_HEADS, lora="adapter"), bucket_mib=2))

@@ -1,0 +1,63 @@
+"""Two updates from verl's worker, through its server and its worker extension, into vLLM."""
+
+import pytest
+
+from suites.rollout.policies import MANY_HEADS, MANY_HEADS_ON_TWO_RANKS, MOE
+from suites.rollout.prompts import CACHE_BLOCK
+from suites.rollout.setups import Engine, Setup
+
+pytestmark = pytest.mark.optional("vllm", "vllm-ascend")
+
+EP2 = Engine(MOE, tp=2, ep=True)
+
+
+def case(name, setup, *marks):
+    return pytest.param(setup, id=name, marks=[pytest.mark.devices(setup.engine.tp), *marks])
+
+
+FULL, HARDWARE = pytest.mark.level("full"), pytest.mark.hardware
+AWAKE = case("dense-tp2-shm-awake", Setup(Engine(tp=2), trainer="fsdp", shared_memory=True, sleep="never"))
+ASLEEP = case("moe-ep2", Setup(EP2))
+CASES = [
+    AWAKE,
+    ASLEEP,
+    case("moe-ep2-from-megatron", Setup(EP2, trainer="megatron")),
+    case("moe-deep-sleep", Setup(Engine(MOE), sleep="deep")),
+    case("lora-merged", Setup(Engine(lora="merged"), bucket_mib=2)),
+    case("lora-adapter", Setup(Engine(MANY_HEADS, lora="adapter"), bucket_mib=16)),
+    case("dense-deep-sleep", Setup(sleep="deep"), FULL),
+    case("dense-tp2-from-megatron", Setup(Engine(tp=2), trainer="megatron"), FULL),
+    case("moe-tp2-awake", Setup(Engine(MOE, tp=2), sleep="never"), FULL),
+    case("lora-adapter-tp2", Setup(Engine(MANY_HEADS_ON_TWO_RANKS, tp=2, lora="adapter"), bucket_mib=32), FULL),
+    case("dense-graphs", Setup(Engine(graphs=True)), HARDWARE),
+    case("moe-ep2-graphs", Setup(Engine(MOE, tp=2, ep=True, graphs=True)), HARDWARE),
+    case("dense-nz-awake", Setup(Engine(nz=True), sleep="never"), HARDWARE),  # vllm-ascend refuses to wake with NZ
+]
+
+
+@pytest.mark.parametrize("setup", CASES)
+def test_tensors_are_those_of_a_fresh_engine(rollout, setup):
+    """After each update, every parameter and buffer has the bits that loading the same weights from disk gives."""
+    rollout.holds_fresh_tensors(setup)
+
+
+@pytest.mark.parametrize("setup", CASES)
+def test_log_probs_are_those_of_a_fresh_engine(rollout, setup):
+    """After each update, the engine answers as one that has loaded the same weights from disk."""
+    rollout.answers_as_fresh(setup)
+
+
+@pytest.mark.parametrize("setup", CASES)
+def test_log_probs_are_those_of_transformers(rollout, setup):
+    """After each update, prompt and decoded tokens have plain transformers' log-probs, with an image too."""
+    rollout.answers_as_transformers(setup.engine, rollout.updates(setup))
+
+
+@pytest.mark.parametrize("setup", [AWAKE, ASLEEP])
+def test_prefix_cache_serves_only_the_current_weights(rollout, setup):
+    """A prompt that was cached before an update is computed again after it, and only then read from the cache."""
+    for version, state in rollout.updates(setup).items():
+        first, again, *_ = (answer.cached_tokens for answer in state.answers)
+        assert (first, again) == (0, CACHE_BLOCK), (
+            f"after update {version}, {first} and then {again} tokens were cached"
+        )
