@@ -130,9 +130,11 @@ def _verify_receiving(utils: ModuleType) -> None:
             receiving.loaded.update(names)
             return names
 
-        with patch.object(BucketedWeightReceiver, "receive_weights", receive_weights):
-            with patch.object(model, "load_weights", load_weights):
-                update(worker, peft_config, *args, **options)
+        with (
+            patch.object(BucketedWeightReceiver, "receive_weights", receive_weights),
+            patch.object(model, "load_weights", load_weights),
+        ):
+            update(worker, peft_config, *args, **options)
         # As in vLLM's own check of a checkpoint: quantised layers and adapters load under other names.
         is_plain = not (peft_config or worker.vllm_config.model_config.quantization)
         # Only now may it raise: verl's sender waits for ever on a receiver that fails between buckets.

@@ -34,8 +34,9 @@ def overrides(setup: Setup, folder: Path, ray_folder: str) -> list[str]:
         resume_mode=disable default_local_dir='{folder}/checkpoints'"""
     # A rate so large that a rollout which has missed an update cannot hide in bf16's noise.
     actor = "optim.lr=3e-4 ppo_mini_batch_size=2 checkpoint.save_contents=[model,optimizer,extra,hf_model]"
+    agents = Path(__file__).with_name("dictation.yaml")
     rollout = f"""n=2 calculate_log_probs=True logprobs_mode=raw_logprobs agent.num_workers=1
-        agent.default_agent_loop=dictation agent.agent_loop_config_path='{Path(__file__).with_name("dictation.yaml")}'"""
+        agent.default_agent_loop=dictation agent.agent_loop_config_path='{agents}'"""
     ray = f"""address=local include_dashboard=False object_store_memory={200 << 20} _temp_dir={ray_folder}
         resources.NPU={setup.engine.tp} num_cpus=16"""  # only a count to reserve from
     return [

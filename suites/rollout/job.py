@@ -56,10 +56,11 @@ def _run(rank: Rank, setup: Setup, name: str, *more: str) -> Job:
 
 
 def _write_prompts(file: Path) -> None:
+    """Each has another length: verl gives wrong positions to a batch whose rows all have one."""
     rows = [
         {
             "data_source": "sums",
-            "prompt": [{"role": "user", "content": f"{number}+{number**3}="}],
+            "prompt": [{"role": "user", "content": f"{'0' * number}{number}+{number**3}="}],
             "reward_model": {"style": "rule", "ground_truth": str(number + number**3)},
             "extra_info": {"index": number},
         }

@@ -20,7 +20,7 @@ EITHER_SIDE = (
 
 @pytest.fixture
 def device(ranks: Ranks) -> dict[str, Outcome]:
-    """The outcome of each case in tensor_cases.py and operator_cases.py."""
+    """The outcome of each case that needs one device and only torch."""
     return ranks.run(programs.on_one_device, shared=True)[0]
 
 

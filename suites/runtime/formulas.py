@@ -78,3 +78,20 @@ def gated_delta_rule(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor) -
         state = state + torch.einsum("bhk,bhv,bh->bhkv", k[:, t], error, beta[:, t])
         outputs.append(torch.einsum("bhk,bhkv->bhv", q[:, t], state))
     return torch.stack(outputs, 1) / q.shape[-1] ** 0.5
+
+
+def top_experts(logits: Tensor, count: int) -> Tensor:
+    """Each expert's probability, or 0 where `count` others have a higher one."""
+    scores = logits.exp() / logits.exp().sum(-1, keepdim=True)
+    return scores * ((scores[:, None, :] > scores[:, :, None]).sum(-1) < count)
+
+
+def top_k_top_p(logits: Tensor, k: int, p: float) -> Tensor:
+    """Of the k likeliest tokens, the fewest that together have the share p of their probability."""
+    likeliest = logits.argsort(descending=True)[:k]
+    kept, share = torch.full_like(logits, -math.inf), 0.0
+    for token, probability in zip(likeliest, logits[likeliest].softmax(-1), strict=True):
+        if share < p:
+            kept[token] = logits[token]
+        share += float(probability)
+    return kept

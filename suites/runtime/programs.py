@@ -12,13 +12,14 @@ from torch.multiprocessing import reductions
 
 from ascend_hil.ranks.program import Rank
 
-from . import collective_cases, kernel_cases, operator_cases, tensor_cases
+from . import collective_cases, inference_cases, kernel_cases, operator_cases, tensor_cases
 from .fresh import in_fresh_process
 from .outcomes import Outcome, attempt, attempt_each
 
 
 def on_one_device(rank: Rank) -> dict[str, Outcome]:
-    return operator_cases.attempt_all() | attempt_each(kernel_cases) | attempt_each(tensor_cases)
+    operators = operator_cases.attempt_all() | attempt_each(inference_cases)
+    return operators | attempt_each(kernel_cases) | attempt_each(tensor_cases)
 
 
 def start_up(rank: Rank, masks: Sequence[str | None]) -> dict[str, Any]:

@@ -51,9 +51,8 @@ class Payload:
 
     def faults_in(self, received: Weights, rank: int, round: int) -> list[Finding]:
         earlier = [pair for before in range(1, round) for pair in self.expected(before)]
-        return verify(
-            self.expected(round), received, earlier=earlier, rank=rank, round=round, allow_empty=not self.weights
-        )
+        options = {"earlier": earlier, "allow_empty": not self.weights, "tied": ()}  # a transport drops no name
+        return verify(self.expected(round), received, rank=rank, round=round, **options)
 
 
 def layers(count: int, nbytes: int) -> tuple[Weight, ...]:

@@ -33,7 +33,7 @@ def assert_rollout_follows(ranks, measure, program, engine, setup):
         assert len(own) == len(RECIPE.lengths)
         for rank, rollout in ((2, first[step]), (3, second[step])):
             earlier = [each for policy in trainers[0][:step] for each in policy.weights]
-            findings = compare(trainers[0][step].weights, rollout.weights, earlier=earlier, ordered=False)
+            findings = compare(trainers[0][step].weights, rollout.weights, earlier=earlier, ordered=False, tied=())
             assert_intact(replace(finding, rank=rank, round=step + 1) for finding in findings)
             change = np.sqrt(np.mean(np.concatenate([own[i] - rollout.log_probs_before[i] for i in own]) ** 2))
             errors = {

@@ -87,7 +87,9 @@ def record_distance(measure, differences):
 def record_distance_if_wrong(measure, syncs, predicted):
     if wrong := [engine.held for sync in syncs for engine in sync.engines if engine.findings]:
         expected = fingerprints(predicted)
-        record_distance(measure, [finding for held in wrong for finding in compare(expected, held, ordered=False)])
+        record_distance(
+            measure, [finding for held in wrong for finding in compare(expected, held, ordered=False, tied=())]
+        )
 
 
 def order_of(engine):

@@ -30,7 +30,7 @@ class Engine:
     def report(self, step: int, round: int) -> Served:
         earlier = [pair for other in weights.STEPS if other != step for pair in weights.at_step(other).items()]
         findings = verify(
-            weights.at_step(step), self._state, earlier=earlier, ordered=False, rank=self._rank, round=round
+            weights.at_step(step), self._state, earlier=earlier, ordered=False, rank=self._rank, round=round, tied=()
         )
         experts = torch.cat([tensor.view(-1) for name, tensor in self._state.items() if weights.is_expert(name)])
         calls, self.calls = [call for call in self.calls if call != "report"], []

@@ -1,0 +1,47 @@
+"""The operators that vllm-ascend calls. The cases are in inference_cases.py and vllm_ascend_cases.py."""
+
+import pytest
+
+from ascend_hil.ranks import RankModule
+
+from .test_operators import LIMITS
+
+vllm_ascend = RankModule("suites.runtime.vllm_ascend_programs")
+
+OF_TORCH_NPU = [
+    "add_rms_norm",
+    "attention_prefill",
+    "attention_paged",
+    "moe_gating_top_k",
+    "moe_init_routing",
+    "top_k_top_p",
+]
+OF_VLLM_ASCEND = [
+    "gemma_rms_norm",
+    "add_rms_norm_bias",
+    "renormalised_gating",
+    "cache_write",
+    "delta_gates",
+    "causal_convolution",
+    "recurrent_delta_rule",
+    "chunked_delta_rule",
+    "lora",
+]
+
+
+@pytest.mark.parametrize("operator", OF_TORCH_NPU)
+def test_an_inference_operator_follows_its_formula(device, measure, operator):
+    """Each output agrees with a plain formula, computed on the host in float64."""
+    for name, error in device[operator].value.items():
+        measure.at_most(f"relative error of the {name}", error, LIMITS["bfloat16"])
+
+
+@pytest.mark.a2
+@pytest.mark.a3  # on A5, vllm-ascend 0.23 turns most of them off
+@pytest.mark.optional("vllm", "vllm-ascend")
+@pytest.mark.parametrize("operator", OF_VLLM_ASCEND)
+def test_an_operator_of_vllm_ascend_follows_its_formula(vllm_runs_on_ascend, ranks, measure, operator):
+    """The same for the operators that vllm-ascend brings with it."""
+    [outcomes] = ranks.run(vllm_ascend.on_one_device, shared=True)
+    for name, error in outcomes[operator].value.items():
+        measure.at_most(f"relative error of the {name}", error, LIMITS["bfloat16"])
