@@ -16,6 +16,7 @@ _INSTALL = "Run `pip install pydantic jinja2 charset-normalizer packaging`, or u
 
 COMMANDS = {
     "run": "run the suites from any folder; takes pytest's arguments",
+    "recipe": "say whether a job of yours will train correctly on this stack",
     "doctor": "say what this node is, whether it is ready, and what to fix",
     "record": "write this node, or a pasted `npu-smi info`, as a node profile",
     "sim": "run any command on a simulated node",
@@ -38,7 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             return int(command.run(arguments[1:]))
         parser = argparse.ArgumentParser(prog=f"ascend-hil {name}", description=COMMANDS[name])
         command.add_arguments(parser)
-        return int(command.run(parser.parse_args(arguments[1:])))
+        parse = parser.parse_intermixed_args if name == "recipe" else parser.parse_args  # options among overrides
+        return int(command.run(parse(arguments[1:])))
     except HilError as error:
         return _refuse(name, error)
     except ModuleNotFoundError as error:

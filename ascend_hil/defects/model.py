@@ -14,6 +14,7 @@ from ascend_hil.defects.predictions import (
     Symptom,
     Thrown,
 )
+from ascend_hil.defects.triggers import Trigger
 from ascend_hil.defects.versions import all_hold, in_range
 from ascend_hil.evidence import Mismatch, Reading
 from ascend_hil.integrity.findings import Finding
@@ -43,6 +44,7 @@ class KnownDefect:
     exceptions: tuple[PredictedException, ...] = ()
     values: tuple[dict[str, Any], ...] = ()  # what `expect` found
     requires: tuple[PredictedMeasurement, ...] = ()  # measurements that the check must also have made
+    triggers: tuple[Trigger, ...] = ()  # any of these brings it into a user's job
 
     def shows_in(self, check_id: str) -> bool:
         return matches_id(self.checks, check_id)

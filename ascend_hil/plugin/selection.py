@@ -15,7 +15,7 @@ from ascend_hil.paths import root
 from ascend_hil.plugin.blame import Reliance, Scope
 from ascend_hil.plugin.options import command_for
 from ascend_hil.plugin.state import PLANNED, RELIANCE
-from ascend_hil.record.model import AREAS, LEVELS, Check, Needs
+from ascend_hil.record.model import AREAS, LEVELS, RECIPE, Check, Needs
 
 _ATTEMPT = re.compile(r"-attempt\d+\]$")
 
@@ -172,7 +172,7 @@ def _closest(item: pytest.Item, name: str, default: Any) -> Any:
 
 def _area(item: pytest.Item) -> str:
     area = item.nodeid.split("/")[1]
-    if area not in AREAS:
+    if area not in (*AREAS, RECIPE):
         raise pytest.UsageError(
             f"{item.nodeid}: a check belongs in {root() / 'suites'}/AREA, one of {', '.join(AREAS)}"
         )

@@ -9,6 +9,7 @@ from ascend_hil.node.model import Node
 FORMAT = "ascend-hil-run"
 FORMAT_VERSION = 2
 AREAS = ("identity", "ipc", "runtime", "stack", "algorithm", "fsdp", "megatron", "transfer", "rollout", "cluster")
+RECIPE = "recipe"  # the area of `ascend-hil recipe`, which no policy can require
 LEVELS = ("quick", "standard", "full")
 EXPLAINED_BY = "explained by"  # the observation that held `Check.explained_by` in format version 1
 

@@ -83,9 +83,11 @@ class Tiny:
     linear_head: int = 16  # the width of a linear layer's heads
     seed: int = 0
     kv_heads: int = 2
-    linear_key_heads: int = 2  # each serves two value heads
+    linear_key_heads: int = 2
     mtp: bool = False  # a head for multi-token prediction, which transformers does not load
     files: int = 1  # more than one get an index and a generation config, as a published checkpoint has
+    value_heads_per_key: int = 2  # in a linear layer
+    expert_size: int = 48
 
     @property
     def name(self) -> str:
@@ -103,7 +105,7 @@ class Tiny:
             "layer_types": ["full_attention" if is_full else "linear_attention" for is_full in full],
             "num_key_value_heads": self.kv_heads,
             "linear_num_key_heads": self.linear_key_heads,
-            "linear_num_value_heads": 2 * self.linear_key_heads,
+            "linear_num_value_heads": self.value_heads_per_key * self.linear_key_heads,
             "linear_key_head_dim": self.linear_head,
             "linear_value_head_dim": self.linear_head,
             "tie_word_embeddings": self.tied,
@@ -123,7 +125,7 @@ class Tiny:
     def _feed_forward(self) -> dict[str, int]:
         if not self.experts:
             return {"intermediate_size": 96}
-        sizes = {"moe_intermediate_size": 48, "shared_expert_intermediate_size": 80}
+        sizes = {"moe_intermediate_size": self.expert_size, "shared_expert_intermediate_size": 80}
         return {"num_experts": self.experts, "num_experts_per_tok": self.experts_per_token, **sizes}
 
     @property

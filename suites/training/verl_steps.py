@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from omegaconf import OmegaConf
 from tensordict import TensorDict
 from verl import DataProto
 from verl.utils import tensordict_utils as tu
@@ -17,6 +18,7 @@ from suites.training import trace as names
 from suites.training.batches import Sample, batch
 from suites.training.driver import WorkerGroup, driver_of, from_all_ranks
 from suites.training.recipe import Recipe
+from suites.training.setups import ACTOR
 from suites.training.trace import Step, Trace, digests
 from suites.training.verl_job import Job
 
@@ -53,7 +55,7 @@ class Trainer:
         self.worker = self.job.training_worker
         self._group = WorkerGroup(self.job)
         self._driver = driver_of(self._group)
-        self._padded = self.recipe.ppo is not None and not self.job.config.trainer.use_v1
+        self._padded = self.recipe.ppo is not None and not self.job.config.trainer.get("use_v1")
         if self.recipe.ppo is None:
             self.worker.set_loss_fn(partial(sft_loss, config=None))
 
@@ -72,7 +74,7 @@ class Trainer:
         return step
 
     def infer(self, number: int, **flags: Any) -> dict[str, dict[int, np.ndarray]]:
-        squares = self.job.config.actor_rollout_ref.actor.calculate_sum_pi_squared
+        squares = OmegaConf.select(self.job.config, f"{ACTOR}.calculate_sum_pi_squared", default=False)
         keys = ["log_probs", "entropy", *["sum_pi_squared"] * squares]
         if self._padded:
             output = self._infer_through_the_driver(number, flags)
@@ -143,7 +145,9 @@ class Trainer:
         data["response_mask"] = feeds.jagged(sample.counted for sample in samples)
         for key, rows in self._policy_columns(samples, own).items():
             data[key] = feeds.jagged(rows)
-        tu.assign_non_tensor(data, calculate_entropy=True, mini_batch_size=len(self.recipe.lengths))
+        actor = self.job.config.actor_rollout_ref.actor
+        entropy = actor.calculate_entropy or actor.entropy_coeff != 0  # as the trainer decides
+        tu.assign_non_tensor(data, calculate_entropy=entropy, mini_batch_size=len(self.recipe.lengths))
         return self.job.worker.update_actor(data)
 
     def _train_through_the_driver(self, number: int) -> TensorDict | None:

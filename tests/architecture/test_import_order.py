@@ -14,14 +14,14 @@ ORDER = [
     "ascend_hil",  # the version
     *(
         f"ascend_hil.{name}"
-        for name in ["errors", "paths", "text", "files", "validation", "node", "record", "subjects", "stacks"]
+        for name in ["errors", "paths", "text", "files", "validation", "options", "node", "record", "subjects", "stacks"]
     ),
     "mocks",
     *(
         f"ascend_hil.{name}"
         for name in ["simulation", "ranks", "integrity", "evidence", "defects", "lab", "gate", "report"]
     ),
-    *(f"ascend_hil.{name}" for name in ["doctor", "plugin", "cli", "__main__"]),
+    *(f"ascend_hil.{name}" for name in ["doctor", "plugin", "recipe", "cli", "__main__"]),
     "fixtures",
     "suites",
     "tools",

@@ -1,0 +1,90 @@
+"""The parallel axes of a job, and whether they can be laid out at all."""
+
+import math
+from collections.abc import Iterator
+
+from ascend_hil.errors import HilError
+from ascend_hil.recipe.roles import Role
+from ascend_hil.recipe.shapes import Shape
+
+Axes = dict[str, int]
+
+MEGATRON_AXES = {
+    "tp": "engine.tensor_model_parallel_size",
+    "pp": "engine.pipeline_model_parallel_size",
+    "cp": "engine.context_parallel_size",
+    "ep": "engine.expert_model_parallel_size",
+    "etp": "engine.expert_tensor_parallel_size",
+}
+VIRTUAL_STAGES = "engine.virtual_pipeline_model_parallel_size"
+ULYSSES = ("own.ulysses_sequence_parallel_size", "engine.ulysses_sequence_parallel_size")  # the first one wins
+UNEVEN_STAGES = tuple(
+    f"engine.override_transformer_config.{name}"
+    for name in (
+        *("num_layers_in_first_pipeline_stage", "num_layers_in_last_pipeline_stage", "pipeline_model_parallel_layout"),
+        *("account_for_embedding_in_pipeline_split", "account_for_loss_in_pipeline_split"),
+    )
+)
+_ROLLOUT_AXES = ("tensor_model_parallel_size", "data_parallel_size", "pipeline_model_parallel_size")
+
+
+def ranks_of(role: Role) -> int:
+    """torchrun tells the SFT trainer, and its config need not. It then counts as two copies of its model."""
+    ranks = role.size("trainer.nnodes") * role.size("trainer.n_gpus_per_node")
+    if role.name != "sft" or "trainer.n_gpus_per_node" in role.job.settings:
+        return ranks
+    if role.backend != "megatron":
+        return math.lcm(2 * _ulysses(role), max(1, int(role.number("engine.fsdp_size"))))
+    tp, pp, cp, ep, etp = _megatron_sizes(role).values()
+    return pp * math.lcm(2 * tp * cp, ep * etp)
+
+
+def axes_of(role: Role, shape: Shape) -> Axes:
+    """Megatron's ep and etp, and FSDP's shards and replicas, divide the same ranks as the others in a second way."""
+    ranks = ranks_of(role)
+    if role.backend == "megatron":
+        sizes = _megatron_sizes(role) | ({} if shape.experts else {"etp": 1})
+        return {"dp": ranks // (sizes["tp"] * sizes["pp"] * sizes["cp"]), **sizes}
+    shards = int(role.number("engine.fsdp_size", -1))
+    shards = shards if 0 < shards < ranks else ranks
+    return {"dp": ranks // _ulysses(role), "ulysses": _ulysses(role), "shards": shards, "replicas": ranks // shards}
+
+
+def require_possible(role: Role, shape: Shape) -> None:
+    for whole, amount, part, size in _divisions(role, shape):
+        if amount % size or not amount:
+            raise HilError(
+                f"the {role.name}'s layout is impossible: {amount} {whole} cannot be divided by {part} = {size}",
+                "Change one of them.",
+            )
+
+
+def _divisions(role: Role, shape: Shape) -> Iterator[tuple[str, int, str, int]]:
+    ranks, axes = ranks_of(role), axes_of(role, shape)
+    if role.backend == "megatron":
+        tp, pp, cp, ep, etp = (axes[name] for name in MEGATRON_AXES)
+        yield "devices", ranks, "TP x PP x CP", tp * pp * cp
+        yield "devices", ranks, "EP x ETP x PP", ep * etp * pp
+        yield "attention heads", shape.heads, "TP", tp
+        yield "linear-attention key heads", shape.linear_key_heads, "TP", tp
+        if ep > 1:
+            yield "experts", shape.experts, "EP", ep
+        if not any(map(role.get, UNEVEN_STAGES)):
+            yield "layers", shape.layers, "PP x virtual stages", pp * role.size(VIRTUAL_STAGES)
+    else:
+        yield "devices", ranks, "ulysses_sequence_parallel_size", axes["ulysses"]
+        yield "attention heads", shape.heads, "ulysses_sequence_parallel_size", axes["ulysses"]
+        yield "devices", ranks, "fsdp_size", axes["shards"]
+    if role.name == "actor" and role.get("rollout.name") and not role.get("rollout.nnodes"):
+        sizes = [role.size(f"rollout.{name}") for name in _ROLLOUT_AXES]
+        yield "devices", ranks, "the rollout's TP x DP x PP", math.prod(sizes)
+        yield "attention heads", shape.heads, "the rollout's TP", sizes[0]
+
+
+def _megatron_sizes(role: Role) -> Axes:
+    tp = role.size(MEGATRON_AXES["tp"])
+    return {name: role.size(key, tp if name == "etp" else 1) for name, key in MEGATRON_AXES.items()}
+
+
+def _ulysses(role: Role) -> int:
+    return next((size for size in map(role.size, ULYSSES) if size > 1), 1)
