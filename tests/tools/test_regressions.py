@@ -13,6 +13,7 @@ from ascend_hil.subjects import packages
 from tools.regressions import __main__ as regressions
 from tools.regressions import trials
 from tools.regressions.fixes import Fix, Listing, load_listing
+from tools.regressions.history import Commit
 
 CHECK = "suites/fsdp/test_x.py::test_x[a5]"
 
@@ -85,6 +86,14 @@ def test_a_miss_in_one_area_is_not_kept_as_a_miss_in_all(run, history):
 def test_a_miss_needs_its_reason(run, reason, code):
     done = run(answers=[None, None], why_missed=reason)
     assert (done.code, "0 of 1 undone" in done.text) == (code, True)
+
+
+@pytest.mark.parametrize(("answer", "kept"), [(None, 2), (CHECK, 0)])
+def test_expected_misses_share_a_run_that_counts_only_if_it_passes(tmp_path, monkeypatch, answer, kept):
+    commits, runs = [Commit(name, "", [], b"") for name in "ab"], []
+    monkeypatch.setattr(trials, "_first_failure", lambda undone, selections: runs.append(undone) or answer)
+    trials.Trials("a5", "standard", False, tmp_path).try_together(commits)
+    assert (runs, len(list(tmp_path.iterdir()))) == ([commits], kept)
 
 
 @pytest.mark.parametrize("how", [{"answers": [CHECK], "healthy": False}, {"answers": [HilError("broke", "Mend it.")]}])

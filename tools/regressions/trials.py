@@ -1,8 +1,9 @@
 """Tries the checks on one undone fix, and keeps the result so that an interrupted run can go on."""
 
+import contextlib
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -34,12 +35,17 @@ class Trials:
         file = self.store / commit.id
         if file.exists():
             return Result(**json.loads(file.read_text()))
-        with temporary_folder("ascend-hil-regression-") as copy:
-            copy_package(PACKAGE, copy)
-            if not undo(commit, copy):
-                raise HilError("it does not undo cleanly on the installed verl", "Choose another commit or release.")
-            failures = (blaming_check(copy, selection, root()) for selection in self._selections(fix))
-            return self._kept(commit, Result(next(filter(None, failures), None)))
+        return self._kept(commit, Result(_first_failure([commit], self._selections(fix))))
+
+    def try_together(self, commits: Sequence[Commit]) -> None:
+        """A miss takes a whole run, so those that are expected share one. Unless it passes, each is tried alone."""
+        waiting = [commit for commit in commits if not (self.store / commit.id).exists()]
+        if len(waiting) < 2 or self.likeliest_only:
+            return
+        with contextlib.suppress(HilError):
+            if not _first_failure(waiting, [[*self._common, "suites"]]):
+                for commit in waiting:
+                    self._kept(commit, Result(None))
 
     def confirm(self, catches: Sequence[tuple[Commit, Result]]) -> dict[str, Result]:
         """A check that fails anyway has caught nothing. One run tries them all, so that they share their imports."""
@@ -50,18 +56,29 @@ class Trials:
             for commit, result in catches
         }
 
+    @property
+    def _common(self) -> list[str]:
+        return ["-m", self.generation, f"--level={self.level}"]
+
     def _selections(self, fix: Fix) -> Iterator[list[str]]:
-        common = ["-m", self.generation, f"--level={self.level}"]
         if fix.try_first:
-            yield [*common, *(f"suites/{check}" for check in fix.try_first)]
-        yield [*common, f"suites/{fix.area}"]
+            yield [*self._common, *(f"suites/{check}" for check in fix.try_first)]
+        yield [*self._common, f"suites/{fix.area}"]
         if not self.likeliest_only:
-            yield [*common, "suites", f"--ignore=suites/{fix.area}"]
+            yield [*self._common, "suites", f"--ignore=suites/{fix.area}"]
 
     def _kept(self, commit: Commit, result: Result) -> Result:
         if result.check or not self.likeliest_only:  # a miss in one area must not stand for a miss in all
             write_whole(self.store / commit.id, json.dumps(asdict(result)))
         return result
+
+
+def _first_failure(commits: Sequence[Commit], selections: Iterable[list[str]]) -> str | None:
+    with temporary_folder("ascend-hil-regression-") as copy:
+        copy_package(PACKAGE, copy)
+        if not all(undo(commit, copy) for commit in commits):
+            raise HilError("it does not undo cleanly on the installed verl", "Choose another commit or release.")
+        return next(filter(None, (blaming_check(copy, selection, root()) for selection in selections)), None)
 
 
 def store_for(generation: str, level: str) -> Path:
