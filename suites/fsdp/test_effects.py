@@ -27,6 +27,10 @@ TOGGLES = toggles(
     f"{ENGINE}.param_offload=True",
     f"{ENGINE}.param_offload=True {ENGINE}.optimizer_offload=True",
     f"flash packed ulysses2 {ENGINE}.ulysses_sequence_parallel_size=1",
+    # The actor's own fields, which are those that verl's recipes set.
+    f"packed {ACTOR}.entropy_from_logits_with_chunking=True",
+    f"ppo {ACTOR}.entropy_checkpointing=True",
+    f"flash packed no_linear_attention {ACTOR}.ulysses_sequence_parallel_size=2",
 )
 
 ASKS_FOR_MUCH = case_of(

@@ -1,6 +1,9 @@
 """The table of options, against the installed verl and the cases of the checks."""
 
 import dataclasses
+import json
+import os
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +15,7 @@ from suites.fsdp.cases import case_of
 from suites.fsdp.pairs import WORDS_BY_OPTION
 from suites.megatron import test_effects as megatron_effects
 from tools.options.__main__ import objections
+from tools.options.fields import ENGINES, defaults
 from tools.options.usage import settings
 
 TABLE = load_options()
@@ -59,6 +63,18 @@ def test_a_new_field_or_a_wrong_class_is_reported(name, coverage, objection):
 )
 def test_a_key_finds_its_closest_entry(key, name):
     assert getattr(TABLE.find(key), "name", None) == name
+
+
+def test_every_option_of_the_public_recipes_is_classified():
+    captures = os.environ.get("ASCEND_HIL_CAPTURES")
+    files = list(Path(captures).with_name("recipes").glob("*.json")) if captures else []
+    if not files:
+        pytest.skip("set ASCEND_HIL_CAPTURES to a folder beside `recipes`, which holds users' lists of overrides")
+    keys = {line.lstrip("+").partition("=")[0] for file in files for line in json.loads(file.read_text())["overrides"]}
+    # Some reports shorten their keys, and Hydra would refuse those.
+    tops = {key.partition(".")[0] for key in defaults(ENGINES[0])} | {"model", "engine", "optim"}
+    whole = [key for key in keys if key.partition(".")[0] in tops]
+    assert whole and [key for key in whole if not TABLE.find(key)] == []
 
 
 def test_no_option_has_two_entries():

@@ -22,7 +22,9 @@ bridge.AutoBridge.from_hf_pretrained().to_megatron_provider.return_value = confi
 
 engine = MagicMock(enable_routing_replay=False, _qat_enabled=False)
 engine.model_config = MagicMock(hf_config=MagicMock(["model_type"]), mtp=MagicMock(enable=False), lora={})
-engine.engine_config = McoreEngineConfig(vanilla_mbridge=False, override_transformer_config={"moe_aux_loss_coeff": 0.01})
+engine.engine_config = McoreEngineConfig(
+    vanilla_mbridge=False, override_transformer_config={"moe_aux_loss_coeff": 0.01}
+)
 MegatronEngine._build_tf_config(engine)
 
 is_on = TopKRouter(config, ProcessGroupCollection.use_mpu_process_groups()).is_aux_loss_enabled()

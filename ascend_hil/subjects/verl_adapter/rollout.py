@@ -3,13 +3,14 @@
 import contextlib
 import importlib
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
-import hydra
 from omegaconf import DictConfig
+
+from ascend_hil.subjects.verl_adapter.training import composed as composed
 
 _IMPORTED_LATE = (
     "vllm_ascend.worker.worker",
@@ -24,11 +25,6 @@ def import_ahead() -> None:
     for name in _IMPORTED_LATE:
         with contextlib.suppress(ImportError):  # if it matters, the engine will say so
             importlib.import_module(name)
-
-
-def composed(overrides: Sequence[str]) -> DictConfig:
-    with hydra.initialize_config_module("verl.trainer.config", version_base=None):
-        return hydra.compose("ppo_trainer", list(overrides))
 
 
 def new_job_id() -> str:
