@@ -1,7 +1,7 @@
 """The kernels that verl's packed path may meet in Qwen3.5's linear-attention layers.
 
 verl picks its branch by the kernel's signature. transformers 5.9 and 5.10 send it down a wrong one, and that open
-defect would hide any other fault of packing. These wrappers keep transformers' arithmetic and reach the other two.
+defect would hide any other fault of packing. These wrappers keep transformers' arithmetic and reach the others.
 """
 
 import functools
@@ -11,6 +11,7 @@ from itertools import pairwise
 from typing import Any
 
 import torch
+from torch.distributed.nn.functional import all_gather
 
 Kernel = Callable[..., tuple[torch.Tensor, Any]]
 
@@ -35,8 +36,24 @@ def variable_length(kernel: Kernel) -> Kernel:
     return rule
 
 
+def across_ranks(kernel: Kernel) -> Kernel:
+    """Like flash-linear-attention's, it takes a row that Ulysses has cut. It gathers the row, and keeps its part."""
+
+    def rule(query: Any, key: Any, value: Any, g: Any, beta: Any, cp_context: Any, **options: Any) -> Any:
+        length = query.shape[1]
+        starts = torch.zeros(1, length)
+        starts[0, cp_context.cu_seqlens.tolist()[int(not cp_context.is_first_rank) : -1]] = 1
+        parts = query, key, value, g, beta, starts.to(query.device)
+        *row, starts = (torch.cat(all_gather(each.contiguous(), cp_context.group), dim=1) for each in parts)
+        bounds = torch.tensor([*starts[0].nonzero().flatten().tolist(), starts.shape[1]])
+        output, _ = variable_length(kernel)(*row, cu_seqlens=bounds, **options)
+        return output.split(length, dim=1)[cp_context.group.rank()], None
+
+    return rule
+
+
 def install(model: torch.nn.Module, kind: str) -> None:
-    wrap = {"per-sequence": per_sequence, "variable-length": variable_length}[kind]
+    wrap = {"per-sequence": per_sequence, "variable-length": variable_length, "across-ranks": across_ranks}[kind]
     for layer in model.modules():
         if "chunk_gated_delta_rule" in vars(layer):
             layer.chunk_gated_delta_rule = wrap(layer.chunk_gated_delta_rule)

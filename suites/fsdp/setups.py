@@ -15,7 +15,7 @@ class Setup(EngineSetup):
     strategy: Literal["fsdp", "fsdp2"] = "fsdp2"
     attention: str = FLASH
     recompute: bool = False  # gradient checkpointing
-    delta_rule: Literal["stock", "per-sequence", "variable-length"] = "stock"  # see delta_rules.py
+    delta_rule: Literal["stock", "per-sequence", "variable-length", "across-ranks"] = "stock"  # see delta_rules.py
 
     def _engine(self, recipe: Recipe) -> Options:
         engine = {

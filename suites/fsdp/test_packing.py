@@ -29,7 +29,13 @@ def test_packed_sequences_do_not_see_each_other(trial, ranks, subject, measure):
 
 @pytest.mark.optional("fla")
 @pytest.mark.parametrize(
-    "case", cases("dense fsdp2 2ranks ulysses2 4layers packed stock_kernel flash sft", level="full")
+    "case",
+    cases(
+        "dense fsdp2 2ranks ulysses2 4layers packed stock_kernel flash sft",
+        # The cuts fall inside a row, two tokens after the start of one, and between two.
+        "dense fsdp1 4ranks ulysses4 4layers packed gathering_kernel flash ppo | 1step micro4 rows:38,13,9,20",
+        level="full",
+    ),
 )
 def test_ulysses_carries_linear_attention_across_ranks_with_fla(trial, subject):
     """A row that is cut between ranks trains as a whole one. For linear attention verl needs fla to do it."""
