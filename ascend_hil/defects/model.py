@@ -27,7 +27,7 @@ class KnownDefect:
     id: str
     title: str
     severity: str
-    open: bool  # stack `current` or `pinned` still has it
+    open: bool  # stack `current`, `pinned` or `image` still has it
     checks: tuple[str, ...]  # ids below suites/, in which only * is special
     signature: str = ""  # for users' older entries: a regular expression over the message, in place of predictions
     affects: tuple[dict[str, str], ...] = ()  # any of these; each maps packages to version ranges that must all hold

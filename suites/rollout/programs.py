@@ -30,10 +30,10 @@ def sleep_and_wake(rank: Rank, engine: Engine, version: int) -> tuple[EngineStat
 
     async def nap(server: Server) -> tuple[EngineState, EngineState]:
         before = await server.state([])
-        await server.sleep()
+        await server.rest()
         await server.wake_up()
         after = await server.state([])
-        return before, await server.state(prompts_for(engine.model.config)) if after == before else after
+        return before, await server.state(prompts_for(engine.model.config)) if after.tensors == before.tensors else after
 
     return _from_disk(rank, engine, version, nap)
 
@@ -82,7 +82,7 @@ async def _update(rank: Rank, setup: Setup) -> list[EngineState]:
         else:
             worker.actor.reset()  # it reads the checkpoint again
         if rank.index == 0:
-            await (server.sleep_deeply if setup.sleep == "deep" else server.sleep).remote()
+            await server.rest.remote(deeply=setup.sleep == "deep")
         dist.barrier()
         await worker.update_weights(global_steps=version)
         if rank.index == 0:

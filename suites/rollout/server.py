@@ -20,12 +20,16 @@ from suites.rollout.prompts import NEW_TOKENS, Answer, EngineState, Prompt
 
 
 class Server(vLLMHttpServer):
+    _slept = False
+
     async def state(self, prompts: list[Prompt]) -> EngineState:
         """One request at a time, so that two engines compute on the same batches."""
-        return EngineState(await self.engine.collective_rpc(_tensors), [await self._answer(each) for each in prompts])
+        tensors = await self.engine.collective_rpc(_tensors)
+        return EngineState(tensors, [await self._answer(each) for each in prompts], self._slept)
 
-    async def sleep_deeply(self) -> None:
-        await self.engine.sleep(level=2)
+    async def rest(self, deeply: bool = False) -> None:
+        await (self.engine.sleep(level=2) if deeply else self.sleep())
+        self._slept = await self.engine.is_sleeping()
 
     async def load_adapter(self, folder: str) -> None:
         await self.engine.add_lora(LoRARequest(utils.VLLM_LORA_NAME, utils.VLLM_LORA_INT_ID, folder))

@@ -33,6 +33,7 @@ def test_engine_wakes_as_it_fell_asleep(rollout, ranks, model):
     """After sleep at level 1 and a wake with no update, as for a reward model, the engine answers as before."""
     engine = Engine(model)
     before, after = launches.woken(ranks, engine, FIRST)
+    assert after.slept, "the engine did not fall asleep"
     assert_intact(differences(before, after, FIRST))
     rollout.answers_as_transformers(engine, {FIRST: after})
 

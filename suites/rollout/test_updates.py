@@ -61,3 +61,9 @@ def test_prefix_cache_serves_only_the_current_weights(rollout, setup):
         assert (first, again) == (0, CACHE_BLOCK), (
             f"after update {version}, {first} and then {again} tokens were cached"
         )
+
+
+@pytest.mark.parametrize("setup", [AWAKE, ASLEEP])
+def test_engine_sleeps_as_configured(rollout, setup):
+    """With free_cache_engine, and only then, the engine leaves the device to the trainer between updates."""
+    assert {state.slept for state in rollout.updates(setup).values()} == {setup.sleep != "never"}

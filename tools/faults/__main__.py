@@ -78,7 +78,7 @@ def _all_caught(choices: dict[str, _Choice], jobs: int) -> bool:
 def _caught(fault: Planted) -> bool:
     selection = [f"suites/{fault.area}", "-m", fault.generation, "-k", fault.caught_by]
     selection.append(f"--deadline-scale={fault.deadline_scale}")
-    selection += ["--level=full"] * bool(fault.defect)
+    selection.append(f"--level={'full' if fault.defect else fault.level}")
     try:
         check = catching_check(fault.file, broken_text(fault), selection)
     except HilError as error:
