@@ -18,6 +18,11 @@ def parameters(function):
     return [[each.name, each.kind.name, "" if each.default is each.empty else repr(each.default)] for each in listed]
 
 
+def is_exempt(method):
+    """A class that is not modelled refuses whatever it is given."""
+    return method.__name__ in ("__exit__", "refuse")
+
+
 def public(module):
     """Each name that the fake defines, with its parameters if it takes any."""
     found = {}
@@ -26,13 +31,18 @@ def public(module):
             continue
         found[name] = parameters(value) if inspect.isfunction(value) else None
         for method in vars(value) if inspect.isclass(value) else ():
-            if inspect.isfunction(getattr(value, method, None)) and method != "__exit__":
-                found[f"{name}.{method}"] = parameters(getattr(value, method))
+            if inspect.isfunction(function := getattr(value, method, None)) and not is_exempt(function):
+                found[f"{name}.{method}"] = parameters(function)
     return found
+
+
+def turns_gradients_off(operator):
+    return "@torch.no_grad()" in inspect.getsource(operator)
 
 
 surface = {
     "operators": public(torch_npu),
+    "without_gradients": [name for name in public(torch_npu) if turns_gradients_off(getattr(torch_npu, name))],
     "npu": public(torch_npu.npu),
     "rebuild": parameters(torch_npu._ipc.rebuild_npu_tensor),
     "soc_numbers": torch_npu._node.SOC_NUMBERS,

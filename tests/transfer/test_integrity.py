@@ -18,6 +18,7 @@ from ascend_hil.integrity import (
     assert_intact,
     compare,
     digest,
+    fingerprinting,
     fingerprints,
     sources,
     verify,
@@ -197,3 +198,37 @@ def test_a_cast_is_told_from_other_values_of_that_dtype(dtype):
     sent = weight("cast", dtype)
     assert only(sent, sent.bfloat16()).cast_to == "bfloat16"
     assert only(sent, torch.zeros_like(sent, dtype=torch.bfloat16)).cast_to is None
+
+
+def test_a_tied_head_may_be_listed_on_one_side_alone():
+    table = weight("table")
+    sent, loaded = {"embed.weight": table, "lm_head.weight": table}, {"embed.weight": table.clone()}
+    assert compare(fingerprints(sent), fingerprints(loaded)) == verify(loaded, sent) == []
+    assert [finding.look for finding in verify(sent, loaded, tied=())] == [Look.MISSING]
+
+
+def test_an_untied_head_is_missed():
+    sent = {"embed.weight": weight("table"), "lm_head.weight": weight("head")}
+    [finding] = verify(sent, {"embed.weight": weight("table")})
+    assert (finding.name, finding.look) == ("lm_head.weight", Look.MISSING)
+
+
+@quick
+@given(st.sampled_from([8, 24, 1024]), st.sampled_from([torch.bfloat16, "float16"]))
+def test_a_declared_cast_is_expected_to_the_bit(block_bytes, dtype):
+    sent = {"w": torch.linspace(-3, 3, 35).view(5, 7).T, "steps": torch.arange(3)}
+    loaded = sent | {"w": sent["w"].to(getattr(torch, str(dtype).removeprefix("torch.")))}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sources, "BLOCK_BYTES", block_bytes)
+        assert fingerprints(sent, dtype=dtype) == fingerprints(loaded) != fingerprints(sent)
+        loaded["w"][2, 2] *= 1.01
+        assert [finding.name for finding in verify(sent, loaded, dtype=dtype)] == ["w"]
+
+
+def test_a_stream_is_fingerprinted_as_it_passes():
+    weights, seen = [("a", weight("a")), ("b", weight("b"))], []
+    stream = fingerprinting(iter(weights), seen)
+    assert next(stream) is weights[0]
+    assert seen == fingerprints(weights[:1])
+    assert [name for name, _ in stream] == ["b"]
+    assert seen == fingerprints(weights)

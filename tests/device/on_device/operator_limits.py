@@ -4,13 +4,17 @@ import pytest
 import torch
 from torch_npu import (
     npu_cross_entropy_loss,
+    npu_fused_infer_attention_score,
     npu_fusion_attention,
     npu_grouped_matmul,
+    npu_moe_gating_top_k,
+    npu_moe_init_routing_v2,
     npu_moe_token_permute,
     npu_moe_token_unpermute,
     npu_rms_norm,
     npu_rotary_mul,
     npu_swiglu,
+    npu_top_k_top_p,
 )
 
 
@@ -34,6 +38,21 @@ def attention(heads=2, key_heads=2, depth=2, **options):
     return npu_fusion_attention(ones(3, heads, depth), key, key, heads, "TND", **options)
 
 
+def inference(heads=1, depth=16, layout="TND"):
+    x, lengths = ones(3, heads, depth, dtype=torch.bfloat16), {"actual_seq_lengths": [3], "actual_seq_lengths_kv": [3]}
+    return npu_fused_infer_attention_score(x, x, x, num_heads=heads, input_layout=layout, **lengths)
+
+
+def routing(experts):
+    return npu_moe_init_routing_v2(
+        ones(1, 2), ones(1, 1, dtype=torch.int32), expert_num=experts, expert_tokens_num_type=1
+    )
+
+
+def unpermute(index):
+    return npu_moe_token_unpermute(ones(2, 2), ones(2, dtype=torch.int32) * index)
+
+
 def cross_entropy(rows, dtype=torch.int64, **options):
     return npu_cross_entropy_loss(ones(rows, 2), ones(rows, dtype=dtype), **options)
 
@@ -55,7 +74,7 @@ BOUNDARIES = {
     "loss_labels": (lambda dtype: cross_entropy(2, dtype), torch.int64, torch.int32),
     "permute_top_k": (lambda k: npu_moe_token_permute(ones(1, 2), ones(1, k, dtype=torch.int32)), 512, 513),
     "unpermute_probs": (lambda k: npu_moe_token_unpermute(ones(2, 2), ones(2, dtype=torch.int32), ones(1, k)), 2, 3),
-    "groups_total": (grouped, [1, 3], [1, 2]),
+    "groups_total": (grouped, [1, 3], [1, 4]),
     "groups_single": (grouped, [0, 4], [4]),
     "groups_cumulative": (lambda ends: grouped(ends, group_list_type=0), [1, 4], [5, 4]),
     "groups_count": (lambda count: grouped([4] + [0] * (count - 1)), 1024, 1025),
@@ -66,15 +85,24 @@ BOUNDARIES = {
     "attention_groups": (attention, 4, 3),
     "attention_ends": (lambda ends: attention(actual_seq_qlen=ends), [2, 3], [2, 4]),
     "attention_mask": (lambda n: attention(atten_mask=ones(n, n).triu(1).bool(), sparse_mode=3), 2048, 3),
+    "inference_heads": (inference, 256, 257),
+    "inference_depth": (lambda depth: inference(depth=depth), 512, 528),
+    "inference_odd_depth": (lambda depth: inference(depth=depth), 16, 24),
+    "gating_experts": (lambda experts: npu_moe_gating_top_k(ones(1, experts), 1), 2048, 2049),
+    "routing_experts": (routing, 10240, 10241),
+    "unpermute_index_before_a5": (unpermute, 0, -1),
+    "top_k": (lambda k: npu_top_k_top_p(ones(1, 2000), k=ones(1, dtype=torch.int32) * k), 1024, 1025),
 }
 NOT_MODELLED = {
     "dropout": lambda: attention(keep_prob=0.9),
     "position_bias": lambda: attention(pse=ones(1)),
     "band": lambda: attention(atten_mask=ones(2048, 2048, dtype=torch.bool), sparse_mode=4),
     "smoothing": lambda: cross_entropy(2, label_smoothing=0.1),
-    "positional_option": lambda: npu_moe_token_permute(ones(1, 2), ones(1, 1, dtype=torch.int32), 1),
+    "positional_option": lambda: npu_moe_token_permute(ones(1, 2), ones(1, 2, dtype=torch.int32), 1),
     "bias": lambda: grouped([1, 3], bias=[ones(2, 2)]),
     "ungrouped": lambda: grouped([1, 3], group_type=-1),
+    "inference_layout": lambda: inference(layout="BSH"),
+    "graphs": torch.npu.NPUGraph,
 }
 
 
@@ -89,6 +117,10 @@ def test_a_limit_falls_where_it_is_documented(call, taken, refused):
 def test_what_is_not_modelled_raises(call):
     with pytest.raises(NotImplementedError, match="does not model"):
         call()
+
+
+def test_rows_outside_the_groups_are_undefined():
+    assert grouped([1, 2])[0].isnan().all(1).tolist() == [False, False, False, True]
 
 
 def test_host_tensors_are_refused():

@@ -25,6 +25,7 @@ def npu_rms_norm(self: Tensor, gamma: Tensor, epsilon: float = 1e-06) -> tuple[T
 
 
 @fused(models="epsilon")
+@torch.no_grad()
 def npu_add_rms_norm(x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float = 1e-06) -> tuple[Tensor, Tensor, Tensor]:
     require(x1.shape == x2.shape and x1.dtype == x2.dtype, "x1 and x2 must have one shape and dtype")
     total = x1 + x2

@@ -13,6 +13,7 @@ from .limits import HALVES, fused, listed, not_modelled, require, require_tensor
 
 
 @fused(models="x_active_mask expert_scales group_tp tp_world_size global_bs expert_token_nums_type")
+@torch.no_grad()
 def npu_moe_distribute_dispatch_v2(
     x: Tensor,
     expert_ids: Tensor,
@@ -62,6 +63,7 @@ def npu_moe_distribute_dispatch_v2(
 
 
 @fused(models="x_active_mask group_tp tp_world_size global_bs")
+@torch.no_grad()
 def npu_moe_distribute_combine_v2(
     expand_x: Tensor,
     expert_ids: Tensor,

@@ -32,6 +32,7 @@ def npu_moe_gating_top_k(
 
 
 @fused(models="active_num expert_num expert_tokens_num_type expert_tokens_num_flag active_expert_range")
+@torch.no_grad()
 def npu_moe_init_routing_v2(
     x: Tensor,
     expert_idx: Tensor,

@@ -18,6 +18,7 @@ from .limits import FLOATS, HALVES, INDICES, fused, listed, not_modelled, requir
     models="atten_mask actual_seq_lengths actual_seq_lengths_kv block_table num_heads scale input_layout "
     "num_key_value_heads sparse_mode block_size"
 )
+@torch.no_grad()
 def npu_fused_infer_attention_score(
     query: Tensor,
     key: Tensor,
@@ -95,6 +96,7 @@ def _from_pages(cache: Tensor, table: Tensor, block: int, lengths: list[int], he
 
 
 @fused(models="cache_mode")
+@torch.no_grad()
 def npu_scatter_pa_kv_cache(
     key: Tensor,
     value: Tensor,

@@ -7,6 +7,7 @@ from .limits import FLOATS, fused, listed, require, require_tensor
 
 
 @fused(models="p k")
+@torch.no_grad()
 def npu_top_k_top_p(logits: Tensor, p: Tensor | None = None, k: Tensor | None = None) -> Tensor:
     require_tensor("logits", logits, FLOATS, 2)
     require(p is not None or k is not None, "p and k must not both be None")

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from .. import _runtime
-from .._ops.limits import not_modelled, unusable
+from .._ops import limits as _limits
 from . import memory as memory
 from . import random as random
 from .memory import (
@@ -78,12 +78,12 @@ class _Config:
 
 
 config = _Config()
-NPUGraph = ExternalEvent = graph = graph_pool_handle = unusable("graphs")
+NPUGraph = ExternalEvent = graph = graph_pool_handle = _limits.unusable("graphs")
 
 
 def set_compile_mode(jit_compile: bool = False) -> None:
     if jit_compile:
-        raise not_modelled("compiling operators on first use")
+        raise _limits.not_modelled("compiling operators on first use")
 
 
 # torch calls these by name.

@@ -1,0 +1,50 @@
+"""The simulated node below the real vLLM, and the harness around it. These run in .venv-image."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from ascend_hil.node.profile import load_profile
+from ascend_hil.paths import root
+from ascend_hil.record.model import Outcome
+from ascend_hil.record.store import load_run
+from ascend_hil.simulation import runnable_vllm, simulated_environment
+from tools.faults.plant import installed_file, plant
+
+pytestmark = pytest.mark.skipif(not runnable_vllm([]), reason="needs the real vLLM: use .venv-image")
+WORKER = "verl/workers/rollout/vllm_rollout/utils.py"
+RECEIVING = "receiver.receive_weights(on_bucket_received=on_bucket_received)"
+
+
+def test_the_simulated_parts_are_as_the_real_ones(tmp_path):
+    environment = os.environ | simulated_environment(load_profile("a2"), tmp_path, os.environ)
+    options = ["-q", "--noconftest", "-p", "no:cacheprovider", "-c", os.devnull]
+    command = [sys.executable, "-m", "pytest", *options, Path(__file__).with_name("vllm_ascend_parts.py")]
+    done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("ending", "outcome"),
+    [("os.kill(os.getpid(), 9)", Outcome.FAILED), ("__import__('time').sleep(3600)", Outcome.TIMED_OUT)],
+    ids=["dies", "stalls"],
+)
+def test_an_engine_that_stops_in_an_update_fails_with_its_log_and_leaves_nothing(tmp_path, ending, outcome):
+    last_words = "print('last words', os.getpid(), os.getppid(), self._get_zmq_handle(), flush=True)"
+    plant(WORKER, installed_file(WORKER).read_text().replace(RECEIVING, f"{last_words}; {ending}"), tmp_path / "site")
+    command = [sys.executable, "-m", "pytest", "--node=sim", "-m", "a5", f"--run-dir={tmp_path / 'run'}"]
+    command += ["-p", "no:cacheprovider", "--deadline-scale=0.15", "suites/rollout", "-k", "tensors and lora-merged"]
+    with tempfile.TemporaryDirectory(prefix="hil-") as scratch:  # short, for the sockets
+        subprocess.run(command, cwd=root(), env=os.environ | {"PYTHONPATH": str(tmp_path / "site"), "TMPDIR": scratch})
+        assert [file for file in Path(scratch).rglob("*") if file.is_socket()] == []
+    [check] = load_run(tmp_path / "run").checks
+    assert check.outcome is outcome, check.message
+    logs = "".join((tmp_path / "run" / log.path).read_text() for log in check.logs)
+    worker, core, socket = logs.partition("last words")[2].split()[:3]
+    assert [
+        each for each in (f"/proc/{worker}", f"/proc/{core}", socket.removeprefix("ipc://")) if Path(each).exists()
+    ] == []

@@ -1,0 +1,53 @@
+"""The real area, without vLLM, and with a vLLM and a vllm-ascend that do not belong together."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+
+from ascend_hil.paths import root
+from ascend_hil.record.model import Outcome, Subject
+from ascend_hil.record.store import load_run
+from ascend_hil.simulation import runnable_vllm
+from ascend_hil.stacks.vllm import mismatch
+from ascend_hil.subjects.lookup import Subjects
+
+needs_no_vllm = pytest.mark.skipif(bool(runnable_vllm([])), reason="needs an environment without vLLM: use .venv")
+
+
+def run_area(folder, **versions):
+    for module, version in versions.items():
+        for part in (module, f"{module}-{version}.dist-info"):
+            (folder / part).mkdir()
+        (folder / module / "__init__.py").touch()
+        (folder / part / "METADATA").write_text(f"Name: {module}\nVersion: {version}\n")
+    command = [sys.executable, "-m", "pytest", "--node=sim", "-m", "a5", f"--run-dir={folder / 'run'}"]
+    command += ["-p", "no:cacheprovider", "suites/rollout"]
+    environment = os.environ | {"PYTHONPATH": str(folder)}
+    done = subprocess.run(command, cwd=root(), env=environment, capture_output=True, text=True)
+    return done, [check for check in load_run(folder / "run").checks if not check.needs.hardware]
+
+
+@needs_no_vllm
+def test_without_vllm_the_area_is_not_covered_once(tmp_path):
+    done, checks = run_area(tmp_path)
+    assert (done.returncode, {check.outcome for check in checks}) == (0, {Outcome.NOT_COVERED})
+    assert done.stdout.count("pip install vllm==0.23.0 vllm-ascend==0.23.0") == 1
+
+
+@needs_no_vllm
+def test_a_pair_from_two_series_is_one_error(tmp_path):
+    done, checks = run_area(tmp_path, vllm="0.22.1", vllm_ascend="0.23.0")
+    assert done.returncode == 1
+    assert Counter(check.outcome for check in checks) == {Outcome.ERROR: 1, Outcome.NOT_RUN: len(checks) - 1}
+    assert all("made for vLLM 0.23, and vLLM is 0.22.1" in check.message for check in checks)
+
+
+@pytest.mark.parametrize(
+    ("vllm", "plugin"),
+    [("0.23.0+empty", "0.23.0rc1"), ("0.23.1", "0.23.0"), ("0.24.0", "0.23.1.dev5"), (None, "0.23.0")],
+)
+def test_one_series_or_a_build_from_a_branch_is_no_mismatch(vllm, plugin):
+    assert mismatch(Subjects([Subject("vllm", vllm, "here"), Subject("vllm-ascend", plugin, "here")], [])) is None
