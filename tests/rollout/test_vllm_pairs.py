@@ -19,10 +19,8 @@ needs_no_vllm = pytest.mark.skipif(bool(runnable_vllm([])), reason="needs an env
 
 def run_area(folder, **versions):
     for module, version in versions.items():
-        for part in (module, f"{module}-{version}.dist-info"):
-            (folder / part).mkdir()
-        (folder / module / "__init__.py").touch()
-        (folder / part / "METADATA").write_text(f"Name: {module}\nVersion: {version}\n")
+        (folder / module).mkdir()
+        (folder / module / "__init__.py").write_text(f"__version__ = {version!r}\n")
     command = [sys.executable, "-m", "pytest", "--node=sim", "-m", "a5", f"--run-dir={folder / 'run'}"]
     command += ["-p", "no:cacheprovider", "suites/rollout"]
     environment = os.environ | {"PYTHONPATH": str(folder)}

@@ -78,7 +78,11 @@ class _Config:
 
 
 config = _Config()
-NPUGraph = ExternalEvent = graph = graph_pool_handle = _limits.unusable("graphs")
+NPUGraph = ExternalEvent = graph = _limits.unusable("graphs")
+
+
+def graph_pool_handle() -> None:
+    raise _limits.not_modelled("graphs")
 
 
 def set_compile_mode(jit_compile: bool = False) -> None:
