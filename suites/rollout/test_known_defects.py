@@ -14,9 +14,10 @@ FIRST = VERSIONS[0]
 
 
 def test_square_experts_load_as_any_others(rollout):
-    """With a hidden size of twice a rank's expert size, an updated engine has transformers' log-probs."""
+    """With a hidden size of twice a rank's expert size, an updated engine has the right experts and log-probs."""
     setup = Setup(Engine(SQUARE_EXPERTS), sleep="never")
     rollout.answers_as_transformers(setup.engine, rollout.updates(setup))
+    rollout.holds_published_experts(setup)
 
 
 @pytest.mark.a3  # only there does so small a model take the all-to-all

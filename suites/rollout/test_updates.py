@@ -18,11 +18,12 @@ def case(name, setup, *marks):
 FULL, HARDWARE = pytest.mark.level("full"), pytest.mark.hardware
 AWAKE = case("dense-tp2-shm-awake", Setup(Engine(tp=2), trainer="fsdp", shared_memory=True, sleep="never"))
 ASLEEP = case("moe-ep2", Setup(EP2))
+DEEP_SLEEP = case("moe-deep-sleep", Setup(Engine(MOE), sleep="deep"))
 CASES = [
     AWAKE,
     ASLEEP,
     case("moe-ep2-from-megatron", Setup(EP2, trainer="megatron")),
-    case("moe-deep-sleep", Setup(Engine(MOE), sleep="deep")),
+    DEEP_SLEEP,
     case("lora-merged", Setup(Engine(lora="merged"), bucket_mib=2)),
     case("lora-adapter", Setup(Engine(MANY_HEADS, lora="adapter"), bucket_mib=16)),
     case("dense-deep-sleep", Setup(sleep="deep"), FULL),
@@ -39,6 +40,12 @@ CASES = [
 def test_tensors_are_those_of_a_fresh_engine(rollout, setup):
     """After each update, every parameter and buffer has the bits that loading the same weights from disk gives."""
     rollout.holds_fresh_tensors(setup)
+
+
+@pytest.mark.parametrize("setup", [DEEP_SLEEP])
+def test_experts_are_those_of_the_checkpoint(rollout, setup):
+    """After each update, the engine's stacked experts have the bits of the trainer's checkpoint."""
+    rollout.holds_published_experts(setup)
 
 
 @pytest.mark.parametrize("setup", CASES)
