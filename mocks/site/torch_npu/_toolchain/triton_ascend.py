@@ -48,6 +48,10 @@ def _launcher(kernel: Any, grid: Any) -> Callable[..., None]:
     return _interpret(kernel, grid)  # type: ignore[no-any-return]
 
 
+def _run(kernel: Any, *args: Any, grid: Any, **kwargs: Any) -> None:
+    _launcher(kernel, grid)(*args, **kwargs)
+
+
 def _arguments_in_place(launch: Any, args: tuple, kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
     """The kernel works on the device's own bytes, so nothing is copied there or back."""
     named = dict(zip(launch.arg_names, args, strict=False)) | kwargs
@@ -115,5 +119,7 @@ def install() -> None:
     tl.tensor.__index__ = lambda self: int(self.handle.data.item())  # numpy 2.4 refuses int() of an array
     interpreter.ASTTransformer.visit_For = _count_in_tensors
     interpreter.InterpretedFunction.__getitem__ = _launcher
+    # Heuristics and autotuning launch through this, which each kernel would set for itself.
+    interpreter.InterpretedFunction.run = property(lambda kernel: functools.partial(_run, kernel), lambda *_: None)
     interpreter.GridExecutor._init_args_hst = _arguments_in_place
     interpreter.GridExecutor._restore_args_dev = lambda *args: None
