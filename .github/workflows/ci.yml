@@ -40,7 +40,7 @@ jobs:
 
   vendor-python:
     runs-on: ubuntu-22.04
-    timeout-minutes: 40
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -48,4 +48,4 @@ jobs:
           python-version: "3.11"
       - run: .ci/packages
       - run: make sim STACK=image ARGS="-m a5"
-      - run: .venv-image/bin/pytest tests/megatron
+      - run: .venv-image/bin/pytest tests/megatron tests/rollout

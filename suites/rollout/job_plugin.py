@@ -5,7 +5,6 @@ verl imports this in each of its processes.
 
 import os
 import zlib
-from types import ModuleType
 from typing import Any
 
 import ray
@@ -20,7 +19,7 @@ def compute_score(solution_str: str, **_: Any) -> float:
     return zlib.crc32(solution_str.encode()) / 2**32
 
 
-def _report_the_gap(module: ModuleType) -> None:
+def _report_the_gap(module: Any) -> None:
     """verl's own metric compares probabilities, which hides any error in an unlikely token."""
     calculate = module.calculate_debug_metrics
 

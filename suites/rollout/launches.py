@@ -1,5 +1,7 @@
 """How checks start an engine. Checks that ask for the same one share its launch."""
 
+from typing import Any
+
 from ascend_hil.lab.launcher import Ranks
 from ascend_hil.paths import cache_dir
 from ascend_hil.ranks import RankModule
@@ -27,7 +29,7 @@ def woken(ranks: Ranks, engine: Engine, version: int) -> tuple[EngineState, Engi
 
 
 def loop(ranks: Ranks, setup: Setup) -> Resumption:
-    [resumption] = ranks.run(job.train_and_resume, setup, **options(setup.engine) | {"seconds": JOB_SECONDS})
+    [resumption] = ranks.run(job.train_and_resume, setup, **options(setup.engine, JOB_SECONDS))
     return resumption
 
 
@@ -36,11 +38,11 @@ def updated(ranks: Ranks, setup: Setup) -> list[EngineState]:
     return ranks.run([*[module.update] * setup.engine.tp, module.serve], setup, **options(setup.engine))[0]
 
 
-def options(engine: Engine) -> dict:
+def options(engine: Engine, seconds: float = SECONDS) -> dict[str, Any]:
     environment = {
         "VLLM_CACHE_ROOT": str(cache_dir("vllm")),
         "VLLM_ALLOW_INSECURE_SERIALIZATION": "1",  # so that a function can be sent to the engine's own workers
         **engine.environment,
     }
     launch = {"listens": True, "compiles": True, "shared": True, "launchers": 1}
-    return {"devices": engine.tp, "seconds": SECONDS, "environment": environment, **launch}
+    return {"devices": engine.tp, "seconds": seconds, "environment": environment, **launch}

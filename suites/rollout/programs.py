@@ -33,9 +33,9 @@ def sleep_and_wake(rank: Rank, engine: Engine, version: int) -> tuple[EngineStat
         await server.rest()
         await server.wake_up()
         after = await server.state([])
-        return before, await server.state(
-            prompts_for(engine.model.config)
-        ) if after.tensors == before.tensors else after
+        if after.tensors == before.tensors:
+            after = await server.state(prompts_for(engine.model.config))
+        return before, after
 
     return _from_disk(rank, engine, version, nap)
 

@@ -24,6 +24,8 @@ class Server(vLLMHttpServer):
 
     async def state(self, prompts: list[Prompt]) -> EngineState:
         """One request at a time, so that two engines compute on the same batches."""
+        # A real device faults on memory that is still released. The simulated one would compute in it.
+        assert not await self.engine.is_sleeping(), "the engine's weights or its cache are still asleep"
         tensors = await self.engine.collective_rpc(_tensors)
         return EngineState(tensors, [await self._answer(each) for each in prompts], self._slept)
 
@@ -35,8 +37,8 @@ class Server(vLLMHttpServer):
         await self.engine.add_lora(LoRARequest(utils.VLLM_LORA_NAME, utils.VLLM_LORA_INT_ID, folder))
 
     async def _answer(self, prompt: Prompt) -> Answer:
-        sampling = {"temperature": 0.0, "max_tokens": NEW_TOKENS, "ignore_eos": True, "logprobs": True}
-        sampling["prompt_logprobs"] = 0 if prompt.scored else None
+        greedy = {"temperature": 0.0, "max_tokens": NEW_TOKENS, "ignore_eos": True, "logprobs": True}
+        sampling = greedy | {"prompt_logprobs": 0 if prompt.scored else None}
         images = [Image.fromarray(prompt.image)] if prompt.has_image else None
         output = await self.generate(list(prompt.tokens), sampling, uuid.uuid4().hex, image_data=images)
         scores = tuple(score for [score] in output.extra_fields.get("prompt_logprobs", [])[:-1])  # less verl's padding

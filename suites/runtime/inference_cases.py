@@ -32,10 +32,10 @@ def attention_paged() -> dict[str, float]:
     """One sequence decodes from pages that are out of order, and one goes on with its prompt."""
     query, keys, values = drawn((4, _HEADS, _DEPTH), *[(4, _BLOCK, _KEY_HEADS, _DEPTH)] * 2)
     pages, lengths, queries = [[3, 1], [2, 0]], [_BLOCK + 9, 17], exact(query).split([1, 3])
-    right = [
-        formulas.attention(each, *(exact(cache)[own].flatten(0, 1)[:length] for cache in (keys, values)), _SCALE, True)
-        for each, own, length in zip(queries, pages, lengths, strict=True)
-    ]
+    right = []
+    for each, own, length in zip(queries, pages, lengths, strict=True):
+        key, value = (exact(cache)[own].flatten(0, 1)[:length] for cache in (keys, values))
+        right.append(formulas.attention(each, key, value, _SCALE, causal=True))
     output = _attention(query, keys.flatten(2), values.flatten(2), [1, 4], lengths, integers(pages))
     return errors_of(output=(output, torch.cat(right)))
 

@@ -51,8 +51,9 @@ class Payload:
 
     def faults_in(self, received: Weights, rank: int, round: int) -> list[Finding]:
         earlier = [pair for before in range(1, round) for pair in self.expected(before)]
-        options = {"earlier": earlier, "allow_empty": not self.weights, "tied": ()}  # a transport drops no name
-        return verify(self.expected(round), received, rank=rank, round=round, **options)
+        sent, is_empty = self.expected(round), not self.weights
+        # A transport drops no name, tied or not.
+        return verify(sent, received, earlier=earlier, rank=rank, round=round, allow_empty=is_empty, tied=())
 
 
 def layers(count: int, nbytes: int) -> tuple[Weight, ...]:

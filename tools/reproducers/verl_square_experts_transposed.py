@@ -6,6 +6,7 @@ It transposes the parameter whenever its second axis has the hidden size. For a 
 import runpy
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import torch
 import verl
@@ -15,7 +16,7 @@ patches = runpy.run_path(str(Path(verl.__file__).parent / "utils/vllm/npu_vllm_p
 
 
 @patches["vllm_v013_weight_loader_method_wrapper"]
-def load(layer, param, weight, name, shard, expert, return_success):
+def load(layer: Any, param: Any, weight: torch.Tensor, name: str, shard: str, expert: int, *_: Any) -> None:
     """As vLLM does: the gate fills the first half of an expert's rows, and up the second."""
     param.data[expert].chunk(2)[shard == "w3"].copy_(weight)
 

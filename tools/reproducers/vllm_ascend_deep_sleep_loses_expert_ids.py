@@ -4,11 +4,12 @@ VLLM_ASCEND_ENABLE_NZ=0 VLLM_ALLOW_INSECURE_SERIALIZATION=1 python vllm_ascend_d
 """
 
 import sys
+from typing import Any
 
 from vllm import LLM
 
 
-def expert_ids(worker):
+def expert_ids(worker: Any) -> Any:
     from vllm_ascend.ascend_forward_context import MoECommType
     from vllm_ascend.ops.fused_moe.moe_comm_method import get_moe_comm_method
 

@@ -4,11 +4,12 @@ VLLM_ASCEND_ENABLE_NZ=0 VLLM_ALLOW_INSECURE_SERIALIZATION=1 python vllm_ascend_w
 """
 
 import sys
+from typing import Any
 
 from vllm import LLM
 
 
-def expert_shapes(worker):
+def expert_shapes(worker: Any) -> list[list[int]]:
     weights = worker.model_runner.get_model().named_parameters()
     return [list(weight.shape) for name, weight in weights if name.endswith(("w13_weight", "w2_weight"))][:2]
 

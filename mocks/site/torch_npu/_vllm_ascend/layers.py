@@ -56,7 +56,7 @@ def moe_gating_top_k(
 ) -> tuple[Tensor, Tensor, Tensor]:
     require_tensor("x", x, FLOATS, 2)
     require(renorm in (0, 1), "renorm must be 0 or 1")
-    groups = {"k_group": k_group, "group_count": group_count, "norm_type": norm_type}
+    groups: dict[str, Any] = {"k_group": k_group, "group_count": group_count, "norm_type": norm_type}
     weights, chosen, scores = gating.npu_moe_gating_top_k(x.float(), k, **groups)
     weights = weights / (weights.sum(-1, keepdim=True) + eps) if renorm else weights
     return (weights * routed_scaling_factor).to(x.dtype), chosen, scores
