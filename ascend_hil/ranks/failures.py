@@ -57,11 +57,11 @@ class RankFailure(Exception):
 
 
 class RankError(RankFailure):
-    """A rank raised. The message is that of the earliest exception."""
+    """A rank raised. The message is that of the earliest exception, and `output` is what that rank printed."""
 
-    def __init__(self, message: str, details: str, raised: Raised) -> None:
+    def __init__(self, message: str, details: str, raised: Raised, output: str = "") -> None:
         super().__init__(f"{message}. That API has moved. {_KNOWN_RELEASE}" if raised.moved else message, details)
-        self.raised = raised
+        self.raised, self.output = raised, output
         self.fault, self.shared = raised.fault, raised.moved
 
 

@@ -21,7 +21,8 @@ def values_of(result: LaunchResult, imports: Imports) -> list[Any]:
     for _, _, error, rank in raised:
         if rank.failed_import:
             raise ImportFailed(", ".join(imports.modules), error)
-        raise error.hil_error or RankError(f"{rank.label} raised {error}", _details(result, first=rank), error)
+        details = _details(result, first=rank)
+        raise error.hil_error or RankError(f"{rank.label} raised {error}", details, error, rank.output)
     if silent := [rank for rank in result.ranks if rank.value is None]:
         names = ", ".join(rank.label for rank in silent)
         raise RankTimedOut(

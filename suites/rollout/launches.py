@@ -1,10 +1,11 @@
 """How checks start an engine. Checks that ask for the same one share its launch."""
 
+import re
 from typing import Any
 
 from ascend_hil.lab.launcher import Ranks
 from ascend_hil.paths import cache_dir
-from ascend_hil.ranks import RankModule
+from ascend_hil.ranks import Program, RankError, RankModule
 from suites.rollout.grpo import Resumption
 from suites.rollout.prompts import EngineState
 from suites.rollout.setups import Engine, Setup
@@ -16,15 +17,16 @@ job = RankModule("suites.rollout.job")
 
 JOB_SECONDS = 2400.0  # for two jobs
 SECONDS = 600.0  # on a lab node each of vLLM's processes imports it anew
+_CORES_ERROR = re.compile(r"^\(EngineCore\w* pid=\d+\) (\S*(?:Error|Exception)\b.*)", re.MULTILINE)
 
 
 def fresh(ranks: Ranks, engine: Engine, version: int) -> EngineState:
-    [state] = ranks.run(programs.load_fresh, engine, version, **options(engine))
+    [state] = _run(ranks, programs.load_fresh, engine, version, **options(engine))
     return state
 
 
 def woken(ranks: Ranks, engine: Engine, version: int) -> tuple[EngineState, EngineState]:
-    [states] = ranks.run(programs.sleep_and_wake, engine, version, **options(engine))
+    [states] = _run(ranks, programs.sleep_and_wake, engine, version, **options(engine))
     return states
 
 
@@ -35,7 +37,7 @@ def loop(ranks: Ranks, setup: Setup) -> Resumption:
 
 def updated(ranks: Ranks, setup: Setup) -> list[EngineState]:
     module = beside_megatron if setup.trainer == "megatron" else programs
-    return ranks.run([*[module.update] * setup.engine.tp, module.serve], setup, **options(setup.engine))[0]
+    return _run(ranks, [*[module.update] * setup.engine.tp, module.serve], setup, **options(setup.engine))[0]
 
 
 def options(engine: Engine, seconds: float = SECONDS) -> dict[str, Any]:
@@ -46,3 +48,14 @@ def options(engine: Engine, seconds: float = SECONDS) -> dict[str, Any]:
     }
     launch = {"listens": True, "compiles": True, "shared": True, "launchers": 1}
     return {"devices": engine.tp, "seconds": seconds, "environment": environment, **launch}
+
+
+def _run(ranks: Ranks, program: Program | list[Program], *args: Any, **launch: Any) -> list[Any]:
+    """When vLLM does not start, it raises one error whatever the cause, and only prints the cause."""
+    try:
+        return ranks.run(program, *args, **launch)
+    except RankError as error:
+        causes = _CORES_ERROR.findall(error.output)
+        if "See root cause above" not in error.raised.message or not causes:
+            raise
+        raise RankError(f"the engine did not start: {causes[-1]}", error.details, error.raised, error.output) from None

@@ -5,7 +5,7 @@ import pytest
 from ascend_hil.integrity import assert_intact
 from suites.rollout import launches
 from suites.rollout.comparisons import differences
-from suites.rollout.policies import DENSE, MANY_HEADS, MOE, SQUARE_EXPERTS
+from suites.rollout.policies import DENSE, MANY_HEADS, MANY_HEADS_ON_TWO_RANKS, MOE, SQUARE_EXPERTS
 from suites.rollout.setups import VERSIONS, Engine, Setup
 
 pytestmark = pytest.mark.optional("vllm", "vllm-ascend")
@@ -42,3 +42,10 @@ def test_engine_wakes_as_it_fell_asleep(rollout, ranks, model):
 def test_base_weight_of_an_adapter_may_exceed_the_bucket(rollout):
     """With LoRA as adapters, a base weight that is larger than the bucket arrives, as it does without LoRA."""
     rollout.holds_fresh_tensors(Setup(Engine(MANY_HEADS, lora="adapter"), bucket_mib=2))
+
+
+@pytest.mark.devices(2)
+def test_engine_with_tensor_parallelism_serves_an_adapter(rollout, ranks):
+    """With TP and LoRA's default settings, the engine starts and gives transformers' log-probs."""
+    engine = Engine(MANY_HEADS_ON_TWO_RANKS, tp=2, lora="adapter")
+    rollout.answers_as_transformers(engine, {FIRST: launches.fresh(ranks, engine, FIRST)})

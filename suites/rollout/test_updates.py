@@ -9,6 +9,7 @@ from suites.rollout.setups import Engine, Setup
 pytestmark = pytest.mark.optional("vllm", "vllm-ascend")
 
 EP2 = Engine(MOE, tp=2, ep=True)
+SHARDED_ADAPTER = Engine(MANY_HEADS_ON_TWO_RANKS, tp=2, lora="adapter", sharded_adapter=True)
 
 
 def case(name, setup, *marks):
@@ -29,7 +30,7 @@ CASES = [
     case("dense-deep-sleep", Setup(sleep="deep"), FULL),
     case("dense-tp2-from-megatron", Setup(Engine(tp=2), trainer="megatron"), FULL),
     case("moe-tp2-awake", Setup(Engine(MOE, tp=2), sleep="never"), FULL),
-    case("lora-adapter-tp2", Setup(Engine(MANY_HEADS_ON_TWO_RANKS, tp=2, lora="adapter"), bucket_mib=32), FULL),
+    case("lora-sharded-adapter-tp2", Setup(SHARDED_ADAPTER, bucket_mib=32), FULL),
     case("dense-graphs", Setup(Engine(graphs=True)), HARDWARE),
     case("moe-ep2-graphs", Setup(Engine(MOE, tp=2, ep=True, graphs=True)), HARDWARE),
     case("dense-nz-awake", Setup(Engine(nz=True), sleep="never"), HARDWARE),  # vllm-ascend refuses to wake with NZ

@@ -24,6 +24,8 @@ def bgmv_expand(x: Tensor, weight: Tensor, indices: Tensor, y: Tensor, slice_off
     require_tensor("y", y, HALVES, 2)
     require(x.shape[1] in _RANKS, f"the rank must be one of {_RANKS}")
     require(x.shape[1] <= slice_size, "hidden in should be smaller than hidden out")
+    # The real kernel takes the rank from x alone (csrc/torch_binding.cpp), and would read the wrong weights.
+    require(x.shape[1] == weight.shape[-1], f"x has rank {x.shape[1]}, and the adapter {weight.shape[-1]}")
     require(0 <= slice_offset <= y.shape[1] - slice_size, "the slice must lie within y")
     part = y[:, slice_offset : slice_offset + slice_size]
     for rows, matrix in _by_adapter(x, weight, indices):

@@ -1,0 +1,17 @@
+"""With LoRA and TP, vLLM gives the adapter's second half an input that is TP times too wide. Needs two NPUs.
+
+VLLM_ASCEND_ENABLE_NZ=0 python vllm_gathers_a_whole_adapter.py QWEN3_5_MODEL
+
+With `sharded` as a second argument, the engine starts.
+"""
+
+import sys
+
+from vllm import LLM
+
+if __name__ == "__main__":
+    small = {"max_model_len": 256, "max_num_seqs": 8, "kv_cache_memory_bytes": 256 << 20, "skip_mm_profiling": True}
+    lora = {"enable_lora": True, "max_lora_rank": 8, "fully_sharded_loras": "sharded" in sys.argv[2:]}
+    plugin = {"enable_cpu_binding": False}
+    LLM(sys.argv[1], tensor_parallel_size=2, enforce_eager=True, additional_config=plugin, **lora, **small)
+    print("the engine has started")
