@@ -2,7 +2,8 @@
 
 VLLM_ASCEND_ENABLE_NZ=0 python vllm_gathers_a_whole_adapter.py QWEN3_5_MODEL
 
-With `sharded` as a second argument, the engine starts.
+With `sharded` as a second argument, the engine starts. Take care on a shared node: in vllm-ascend issue 16586, an
+engine that got past the start hung its devices while decoding.
 """
 
 import sys
