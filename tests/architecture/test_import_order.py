@@ -14,7 +14,18 @@ ORDER = [
     "ascend_hil",  # the version
     *(
         f"ascend_hil.{name}"
-        for name in ["errors", "paths", "text", "files", "validation", "node", "record", "subjects", "stacks"]
+        for name in [
+            "errors",
+            "paths",
+            "text",
+            "files",
+            "validation",
+            "options",
+            "node",
+            "record",
+            "subjects",
+            "stacks",
+        ]
     ),
     "mocks",
     *(
