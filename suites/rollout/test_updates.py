@@ -9,6 +9,7 @@ from suites.rollout.setups import Engine, Setup
 pytestmark = pytest.mark.optional("vllm", "vllm-ascend")
 
 EP2 = Engine(MOE, tp=2, ep=True)
+SHARDED_ADAPTER = Engine(MANY_HEADS_ON_TWO_RANKS, tp=2, lora="adapter", sharded_adapter=True)
 
 
 def case(name, setup, *marks):
@@ -18,17 +19,18 @@ def case(name, setup, *marks):
 FULL, HARDWARE = pytest.mark.level("full"), pytest.mark.hardware
 AWAKE = case("dense-tp2-shm-awake", Setup(Engine(tp=2), trainer="fsdp", shared_memory=True, sleep="never"))
 ASLEEP = case("moe-ep2", Setup(EP2))
+DEEP_SLEEP = case("moe-deep-sleep", Setup(Engine(MOE), sleep="deep"))
 CASES = [
     AWAKE,
     ASLEEP,
     case("moe-ep2-from-megatron", Setup(EP2, trainer="megatron")),
-    case("moe-deep-sleep", Setup(Engine(MOE), sleep="deep")),
+    DEEP_SLEEP,
     case("lora-merged", Setup(Engine(lora="merged"), bucket_mib=2)),
     case("lora-adapter", Setup(Engine(MANY_HEADS, lora="adapter"), bucket_mib=16)),
     case("dense-deep-sleep", Setup(sleep="deep"), FULL),
     case("dense-tp2-from-megatron", Setup(Engine(tp=2), trainer="megatron"), FULL),
     case("moe-tp2-awake", Setup(Engine(MOE, tp=2), sleep="never"), FULL),
-    case("lora-adapter-tp2", Setup(Engine(MANY_HEADS_ON_TWO_RANKS, tp=2, lora="adapter"), bucket_mib=32), FULL),
+    case("lora-sharded-adapter-tp2", Setup(SHARDED_ADAPTER, bucket_mib=32), FULL),
     case("dense-graphs", Setup(Engine(graphs=True)), HARDWARE),
     case("moe-ep2-graphs", Setup(Engine(MOE, tp=2, ep=True, graphs=True)), HARDWARE),
     case("dense-nz-awake", Setup(Engine(nz=True), sleep="never"), HARDWARE),  # vllm-ascend refuses to wake with NZ
@@ -39,6 +41,12 @@ CASES = [
 def test_tensors_are_those_of_a_fresh_engine(rollout, setup):
     """After each update, every parameter and buffer has the bits that loading the same weights from disk gives."""
     rollout.holds_fresh_tensors(setup)
+
+
+@pytest.mark.parametrize("setup", [DEEP_SLEEP])
+def test_experts_are_those_of_the_checkpoint(rollout, setup):
+    """After each update, the engine's stacked experts have the bits of the trainer's checkpoint."""
+    rollout.holds_published_experts(setup)
 
 
 @pytest.mark.parametrize("setup", CASES)
@@ -61,3 +69,9 @@ def test_prefix_cache_serves_only_the_current_weights(rollout, setup):
         assert (first, again) == (0, CACHE_BLOCK), (
             f"after update {version}, {first} and then {again} tokens were cached"
         )
+
+
+@pytest.mark.parametrize("setup", [AWAKE, ASLEEP])
+def test_engine_sleeps_as_configured(rollout, setup):
+    """With free_cache_engine, and only then, the engine leaves the device to the trainer between updates."""
+    assert {state.slept for state in rollout.updates(setup).values()} == {setup.sleep != "never"}
