@@ -69,7 +69,10 @@ _NEVER_TOGETHER = (
     {"fused", "chunked_entropy"},  # the fused head computes the entropy itself
     {"fused", "recomputed_entropy"},
     {"offload_policy", "orig_params"},
-    {"fused", "fsdp2 foreach", "moe"},  # the head is untied, which is a known defect with a check of its own
+    # Known defects, each with a check of its own. The head of `moe` is untied, and that of `dense` is tied.
+    {"fused", "fsdp2 foreach", "moe"},
+    {"lora", "offload_activations"},
+    {"dense", "1rank", "orig_params", "late_sync", "bf16"},
 )
 _DRAWN = 3000
 

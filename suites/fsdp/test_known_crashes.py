@@ -1,0 +1,23 @@
+"""Options that work alone and crash together. The pairs of test_training.py leave these out, and are their siblings."""
+
+import pytest
+
+from suites.fsdp.cases import cases
+from suites.fsdp.trial import programs
+
+_MICRO_BATCHES = "padded sdpa sft 1step 4rows micro1"
+
+
+@pytest.mark.parametrize("case", cases(f"dense fsdp1 1rank lora offload_activations | recompute {_MICRO_BATCHES}"))
+def test_activations_can_be_offloaded_beside_a_frozen_vision_tower(trial):
+    """With LoRA on the language model and offloaded activations, every micro-batch trains as in plain transformers."""
+    trial.against_reference(trial.run(programs.train)).everything()
+
+
+@pytest.mark.parametrize(
+    "case", cases(f"dense fsdp1 1rank orig_params late_sync bf16 | {_MICRO_BATCHES}", level="full")
+)
+def test_tied_head_accumulates_gradients_on_one_rank(case, trial):
+    """With FSDP1's original parameters and a late reduction in bf16, a tied model trains as in plain transformers."""
+    trial.recipe = case.tiny_recipe  # a checkpoint of yours may be untied
+    trial.against_reference(trial.run(programs.train)).everything()
