@@ -27,6 +27,7 @@ HARDWARE_VERSIONS = Feature("verl", "AscendHardwareVersion", "0.9.1")
 VALUE_HEAD = Feature("transformers", "Qwen3.5 with a value for each token", "5.9.0")
 PACKED_DELTA_NET = Feature("megatron-core", "packed sequences in GatedDeltaNet", "0.18.0")
 CUT_DELTA_NET = Feature("megatron-core", "context parallelism in GatedDeltaNet", "0.18.0")
+SHARED_KV_HEADS = Feature("megatron-bridge", "TP above Qwen3.5's number of KV heads", "0.5.0")
 
 # Config options that verl 0.7.1 lacks.
 OPTIONS = {

@@ -1,11 +1,11 @@
 from collections.abc import Callable
-from functools import partial
 
 import pytest
 
 from ascend_hil.evidence import Measure
 from ascend_hil.lab.launcher import Ranks
 from ascend_hil.stacks.megatron import require_megatron
+from ascend_hil.subjects.features import SHARED_KV_HEADS, require_release
 from ascend_hil.subjects.lookup import Subjects
 from fixtures.model import ModelChoice
 from suites.megatron.cases import with_user_model
@@ -21,8 +21,13 @@ def _megatron_is_installed(subject: Subjects, verl_trains_qwen3_5: None) -> None
 @pytest.fixture
 def trial_of(ranks: Ranks, subject: Subjects, measure: Measure) -> Callable[[Case], Trial]:
     """The case keeps its own model, whatever --model says."""
-    on_this_node = partial(Trial, ranks=ranks, subject=subject, measure=measure, compiles=True)
-    return lambda case: on_this_node(case.tiny_recipe, case.setup)
+
+    def on_this_node(case: Case) -> Trial:
+        if case.setup.layout.tp > case.tiny_recipe.model.config["text_config"]["num_key_value_heads"]:
+            require_release(SHARED_KV_HEADS, subject.get("megatron-bridge"))
+        return Trial(case.tiny_recipe, case.setup, ranks, subject, measure, compiles=True)
+
+    return on_this_node
 
 
 @pytest.fixture

@@ -19,7 +19,8 @@ PADDED = [
         "moe ep2 ppo published-flags | 4layers ppo_seq_mean temperature micro4",
         "moe tp2 etp2 | 4layers micro8",
         "moe one-rank bf16 published-recipe | real_heads micro8",
-        "dense tp2 published 1kv_head short_rows empty_responses | ppo_seq_mean",
+        "dense tp2 published short_rows empty_responses | ppo_seq_mean",
+        "dense tp2 1kv_head | 1step 4rows",
     ),
     *cases(
         "dense dp2 bf16 | 4layers real_heads micro4 offload",
