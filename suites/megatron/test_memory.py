@@ -2,6 +2,8 @@
 
 import pytest
 
+from ascend_hil.evidence import expect
+from ascend_hil.subjects.features import GRADIENT_DTYPE, require_release
 from suites.megatron.cases import programs
 from suites.megatron.words import case_of
 
@@ -33,7 +35,9 @@ def test_long_row_needs_no_more_than_its_boolean_masks(trial_of, measure):
         pytest.param(case_of(f"dense bf16 {_BF16_GRADIENTS}"), "bfloat16", id="asked-for-bf16"),
     ],
 )
-def test_gradients_of_bf16_weights_are_summed_as_configured(case, dtype, trial_of):
+def test_gradients_of_bf16_weights_are_summed_as_configured(case, dtype, trial_of, subject):
     """They are accumulated and reduced in fp32, unless the precision-aware optimizer is told to take bf16."""
-    (found,) = trial_of(case).run(programs.describe_engine)
-    assert found["gradients_in"] == [dtype]
+    if dtype != "float32":
+        require_release(GRADIENT_DTYPE, subject.get("verl"))
+    found = trial_of(case).run(programs.describe_engine)[0]["gradients_in"]
+    expect(found == [dtype], f"gradients are summed in {found}, and not in {dtype}", gradients_in=found)

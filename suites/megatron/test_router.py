@@ -11,7 +11,7 @@ from suites.training.trace import KL_TERM
 
 _ONE_STEP = "1step 4rows unclipped"
 _STOCK_BALANCING = case_of(f"moe {_ONE_STEP} balance_loss micro1 stock_balancing")
-_PADDED_Z_LOSS = case_of(f"moe {_ONE_STEP} z_loss")
+_PADDED_Z_LOSS = case_of(f"moe {_ONE_STEP} z_loss micro4")  # releases pad several micro-batches in different ways
 
 
 @pytest.mark.parametrize(

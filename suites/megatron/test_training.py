@@ -36,7 +36,7 @@ PADDED = [
         "moe tp2 pp2 ep2 published-flags | 4layers ppo_seq_mean temperature offload",
         "moe tp2 pp2 ep2 bf16 published-recipe | 4layers real_heads",
         "dense tp4 4linear_heads | untied ppo 4rows",  # with two KV heads
-        "moe tp4 ep4 4linear_heads published | 8experts ppo 4rows",
+        "moe tp4 ep4 4linear_heads published | 4kv_heads 8experts ppo 4rows",
         "moe ep4 published | 8experts ppo dynamic empty_responses",
         "dense one-rank long_row | ppo 1step micro1",
         level="full",

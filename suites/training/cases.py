@@ -27,6 +27,7 @@ WORDS: dict[str, Word] = {
     "real_heads": {"tiny": {"linear_head": REAL_LINEAR_HEAD}},
     "4linear_heads": {"tiny": {"linear_key_heads": 4}},
     "1kv_head": {"tiny": {"kv_heads": 1}},
+    "4kv_heads": {"tiny": {"kv_heads": 4}},
     "published": {"tiny": {"mtp": True, "files": 3}},
     # The batches.
     "1step": {"recipe": {"steps": 1}},

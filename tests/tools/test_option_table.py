@@ -83,7 +83,7 @@ def test_no_option_has_two_entries():
 
 
 def test_an_option_that_changes_only_operations_is_toggled_by_a_check():
-    toggles = [each.values[0] for each in (*fsdp_effects.TOGGLES, *megatron_effects.TOGGLES)]
+    toggles = [each.values[0] for each in (*fsdp_effects.TOGGLES, *megatron_effects.TOGGLES, *megatron_effects.APART)]
     toggled = {option for toggle in toggles for option in changed_between(toggle.without, toggle.given)}
     assert [each.name for each in TABLE.options if each.reason == OPERATIONS and each not in toggled] == []
 

@@ -12,6 +12,11 @@ def wgrad_gemm_accum_fp32(inputs: Tensor, gradient: Tensor, main_grad: Tensor) -
     npu_matmul_add_fp32(gradient, inputs, main_grad)
 
 
+def wgrad_gemm_accum_fp16(inputs: Tensor, gradient: Tensor, main_grad: Tensor) -> None:
+    """For gradients that are summed in 16 bits. MindSpeed has no fused operator for those."""
+    main_grad.data.add_(gradient.T @ inputs)
+
+
 class GroupedMatmul(torch.autograd.Function):
     """Each expert's rows times its own weight. The weights go to the operator as a list."""
 

@@ -144,6 +144,14 @@ def test_attention_layouts_agree(layout):
     torch.testing.assert_close(actual.cpu(), arrange(expected).cpu())
 
 
+def test_softmax_statistics_join_the_parts_of_a_row():
+    query, key, value = (torch.randn(6, 1, size, device="npu") for size in (16, 8, 8))
+    parts = [npu_fusion_attention(query, key[part], value[part], 2, "SBH") for part in (slice(2), slice(2, None))]
+    weights = [(largest.exp() * total)[0, :, :, :1].transpose(0, 1) for _, largest, total, *_ in parts]
+    joined = sum(part[0].view(6, 2, 8) * weight for part, weight in zip(parts, weights, strict=True)) / sum(weights)
+    torch.testing.assert_close(joined.cpu(), npu_fusion_attention(query, key, value, 2, "SBH")[0].view(6, 2, 8).cpu())
+
+
 def test_a_mask_that_would_be_ignored_or_cropped_is_refused():
     x = ones(1, 3, 1, 2)
     with pytest.raises(RuntimeError, match="lower-triangular"):
