@@ -1,4 +1,4 @@
-"""Context parallelism. The bridge turns the per-token loss on for it, which scales every loss in another way."""
+"""Context parallelism. Bridge 0.5 turns the per-token loss on for it, which scales every loss in another way."""
 
 from dataclasses import replace
 

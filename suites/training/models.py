@@ -19,7 +19,6 @@ _VISION = {
     "depth": 1,
     "hidden_size": 32,
     "intermediate_size": 48,
-    "num_heads": 2,
     "out_hidden_size": _HIDDEN,
     "in_channels": 3,
     "patch_size": 4,
@@ -115,7 +114,7 @@ class Tiny:
             "dtype": "float32",
             "tie_word_embeddings": self.tied,
             "text_config": _TEXT | text | self._feed_forward,
-            "vision_config": _VISION,
+            "vision_config": _VISION | {"num_heads": max(2, self.linear_key_heads)},  # TP divides both
             **_SPECIAL_TOKENS,
         }
 

@@ -6,6 +6,7 @@ from torch_npu import (
     npu_cross_entropy_loss,
     npu_fused_infer_attention_score,
     npu_fusion_attention,
+    npu_fusion_attention_grad,
     npu_grouped_matmul,
     npu_moe_gating_top_k,
     npu_moe_init_routing_v2,
@@ -142,6 +143,16 @@ def test_attention_layouts_agree(layout):
     expected = npu_fusion_attention(*inputs, 4, "BSND", atten_mask=ones(2048, 2048).triu(1).bool(), sparse_mode=2)[0]
     actual = npu_fusion_attention(*map(arrange, inputs), 4, layout, atten_mask=mask)[0]
     torch.testing.assert_close(actual.cpu(), arrange(expected).cpu())
+
+
+def test_attention_gradient_is_that_of_autograd():
+    inputs = [torch.randn(6, 2, size, device="npu", requires_grad=True) for size in (32, 16, 16)]
+    options = {"atten_mask": ones(2048, 2048).triu(1).bool(), "sparse_mode": 3}
+    output, largest, total, *_ = npu_fusion_attention(*inputs, 4, "SBH", scale=0.3, **options)
+    of_output, saved = torch.randn_like(output), {"softmax_max": largest, "softmax_sum": total, "attention_in": output}
+    found = npu_fusion_attention_grad(*inputs, of_output, 4, "SBH", scale_value=0.3, **saved, **options)
+    for actual, expected in zip(found[:3], torch.autograd.grad(output, inputs, of_output), strict=True):
+        torch.testing.assert_close(actual.cpu(), expected.cpu())
 
 
 def test_softmax_statistics_join_the_parts_of_a_row():
