@@ -67,7 +67,7 @@ def shape_at(path: str) -> Shape:
         raise HilError(f"{path} is of another architecture: its model_type is {one_line(repr(kind))}", _ONLY_QWEN3_5)
     if config.get("quantization_config"):
         raise HilError(f"{path} is quantised, and cannot be trained", "Name the bf16 checkpoint.")
-    return _shape_of(config, file)
+    return shape_of(config, file)
 
 
 def _named(name: str) -> Shape | None:
@@ -75,7 +75,7 @@ def _named(name: str) -> Shape | None:
     return next((shape for key, shape in PUBLISHED.items() if size in (key, key.partition("-")[0])), None)
 
 
-def _shape_of(config: dict[str, Any], file: Path) -> Shape:
+def shape_of(config: dict[str, Any], file: Path) -> Shape:
     text = config["text_config"] if isinstance(config.get("text_config"), dict) else {}
 
     def size(key: str) -> int:

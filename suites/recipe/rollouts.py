@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ascend_hil.defects.globs import matches_any
+from ascend_hil.recipe.encounters import has_square_experts
 from ascend_hil.recipe.job import Job
 from ascend_hil.recipe.roles import ROLLOUT, policy_of
 from ascend_hil.recipe.running import Inquiry
@@ -48,17 +49,18 @@ def small_rollout(job: Job, shape: Shape, devices: int, on_hardware: bool) -> Us
     policy = policy_of(job)
     tp = min(policy.size("rollout.tensor_model_parallel_size"), devices, 2)
     adapts = bool(policy.lora_rank) and not policy.get("model.lora.merge")
-    square = shape.hidden == 2 * shape.expert_size
+    square = has_square_experts(policy, shape)
+    ep = tp > 1 and bool(shape.experts) and policy.size("rollout.expert_parallel_size") > 1
     model = Model(
         experts=(2 if square else 4) if shape.experts else 0,
-        expert_size=HIDDEN // 2 if square else Model().expert_size,
+        expert_size=HIDDEN // 2 * (1 if ep else tp) if square else Model().expert_size,
         tied=shape.tied,
         head_scale=2 * tp if adapts else 1,
     )
     engine = Engine(
         model,
         tp,
-        ep=tp > 1 and bool(shape.experts) and policy.size("rollout.expert_parallel_size") > 1,
+        ep=ep,
         lora=("adapter" if adapts else "merged") if policy.lora_rank else None,
         graphs=on_hardware and not policy.get("rollout.enforce_eager"),
     )
