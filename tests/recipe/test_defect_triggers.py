@@ -28,7 +28,7 @@ def cases_of_checks():
             marks = [mark for mark in getattr(check, "pytestmark", []) if mark.name == "parametrize"]
             given = [(f"-{each.id}", each.values[0]) for mark in marks for each in mark.args[1] if hasattr(each, "id")]
             for words, case in given or [("", names.get(each)) for each in check.__code__.co_names]:
-                if hasattr(case, "overrides"):
+                if hasattr(type(case), "overrides"):
                     yield f"{file.parent.name}/{file.name}::{name}[a5{words}]", getattr(case, "given", case)
 
 
