@@ -135,6 +135,7 @@ SEPARABLE_LOSSES = {
     "seq-mean-token-sum": _penalised(loss_agg_mode="seq-mean-token-sum"),
     "seq-mean-token-sum-norm": _penalised(loss_agg_mode="seq-mean-token-sum-norm", loss_scale_factor=20),
     _SEQUENCE_MEAN: _penalised(loss_agg_mode=_SEQUENCE_MEAN),
+    "rejected-response": replace(_penalised(loss_agg_mode=_SEQUENCE_MEAN), batch_shape={"rejected_response": True}),
     "gspo": _loss("gspo", loss_agg_mode=_SEQUENCE_MEAN),
     "sapo": _loss("sapo", loss_agg_mode=_SEQUENCE_MEAN, tau_pos=0.8, tau_neg=1.3),
     "geo_mean": _loss("geo_mean", loss_agg_mode=_SEQUENCE_MEAN),

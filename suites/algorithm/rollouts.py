@@ -64,7 +64,7 @@ class Rollouts:
         return np.flatnonzero(self.groups == self.groups[row])
 
 
-def rollouts(*, tool_outputs: bool = True, lone_response: bool = False) -> Rollouts:
+def rollouts(*, tool_outputs: bool = True, lone_response: bool = False, rejected_response: bool = False) -> Rollouts:
     groups, lengths, scores = map(np.array, zip(*_RESPONSES, strict=True))
     if lone_response:
         groups[0] = "alone"
@@ -76,6 +76,8 @@ def rollouts(*, tool_outputs: bool = True, lone_response: bool = False) -> Rollo
     counted, last = places < lengths[:, None], places == lengths[:, None] - 1
     if tool_outputs:
         counted[np.ix_(lengths >= 8, [3, 4, 5])] = False
+    if rejected_response:  # as rollout correction leaves it: it has tokens, and none counts
+        counted[1] = False
     log_probs = np.minimum(around(-1.6, 0.7), -0.125)
     # Whole responses have drifted too, so that a ratio for each sequence is clipped in some of them.
     old = np.minimum(around(log_probs + around(0, 0.4, 1), 0.6), -0.125)
