@@ -19,8 +19,8 @@ _UNTIED = cases(f"dense untied fsdp2 2ranks padded sdpa fused sft | {_ONE_STEP}"
         *_UNTIED,
         *cases(
             f"dense untied fsdp1 2ranks padded sdpa fused sft | {_ONE_STEP}",
-            f"dense untied fsdp2 2ranks packed flash micro1 fused ppo | {_ONE_STEP}",
-            f"dense untied fsdp2 2ranks packed flash micro1 fused sft bf16 late_sync | {_ONE_STEP}",
+            f"dense untied fsdp2 2ranks micro1 packed flash fused ppo | {_ONE_STEP}",
+            f"dense untied fsdp2 2ranks micro1 packed flash fused sft bf16 late_sync | {_ONE_STEP}",
             level="full",
         ),
     ],
