@@ -1,42 +1,66 @@
 """A defect's conditions, held to the cases of the checks that show it and of those that do not."""
 
 import importlib
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import pytest
-from recipe_samples import ACTOR, CONFIGS, DEFECTS, ROLLOUT
+from recipe_samples import ACTOR, CONFIGS, DEFECTS, MODEL, ROLLOUT, SOUND, catalogue, job_of
 
 from ascend_hil.defects.triggers import Trigger
 from ascend_hil.paths import root
 from ascend_hil.recipe.encounters import fact
 from ascend_hil.recipe.job import Job
-from ascend_hil.recipe.roles import Role
+from ascend_hil.recipe.roles import Role, policy_of
 from ascend_hil.recipe.shapes import published, shape_of
+from suites.rollout.policies import SQUARE_EXPERTS
 from suites.training.cases import Case
 from suites.training.critic import CriticCase
+from suites.training.effects import Toggle
 from tools.options.usage import settings
 
-TRIGGERED = [defect for defect in DEFECTS if defect.triggers]
+TRIGGERED = {defect.id: defect for defect in DEFECTS if defect.triggers}
+# What a check's rank program does, where a job would be configured to.
+DONE_BY_RANKS = {
+    "test_saved_hf_model": {f"{ACTOR}.checkpoint.save_contents": ["hf_model"]},
+    "test_forward_pass_uses_the_weights": {"trainer.v1.trainer_mode": "separate_async"},
+    "megatron/test_ways_out.py::test_merged": {
+        f"{ACTOR}.megatron.use_dist_checkpointing": True,
+        f"{ACTOR}.checkpoint.save_contents": ["model"],
+    },
+}
+ENGINE = f"{ROLLOUT}.checkpoint_engine"
+# These checks have no case of a training job. Each line is a job that does what its check does.
+WITHOUT_A_CASE = {
+    "transformers-saves-experts-split": [f"{ACTOR}.checkpoint.save_contents=[hf_model]", "trainer.save_freq=1"],
+    "verl-hccl-rebuild-group": [f"{ENGINE}.backend=nccl", f"+{ENGINE}.engine_kwargs.nccl.rebuild_group=True"],
+    "verl-mooncake-casts": [f"{ENGINE}.backend=mooncake"],
+    "verl-square-experts-transposed": [f"{ROLLOUT}.tensor_model_parallel_size=1"],
+    "verl-host-weight-over-the-bucket": [f"{MODEL}.lora_rank=8"],
+    "vllm-gathers-a-whole-adapter": [f"{MODEL}.lora_rank=8"],
+    "torch-npu-gelu-is-tanh": [],
+    "torch-npu-gelu-is-tanh-on-a5": [],
+}
 
 
-def cases_of_checks():
-    """Each check's id, with the case that is its parameter or that its body names."""
-    for file in sorted(file for area in ("algorithm", "fsdp", "megatron") for file in root().glob(f"suites/{area}/test_*.py")):
-        names = vars(importlib.import_module(f"suites.{file.parent.name}.{file.stem}"))
-        for name, check in ((name, each) for name, each in names.items() if name.startswith("test_")):
-            marks = [mark for mark in getattr(check, "pytestmark", []) if mark.name == "parametrize"]
-            given = [(f"-{each.id}", each.values[0]) for mark in marks for each in mark.args[1] if hasattr(each, "id")]
-            for words, case in given or [("", names.get(each)) for each in check.__code__.co_names]:
-                if hasattr(type(case), "overrides"):
-                    yield f"{file.parent.name}/{file.name}::{name}[a5{words}]", getattr(case, "given", case)
+def cases_of(check, names):
+    """The end of each id, with the case that is its parameter or that the check's body names."""
+    named = [names[each] for each in check.__code__.co_names if isinstance(names.get(each), Case)]
+    marks = [mark for mark in getattr(check, "pytestmark", []) if mark.name == "parametrize"]
+    for each in marks[0].args[1] if marks else [""]:
+        if isinstance(each, str):
+            yield from ((each, case) for case in named)
+        elif hasattr(each, "id"):
+            case = each.values[0]
+            yield (
+                each.id,
+                case.without if isinstance(case, Toggle) and "etp" in each.id else getattr(case, "given", case),
+            )
 
 
-CASES = list(cases_of_checks())
-
-
-def facts_of(case):
-    given = settings(case.overrides)
+def facts_of(check, case):
+    given = settings(case.overrides) | next((it for part, it in DONE_BY_RANKS.items() if part in check), {})
     groups = ("model_engine=megatron",) if given.pop("model_engine", None) else ()
     if not isinstance(case, Case):
         role = "critic" if any(key.startswith("critic.") for key in given) else "actor"
@@ -47,19 +71,70 @@ def facts_of(case):
 
 
 @pytest.fixture(scope="module")
-def facts():
-    return [(check, case, facts_of(case)) for check, case in CASES]
+def checks():
+    files = [file for area in ("algorithm", "fsdp", "megatron") for file in root().glob(f"suites/{area}/test_*.py")]
+    return [
+        (check, case, facts_of(check, case))
+        for file in files
+        for names in [vars(importlib.import_module(f"suites.{file.parent.name}.{file.stem}"))]
+        for name in names
+        if name.startswith("test_")
+        for words, case in cases_of(names[name], names)
+        if hasattr(type(case), "overrides")
+        for check in [f"{file.parent.name}/{file.name}::{name}[{'-'.join(filter(None, ['a5', words]))}]"]
+    ]
 
 
-@pytest.mark.parametrize("defect", TRIGGERED, ids=lambda defect: defect.id)
-def test_case_that_shows_a_defect_meets_its_conditions(defect, facts):
-    showing = [(check, known) for check, _, known in facts if defect.shows_in(check)]
-    assert [check for check, known in showing if not any(each.holds(known) for each in defect.triggers)] == []
+@pytest.mark.parametrize("name", sorted(TRIGGERED.keys() - WITHOUT_A_CASE.keys()))
+def test_case_that_shows_a_defect_meets_its_conditions(name, checks):
+    defect = TRIGGERED[name]
+    showing = [(check, facts) for check, _, facts in checks if defect.shows_in(check)]
     assert showing
+    assert [check for check, facts in showing if not any(each.holds(facts) for each in defect.triggers)] == []
 
 
-@pytest.mark.parametrize("defect", TRIGGERED, ids=lambda defect: defect.id)
-def test_case_that_trains_right_is_not_certain_to_meet_it(defect, facts):
-    others = [(check, known) for check, _, known in facts if "/test_training.py" in check and not defect.shows_in(check)]
+@pytest.mark.parametrize("name", [name for name, defect in TRIGGERED.items() if defect.open])
+def test_case_that_trains_right_is_not_certain_to_meet_it(name, checks):
+    """Left out are the cases that avoid a defect as no job can: by another kernel, or with no linear attention."""
+    defect = TRIGGERED[name]
     certain = [each for each in defect.triggers if not each.only_with]
-    assert [check for check, known in others if any(each.holds(known) for each in certain)] == []
+    like_jobs = [
+        (check, facts)
+        for check, case, facts in checks
+        if "/test_training.py" in check and getattr(case.setup, "delta_rule", "stock") == "stock"
+        if "linear_attention" in case.tiny_recipe.model.config["text_config"]["layer_types"]
+    ]
+    meeting = [check for check, facts in like_jobs if any(each.holds(facts) for each in certain)]
+    assert like_jobs and [check for check in meeting if not defect.shows_in(check)] == []
+
+
+@pytest.mark.parametrize("name", WITHOUT_A_CASE)
+def test_job_that_does_what_a_check_does_meets_its_conditions(name):
+    text = SQUARE_EXPERTS.config["text_config"]
+    shape = replace(published("35B"), hidden=text["hidden_size"], expert_size=text["moe_intermediate_size"])
+    facts = partial(fact, policy_of(job_of(*SOUND, *WITHOUT_A_CASE[name])), shape)
+    assert any(each.holds(facts) for each in TRIGGERED[name].triggers)
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, defect in TRIGGERED.items() if any(it.avoid for it in defect.triggers)]
+)
+def test_each_remedy_ends_its_conditions(name, checks):
+    defect = TRIGGERED[name]
+    jobs = [facts.args for check, _, facts in checks if defect.shows_in(check)][:3]
+    jobs = jobs or [(policy_of(job_of(*SOUND, *WITHOUT_A_CASE[name])), catalogue().shape)]
+    for role, shape in jobs:
+        facts = partial(fact, role, shape)
+        for trigger in (each for each in defect.triggers if each.holds(facts)):
+            for remedy in trigger.remedies(facts):
+                job = role.job.with_settings({role.key(key): value for key, value in remedy.items()})
+                assert not trigger.holds(partial(fact, Role(job, role.name), shape)), remedy
+
+
+@pytest.mark.parametrize(
+    ("when", "avoid", "words"),
+    [((), (), "needs a condition"), (("tp >= 2",), (), "is no condition"), (("tp > 1",), ("tp",), "is no override")],
+)
+def test_malformed_condition_is_refused(when, avoid, words):
+    with pytest.raises(ValueError, match=words):
+        Trigger(when, avoid)
