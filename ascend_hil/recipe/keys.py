@@ -27,6 +27,7 @@ _UNREAD = (
     *("*.multi_turn.*", "*.agent.*", "*.prometheus.*", "*.tokenizer_path", "*.custom_chat_template", "*_config_path"),
     *("*.dist_checkpointing_path", "data.val_batch_size", "data.gen_batch_size"),
 )
+_MOST_SET = ("actor_rollout_ref.actor.", "actor_rollout_ref.rollout.", "actor_rollout_ref.model.", "data.")
 _SHORT_FORMS = {
     "tp": "tensor_model_parallel_size",
     "pp": "pipeline_model_parallel_size",
@@ -46,7 +47,5 @@ def nearest_key(key: str, known: Iterable[str]) -> str:
     key, keys = ".".join([*parents, _SHORT_FORMS.get(name, name)]), list(known)
     same_name = [each for each in keys if each.rpartition(".")[2] == key.rpartition(".")[2]]
     if same_ending := [each for each in same_name if each.endswith(f".{key}")]:
-        return min(
-            same_ending, key=lambda each: (not each.startswith(("actor_rollout_ref.actor.", "data.")), len(each))
-        )
+        return min(same_ending, key=lambda each: (not each.startswith(_MOST_SET), len(each)))
     return difflib.get_close_matches(key, same_name or keys, n=1, cutoff=0)[0]

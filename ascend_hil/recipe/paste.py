@@ -3,7 +3,7 @@
 import ast
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
@@ -33,7 +33,7 @@ _ENTRY = re.compile(r"(?:(?<!\S)-m\s+(?:[\w.]+\.)?|(?<=[\s/]))(?P<name>\w*main\w
 _RUNS_PYTHON = re.compile(r"(?<!\S)-m\s|\.py(?:\s|$)")
 _SUBSTITUTION = re.compile(r"\$\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)|\$\{[^{}]*\}")
 _COMMENT = re.compile(r"""('[^']*'|"[^"]*")|`#[^`]*`|(?<!\S)#.*""")
-_END_OF_COMMAND = re.compile(r"\d?[<>]|[|&;]")
+_END_OF_COMMAND = re.compile(r"""('[^']*'|"[^"]*"|\\.)|(?<!\S)\d?[<>]|[|&;]""")  # the group is quoted text
 _FAILED_JOB = re.compile(r"Error executing job with overrides: (\[.*\])")
 _PRINTED_DICT = re.compile(r"\{'\w+': ")
 _SECTIONS = ("actor_rollout_ref", "algorithm", "critic", "trainer", "data", "model", "engine", "optim", "overrides")
@@ -144,21 +144,19 @@ def _arguments(lines: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
             notes.add("A comment stands inside the command. A shell stops there; the overrides after it were read.")
         parts.append(line)
     text = " ".join(_without_comment(part).removesuffix("\\") for part in parts)
-    return tuple(takewhile(lambda word: not _END_OF_COMMAND.match(word), _words(text))), tuple(notes)
+    return _words(text), tuple(notes)
 
 
 def _without_comment(line: str) -> str:
     return _COMMENT.sub(lambda match: match[1] or "", line).strip()
 
 
-def _words(text: str) -> Iterator[str]:
-    """As a shell splits them. A substitution stays in its word, as it was written."""
-    text = _SUBSTITUTION.sub(lambda match: re.sub(r"""[\s"']""", "", match[0]), text)
-    lexer = shlex.shlex(text.replace(" \\ ", " "), posix=True)  # continuations that were joined into one line
-    lexer.whitespace_split, lexer.commenters = True, ""
+def _words(text: str) -> tuple[str, ...]:
+    """To the end of the command, as a shell splits them. A substitution stays in its word, as it was written."""
+    text = _SUBSTITUTION.sub(lambda match: re.sub(r"""[\s"'|&;<>]""", "", match[0]), text)
+    end = next((match.start() for match in _END_OF_COMMAND.finditer(text) if not match[1]), None)
     try:
-        for word in lexer:
-            yield from [word[:-1], ";"] if word.endswith(";") else [word]
+        return tuple(shlex.split(text[:end].replace(" \\ ", " ")))  # continuations that were joined into one line
     except ValueError:
         raise HilError("the command has a quote that is never closed", "Paste the whole command.") from None
 
@@ -197,8 +195,7 @@ def _bare_overrides(lines: Sequence[str]) -> Paste | None:
             folded = takewhile(lambda each: re.match(r"  [^\s-]", each), lines[number + 1 :])
             found.append(_yaml_item("\n".join([line, *folded])))  # no shell has seen it, so its quotes are Hydra's
         else:
-            words = takewhile(lambda word: not _END_OF_COMMAND.match(word), _words(text))
-            found += [word.removesuffix(",") for word in words]
+            found += [word.removesuffix(",") for word in _words(text)]
     return Paste(tuple(found)) if found else None
 
 
