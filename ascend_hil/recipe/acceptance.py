@@ -12,7 +12,7 @@ from ascend_hil.ranks import RankModule
 from ascend_hil.ranks.program import imports_of
 from ascend_hil.recipe.composing import unknown_key
 from ascend_hil.recipe.job import Job, plain
-from ascend_hil.recipe.roles import ROLLOUT, needs_reference, roles_of
+from ascend_hil.recipe.roles import ROLLOUT, needs_reference
 from ascend_hil.text import one_line
 
 _refusal = RankModule("ascend_hil.subjects.verl_adapter.validation", device=False).refusal
@@ -25,11 +25,11 @@ def require_accepted(job: Job, settings: Settings) -> None:
         raise explained(job, found)
 
 
-def question(job: Job) -> tuple[dict[str, Any], bool, bool]:
+def question(job: Job) -> tuple[dict[str, Any], bool]:
     """verl imports whatever a `_target_` names, so only its own stay. A rollout's name would import that engine."""
     harmless = job.without(key for key in job.settings if key.endswith("_target_"))
     harmless = harmless.with_settings({f"{ROLLOUT}.name": "hf"}) if job.trainer == "ppo" else harmless
-    return plain(harmless.config), needs_reference(job), any(role.name == "critic" for role in roles_of(job))
+    return plain(harmless.config), needs_reference(job)
 
 
 def explained(job: Job, refusal: str) -> HilError:

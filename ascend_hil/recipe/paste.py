@@ -1,6 +1,7 @@
 """Finds a recipe in text: a config that Hydra or verl printed, a list of overrides, or a command. Nothing is run."""
 
 import ast
+import json
 import re
 import shlex
 from collections.abc import Sequence
@@ -35,6 +36,7 @@ _SUBSTITUTION = re.compile(r"\$\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)|\$\{[^{}
 _COMMENT = re.compile(r"""('[^']*'|"[^"]*")|`#[^`]*`|(?<!\S)#.*""")
 _END_OF_COMMAND = re.compile(r"""('[^']*'|"[^"]*"|\\.)|(?<!\S)\d?[<>]|[|&;]""")  # the group is quoted text
 _FAILED_JOB = re.compile(r"Error executing job with overrides: (\[.*\])")
+_REFUSED_KEY = re.compile(r"Could not override '([\w.]{1,200})'")
 _PRINTED_DICT = re.compile(r"\{'\w+': ")
 _SECTIONS = ("actor_rollout_ref", "algorithm", "critic", "trainer", "data", "model", "engine", "optim", "overrides")
 _YAML_SECTION = re.compile(rf"""( *)["']?(?:{"|".join(_SECTIONS)})["']?:\s*(?:#.*)?""")
@@ -57,6 +59,8 @@ def read_paste(text: str) -> Paste:
     found = _json(lines) or _yaml(lines) or _command(lines) or _failed_job(lines) or _printed_dict(raw, lines)
     if found := found or _bare_overrides(lines):
         return found
+    if refused := _REFUSED_KEY.search("\n".join(lines)):
+        raise HilError(f"the script stopped, as its verl has no key {refused[1]}", "Correct or remove that override.")
     last = next((line for line in reversed(lines) if line.strip()), None)
     raise HilError(
         f"the input holds no config, command or override; it ends with {one_line(last, 120)!r}"
@@ -68,7 +72,14 @@ def read_paste(text: str) -> Paste:
 
 def _json(lines: Sequence[str]) -> Paste | None:
     text = "\n".join(lines).strip()
-    return _from_data(_loaded(text)) if re.match(r"""\{\s*"|\[\s*["'][+~]*[a-z]""", text) else None
+    if re.match(r"\[\s*'[+~]*[a-z]", text):
+        return _from_data(_literal(text))
+    if not re.match(r'\{\s*"|\[\s*"[+~]*[a-z]', text):
+        return None
+    try:
+        return _from_data(json.loads(text))
+    except (ValueError, RecursionError) as error:
+        raise HilError(f"the input is not valid JSON: {one_line(str(error), 200)}", "Paste it whole.") from None
 
 
 def _yaml(lines: Sequence[str]) -> Paste | None:

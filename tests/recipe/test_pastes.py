@@ -44,7 +44,8 @@ PASTES = {
     "empty lines": COMMAND.replace("\n", "\n\n"),
     "typographic quotes": COMMAND.replace("'a", "\u2018a").replace("]'", "]\u2019").replace("    ", "\xa0" * 4),
     "overrides.yaml": yaml.safe_dump(OVERRIDES),
-    "JSON": json.dumps({"overrides": OVERRIDES}),
+    "JSON": json.dumps({"note": "${1:-vllm}", "overrides": OVERRIDES}),
+    "Python's list": repr(OVERRIDES),
     "Hydra's error": f"{LOG}\nError executing job with overrides: {OVERRIDES}\nTraceback (most recent call last):",
     "--cfg job": PRINTED,
     "--cfg job in a log": f"+ {START} --cfg job\n{LOG}\n{PRINTED}\n{LOG}",
@@ -94,6 +95,7 @@ def test_nothing_in_a_paste_is_run(tmp_path):
     ("text", "words"),
     [
         ("", "the input is empty"),
+        ("Could not override 'trainer.nodes'.\nTo append to your config use +trainer.nodes=2", "no key trainer.nodes"),
         ("bash: run.sh: No such file", "holds no config, command or override"),
         (f"{COMMAND} trainer.project_name='a", "quote that is never closed"),
         (f"{COMMAND}\n{START} trainer.nnodes=2", "2 different commands"),

@@ -59,6 +59,12 @@ def test_static_answer_says_that_nothing_ran():
     assert status == 0 and "nothing was run" in screen and not screen.startswith("RIGHT")
 
 
+def test_job_with_a_critic_needs_no_model_on_disk():
+    job = [*SOUND, "algorithm.adv_estimator=gae", "critic.ppo_micro_batch_size_per_gpu=4"]
+    status, screen, _ = recipe("--like=27B", "--static", *job)
+    assert status == 1 and "verl-critic-packed-state-leak" in screen
+
+
 def test_config_that_verl_refuses_is_unusable():
     status, _, error = recipe("--like=27B", "--static", *SOUND, f"+{ACTOR}.use_dynamic_bs=True")
     assert status == 2 and f"Did you mean {ACTOR}.use_dynamic_bsz?" in error and error.count("\n") == 1

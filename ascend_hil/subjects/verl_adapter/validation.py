@@ -6,12 +6,12 @@ from omegaconf import OmegaConf
 from verl.utils.config import omega_conf_to_dataclass, validate_config
 
 
-def refusal(data: dict[str, Any], has_reference: bool, has_critic: bool) -> str | None:
+def refusal(data: dict[str, Any], has_reference: bool) -> str | None:
     """What verl says against the config of either trainer, if anything."""
     config = OmegaConf.create(data)
     try:
         if "actor_rollout_ref" in config:
-            validate_config(config, use_reference_policy=has_reference, use_critic=has_critic)
+            validate_config(config, use_reference_policy=has_reference, use_critic=False)  # it would load the critic
             omega_conf_to_dataclass(config.actor_rollout_ref.rollout)
         else:
             for section in ("engine", "optim", "checkpoint"):
