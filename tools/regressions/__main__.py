@@ -56,9 +56,8 @@ def _name_unlisted(clone: Clone, listing: Listing) -> int:
 def _measure(chosen: list[tuple[Fix, Commit]], trials: Trials) -> bool:
     judged: list[tuple[Fix, Commit, Result]] = []
     broken = 0
-    trials.try_together(
-        [commit for fix, commit in chosen if fix.why_missed and not why_not_covered(PACKAGE, fix.needs)]
-    )
+    missed = [(fix, commit) for fix, commit in chosen if fix.why_missed and not fix.stops_the_run]
+    trials.try_together([commit for fix, commit in missed if not why_not_covered(PACKAGE, fix.needs)])
     for fix, commit in chosen:
         if reason := why_not_covered(PACKAGE, fix.needs):
             print(f"{fix.commit}: not tried, as {reason}", flush=True)

@@ -26,6 +26,7 @@ class Fix:
     try_first: tuple[str, ...] = ()  # checks, as pytest's arguments below suites/. They only save time
     needs: tuple[str, ...] = ()  # as for a planted fault: without these, undoing it changes nothing
     why_missed: str = ""
+    stops_the_run: bool = False  # with an error that does not blame verl, which is no catch
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,12 @@ class Trials:
         file = self.store / commit.id
         if file.exists():
             return Result(**json.loads(file.read_text()))
-        return self._kept(commit, Result(_first_failure([commit], self._selections(fix))))
+        try:
+            return self._kept(commit, Result(_first_failure([commit], self._selections(fix))))
+        except HilError:
+            if not fix.stops_the_run:
+                raise
+            return Result(None)
 
     def try_together(self, commits: Sequence[Commit]) -> None:
         """A miss takes a whole run, so those that are expected share one. Unless it passes, each is tried alone."""
