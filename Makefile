@@ -28,7 +28,7 @@ report: environment  ## render the latest run again
 	$(BIN)/ascend-hil report --install-allure reports/latest
 
 gate: environment
-	$(BIN)/ascend-hil gate reports/latest --policy ci
+	$(BIN)/ascend-hil gate reports/latest --policy ci $(ARGS)
 
 lab: environment  ## one archive for an air-gapped node
 	$(BIN)/python -m tools.lab --python=$(LAB_PYTHON) --arch=$(LAB_ARCH)
