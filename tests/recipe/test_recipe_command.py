@@ -31,7 +31,7 @@ def test_known_defect_is_shown_and_its_remedy_is_tried(tmp_path):
     paste = "\r\n".join([*SOUND, f"{ACTOR}.ppo_micro_batch_size_per_gpu=4", *secrets]).encode("utf-8-sig")
     status, screen, _ = recipe("--like=27B", "--from=-", f"--run-dir={tmp_path}", given=paste)
     assert status == 1 and screen.startswith("WRONG") and "SIMULATED" in screen
-    assert "verl-packed-state-leak" in screen and "error in log-probs" in screen
+    assert "verl-packed-state-leak" in screen and "step 1: error in" in screen
     assert f"{MODEL}.use_remove_padding=False" in screen and "We tried it, and the training was right" in screen
     assert [check.outcome for check in load_run(tmp_path).checks] == [Outcome.FAILED, Outcome.FAILED, Outcome.PASSED]
     written = [screen.encode(), *(file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())]
