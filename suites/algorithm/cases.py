@@ -38,8 +38,8 @@ def _estimator(name: str, shape: dict[str, bool] | None = None, **options: Any) 
     return Case(_under("algorithm", **usual | options), shape or {})
 
 
-_PARTS = {"gdpo_reward_keys": ["format", "accuracy"], "gdpo_reward_weights": [0.5, 2.0]}
-_UNSCALED = {"norm_adv_by_std_in_grpo": False}
+_PARTS: dict[str, Any] = {"gdpo_reward_keys": ["format", "accuracy"], "gdpo_reward_weights": [0.5, 2.0]}
+_UNSCALED: dict[str, Any] = {"norm_adv_by_std_in_grpo": False}
 
 ESTIMATORS = {
     **{

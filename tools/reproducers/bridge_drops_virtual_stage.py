@@ -9,10 +9,10 @@ from collections import defaultdict
 from pathlib import Path
 from unittest.mock import MagicMock
 
-bridge = Path(importlib.util.find_spec("megatron.bridge").origin).parent
+bridge = Path(importlib.util.find_spec("megatron.bridge").origin).parent  # type: ignore[union-attr, arg-type]
 source = ast.parse((bridge / "models/qwen_vl/qwen35_vl_provider.py").read_text())
 provide = next(node for node in ast.walk(source) if isinstance(node, ast.FunctionDef) and node.name == "provide")
-names = defaultdict(MagicMock)
+names: dict[str, MagicMock] = defaultdict(MagicMock)
 exec(ast.unparse(provide), {node.id: names[node.id] for node in ast.walk(provide) if isinstance(node, ast.Name)}, names)
 names["provide"](MagicMock(), vp_stage=1)
 

@@ -12,7 +12,7 @@ from torch.distributed.fsdp import FullyShardedDataParallel, MixedPrecision
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
 
 
-def three_micro_batches(tied):
+def three_micro_batches(tied: bool) -> None:
     model = nn.Sequential(nn.Embedding(16, 8), nn.Linear(8, 16, bias=False))
     if tied:
         model[1].weight = model[0].weight

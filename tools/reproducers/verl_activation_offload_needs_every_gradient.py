@@ -10,7 +10,7 @@ from verl.utils import activation_offload
 activation_offload.get_torch_device = lambda: torch.cpu
 
 
-def two_micro_batches(first_layer_trains):
+def two_micro_batches(first_layer_trains: bool) -> None:
     _, end_of_layer = activation_offload.get_activation_offload_context(2, 3, lambda tensor: False)
     weights = [torch.ones(4, requires_grad=trains) for trains in (first_layer_trains, True, True)]
     for _ in range(2):

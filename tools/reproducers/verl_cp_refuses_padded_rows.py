@@ -10,11 +10,11 @@ from verl.workers.engine.megatron.transformer_impl import MegatronEngineWithLMHe
 
 
 class Engine(MegatronEngineWithLMHead):
-    def __init__(self, packed):
+    def __init__(self, packed: bool) -> None:
         self.engine_config = McoreEngineConfig(context_parallel_size=2, use_remove_padding=packed)
         self.tf_config = type("Config", (), {"calculate_per_token_loss": True})  # as the bridge sets it under CP
 
-    def get_data_parallel_group(self):
+    def get_data_parallel_group(self) -> None:
         return None
 
 

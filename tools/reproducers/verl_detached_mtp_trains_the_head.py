@@ -11,11 +11,13 @@ from verl.models.mcore import mtp_patch
 
 
 class OutputLayer(torch.nn.Linear):
-    def forward(self, hidden, weight=None, runtime_gather_output=None):
+    def forward(
+        self, hidden: torch.Tensor, weight: object = None, runtime_gather_output: object = None
+    ) -> tuple[torch.Tensor, None]:
         return super().forward(hidden), None
 
 
-def surprise(labels, logits):
+def surprise(labels: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
     return torch.nn.functional.cross_entropy(logits.permute(1, 2, 0), labels, reduction="none")
 
 

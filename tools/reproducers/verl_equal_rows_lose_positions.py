@@ -9,7 +9,7 @@ from verl.utils import tensordict_utils as tu
 from verl.workers.utils.padding import left_right_2_no_padding
 
 
-def positions_of_the_first_sequence(lengths):
+def positions_of_the_first_sequence(lengths: tuple[int, int]) -> list[int]:
     mask = (torch.arange(12) < torch.tensor(lengths)[:, None]).long()
     columns = {"input_ids": mask, "attention_mask": mask, "response_mask": mask[:, 2:]}
     data = left_right_2_no_padding(tu.get_tensordict(columns | {"position_ids": torch.arange(12).repeat(2, 4, 1)}))

@@ -18,7 +18,7 @@ from verl.utils.fsdp_utils import apply_fsdp2
 
 
 class Body(nn.Embedding):
-    def forward(self, tokens):
+    def forward(self, tokens: torch.Tensor) -> BaseModelOutput:
         return BaseModelOutput(last_hidden_state=super().forward(tokens))
 
 
@@ -26,7 +26,7 @@ class Model(nn.Module):
     config, _no_split_modules = SimpleNamespace(tie_word_embeddings=False), ("Body",)
     forward = forward_with_torch_backend
 
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
         torch.manual_seed(0)
         self.model, self.lm_head = Body(16, 8), nn.Linear(8, 16, bias=False)

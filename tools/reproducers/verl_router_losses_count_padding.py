@@ -22,13 +22,15 @@ class Model(torch.nn.Module):
     config = TransformerConfig(1, hidden_size=4, num_attention_heads=1, num_moe_experts=4, add_bias_linear=False)
     config.moe_z_loss_coeff = 0.1
 
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
         self.embedding = torch.nn.Embedding(8, 4)
         self.router = TopKRouter(self.config, ProcessGroupCollection.use_mpu_process_groups())
         self.router.set_layer_number(1)
 
-    def forward(self, input_ids, padding_mask=None, **others):
+    def forward(
+        self, input_ids: torch.Tensor, padding_mask: torch.Tensor | None = None, **others: object
+    ) -> torch.Tensor:
         weights, _ = self.router(self.embedding(input_ids), padding_mask)
         return weights.view(*input_ids.shape, -1)
 

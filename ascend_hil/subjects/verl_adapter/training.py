@@ -50,10 +50,10 @@ def configured(config_class: type, **options: Any) -> Any:
 def composed(overrides: Sequence[str]) -> DictConfig:
     """The config that `python -m verl.trainer.main_ppo` gets. Engine options are held to the rule of `configured`."""
     configs, kept = importlib.import_module("verl.workers.config"), []
-    for each in OverridesParser.create().parse_overrides(list(overrides)):
+    for line, each in zip(overrides, OverridesParser.create().parse_overrides(list(overrides)), strict=True):
         section, name = ["", *each.key_or_group.split(".")][-2:]
         if section not in _ENGINE_CONFIGS or _takes(getattr(configs, _ENGINE_CONFIGS[section]), name, each.value()):
-            kept.append(each.input_line)
+            kept.append(line)
     with hydra.initialize_config_module("verl.trainer.config", version_base=None):
         return hydra.compose("ppo_trainer", kept)
 
