@@ -18,7 +18,8 @@ def layouts(job: Job, catalogue: Catalogue, devices: int) -> list[Axes]:
     whole, own = axes_of(policy_of(job), catalogue.shape), catalogue.certain_in(job)
     candidates = sorted(_foldings(whole, devices), key=lambda axes: (-len(_above_1(axes)), ranks_in(axes)))
     fair = [axes for axes in candidates if catalogue.certain_in(folded(job, axes)) <= own]
-    chosen, missing = [], _above_1(whole)
+    chosen: list[Axes] = []
+    missing = _above_1(whole)
     while True:
         best = max(fair or candidates, key=lambda axes: len(_above_1(axes) & missing))
         if chosen and not _above_1(best) & missing:
@@ -43,7 +44,7 @@ def folded(job: Job, axes: Axes) -> Job:
 
 
 def _foldings(whole: Axes, devices: int) -> Iterator[Axes]:
-    choices = {name: (1, 2) if size > 1 else (1,) for name, size in whole.items()}
+    choices: dict[str, tuple[int, ...]] = {name: (1, 2) if size > 1 else (1,) for name, size in whole.items()}
     if "shards" in whole and whole["dp"] > 1:  # shards and replicas take four
         choices["dp"] = (1, 2, 4)
     if "shards" in whole and whole["replicas"] == 1:
@@ -69,7 +70,7 @@ def _sizes(role: Role, axes: Axes) -> Settings:
     if role.backend == "megatron":
         wanted = {key: axes.get(name, 1) for name, key in MEGATRON_AXES.items()} | {_COPY_OF_CP: axes.get("cp", 1)}
         sizes: dict[str, int | None] = {key: size for key, size in wanted.items() if role.size(key) > 1}
-        if role.get(MEGATRON_AXES["etp"]) is None and 1 == axes.get("etp") < axes["tp"]:  # it would follow TP
+        if role.get(MEGATRON_AXES["etp"]) is None and axes.get("etp") == 1 < axes["tp"]:  # it would follow TP
             sizes[MEGATRON_AXES["etp"]] = 1
         if role.size(VIRTUAL_STAGES) > 1:
             sizes[VIRTUAL_STAGES] = 2 if axes.get("pp", 1) > 1 else None
