@@ -1,5 +1,6 @@
 """The bridge's LoRA reads `in_features` from Transformer Engine's layers. Those of MindSpeed do not have it.
 
+Bridge de93536e stops earlier, as it does not recognise MindSpeed's layer at all.
 Needs MindSpeed 0.16, megatron-core 0.16, Megatron-Bridge and one NPU.
 """
 
@@ -18,5 +19,5 @@ options = {"bias": False, "input_is_parallel": True, "skip_bias_add": False, "is
 layer = TERowParallelLinear(4, 4, config=config, init_method=torch.nn.init.normal_, **options)
 try:
     get_adapter_attributes_from_linear(layer)
-except AttributeError as error:
+except (AttributeError, NotImplementedError) as error:
     raise SystemExit(f"an adapter on a layer of {type(layer).__module__}: {error}") from None

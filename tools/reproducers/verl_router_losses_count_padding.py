@@ -19,7 +19,9 @@ parallel_state.initialize_model_parallel()
 
 class Model(torch.nn.Module):
     pre_process = post_process = True
-    config = TransformerConfig(1, hidden_size=4, num_attention_heads=1, num_moe_experts=4, add_bias_linear=False)
+    config = TransformerConfig(
+        num_layers=1, hidden_size=4, num_attention_heads=1, num_moe_experts=4, add_bias_linear=False
+    )
     config.moe_z_loss_coeff = 0.1
 
     def __init__(self) -> None:
