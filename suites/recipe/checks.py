@@ -15,6 +15,7 @@ from ascend_hil.recipe.layout import Axes, axes_of
 from ascend_hil.recipe.reading import describe_axes
 from ascend_hil.recipe.roles import policy_of
 from ascend_hil.recipe.running import INQUIRY, Inquiry
+from ascend_hil.stacks.catalogue import SIMULATED_VERSION
 from ascend_hil.stacks.vllm import mismatch
 from ascend_hil.subjects.checkpoint import MOST_RANKS
 from ascend_hil.subjects.lookup import Subjects
@@ -58,6 +59,9 @@ def _describe_plan(inquiry: Inquiry, layouts: list[Axes]) -> None:
     answer.shrunk += telling.changes(smalls)
     if left_out := folding.left_out(axes_of(policy_of(job), shape), layouts):
         answer.not_checked.append(f"{', '.join(left_out)} above 1 (too few devices)")
+    stands_in = any((it.name, it.version) == ("mindspeed", SIMULATED_VERSION) for it in inquiry.catalogue.subjects)
+    if stands_in and policy_of(job).backend == "megatron":
+        answer.not_checked.append("MindSpeed, and the options that only it has (a stand-in ran)")
     answer.not_checked += telling.not_checked(job, shape, smalls[0])
 
 

@@ -1,10 +1,28 @@
 """The rank program of a small job on Megatron."""
 
+import dataclasses
+from typing import Any
+
+import mindspeed
+
 from ascend_hil.ranks import Rank
+from ascend_hil.stacks.catalogue import SIMULATED_VERSION
 from suites.megatron import shards
 from suites.recipe.course import Engine, follow
 from suites.recipe.findings import Findings, Order
 
 
 def train(rank: Rank, order: Order) -> Findings:
-    return follow(order, Engine(shards.weights, shards.gradients, export=None), rank.folder)
+    return follow(order, Engine(shards.weights, shards.gradients, None, _leave_out_mindspeeds_options), rank.folder)
+
+
+def _leave_out_mindspeeds_options(engine: Any) -> None:
+    """MindSpeed adds hundreds of options to Megatron's. Its stand-in has few, and the bridge would refuse the rest."""
+    if getattr(mindspeed, "__version__", None) != SIMULATED_VERSION:
+        return
+    from megatron.bridge.models.qwen_vl.qwen35_vl_provider import Qwen35VLMoEModelProvider as Provider
+
+    known = {*dir(Provider), *(field.name for field in dataclasses.fields(Provider))}
+    options = engine.engine_config.override_transformer_config
+    for name in options.keys() - known:
+        del options[name]

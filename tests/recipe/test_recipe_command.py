@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from recipe_samples import ACTOR, MODEL, SOUND
+from recipe_samples import ACTOR, MODEL, ON_MEGATRON, SOUND
 
 from ascend_hil.record.model import Outcome
 from ascend_hil.record.store import load_run
@@ -52,6 +52,13 @@ def test_sound_sft_job_is_right(tmp_path):
     status, output, _ = recipe("--like=0.8B", "--json", f"--run-dir={tmp_path}", *job)
     answer = json.loads(output)
     assert (status, answer["verdict"], answer["hardware"]) == (0, "right", False) and answer["checked"]
+
+
+def test_option_of_mindspeeds_is_not_held_against_a_job_where_a_stand_in_runs(tmp_path):
+    job = [*ON_MEGATRON, f"+{ACTOR}.megatron.override_transformer_config.use_fused_rmsnorm=True"]
+    one_device = ["trainer.n_gpus_per_node=1", "actor_rollout_ref.rollout.tensor_model_parallel_size=1"]
+    status, screen, _ = recipe("--like=2B", f"--run-dir={tmp_path}", *job, *one_device)
+    assert status == 0 and "(a stand-in ran)" in " ".join(screen.split())
 
 
 def test_static_answer_says_that_nothing_ran():
