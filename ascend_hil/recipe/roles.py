@@ -25,7 +25,10 @@ class Role:
 
     @property
     def backend(self) -> str:
-        return str(self.job.get("engine.strategy" if self.name == "sft" else f"{_SECTIONS[self.name]}.strategy"))
+        if self.name != "sft":
+            return str(self.job.get(f"{_SECTIONS[self.name]}.strategy"))
+        chosen = dict(each.split("=") for each in self.job.groups)
+        return str(self.job.get("engine.strategy", chosen.get("engine")))  # Megatron's file names no strategy
 
     def key(self, short: str) -> str:
         """`own.` is the role's section. A name that is not short stays as it is."""

@@ -32,6 +32,7 @@ class Inquiry:
     answer: Answer
     command: Sequence[str]  # that asks the same again
     folder: Path | None = None
+    refusal: BaseException | None = None  # why the checks could not be made from the job
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         session.config.stash[INQUIRY] = self
@@ -41,6 +42,10 @@ class Inquiry:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         for item in session.items:
             item.stash[PLANNED].reproduce = shlex.join(self.command)
+
+    def pytest_exception_interact(self, node: pytest.Item | pytest.Collector, call: pytest.CallInfo[object]) -> None:
+        if isinstance(node, pytest.Collector) and call.excinfo:
+            self.refusal = call.excinfo.value
 
     def say(self, text: str) -> None:
         """Progress, for a person who waits. pytest has taken the usual streams."""
@@ -57,6 +62,10 @@ def run_checks(inquiry: Inquiry, arguments: Sequence[str]) -> None:
     output, errors = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(output), contextlib.redirect_stderr(errors):
         status = pytest.main([*arguments, CHECKS, "-p", "no:faulthandler"], plugins=[inquiry])
+    if isinstance(inquiry.refusal, HilError):
+        raise inquiry.refusal
+    if inquiry.refusal:
+        raise HilError(f"the job cannot be made small: {one_line(repr(inquiry.refusal))}", "Check the values' types.")
     if status == pytest.ExitCode.USAGE_ERROR or inquiry.folder is None:
         cause, _, remedy = one_line(errors.getvalue().removeprefix("ERROR: "), 600).rpartition(". ")
         raise HilError(cause or "the run could not start", remedy)

@@ -77,6 +77,11 @@ def test_config_that_verl_refuses_is_unusable():
     assert status == 2 and f"Did you mean {ACTOR}.use_dynamic_bsz?" in error and error.count("\n") == 1
 
 
+def test_value_that_the_run_cannot_use_is_named(tmp_path):
+    status, _, error = recipe("--like=27B", f"--run-dir={tmp_path}", *SOUND, f"{ACTOR}.optim.weight_decay=none")
+    assert status == 2 and f"{ACTOR}.optim.weight_decay is 'none'" in error
+
+
 def test_input_over_the_limit_is_refused():
     status, _, error = recipe("--like=27B", "--from=-", given=b"a" * (2**20 + 1))
     assert status == 2 and "larger than 1 MiB" in error

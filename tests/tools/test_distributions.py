@@ -38,6 +38,10 @@ def test_the_wheel_installs_one_name_and_runs_from_any_folder(tmp_path):
     output = assert_passes(command, tmp_path, PYTHONPATH=str(tmp_path / "site"))
     assert f"rootdir: {tmp_path}/site/ascend_hil/_root" in output
 
+    job = ["engine.strategy=fsdp", "model.use_remove_padding=False", "trainer.n_gpus_per_node=1"]
+    command = [sys.executable, "-m", "ascend_hil", "recipe", "--node=sim", "--like=2B", *job]
+    assert assert_passes(command, tmp_path, PYTHONPATH=str(tmp_path / "site")).startswith("RIGHT")
+
 
 @pytest.fixture(scope="module")
 def unpacked(tmp_path_factory):
