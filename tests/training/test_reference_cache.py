@@ -2,6 +2,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from ascend_hil.subjects.lookup import Subjects
@@ -26,7 +27,7 @@ class CountingRanks:
     def __init__(self):
         self.launches = []
 
-    def run(self, program, recipe, precision, package, perturbation, seconds):
+    def run(self, program, recipe, precision, package, perturbation, adapters, seconds):
         self.launches.append(precision)
         time.sleep(0.01)  # lets a rival reach the cache
         return [Trace(weights_in=precision)]
@@ -59,6 +60,13 @@ def test_each_recipe_has_its_own_entry(site):
     base = Recipe()
     others = [replace(base, model=MOE), replace(base, steps=1), replace(base, optimizer=AdamW(clip=9))]
     assert len(launches_for(site, base, *others)) == 4
+
+
+def test_each_set_of_adapters_has_its_own_entry(site):
+    ranks = CountingRanks()
+    for value in (1, 2, 1):
+        reference_for(Recipe(), ranks, Subjects([], [str(site)]), {"lora_A": np.full(4, value)})
+    assert len(ranks.launches) == 2
 
 
 @pytest.mark.parametrize("name", [name for name in SOURCES if name != "torch/__init__.py"])
