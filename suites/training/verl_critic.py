@@ -49,6 +49,7 @@ def start_critic(scratch: Path, recipe: Recipe, setup: EngineSetup, prepare: Cal
     driver = driver_of(group := _CriticGroup(job))
     driver.critic_wg, job.training_worker = group, TrainingWorker(_worker_config(driver))
     prepare(job.training_worker.engine)
+    torch.manual_seed(0)  # verl draws the value head, and the size of a known error depends on it
     job.training_worker.reset()
     critic = omega_conf_to_dataclass(job.config.critic)
     job.training_worker.set_loss_fn(lambda **given: value_loss(critic, **given))
