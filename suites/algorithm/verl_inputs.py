@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import AsyncMock, MagicMock, patch
+from unittest.mock import AsyncMock, patch
 
 import torch
 from verl.experimental.agent_loop import agent_loop, tool_parser
@@ -52,7 +52,7 @@ def resumed_response(case: Case) -> list[int]:
     from verl.workers.rollout.replica import TokenOutput
 
     config = config_with(case.options)
-    client, server = FullyAsyncLLMServerClient(config), MagicMock()
+    client = FullyAsyncLLMServerClient(config)
 
     async def generate(prompt_ids: list[int], sampling_params: dict[str, int], **_: Any) -> TokenOutput:
         first = len(prompt_ids) == 1
@@ -60,8 +60,8 @@ def resumed_response(case: Case) -> list[int]:
         tokens = list(range(len(prompt_ids), len(prompt_ids) + count))
         return TokenOutput(token_ids=tokens, stop_reason="aborted" if first else "completed")
 
-    server.generate.remote = generate
-    client._acquire_server, client._release_server = AsyncMock(return_value=("server", server)), MagicMock()
+    server = SimpleNamespace(generate=SimpleNamespace(remote=generate))
+    client._acquire_server, client._release_server = AsyncMock(return_value=("server", server)), lambda *_, **__: None
     return asyncio.run(client.generate("request", prompt_ids=[0], sampling_params={})).token_ids
 
 

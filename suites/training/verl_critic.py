@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import MagicMock, patch
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -80,7 +80,9 @@ def train_one_step(driver: Any, recipe: Recipe, read_weights: Reader, read_gradi
 
 def _worker_config(driver: Any) -> Any:
     pool, roles = "pool", ray_trainer.Role
-    driver.resource_pool_manager = MagicMock(resource_pool_dict={pool: pool}, get_resource_pool=lambda role: pool)
+    driver.resource_pool_manager = SimpleNamespace(
+        resource_pool_dict={pool: pool}, get_resource_pool=lambda role: pool, create_resource_pool=lambda: None
+    )
     driver.role_worker_mapping = dict.fromkeys((roles.ActorRollout, roles.Critic))
     driver.hybrid_engine, driver.use_critic, driver.use_reference_policy, driver.device_name = True, True, False, "npu"
     with (
