@@ -1,9 +1,10 @@
 """Whether a run's passes count for a generation. Its failures always do."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ascend_hil.errors import HilError
 from ascend_hil.gate.policy import ANY_STACK, Policy, Rule
 from ascend_hil.gate.verdict import Topic
 from ascend_hil.node.generations import generation_of
@@ -11,6 +12,7 @@ from ascend_hil.record.model import Run
 from ascend_hil.text import moment
 
 _DAY = 86400
+_NOT_A_REVIEW = "Give the gate a run made with `ascend-hil run`."
 _SETUP_ONLY = re.compile(r"--setup-?(?:plan|only)\b")  # also inside an argument, as in `-o addopts=--setup-plan`
 
 
@@ -25,12 +27,26 @@ class Remark:
 def remarks(run: Run, generation: str, policy: Policy, now: float) -> list[Remark]:
     """The run is set aside if any of these is refused."""
     return [
+        *_review(run),
         *_node(run, generation, policy),
         *_age(run, policy, now),
         *_stack(run, policy),
         *_subjects(run, policy),
         *_arguments(run),
     ]
+
+
+def refuse_reviews_as_earlier(runs: Sequence[Run], earlier: Sequence[Run]) -> None:
+    """A review may be compared with another review, because neither can pass."""
+    review = next((run for run in earlier if run.review_of is not None), None)
+    if review and any(run.review_of is None for run in runs):
+        raise HilError(f"the run {review.id} is a review, which cannot be the base or the previous run", _NOT_A_REVIEW)
+
+
+def _review(run: Run) -> Iterator[Remark]:
+    if run.review_of is not None:
+        text = f"a review runs only the checks for one change (since {run.review_of[:12]}). {_NOT_A_REVIEW}"
+        yield Remark(Rule.REFUSE, "review", text)
 
 
 def _arguments(run: Run) -> Iterator[Remark]:

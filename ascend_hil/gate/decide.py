@@ -27,6 +27,7 @@ def decide(
 ) -> Decision:
     """Failures that `base` had too are excused. `previous` are the last release's runs, which must not regress."""
     earlier = [*previous, *([base] if base else [])]
+    admission.refuse_reviews_as_earlier(runs, earlier)
     waivers = WaiverBook(policy.waiver, datetime.fromtimestamp(now, UTC).date())
     judge = Judge(policy, waivers, Earlier([base]) if base else None, Earlier(previous))
     oldest_first = sorted(runs, key=lambda run: run.started)

@@ -100,6 +100,7 @@ def _configure_controller(config: pytest.Config) -> None:
         model=str(settings.model) if settings.model else None,
         subjects=subjects,
         stack=judge_stack(lab.settings.stack, subjects),
+        review_of=config.option.review_of,
     )
     given = config.option.run_dir
     folder = (Path(given).expanduser() if given else run_folder.RUNS / run.id).absolute()

@@ -29,6 +29,7 @@ def add_options(parser: pytest.Parser) -> None:
     add("--shuffle", type=int, metavar="SEED", help="run the checks in a random order")
     add("--preview", action="store_true", help="say what would run, on which devices and for about how long")
     add("--plan-json", help=argparse.SUPPRESS)
+    add("--review-of", metavar="COMMIT", help=argparse.SUPPRESS)
 
 
 def _positive(text: str) -> float:

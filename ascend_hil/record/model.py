@@ -194,3 +194,4 @@ class Run:
     stack: Stack | None = None
     defects: tuple[Defect, ...] = ()  # those that the checks name
     checks: list[Check] = field(default_factory=list)
+    review_of: str | None = None  # the base commit, in a run of `ascend-hil review`; no gate accepts such a run

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ascend_hil.errors import Cause, Excuse
+from ascend_hil.errors import Cause, Excuse, HilError
 from ascend_hil.gate.decide import decide
 from ascend_hil.gate.policy import Rule
 from ascend_hil.gate.policy_files import load_policy
@@ -135,3 +135,14 @@ def test_removing_any_required_result_even_a_failure_stops_a_run_from_shipping(r
 @given(evidence, policies())
 def test_the_order_of_runs_on_the_command_line_does_not_matter(given_runs, policy):
     assert verdict(given_runs, policy) == verdict(given_runs[::-1], policy)
+
+
+@settings(seeded, max_examples=60)
+@given(evidence, runs(), policies())
+def test_a_review_never_ships_and_never_improves_the_verdict_of_other_runs(given_runs, run, policy):
+    review = dataclasses.replace(run, review_of="b" * 40)
+    assert not verdict([review], policy).ships
+    assert not verdict([review], policy, base=review).ships
+    assert verdict([*given_runs, review], policy).rank <= verdict(given_runs, policy).rank
+    with pytest.raises(HilError, match="is a review"):
+        verdict(given_runs, policy, base=review)
