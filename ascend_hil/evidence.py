@@ -144,6 +144,7 @@ class Evidence:
         self.measure = Measure()
         self.logs: list[Log] = []
         self.device_uses: list[DeviceUse] = []
+        self.shared_launches: list[str] = []  # the keys of those that served this check, whoever started them
         self._run_folder = run_folder
         self._prefix = hashlib.sha256(key.encode()).hexdigest()[:12]
 

@@ -86,6 +86,7 @@ class Ranks:
 
     def _shared(self, launch: Launch, nodes: Sequence[Member], start: Callable[[], LaunchResult]) -> list[Any]:
         key = hashlib.sha256(repr((self._site.node.generation, self._attempt, launch, nodes)).encode()).hexdigest()
+        self._evidence.shared_launches.append(key)
         result = self._lab.shared_launches.result(key, start)
         try:
             return self._values(result, launch.imports)

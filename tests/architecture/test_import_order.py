@@ -32,7 +32,7 @@ ORDER = [
         f"ascend_hil.{name}"
         for name in ["simulation", "ranks", "integrity", "evidence", "defects", "lab", "gate", "report"]
     ),
-    *(f"ascend_hil.{name}" for name in ["doctor", "plugin", "recipe", "cli", "__main__"]),
+    *(f"ascend_hil.{name}" for name in ["doctor", "plugin", "recipe", "reach", "review", "cli", "__main__"]),
     "fixtures",
     "suites",
     "tools",

@@ -1,0 +1,1 @@
+"""Which checks run which upstream code, and so which checks a change needs."""

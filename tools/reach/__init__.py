@@ -1,0 +1,1 @@
+"""Traces the checks, and keeps the map that `ascend-hil review` chooses from."""
