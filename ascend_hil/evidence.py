@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ascend_hil.files import write_whole
 from ascend_hil.record.describe import describe_breach
-from ascend_hil.record.model import DeviceUse, Log, Measurement, Place
+from ascend_hil.record.model import DeviceUse, Divergence, Log, Measurement, Place
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Measure:
     def __init__(self) -> None:
         self.measurements: list[Measurement] = []
         self.observations: dict[str, str] = {}
+        self.divergence: Divergence | None = None
         self._quantities: dict[str, str] = {}  # by name
         self._places_over_limit: dict[int, list[tuple[Place, float]]] = {}  # by index in `measurements`
 
@@ -83,6 +84,10 @@ class Measure:
     def breaches(self) -> list[str]:
         return [describe_breach(each) for each in self.measurements if not each.within_limit]
 
+    def summary(self) -> list[str]:
+        """The lines of a failure's message: where it begins, if that is known, and every breach."""
+        return [*([describe_divergence(self.divergence)] if self.divergence else []), *self.breaches()]
+
     def readings(self) -> list[Reading]:
         """The worst value of each measurement."""
         return [Reading(self._quantity(each), each.value, each.place or Place()) for each in self.measurements]
@@ -129,6 +134,11 @@ def describe_place(place: Place) -> str:
     parts = (("token ", place.token), ("sequence ", place.sequence), ("", place.tensor))
     within = " of ".join(f"{word}{part}" for word, part in parts if part is not None)
     return " on ".join(filter(None, [within, "" if place.rank is None else f"rank {place.rank}"]))
+
+
+def describe_divergence(found: Divergence) -> str:
+    where = describe_place(found.place)
+    return f"first wrong: {found.layer} ({found.phase}, step {found.step}){f', at {where}' if where else ''}"
 
 
 def _severity(value: float) -> float:

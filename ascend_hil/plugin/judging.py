@@ -119,7 +119,8 @@ class Judge:
         vars(report).pop("wasxfail", None)  # from an xfail marker, with which pytest would not count the failure
         if breaches and check.outcome not in FAILURES:  # a later skip must not bury a breach
             error, check.outcome, check.fault = LimitsExceeded(breaches), Outcome.FAILED, Fault.SUBJECT
-        symptoms = breaches if isinstance(error, LimitsExceeded) else [message_of(error), *breaches]
+        summary = evidence.measure.summary()
+        symptoms = summary if isinstance(error, LimitsExceeded) else [message_of(error), *summary]
         check.message = "\n".join(symptoms)[:_LONGEST_MESSAGE]
         if check.outcome not in FAILURES:
             if check.outcome is not Outcome.NOT_RUN:
@@ -140,7 +141,7 @@ class Judge:
     def _conclude(self, item: pytest.Item, report: pytest.TestReport) -> None:
         check, evidence = item.stash[_RESULT], item.stash[EVIDENCE]
         check.measurements = tuple(evidence.measure.measurements)
-        check.observations = evidence.measure.observations
+        check.observations, check.divergence = evidence.measure.observations, evidence.measure.divergence
         check.logs, check.device_uses = tuple(evidence.logs), tuple(evidence.device_uses)
         if check.outcome is Outcome.PASSED:
             check.no_longer_reproduces = attribution.contradicted(self._session, check)

@@ -87,6 +87,24 @@ class Measurement:
         return self.limit is None or (self.value is not None and self.value <= self.limit)
 
 
+class Phase(StrEnum):
+    """Of a training step."""
+
+    FORWARD = "forward"
+    BACKWARD = "backward"
+    UPDATE = "update"
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """Where training first leaves the reference. It explains a failure, and decides no outcome."""
+
+    layer: str  # as "layer 2 linear attention"; docs/training.md lists the names
+    phase: Phase
+    step: int  # counted from 1
+    place: Place = field(default_factory=Place)  # the layer's worst token or tensor
+
+
 @dataclass(frozen=True)
 class Log:
     name: str
@@ -130,6 +148,7 @@ class Check:
     excuse: Excuse | None = None  # for a check that is skipped, not covered or not applicable
     raised: Raise | None = None  # for a failure that is more than measurements over their limits
     explained_by: str | None = None  # the id of the failed runtime check that explains this failure
+    divergence: Divergence | None = None  # for a training check with a measurement over its limit
 
     @property
     def breaches(self) -> list[Measurement]:

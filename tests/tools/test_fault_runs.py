@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from ascend_hil.errors import HilError
-from ascend_hil.record.model import Check, Fault, Outcome
+from ascend_hil.record.model import Check, Divergence, Fault, Outcome, Phase
 from ascend_hil.subjects import packages
 from ascend_hil.subjects.checkouts import write_manifest
 from ascend_hil.subjects.provenance import describe
@@ -114,6 +114,19 @@ def test_only_the_subjects_fault_is_a_catch(path_entry, monkeypatch, outcome, wh
     else:
         with pytest.raises(HilError):
             planting.catching_check("mindspeed/ops.py", "", [])
+
+
+@pytest.mark.parametrize(
+    "named", [None, Divergence("layer 1 MLP", Phase.BACKWARD, 1), Divergence("layer 2 MLP", Phase.FORWARD, 1)]
+)
+def test_a_fault_with_a_first_layer_is_caught_only_there(path_entry, monkeypatch, named):
+    check = Check("id", "x", "x", "a5", "fsdp", "standard", outcome=Outcome.FAILED, fault=Fault.SUBJECT)
+    monkeypatch.setattr(planting, "_pytest", lambda *_, **__: ([check], SimpleNamespace(returncode=1)))
+    check.divergence = Divergence("layer 2 MLP", Phase.BACKWARD, 1)
+    assert planting.catching_check("mindspeed/ops.py", "", [], "backward: layer 2 MLP") == "id"
+    check.divergence = named
+    with pytest.raises(HilError, match="and not 'backward: layer 2 MLP'"):
+        planting.catching_check("mindspeed/ops.py", "", [], "backward: layer 2 MLP")
 
 
 def test_a_misspelt_need_is_refused_and_does_not_excuse_the_fault(run):

@@ -33,6 +33,7 @@ class Planted:
     deadline_scale: float = 1.0  # below 1 for a fault that shows as a hang
     needs: Sequence[str] = ()  # other subjects, or releases, without which it cannot show: "megatron-core>=0.18"
     defect: str = ""  # an open defect in the same code, whose own check must fail and not be excused
+    first_layer: str = ""  # the phase and layer that the failure must name: "backward: layer 2 MLP"
 
 
 def load_faults() -> list[Planted]:
@@ -84,15 +85,17 @@ def copy_package(file: str, folder: Path) -> None:
             _mirror(metadata, folder / metadata.name)
 
 
-def catching_check(file: str, text: str, selection: Sequence[str]) -> str | None:
+def catching_check(file: str, text: str, selection: Sequence[str], first_layer: str = "") -> str | None:
     """The first selected check that blames the subject when the file has this text."""
     with tempfile.TemporaryDirectory(prefix="ascend-hil-fault-") as scratch:
         copy = Path(scratch, "subject")
         plant(file, text, copy)
-        return blaming_check(copy, selection, cwd=copy if package_of(file) == MOCKS else root())
+        return blaming_check(
+            copy, selection, cwd=copy if package_of(file) == MOCKS else root(), first_layer=first_layer
+        )
 
 
-def blaming_check(copy: Path, selection: Sequence[str], cwd: Path) -> str | None:
+def blaming_check(copy: Path, selection: Sequence[str], cwd: Path, first_layer: str = "") -> str | None:
     """The first selected check that blames the subject when `copy` is first on the path.
 
     A failure of the harness or the environment shows nothing about the checks, and raises.
@@ -105,7 +108,15 @@ def blaming_check(copy: Path, selection: Sequence[str], cwd: Path) -> str | None
         )
     if blamed and blamed.outcome is Outcome.TIMED_OUT and not _is_quick_without_the_fault(blamed):
         raise HilError(f"{blamed.id} timed out, and is slow without the fault too", "Run it again with less load.")
+    if blamed and first_layer:
+        _require_first_layer(blamed, first_layer)
     return blamed.id if blamed else None
+
+
+def _require_first_layer(check: Check, expected: str) -> None:
+    named = f"{check.divergence.phase}: {check.divergence.layer}" if check.divergence else "no layer"
+    if named != expected:
+        raise HilError(f"{check.id} names {named!r}, and not {expected!r}", "Correct the search, or `first_layer`.")
 
 
 def healthy_checks(ids: Sequence[str]) -> list[Check]:
