@@ -11,6 +11,7 @@ from ascend_hil.gate.judge import Attempt, Judge
 from ascend_hil.gate.must_pass import Entry
 from ascend_hil.gate.policy import Policy, Rule
 from ascend_hil.gate.verdict import Decision, Finding, GenerationVerdict, Verdict, worst
+from ascend_hil.gate.waiver_concerns import concerns
 from ascend_hil.gate.waivers import WaiverBook
 from ascend_hil.record.describe import node_kind
 from ascend_hil.record.model import Run
@@ -26,9 +27,26 @@ def decide(
     previous: Sequence[Run] = (),
 ) -> Decision:
     """Failures that `base` had too are excused. `previous` are the last release's runs, which must not regress."""
+    return decide_with(waiver_book(policy, must_pass, now), runs, policy, must_pass, now, base, previous)
+
+
+def waiver_book(policy: Policy, must_pass: Sequence[Entry], now: float) -> WaiverBook:
+    today = datetime.fromtimestamp(now, UTC).date()
+    return WaiverBook(policy.waiver, today, concerns(policy, must_pass, today))
+
+
+def decide_with(
+    waivers: WaiverBook,
+    runs: Sequence[Run],
+    policy: Policy,
+    must_pass: Sequence[Entry],
+    now: float,
+    base: Run | None = None,
+    previous: Sequence[Run] = (),
+) -> Decision:
+    """As `decide`. Afterwards, `waivers` knows which problems lacked a waiver."""
     earlier = [*previous, *([base] if base else [])]
     admission.refuse_reviews_as_earlier(runs, earlier)
-    waivers = WaiverBook(policy.waiver, datetime.fromtimestamp(now, UTC).date())
     judge = Judge(policy, waivers, Earlier([base]) if base else None, Earlier(previous))
     oldest_first = sorted(runs, key=lambda run: run.started)
     evidence = [_Evidence(oldest_first, generation, policy, now) for generation in policy.generations]

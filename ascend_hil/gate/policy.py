@@ -41,12 +41,15 @@ class Policy:
     not_applicable: Rule
     areas: tuple[str, ...] = AREAS
     waiver: tuple[Waiver, ...] = ()
+    broad_waiver: Rule = Rule.SHOW
+    long_waiver: Rule = Rule.SHOW
+    max_waiver_days: int = 366
 
     def __post_init__(self) -> None:
         _require_among("generations", self.generations, GENERATIONS)
         _require_among("areas", self.areas, AREAS)
         _require_among("level", (self.level,), LEVELS)
-        for key in ("devices", "max_age_days"):
+        for key in ("devices", "max_age_days", "max_waiver_days"):
             if getattr(self, key) <= 0:
                 raise ShapeError("must be more than 0", key)
 

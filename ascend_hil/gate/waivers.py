@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from enum import StrEnum
@@ -43,6 +43,10 @@ class Waiver:
 
     def in_scope(self, generation: str, check_id: str) -> bool:
         return generation in self.generations and _pattern(self.checks).match(check_id) is not None
+
+    def among(self, check_ids: Iterable[str]) -> frozenset[str]:
+        """Those that `checks` matches."""
+        return frozenset(filter(_pattern(self.checks).match, check_ids))
 
     def explains(self, failure: Check, symptom: str) -> bool:
         if self.defect:
@@ -89,6 +93,16 @@ class WaiverState(StrEnum):
     EXPIRED = "expired"
     DIFFERENT_ERROR = "meets a different error"
     UNUSED = "matches nothing"
+    REFUSED = "refused by the policy"
+
+
+@dataclass(frozen=True)
+class Concern:
+    """Why a waiver excuses more than its reader may expect."""
+
+    key: str  # the policy's key that refuses or shows it: "broad_waiver" or "long_waiver"
+    text: str
+    refused: bool
 
 
 @dataclass(frozen=True)
@@ -96,15 +110,30 @@ class WaiverUse:
     waiver: Waiver
     state: WaiverState
     excused: int
+    concerns: tuple[Concern, ...] = ()
+
+
+@dataclass(frozen=True)
+class Symptom:
+    """A part of a failure that needs a waiver: one exceeded limit, or the exception."""
+
+    check: Check
+    text: str
+    breach: Measurement | None
 
 
 class WaiverBook:
-    """Finds the waiver for a problem, and remembers how each one was used."""
+    """Finds the waiver for a problem, and remembers how each one was used and which problems had none."""
 
-    def __init__(self, waivers: Sequence[Waiver], today: date) -> None:
+    def __init__(
+        self, waivers: Sequence[Waiver], today: date, concerns: Mapping[Waiver, Sequence[Concern]] | None = None
+    ) -> None:
+        self.unwaived_symptoms: list[Symptom] = []
+        self.unwaived_gaps: list[tuple[str, str]] = []  # the generation and the check's id
         self._waivers = waivers
         self._today = today
-        self._valid = [(waiver, _pattern(waiver.checks).match) for waiver in waivers if waiver.expires >= today]
+        self._concerns = concerns or {}
+        self._valid = [(w, _pattern(w.checks).match) for w in waivers if w.expires >= today and not self._refused(w)]
         self._in_scope: dict[tuple[str, str], list[Waiver]] = {}
         # By id() of the waiver, since hashing one reads all its patterns.
         self._excused: dict[int, set[object]] = defaultdict(set)
@@ -113,14 +142,18 @@ class WaiverBook:
     def for_failure(self, check: Check, grown: Sequence[Measurement] = ()) -> Waiver | None:
         """`grown` are the errors that are larger than in an earlier run."""
         candidates = [waiver for waiver in self._for_check(check.generation, check.id) if not waiver.missing]
-        found = []
+        found, unwaived = [], []
         for text, breach in _symptoms(check):
             fitting = (w for w in candidates if breach is None or w.allows(breach, breach in grown))
-            if (waiver := next((w for w in fitting if w.explains(check, text)), None)) is None:
-                if check.outcome is not Outcome.KNOWN_DEFECT:
-                    self._met_another_error.update(id(w) for w in candidates if w.checks)
-                return None
-            found.append(waiver)
+            if waiver := next((w for w in fitting if w.explains(check, text)), None):
+                found.append(waiver)
+            else:
+                unwaived.append(Symptom(check, text, breach))
+        if unwaived:
+            self.unwaived_symptoms += unwaived
+            if check.outcome is not Outcome.KNOWN_DEFECT:
+                self._met_another_error.update(id(w) for w in candidates if w.checks)
+            return None
         for waiver in found:
             self._excused[id(waiver)].add(id(check))
         return found[0]
@@ -129,10 +162,18 @@ class WaiverBook:
         found = next((waiver for waiver in self._for_check(generation, check_id) if waiver.missing), None)
         if found:
             self._excused[id(found)].add((generation, check_id))
+        else:
+            self.unwaived_gaps.append((generation, check_id))
         return found
 
     def uses(self) -> tuple[WaiverUse, ...]:
-        return tuple(WaiverUse(waiver, self._state(waiver), len(self._excused[id(waiver)])) for waiver in self._waivers)
+        return tuple(
+            WaiverUse(waiver, self._state(waiver), len(self._excused[id(waiver)]), (*self._concerns.get(waiver, ()),))
+            for waiver in self._waivers
+        )
+
+    def _refused(self, waiver: Waiver) -> bool:
+        return any(concern.refused for concern in self._concerns.get(waiver, ()))
 
     def _for_check(self, generation: str, check_id: str) -> list[Waiver]:
         if (generation, check_id) not in self._in_scope:
@@ -144,6 +185,8 @@ class WaiverBook:
     def _state(self, waiver: Waiver) -> WaiverState:
         if waiver.expires < self._today:
             return WaiverState.EXPIRED
+        if self._refused(waiver):
+            return WaiverState.REFUSED
         if id(waiver) in self._met_another_error:
             return WaiverState.DIFFERENT_ERROR
         return WaiverState.USED if self._excused[id(waiver)] else WaiverState.UNUSED

@@ -1,6 +1,7 @@
 """The gate's decision, as a document for people and as JSON."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ _HEADINGS = {
     Verdict.PASS_WITH_WAIVERS: "Waived",
     Verdict.PASS: "Shown, and allowed by the policy",
 }
+_CONCERNS = {"broad_waiver": "broad", "long_waiver": "long-lasting"}
 _IDS_LISTED = 3
 
 
@@ -62,7 +64,14 @@ def headline(decision: Decision) -> str:
     names = ", ".join(own.generation.upper() for own in decision.generations)
     base = f", against the base run {decision.base}" if decision.base else ""
     simulated = " (simulated)" if any(own.node.any_simulated for own in decision.generations) else ""
-    return f"Policy {decision.policy.name} for {names}{base}: {decision.verdict.value}{simulated}"
+    return f"Policy {decision.policy.name} for {names}{base}: {decision.verdict.value}{simulated}{_caution(decision)}"
+
+
+def _caution(decision: Decision) -> str:
+    concerns = [concern for use in decision.waivers for concern in use.concerns]
+    kinds = Counter((_CONCERNS[concern.key], concern.refused) for concern in concerns)
+    told = [f"{count(n, f'{kind} waiver')}{' refused' if refused else ''}" for (kind, refused), n in kinds.items()]
+    return f"; note {', '.join(told)}" if told else ""
 
 
 def across_generations(decision: Decision) -> list[tuple[Finding, str]]:
@@ -86,8 +95,9 @@ def describe_finding(finding: Finding) -> str:
 
 def describe_waiver(use: WaiverUse) -> str:
     waiver = use.waiver
-    subject = waiver.defect or ", ".join(waiver.checks)
-    return f"{use.state.value}: {subject} on {', '.join(waiver.generations).upper()}"
+    subject = waiver.defect or ", ".join(some(waiver.checks, _IDS_LISTED))
+    concerns = f" ({'; '.join(concern.text for concern in use.concerns)})" if use.concerns else ""
+    return f"{use.state.value}{concerns}: {subject} on {', '.join(waiver.generations).upper()}"
 
 
 def _finding(finding: Finding, generations: str) -> Item:

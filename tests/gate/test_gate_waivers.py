@@ -7,9 +7,11 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from ascend_hil.gate.decide import decide
+from ascend_hil.gate.policy import Rule
 from ascend_hil.gate.policy_files import load_policy
 from ascend_hil.gate.waivers import Waiver
 from ascend_hil.record.model import Measurement, Outcome
+from ascend_hil.report.gate_output import headline
 from tools.sample_runs import ENTRIES, lab_run, simulated_run, with_result
 
 NOW = time.time()
@@ -76,3 +78,61 @@ def test_a_waiver_for_a_gap_excuses_the_gap_and_no_failure():
 
 def test_no_waiver_turns_a_simulated_run_into_a_release():
     assert outcome(simulated_run(), waiver(checks=("*",), missing=True))[0] == "too little evidence"
+
+
+def judged(run, *waivers, **rules):
+    policy = dataclasses.replace(load_policy("release"), generations=("a5",), waiver=waivers, **rules)
+    return decide([run], policy, ENTRIES, NOW)
+
+
+def concerns(decision):
+    return [[concern.key for concern in use.concerns] for use in decision.waivers]
+
+
+EVERY_FILE = sorted({entry.id.partition("::")[0] for entry in ENTRIES})
+
+
+@pytest.mark.parametrize(
+    "checks",
+    [["*"], ["***"], ["suites/*"], ["*::*"], ["*[a5]"], ["s*t*"], ["x", "*test_*"], EVERY_FILE, EVERY_FILE[:-1]],
+)
+@pytest.mark.parametrize("scope", [{"missing": True}, {"error": "out of memory"}], ids=["missing", "error"])
+def test_a_waiver_for_most_checks_is_called_out_and_a_policy_can_refuse_it(checks, scope):
+    run = FAILED if "error" in scope else with_result(FAILED, "step", None)
+    broad = waiver(TODAY, checks=tuple(checks), **scope)
+    shown, refused = judged(run, broad), judged(run, broad, broad_waiver=Rule.REFUSE)
+    assert headline(shown) == "Policy release for A5: pass with waivers; note 1 broad waiver"
+    assert (refused.verdict.ships, refused.waivers[0].state) == (False, "refused by the policy")
+
+
+def test_a_broad_waiver_cannot_be_split_into_narrow_ones():
+    parts = [waiver(TODAY, checks=(file,), missing=True) for file in EVERY_FILE if "cluster" not in file]
+    assert concerns(judged(FAILED, *parts)) == [["broad_waiver"]] * len(parts)
+
+
+def test_a_narrow_waiver_is_not_refused_with_a_broad_one():
+    waivers = [waiver(TODAY, checks=(pattern,), missing=True) for pattern in ("*", STEP)]
+    decision = judged(with_result(FAILED, "step", None), *waivers, broad_waiver=Rule.REFUSE)
+    assert (decision.verdict, concerns(decision)) == ("pass with waivers", [["broad_waiver"], []])
+
+
+@pytest.mark.parametrize(
+    ("error", "broad"),
+    [("e", True), (":", True), ("Error", True), ("the  limit", True), ("OOM", False), ("超时", False)],
+)
+def test_an_error_text_that_any_failure_has_is_broad(error, broad):
+    assert concerns(judged(FAILED, waiver(TODAY, checks=(STEP,), error=error))) == [["broad_waiver"] * broad]
+
+
+def test_a_waiver_for_one_defect_is_not_broad():
+    assert concerns(judged(LEAKING, waiver(TODAY, defect="leak", checks=("*",)))) == [[]]
+
+
+def test_a_waiver_for_years_is_called_out_and_a_policy_can_refuse_it():
+    year, longer = (waiver(TODAY + timedelta(days=days), defect="leak") for days in (366, 367))
+    assert headline(judged(LEAKING, year, long_waiver=Rule.REFUSE)).endswith(": pass with waivers")
+    assert headline(judged(LEAKING, longer)).endswith(": pass with waivers; note 1 long-lasting waiver")
+    assert headline(judged(LEAKING, longer, long_waiver=Rule.REFUSE)).endswith(
+        "fail; note 1 long-lasting waiver refused"
+    )
+    assert judged(LEAKING, year, long_waiver=Rule.REFUSE, max_waiver_days=90).verdict == "fail"

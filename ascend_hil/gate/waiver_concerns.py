@@ -1,0 +1,51 @@
+"""Finds the waivers that match nearly everything, or last for years."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import date
+
+from ascend_hil.gate.must_pass import Entry
+from ascend_hil.gate.policy import Policy, Rule
+from ascend_hil.gate.waivers import Concern, Waiver
+
+# Text that unrelated failures share. An `error` that is part of one of these names no particular failure.
+_COMMON_TEXTS = ("; the limit is ", "assertionerror: assert ", "runtimeerror: ", "exception: ", " failed: ", " rank ")
+_SHORTEST_ERROR = 3
+
+
+def concerns(policy: Policy, must_pass: Sequence[Entry], today: date) -> dict[Waiver, list[Concern]]:
+    current = [waiver for waiver in policy.waiver if waiver.expires >= today]
+    broad = {waiver: "its `error` fits unrelated failures" for waiver in current if is_vague(waiver.error)}
+    for generation in policy.generations:
+        required = [entry.id for entry in must_pass if entry.generation == generation and policy.requires(entry)]
+        broad = dict(_matching_most(current, generation, required)) | broad
+    found = defaultdict(list)
+    for waiver in current:
+        if waiver in broad:
+            found[waiver].append(Concern("broad_waiver", broad[waiver], policy.broad_waiver is Rule.REFUSE))
+        if (waiver.expires - today).days > policy.max_waiver_days:
+            text = f"it lasts until {waiver.expires}, more than {policy.max_waiver_days} days"
+            found[waiver].append(Concern("long_waiver", text, policy.long_waiver is Rule.REFUSE))
+    return found
+
+
+def is_vague(error: str | None) -> bool:
+    text = " ".join((error or "").lower().split())
+    return bool(text) and (len(text.encode()) < _SHORTEST_ERROR or any(text in common for common in _COMMON_TEXTS))
+
+
+def _matching_most(waivers: Sequence[Waiver], generation: str, required: Sequence[str]) -> Iterator[tuple[Waiver, str]]:
+    """Counts the ids that the patterns match, so that neither their spelling nor a split into many waivers helps."""
+    most, total = max(1, len(required) // 2), f"of the {len(required)} required checks of {generation.upper()}"
+    alike: dict[str | None, dict[Waiver, frozenset[str]]] = defaultdict(dict)
+    for waiver in waivers:
+        if generation in waiver.generations and not waiver.defect:  # a defect's signature is its scope
+            matched = waiver.among(required)
+            if len(matched) > most:
+                yield waiver, f"it matches {len(matched)} {total}"
+            elif matched:
+                alike[None if waiver.missing else " ".join((waiver.error or "").split())][waiver] = matched
+    for group in alike.values():
+        if (together := len(frozenset().union(*group.values()))) > most:
+            text = f"the {len(group)} waivers like it together match {together} {total}"
+            yield from ((waiver, text) for waiver in group)
