@@ -11,7 +11,13 @@ NOT_READY = 1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--from-smi", metavar="FILE", help="read a pasted `npu-smi info` instead; - is standard input")
+    parser.add_argument(
+        "--paste",
+        "--from-smi",
+        dest="from_smi",
+        metavar="FILE",
+        help="read someone's report instead: `npu-smi info`, collect_env, `pip list` or versions; - is standard input",
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
@@ -19,6 +25,6 @@ def run(args: argparse.Namespace) -> int:
     facts = gather(args.from_smi)
     findings = diagnose(facts)
     print(json.dumps(as_json(facts, findings), indent=2) if args.json else as_text(facts, findings))
-    # Someone else's node is being read, not cleared for a run: that fails only when it shows no device.
-    succeeded = is_ready(facts, findings) if facts.live else bool(facts.devices)
+    # Someone else's node is being read, not cleared for a run: that fails only when npu-smi failed there.
+    succeeded = is_ready(facts, findings) if facts.live else not facts.failures
     return 0 if succeeded else NOT_READY

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ascend_hil.doctor.devices import paste_findings
+from ascend_hil.doctor.doubts import doubt_findings
 from ascend_hil.doctor.facts import gather
 from ascend_hil.doctor.model import Facts
 from ascend_hil.doctor.recording import Recording, record
@@ -23,7 +24,8 @@ _SUPPLIED = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--from-smi", metavar="FILE", help="read a pasted `npu-smi info` instead; - is standard input")
+    reads = "read a pasted `npu-smi info` instead; - is standard input"
+    parser.add_argument("--paste", "--from-smi", dest="from_smi", metavar="FILE", help=reads)
     parser.add_argument("-o", "--output", metavar="FILE", type=Path, required=True, help="the profile to write")
     parser.add_argument("--force", action="store_true", help="replace the profile if it exists")
     values = parser.add_argument_group("values that a paste may not give")
@@ -58,7 +60,7 @@ def _refuse_to_overwrite(path: Path, *, force: bool) -> None:
 
 def _caveats(facts: Facts, recording: Recording) -> Iterator[str]:
     yield from (f"Note: {error.cause}." for error in facts.failures.values())
-    yield from (f"Note: {finding.problem}." for finding in paste_findings(facts))
+    yield from (f"Note: {finding.problem}." for finding in (*paste_findings(facts), *doubt_findings(facts)))
     for key, value in recording.assumed.items():
         how = f"with {_flag(key)}" if key in _SUPPLIED else "in the file"
         yield f"Not given: {key}. Assumed {value}; set it {how}."

@@ -4,8 +4,10 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any, get_args
 
-from ascend_hil.doctor import devices, hccl_files, software, weights
+from ascend_hil.doctor import companions, devices, doubts, hccl_files, software, variables, weights
+from ascend_hil.doctor.components import COMPONENTS
 from ascend_hil.doctor.model import Facts, Finding, Level
+from ascend_hil.doctor.silent import silent_defects
 
 
 def _failures(facts: Facts) -> Iterator[Finding]:
@@ -15,6 +17,7 @@ def _failures(facts: Facts) -> Iterator[Finding]:
 
 RULES: tuple[Callable[[Facts], Iterator[Finding]], ...] = (
     _failures,
+    doubts.doubt_findings,
     devices.generation_findings,
     devices.health_findings,
     devices.occupancy_findings,
@@ -23,6 +26,8 @@ RULES: tuple[Callable[[Facts], Iterator[Finding]], ...] = (
     devices.paste_findings,
     software.cann_findings,
     software.pairing_findings,
+    companions.companion_findings,
+    variables.variable_findings,
     software.port_findings,
     hccl_files.hccl_file_findings,
     weights.card_findings,
@@ -37,7 +42,7 @@ def diagnose(facts: Facts) -> list[Finding]:
 
 
 def is_ready(facts: Facts, findings: list[Finding]) -> bool | None:
-    """None for a paste without errors: it shows nothing of the software, so it cannot prove a node ready."""
+    """None for a paste without errors: it cannot show that the software loads, so it cannot prove a node ready."""
     if any(finding.level == "error" for finding in findings):
         return False
     return True if facts.live else None
@@ -50,12 +55,9 @@ def as_json(facts: Facts, findings: list[Finding]) -> dict[str, Any]:
         "ready": is_ready(facts, findings),
         "generation": facts.generation,
         "soc_name": facts.soc_name,
-        "driver_version": facts.driver_version,
-        "cann_version": facts.cann_version,
         "architecture": facts.architecture,
-        "torch_version": facts.torch_version,
-        "torch_npu_version": facts.torch_npu_version,
-        "verl_version": facts.verl.version,
+        **{f"{name.replace('-', '_')}_version": facts.versions.get(name) for name in COMPONENTS},
+        "conflicts": facts.conflicts,
         "mask": facts.mask,
         "shm_free_mb": facts.shm_free_mb,
         "weight_path": dataclasses.asdict(weights.weight_path(facts)),
@@ -64,4 +66,5 @@ def as_json(facts: Facts, findings: list[Finding]) -> dict[str, Any]:
             for device in facts.devices
         ],
         "findings": [dataclasses.asdict(finding) for finding in findings],
+        "silent_defects": [{"id": defect.id, "title": defect.title} for defect in silent_defects(facts)],
     }

@@ -8,39 +8,27 @@ import shutil
 import sys
 from pathlib import Path
 
+from ascend_hil.doctor.components import COMPONENTS, NOT_PYTHON
 from ascend_hil.doctor.hccl_files import absent_hccl_files
 from ascend_hil.doctor.model import Facts, Verl
+from ascend_hil.doctor.pasted import facts_of_paste as facts_of_paste
 from ascend_hil.doctor.torch_child import ask_torch_npu
 from ascend_hil.errors import HilError
 from ascend_hil.files import MIB, read_text
-from ascend_hil.node import cann
 from ascend_hil.node.probe import Readings, ascend_traces, read_node
-from ascend_hil.node.smi_text import DcmiFailure, parse_info, soc_name_of
 from ascend_hil.subjects.packages import locate
+from ascend_hil.subjects.provenance import describe
 
 PASTE_LIMIT = 4 * MIB
 _LISTENING = "0A"
 
 
 def gather(from_smi: str | None) -> Facts:
-    """From a pasted `npu-smi info` (`-` is standard input), or else from this node."""
+    """From a paste (`-` is standard input), or else from this node."""
     if from_smi is None:
         return facts_of_this_node()
     path = Path("/dev/stdin" if from_smi == "-" else from_smi)
-    return facts_of_paste(read_text(path, "npu-smi output", PASTE_LIMIT), source=str(path))
-
-
-def facts_of_paste(text: str, source: str = "the text") -> Facts:
-    facts = Facts(live=False)
-    facts.cann_version, facts.architecture = cann.toolkit_in(text)
-    try:
-        facts.smi = parse_info(text, source)
-    except DcmiFailure as failure:
-        facts.failures["npu-smi"] = failure
-        return facts
-    facts.driver_version = facts.smi.driver_version
-    facts.soc_name = soc_name_of(facts.devices[0].name)
-    return facts
+    return facts_of_paste(read_text(path, "paste", PASTE_LIMIT), source=str(path))
 
 
 def facts_of_this_node() -> Facts:
@@ -48,13 +36,15 @@ def facts_of_this_node() -> Facts:
     if not ascend_traces():
         facts.failures["no-ascend"] = HilError(
             "this machine has no trace of Ascend: no torch_npu, npu-smi, /dev/davinci* or CANN",
-            "`pytest` will simulate A2, A3 and A5 here. To read another node's `npu-smi info`, use --from-smi FILE.",
+            "`pytest` will simulate A2, A3 and A5 here. To read another node's report, use --paste FILE.",
         )
         return facts
     _add_readings(facts, read_node(ask_torch_npu))
     if not facts.simulated:  # the simulated HCCL reads no file
         facts.absent_hccl_files = absent_hccl_files()
     facts.verl = installed_verl()
+    others = (name for name in COMPONENTS if name not in (*NOT_PYTHON, "torch", "torch-npu"))
+    facts.packages = {name: subject for name in others if (subject := describe(name, sys.path))}
     facts.listening_ports = _listening_ports()
     with contextlib.suppress(OSError):
         facts.shm_free_mb = shutil.disk_usage("/dev/shm").free // MIB

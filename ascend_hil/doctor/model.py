@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ascend_hil.doctor.components import COMPONENTS, NOT_PYTHON, exact
+from ascend_hil.doctor.mentions import Mention
 from ascend_hil.errors import HilError
 from ascend_hil.node.generations import OTHER, Traits, generation_of, traits_of
 from ascend_hil.node.mask import MASK_VARIABLE, visible_logical_ids
 from ascend_hil.node.model import Device
 from ascend_hil.node.smi_text import SmiInfo
+from ascend_hil.record.model import Subject
 
 Level = Literal["error", "warning", "note"]  # an error means that the node is not ready
 
@@ -50,12 +53,34 @@ class Facts:
     absent_hccl_files: tuple[str, ...] = ()  # of those that A5 needs
     environment: Mapping[str, str] = field(default_factory=dict)
     failures: dict[str, HilError] = field(default_factory=dict)
+    packages: Mapping[str, Subject] = field(default_factory=dict)  # the other components, by published name
+    conflicts: dict[str, tuple[str, ...]] = field(default_factory=dict)  # a paste's answers, where it has several
+    set_aside: tuple[Mention, ...] = ()  # versions in a paste that a better source contradicts
+    named_generation: str | None = None  # by a paste's words, as in `Atlas 800T A2`
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """Of each component that has one."""
+        found = {name: subject.version for name, subject in self.packages.items()} | {
+            "driver": self.driver_version,
+            "cann": self.cann_version,
+            "torch": self.torch_version,
+            "torch-npu": self.torch_npu_version,
+            "verl": self.verl.version,
+        }
+        return {name: version for name in COMPONENTS if (version := found.get(name))}
+
+    @property
+    def subjects(self) -> list[Subject]:
+        """The packages whose release is known, as the known defects take them."""
+        known = {name: version for name, version in self.versions.items() if name not in NOT_PYTHON and exact(version)}
+        return [self.packages.get(name) or Subject(name, version, "") for name, version in known.items()]
 
     @property
     def generation(self) -> str:
         if self.soc_name:
             return generation_of(self.soc_name)
-        return self.smi.generation if self.smi else OTHER
+        return self.smi.generation if self.smi else self.named_generation or OTHER
 
     @property
     def traits(self) -> Traits:

@@ -68,7 +68,8 @@ def _require_the_same_generation(facts: Facts, soc_name: str | None) -> None:
 
 def _closest_profile(facts: Facts, soc_name: str | None) -> Profile:
     if not (soc_name or facts.devices):
-        raise HilError("npu-smi failed before it named the chip", "Name it yourself, as in --soc-name Ascend910B3.")
+        cause = "npu-smi failed before it named the chip" if facts.failures else "the text lists no device"
+        raise HilError(cause, "Name the chip yourself, as in --soc-name Ascend910B3.")
     generation = generation_of(soc_name) if soc_name else facts.generation
     smi_name = facts.devices[0].name if facts.devices else None
     profiles = [profile for profile in map(load_profile, built_in_profiles()) if profile.generation == generation]

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
+from ascend_hil.doctor.components import exact
 from ascend_hil.doctor.model import Facts, Finding
 from ascend_hil.node.cann import HOME_VARIABLE, SET_ENV_REMEDY
 from ascend_hil.node.usability import is_busy
@@ -20,10 +21,10 @@ def cann_findings(facts: Facts) -> Iterator[Finding]:
 
 
 def pairing_findings(facts: Facts) -> Iterator[Finding]:
-    torch, torch_npu = _parsed(facts.torch_version), _parsed(facts.torch_npu_version)
-    if facts.simulated or torch is None or torch_npu is None:
+    torch, torch_npu = exact(facts.torch_version), exact(facts.torch_npu_version)
+    if facts.simulated or torch_npu is None:
         return
-    if not is_built_for(torch_npu.public, torch.public):
+    if torch and not is_built_for(torch_npu.public, torch.public):
         problem = f"torch_npu {torch_npu} is built for torch {torch_npu.base_version}, but torch is {torch}"
         yield Finding("error", "pairing", problem, f"Install the CPU build of torch {torch_npu.base_version}.")
     elif facts.cann_version:
@@ -50,13 +51,6 @@ def _cann_pairing(torch_npu: Version, cann: str) -> Iterator[Finding]:
 def _torch_npu_for(torch: str, cann: str) -> Version | None:
     rows = pairings().items()
     return next((Version(n) for n, row in rows if row[0] == torch and release_of(row[1]) == release_of(cann)), None)
-
-
-def _parsed(version: str | None) -> Version | None:
-    try:
-        return Version(version or "")
-    except InvalidVersion:
-        return None
 
 
 def port_findings(facts: Facts) -> Iterator[Finding]:

@@ -3,6 +3,8 @@
 import os
 import platform
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from ascend_hil.errors import HilError
@@ -14,6 +16,13 @@ DEFAULT_HOMES = (Path("/usr/local/Ascend/ascend-toolkit/latest"), Path("/usr/loc
 SET_ENV_REMEDY = (
     "Load CANN with `source /usr/local/Ascend/ascend-toolkit/set_env.sh`, or the set_env.sh of your own installation."
 )
+_FIELDS = (
+    re.compile(r"\bversion=([0-9]{1,3}\.[0-9][\w.-]{0,40})", re.ASCII),
+    re.compile(r"\barch=(aarch64|x86_64)"),
+    re.compile(r"\bpath=(/\S+)"),
+)
+_VERSION_IN_PATH = re.compile(r"(?:cann[-_/]?|ascend-toolkit/)([0-9]+\.[0-9](?:[a-z0-9.]|-beta)*)", re.IGNORECASE)
+_BELOW_THE_PREFIX = re.compile(r"(?:/(?:ascend-toolkit|latest|cann(?:-[^/]*)?|[0-9][^/]*|\w+-linux)){1,4}$")
 
 
 def cann_home() -> Path | None:
@@ -39,9 +48,34 @@ def cann_version() -> str:
     raise HilError(f"{info} has no `version=` line", "Reinstall the CANN toolkit.")
 
 
+@dataclass(frozen=True)
+class QuotedFile:
+    """CANN's version file, where a bug report quotes it, as vllm-ascend's template does."""
+
+    version: str
+    architecture: str | None
+    path: str | None
+
+
+def quoted_files(report: str) -> Iterator[QuotedFile]:
+    for after in report.split("package_name=Ascend-cann-toolkit")[1:]:
+        version, architecture, path = (field.search(after[:2000]) for field in _FIELDS)
+        if version:
+            yield QuotedFile(version[1], architecture[1] if architecture else None, path[1] if path else None)
+
+
 def toolkit_in(report: str) -> tuple[str | None, str | None]:
-    """CANN's version and architecture, where a bug report quotes the version file, as vllm-ascend's template does."""
-    quoted = report.partition("package_name=Ascend-cann-toolkit")[2][:2000]
-    version = re.search(r"\bversion=([0-9]+\.[0-9][\w.-]*)", quoted)
-    architecture = re.search(r"\barch=(aarch64|x86_64)", quoted)
-    return (version[1] if version else None), (architecture[1] if architecture else None)
+    """The version and architecture in the first quoted version file."""
+    return next(((file.version, file.architecture) for file in quoted_files(report)), (None, None))
+
+
+def version_in_path(path: str) -> str | None:
+    """As in `ascend-toolkit/8.3.RC1` and `cann-9.0.0`. The innermost folder that names one counts."""
+    return next(reversed(_VERSION_IN_PATH.findall(path)), None)
+
+
+def may_be_one_installation(home: str, path: str) -> bool:
+    """`latest` and `cann` are links to a release under the same prefix, so they may be any of them."""
+    prefixes = {_BELOW_THE_PREFIX.sub("", each.rstrip("/")) for each in (home, path)}
+    versions = {version.lower() for each in (home, path) if (version := version_in_path(each))}
+    return len(prefixes) == 1 and len(versions) <= 1

@@ -50,6 +50,14 @@ class DcmiFailure(HilError):
         return DcmiFailure, (self.code,)  # it crosses from the probing child to its parent
 
 
+class NoTable(HilError):
+    """The text shows no device, though it may hold other facts."""
+
+    def __init__(self, cause: str, remedy: str, begun: bool = False) -> None:
+        super().__init__(cause, remedy)
+        self.begun = begun  # a table's header is there
+
+
 def raise_dcmi_failure(text: str) -> None:
     if failure := _DCMI.search(" ".join(text.split())):
         raise DcmiFailure(int(failure[1]))
@@ -66,7 +74,7 @@ def parse_info(text: str, source: str = "the text") -> SmiInfo:
             return dataclasses.replace(info, tables=len(headers))
     raise_dcmi_failure(text)
     fault = "ends before its first device" if headers else "holds no `npu-smi info` table"
-    raise HilError(f"{source} {fault}", "Give the whole output of `npu-smi info`, from its first line.")
+    raise NoTable(f"{source} {fault}", "Give the whole output of `npu-smi info`, from its first line.", bool(headers))
 
 
 def parse_fields(text: str) -> dict[str, str]:
@@ -117,7 +125,7 @@ def _devices(rows: list[list[str]]) -> Iterator[Device]:
         return
     health = upper_header.index("Health")
     id_headers = " ".join(lower_header[:health]).split()
-    usage_headers = re.findall(r"(HBM|Memory|Hugepages)\b", " ".join(lower_header[health:]))
+    usage_headers = re.findall(r"(HBM|Mem|Huge)", " ".join(lower_header[health:]))
     for upper, lower in itertools.pairwise(row for row in rows[2:] if len(row) == len(upper_header)):
         identity = re.fullmatch(rf"({_NUMBER}) (.+)", " ".join(upper[:health]))
         if not (identity and _is_health(upper[health]) and not _is_health(lower[health])):
@@ -142,7 +150,7 @@ def _memory(headers: list[str], cell: str) -> tuple[int | None, int | None]:
     """HBM where the chip has it. The 310s have DDR only, and the first 910s have both."""
     pairs = _USAGE.findall(cell)
     usage = dict(zip(headers, pairs, strict=True)) if len(headers) == len(pairs) else {}
-    for kind in ("HBM", "Memory"):
+    for kind in ("HBM", "Mem"):
         used, total = usage.get(kind, ("NA", "0"))
         if total != "0":
             return (int(used) if used.isdigit() else None), (int(total) if total.isdigit() else None)

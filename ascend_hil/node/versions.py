@@ -4,6 +4,7 @@ import functools
 import tomllib
 from typing import NamedTuple
 
+from packaging.utils import canonicalize_version
 from packaging.version import Version
 
 from ascend_hil.errors import HilError
@@ -66,7 +67,8 @@ def is_paired(torch_npu: str, cann: str) -> bool | None:
 
 def paired_cann(torch_npu_version: str) -> tuple[str, str] | None:
     """The (torch, CANN) that the vendor pairs with a torch_npu release, or None where its table has no row."""
-    return pairings().get(torch_npu_version.partition("+")[0])
+    wanted = canonicalize_version(torch_npu_version.partition("+")[0])
+    return next((row for version, row in pairings().items() if canonicalize_version(version) == wanted), None)
 
 
 @functools.cache

@@ -80,7 +80,8 @@ CASES = {
         "",
         "",
     ),
-    "no row": (node(torch_npu_version="2.10.0.post2", cann_version="9.0.0"), "note:pairing", "unknown"),
+    "a row of vllm-ascend's": (node(torch_npu_version="2.10.0.post2", cann_version="9.0.0"), "", ""),
+    "no row": (node(torch_npu_version="2.10.0.post1", cann_version="9.0.0"), "note:pairing", "unknown"),
 }
 
 
@@ -91,7 +92,7 @@ def test_the_findings_are_exactly_these_and_each_has_a_remedy(facts, expected, s
     assert all(finding.remedy for finding in findings)
     text = as_text(facts, findings)
     assert said in text
-    assert text.splitlines()[-1].startswith("Not ready" if "error" in expected else "Ready")
+    assert text.splitlines()[0].startswith("Not ready" if "error" in expected else "Ready")
 
 
 @pytest.mark.parametrize(("name", "path"), [("a2", "unknown"), ("a2-old-driver", "shared-memory"), ("a5", "ipc")])

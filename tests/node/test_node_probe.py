@@ -155,4 +155,5 @@ def test_any_text_is_a_release_or_none_whatever_its_case(version):
 def test_the_post_number_selects_the_cann_release():
     assert paired_cann("2.9.0") == ("2.9.0", "8.5.0")
     assert paired_cann("2.9.0.post2+gitabc") == ("2.9.0", "9.0.0")
-    assert paired_cann("2.10.0.post2") is None
+    assert paired_cann("2.1.0rc1") == ("2.1.0", "7.0.RC1")
+    assert paired_cann("2.10.0.post1") is None

@@ -1,0 +1,42 @@
+"""The known defects by which this stack gives wrong results without an error."""
+
+import re
+
+from ascend_hil.defects import KnownDefect, load_defects
+from ascend_hil.doctor.model import Facts
+from ascend_hil.node.generations import GENERATIONS, OTHER
+from ascend_hil.paths import root
+
+_GENERATION = re.compile(rf"\[({'|'.join(GENERATIONS)})\b")
+
+# These change log-probs, gradients or the rollout's weights. The most common settings come first.
+WORST = (
+    "transformers-mrope-rows-reach-attention",
+    "verl-packed-without-boundaries",
+    "verl-packed-state-leak",
+    "verl-critic-packed-state-leak",
+    "verl-merged-lora-export-is-stale",
+    "verl-fused-untied-head",
+    "verl-square-experts-transposed",
+    "megatron-expert-gradients-without-ep",
+    "megatron-out-norm-gradient",
+)
+
+
+def silent_defects(facts: Facts) -> list[KnownDefect]:
+    """Those that the versions are sure to have, worst first."""
+    subjects = facts.subjects
+    present = (each for each in load_defects(root() / "suites") if each.present_in(subjects))
+    return sorted((each for each in present if each.severity == "silent" and _reaches(each, facts)), key=_rank)
+
+
+def _reaches(defect: KnownDefect, facts: Facts) -> bool:
+    """A defect that shows only in the checks of other generations does not."""
+    named = [_GENERATION.search(check) for check in defect.checks]
+    return facts.generation == OTHER or any(not each or each[1] == facts.generation for each in named)
+
+
+def _rank(defect: KnownDefect) -> tuple[int, bool, bool]:
+    """After the worst come those that a config alone brings, and last those that no job is known to meet."""
+    place = WORST.index(defect.id) if defect.id in WORST else len(WORST)
+    return place, all(trigger.only_with for trigger in defect.triggers), not defect.triggers
