@@ -70,6 +70,7 @@ _VENDOR_FILES = [
     ("cann", _pattern(rf"\btoolkit_running_version=\[[\w.]{{1,40}}:({_VERSION})\]")),  # version.cfg
 ]
 _ONE_VERSION = _pattern(_VERSION)
+_VERSION_CELL = _pattern(rf"{_VERSION}(?=$| ?\()")
 # What a file name or a sentence joins to a version.
 _TAIL = _pattern(r"-(?!(?:rc|alpha|beta|post)\.?\d|dev).*|\.(?:whl|tar|run|dist|egg|x\b).*|(?<=\.)x$")
 _PRODUCT = r"(?:atlas[ \w]{0,8}|ascend |昇腾 ?|(?:hardware|硬件|npu) ?[:|] ?|\d-)"
@@ -100,7 +101,7 @@ def mentions_in(lines: Sequence[str]) -> Iterator[Mention]:
             stated.append(line)
     text = "\n".join(stated)
     yield from _in_statements(text)
-    yield from _in_columns(stated)
+    yield from _in_tables(stated)
     for name, pattern in _VENDOR_FILES:
         for version in pattern.findall(text):
             yield from mention(name, version)
@@ -135,18 +136,21 @@ def _in_statements(text: str, hint: str = "") -> Iterator[Mention]:
             yield from mention(name, version, hint)
 
 
-def _in_columns(lines: Sequence[str]) -> Iterator[Mention]:
-    """A table that has the names in its header."""
-    names: list[str] = []
+def _in_tables(lines: Sequence[str]) -> Iterator[Mention]:
+    """A cell with a version belongs to the one name in its row, or else to the name above it."""
+    header: list[str] = []
     for line in lines:
+        if "|" not in line:
+            header = []
+            continue
         cells = [cell.strip() for cell in line.split("|")]
-        if len(cells) == 1:
-            names = []
-        elif not _ONE_VERSION.search(line) and any(header := [_name_of(cell) for cell in cells]):
-            names = header
-        elif len(cells) == len(names) and not any(map(_name_of, cells)):
-            for name, cell in zip(names, cells, strict=True):
-                if version := _ONE_VERSION.match(cell):
+        names = [_name_of(cell) for cell in cells]
+        in_row = list(filter(None, names))
+        if in_row and not _ONE_VERSION.search(line):
+            header = names
+        elif len(in_row) == 1 or (not in_row and len(header) == len(cells)):
+            for name, cell in zip(in_row * len(cells) or header, cells, strict=True):
+                if version := _VERSION_CELL.match(cell):
                     yield from mention(name, version[0])
 
 

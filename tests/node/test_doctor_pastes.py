@@ -42,6 +42,7 @@ FORMS = {
     ),
     "a table": ("| **torch\\_npu** | `2.9.0` |\n| Driver (HDK) | v25.5.0 |", "torch-npu=2.9.0 driver=25.5.0"),
     "a table on its side": ("| Python | CANN | verl |\n|-|-|-|\n| 3.11 | 9.0.0 | v0.8.0 |", "cann=9.0.0 verl=0.8.0"),
+    "a table in another order": ("| 1a2b | 0.18.0 | vllm |", "vllm=0.18.0"),
     "a table in HTML": ("<tr><td>CANN</td><td>9.0.0</td></tr>", "cann=9.0.0"),
     "an issue form": ("### CANN version\n\n8.5.0\n\n### verl\n\nmain", "cann=8.5.0"),
     "Chinese labels": ("驱动版本\uff1a25.2.0\uff0cCANN 版本为8.3rc1。", "driver=25.2.0 cann=8.3.rc1"),
@@ -115,6 +116,7 @@ def test_any_text_is_answered_or_refused_in_plain_text(text):
     [
         ("torch_npu 2.9.0\ntorch-npu==2.9.0.post2", "torch_npu_version", "2.9.0 and as 2.9.0.post2"),
         ("torch 2.9.0\ntorch 2.9.0+cpu\ntorch 2.9.0+cu128", "torch_version", "2.9.0+cpu and as 2.9.0+cu128"),
+        ("| | node 1 | node 2 |\n| CANN | 8.5.0 | 9.0.0 |", "cann_version", "8.5.0 and as 9.0.0"),
         ("verl 0.8.0 or 0.9.1", "verl_version", "0.8.0 and as 0.9.1"),
         (f"{A2}\ndriver: 24.1.rc2", "driver_version", "25.5.1 and as 24.1.rc2"),
         (toolkit("8.5.0", "/a/cann-8.5.0") + "CANN: 9.0.0", "cann_version", "9.0.0 and as 8.5.0"),
