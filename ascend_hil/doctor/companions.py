@@ -43,8 +43,8 @@ def companion_findings(facts: Facts) -> Iterator[Finding]:
             continue
         if rows := _rows_for(package, versions[package]):
             yield from _differences(package, rows, versions)
-        elif package == "vllm-ascend" and (problem := mismatch(Subjects(facts.subjects, ()))):
-            yield Finding("warning", "pairing", *problem)
+        elif package == "vllm-ascend" and (other_series := mismatch(Subjects(facts.subjects, ()))):
+            yield Finding("warning", "pairing", *other_series)
         elif _companions_of(package) & versions.keys():
             unknown.append(f"{label_of(package)} {versions[package]}")
     if unknown:
