@@ -40,8 +40,10 @@ def add_output_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--summary", type=Path, metavar="FILE", help="also append Markdown to FILE, a CI job's summary")
 
 
-def emit(args: argparse.Namespace, headline: str, blocks: Sequence[Block], data: object) -> None:
-    _print(json.dumps(data, indent=1) if args.json else (as_markdown if args.markdown else as_text)(headline, blocks))
+def emit(args: argparse.Namespace, headline: str, blocks: Sequence[Block], data: object, text: str = "") -> None:
+    """`text` is for a command that has its own layout for a terminal."""
+    shown = as_markdown(headline, blocks) if args.markdown else text or as_text(headline, blocks)
+    _print(json.dumps(data, indent=1) if args.json else shown)
     if args.summary:
         try:
             with args.summary.open("a", encoding="utf-8") as file:

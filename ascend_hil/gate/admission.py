@@ -27,13 +27,17 @@ class Remark:
 def remarks(run: Run, generation: str, policy: Policy, now: float) -> list[Remark]:
     """The run is set aside if any of these is refused."""
     return [
-        *_review(run),
+        *never_counts(run),
         *_node(run, generation, policy),
         *_age(run, policy, now),
         *_stack(run, policy),
         *_subjects(run, policy),
-        *_arguments(run),
     ]
+
+
+def never_counts(run: Run) -> list[Remark]:
+    """What sets a run aside under every policy."""
+    return [*_review(run), *_arguments(run)]
 
 
 def refuse_reviews_as_earlier(runs: Sequence[Run], earlier: Sequence[Run]) -> None:

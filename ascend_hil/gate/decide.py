@@ -13,6 +13,7 @@ from ascend_hil.gate.policy import Policy, Rule
 from ascend_hil.gate.verdict import Decision, Finding, GenerationVerdict, Verdict, worst
 from ascend_hil.gate.waiver_concerns import concerns
 from ascend_hil.gate.waivers import WaiverBook
+from ascend_hil.record.completion import SETTLED
 from ascend_hil.record.describe import node_kind
 from ascend_hil.record.model import Run
 from ascend_hil.text import one_line
@@ -72,6 +73,7 @@ class _Evidence:
         own = [run for run in runs if not run.checks or any(check.generation == generation for check in run.checks)]
         self._remarks = [(run, admission.remarks(run, generation, policy, now)) for run in own]
         self.admitted = [run for run, remarks in self._remarks if all(r.rule is Rule.SHOW for r in remarks)]
+        self.valid = any(run.complete and not run.errors for run in self.admitted)
         self.node = node_kind((node for run in self.admitted or own for node in run.nodes), generation)
 
     def attempts(self, required: dict[str, Entry]) -> dict[str, list[Attempt]]:
@@ -90,8 +92,7 @@ class _Evidence:
 
     def findings(self) -> Iterator[Finding]:
         """An invalid run blocks the verdict only if this generation has no valid run."""
-        valid = any(run.complete and not run.errors for run in self.admitted)
-        flaw = Verdict.PASS if valid else Verdict.TOO_LITTLE_EVIDENCE
+        flaw = Verdict.PASS if self.valid else Verdict.TOO_LITTLE_EVIDENCE
         if not self._remarks:
             yield Finding(flaw, "no run", "none of the runs has a check for this generation")
         for run, remarks in self._remarks:
@@ -127,9 +128,16 @@ def _verdict(evidence: _Evidence, required: dict[str, Entry], judge: Judge, foun
     if not judged and all(finding.at_best.ships for finding in findings):
         findings.append(Finding(Verdict.TOO_LITTLE_EVIDENCE, "nothing passed", "every required check was excused"))
     verdict = worst(finding.at_best for finding in findings)
-    return GenerationVerdict(
-        evidence.generation, verdict, evidence.node, len(required), passed, on_hardware, _merged(findings)
-    )
+    unfinished = not evidence.valid or _has_gap(findings, attempts_by_id)
+    completable = tuple(run.id for run in evidence.admitted) if unfinished else ()
+    counts = (len(required), passed, on_hardware)
+    return GenerationVerdict(evidence.generation, verdict, evidence.node, *counts, _merged(findings), completable)
+
+
+def _has_gap(findings: Iterable[Finding], attempts: dict[str, list[Attempt]]) -> bool:
+    """Whether the verdict waits for a check that no run has settled."""
+    waiting = (id_ for finding in findings if finding.at_best is Verdict.TOO_LITTLE_EVIDENCE for id_ in finding.checks)
+    return any(not any(a.counts and a.check.outcome in SETTLED for a in attempts.get(id_, ())) for id_ in waiting)
 
 
 def _empty_areas(

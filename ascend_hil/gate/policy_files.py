@@ -13,6 +13,7 @@ from ascend_hil.errors import HilError
 from ascend_hil.files import read_toml
 from ascend_hil.gate.policy import Policy
 from ascend_hil.gate.waivers import Waiver
+from ascend_hil.text import count
 from ascend_hil.validation import ShapeError, from_json
 
 T = TypeVar("T")
@@ -34,6 +35,8 @@ def load_policy(name_or_file: str, waiver_files: Sequence[Path] = ()) -> Policy:
     if not path.suffix and not path.exists():
         raise HilError(f"there is no policy {name_or_file!r}", f"Name {', '.join(BUILT_IN)} or a TOML file.")
     policy = _decode(Policy, {"name": name_or_file} | _settings(path), "policy", path)
+    if name_or_file not in BUILT_IN and policy.name.lower() in ("", *BUILT_IN):  # it must not pass for the built-in one
+        policy = dataclasses.replace(policy, name=f"{policy.name} ({name_or_file})".strip())
     waivers = list(policy.waiver)
     _check_count(waivers, path)
     for file in waiver_files:
@@ -94,7 +97,19 @@ def _tidy_text(key: str, value: Any) -> Any:
 
 
 def _decode(cls: type[T], settings: dict[str, Any], what: str, path: Path) -> T:
+    _refuse_drafts(settings.get("waiver"), what, path)
     try:
         return from_json(cls, settings)
     except ShapeError as error:
         raise HilError(f"the {what} {path} is not valid: {error}", "Correct it; docs/gate.md lists the keys.") from None
+
+
+def _refuse_drafts(waivers: object, what: str, path: Path) -> None:
+    tables = [table for table in waivers if isinstance(table, dict)] if isinstance(waivers, list) else []
+    empty = [[key for key in ("owner", "reason") if table.get(key) == ""] for table in tables]
+    if numbers := [number for number, keys in enumerate(empty, 1) if keys]:
+        raise HilError(
+            f"the {what} {path} has {count(len(numbers), 'unfilled draft')}: "
+            f"'{empty[numbers[0] - 1][0]}' is empty in waiver {numbers[0]} of {len(tables)}",
+            "Give each waiver an owner and a reason, or delete it.",
+        )

@@ -58,6 +58,7 @@ class GenerationVerdict:
     passed: int  # of the required checks, those that passed and never failed
     passed_on_hardware: int
     findings: tuple[Finding, ...]
+    completable: tuple[str, ...] = ()  # the ids of the runs that count, where a further run could close their gaps
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from ascend_hil.lab.choice import profiles_to_simulate
 from ascend_hil.lab.lab import Lab
 from ascend_hil.node.model import Node
 from ascend_hil.paths import root
-from ascend_hil.plugin import allure, autoload, options, run_folder, workers
+from ascend_hil.plugin import allure, autoload, completion, options, run_folder, workers
 from ascend_hil.plugin.conductor import RunLifecycle, WorkerReport
 from ascend_hil.plugin.judging import Judge
 from ascend_hil.plugin.recording import Recorder
@@ -41,6 +41,7 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 @pytest.hookimpl(tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> None:
     autoload.unregister_autoloaded(config)
+    completion.register(config)
     if config.option.preview:
         config.option.collectonly = True
         config.option.verbose = -3  # no list of ids
@@ -102,6 +103,7 @@ def _configure_controller(config: pytest.Config) -> None:
         stack=judge_stack(lab.settings.stack, subjects),
         review_of=config.option.review_of,
     )
+    run = completion.continued(config, run, lab)
     given = config.option.run_dir
     folder = (Path(given).expanduser() if given else run_folder.RUNS / run.id).absolute()
     session = Session(lab, folder, subjects, load_defects(root() / "suites"))

@@ -28,6 +28,7 @@ def add_options(parser: pytest.Parser) -> None:
     add("--repeat", type=_count, default=1, metavar="N", help="run the selection N times, and count passes per check")
     add("--shuffle", type=int, metavar="SEED", help="run the checks in a random order")
     add("--preview", action="store_true", help="say what would run, on which devices and for about how long")
+    add("--complete", action="append", metavar="RUN", help="run what this run folder or archive has no result for")
     add("--plan-json", help=argparse.SUPPRESS)
     add("--review-of", metavar="COMMIT", help=argparse.SUPPRESS)
 

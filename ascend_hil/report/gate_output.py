@@ -13,7 +13,7 @@ from ascend_hil.report.document import Block, Item, Section, Table
 from ascend_hil.text import count, moment, some
 from ascend_hil.validation import to_json
 
-_HEADINGS = {
+HEADINGS = {
     Verdict.FAIL: "Failures",
     Verdict.TOO_LITTLE_EVIDENCE: "Missing evidence",
     Verdict.PASS_WITH_WAIVERS: "Waived",
@@ -41,6 +41,23 @@ def decision_json(decision: Decision, runs: Sequence[Run]) -> dict[str, Any]:
 
 
 def decision_document(decision: Decision, runs: Sequence[Run]) -> list[Block]:
+    found = worst_first(across_generations(decision))
+    failures, gaps, waived, shown = (
+        Section(heading, [_finding(finding, names) for finding, names in found if finding.at_best is at_best])
+        for at_best, heading in HEADINGS.items()
+    )
+    waivers = Section("Waivers", [_waiver(use) for use in sorted(decision.waivers, key=lambda use: not use.concerns)])
+    return [failures, gaps, verdict_table(decision), waived, waivers, shown, Section("Evidence", _evidence(runs))]
+
+
+def worst_first(found: Sequence[tuple[Finding, str]]) -> list[tuple[Finding, str]]:
+    """Failed checks come before known defects, and what is wrong with a whole run before its single checks."""
+    return sorted(
+        found, key=lambda pair: (pair[0].at_best.rank, pair[0].topic is not Topic.FAILURE, bool(pair[0].checks))
+    )
+
+
+def verdict_table(decision: Decision) -> Table:
     rows = [
         (
             own.generation.upper(),
@@ -51,13 +68,7 @@ def decision_document(decision: Decision, runs: Sequence[Run]) -> list[Block]:
         )
         for own in decision.generations
     ]
-    blocks: list[Block] = [Table(("Generation", "Verdict", "Node", "Required checks passed", "On hardware"), rows)]
-    for at_best, heading in _HEADINGS.items():
-        shown = [(finding, names) for finding, names in across_generations(decision) if finding.at_best is at_best]
-        blocks.append(Section(heading, [_finding(finding, names) for finding, names in shown]))
-    blocks.append(Section("Waivers", [_waiver(use) for use in decision.waivers]))
-    blocks.append(Section("Evidence", _evidence(runs)))
-    return blocks
+    return Table(("Generation", "Verdict", "Node", "Required checks passed", "On hardware"), rows)
 
 
 def headline(decision: Decision) -> str:

@@ -31,6 +31,38 @@ def test_a_simulated_standard_run_passes_ci(gate):
     assert (code, output.splitlines()[-1]) == (0, "Policy ci for A2, A3, A5: pass (simulated)")
 
 
+def test_a_policy_file_cannot_pass_for_a_built_in_one(gate, tmp_path):
+    (tmp_path / "own.toml").write_text('extends = "ci"\nname = "release"')
+    output = gate(simulated_run(STANDARD), "--policy", tmp_path / "own.toml", "--markdown")[1]
+    assert output.startswith("## Policy release (") and "own.toml) for A2" in output.splitlines()[0]
+
+
+def test_one_screen_leads_with_the_verdict_and_what_blocks(gate):
+    run = simulated_run(STANDARD[:-50])
+    for number, check in enumerate(run.checks[:200]):
+        check.outcome, check.message = Outcome.FAILED, f"cause {number}: " + "a long message " * 100
+    lines = gate(run, "--policy", "ci")[1].splitlines()
+    assert lines[:3] == ["Policy ci for A2, A3, A5: fail (simulated)", "", "Failures:"]
+    assert sum(1 + max(0, len(line) - 1) // 120 for line in lines) <= 40
+    assert {"Missing evidence:", "Next:"} <= set(lines)
+    assert any("--complete=" in line for line in lines)
+    listed = sum(": cause " in line for line in lines)
+    assert f"  and {200 - listed} more; --verbose lists them" in lines
+    assert gate(run, "--policy", "ci", "--verbose")[1].count(": cause ") == 200
+
+
+def test_drafts_are_refused_until_signed_and_never_overwrite_a_file(gate, tmp_path, capsys):
+    run, file = with_result(simulated_run(STANDARD), SOME_CHECK, Outcome.FAILED, message="bad chip"), tmp_path / "w"
+    assert gate(run, "--policy", "ci", "--draft-waivers", file)[0] == 1
+    assert main(["gate", str(tmp_path / "run"), "--waivers", str(file)]) == 2
+    assert "1 unfilled draft" in capsys.readouterr().err
+    file.write_text(signed := file.read_text().replace('= ""', '= "filled"'))
+    assert gate(run, "--policy", "ci", "--draft-waivers", file)[0] == 2
+    assert file.read_text() == signed
+    code, output = gate(run, "--policy", "ci", "--waivers", file)
+    assert (code, output.splitlines()[0]) == (0, "Policy ci for A2, A3, A5: pass with waivers (simulated)")
+
+
 def test_the_default_policy_wants_hardware(gate):
     code, output = gate(simulated_run(STANDARD))
     assert code == 1

@@ -161,5 +161,6 @@ def test_the_manual_names_every_key_and_its_examples_load(tmp_path):
     manual = (paths.root() / "docs" / "gate.md").read_text(encoding="utf-8")
     keys = {*field_types(Policy), *field_types(Waiver)} - {"waiver"}
     assert not {key for key in keys if f"`{key}" not in manual}
-    policy = load(tmp_path, "\n".join(re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)))
-    assert (policy.stack, len(policy.waiver)) == ("pinned", 2)
+    waiver, rules = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
+    policy = load(tmp_path, rules + waiver)
+    assert (policy.stack, policy.waiver[0].defect) == ("pinned", "verl-first-generation-910b")

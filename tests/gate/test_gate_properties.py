@@ -14,6 +14,7 @@ from ascend_hil.gate.decide import decide
 from ascend_hil.gate.policy import Rule
 from ascend_hil.gate.policy_files import load_policy
 from ascend_hil.gate.waivers import Waiver
+from ascend_hil.record.completion import remaining
 from ascend_hil.record.model import FAILURES, NOT_JUDGED, Outcome, Subject
 from tools.sample_runs import ENTRIES, VERL, lab_run, simulated_run, with_result
 
@@ -146,3 +147,25 @@ def test_a_review_never_ships_and_never_improves_the_verdict_of_other_runs(given
     assert verdict([*given_runs, review], policy).rank <= verdict(given_runs, policy).rank
     with pytest.raises(HilError, match="is a review"):
         verdict(given_runs, policy, base=review)
+
+
+@seeded
+@given(evidence, policies(), st.sampled_from(["broad_waiver", "long_waiver"]))
+def test_refusing_a_kind_of_waiver_is_the_same_as_deleting_those_that_are_called_out(given_runs, policy, key):
+    uses = decide(given_runs, policy, ENTRIES, NOW).waivers
+    kept = tuple(use.waiver for use in uses if all(concern.key != key for concern in use.concerns))
+    refusing, without = dataclasses.replace(policy, **{key: Rule.REFUSE}), dataclasses.replace(policy, waiver=kept)
+    assert verdict(given_runs, refusing) == verdict(given_runs, without)
+
+
+@seeded
+@given(st.sampled_from(BUILT_IN), st.integers(0, len(A5)), st.booleans())
+def test_a_run_that_stops_anywhere_passes_together_with_its_completion(policy, stop, killed):
+    whole = lab_run("a5")
+    unfinished = [dataclasses.replace(check, outcome=Outcome.NOT_RUN) for check in whole.checks[stop:]]
+    first = dataclasses.replace(whole, complete=not killed, checks=whole.checks[:stop] + unfinished * killed)
+    if first.checks:
+        left = remaining([first], whole.checks, only_planned=killed)
+        second = dataclasses.replace(whole, checks=[check for check in whole.checks if check.id in left])
+        assert verdict([first, second] if left else [first], policy) == "pass"
+        assert not left & {check.id for check in first.checks if check.outcome is Outcome.PASSED}

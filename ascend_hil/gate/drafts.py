@@ -1,0 +1,166 @@
+"""Drafts the waivers that a verdict lacks, each as narrow as the evidence allows."""
+
+import dataclasses
+import json
+import re
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from decimal import ROUND_CEILING, Context, Decimal
+
+from ascend_hil.gate.decide import decide_with, waiver_book
+from ascend_hil.gate.must_pass import Entry
+from ascend_hil.gate.policy import Policy
+from ascend_hil.gate.verdict import Decision
+from ascend_hil.gate.waiver_concerns import is_vague
+from ascend_hil.gate.waivers import Symptom, Waiver, WaiverBook
+from ascend_hil.record.describe import severity, words
+from ascend_hil.record.model import Run
+from ascend_hil.text import count, one_line, printable, some
+
+DRAFT_DAYS = 30
+_LONGEST_ERROR = 160
+_UNSIGNED = "unsigned"  # only while the gate tries a draft; the file leaves these keys empty
+_HEADER = """\
+# Drafts from `ascend-hil gate`. The gate refuses this file until each waiver has an owner and a reason.
+# Delete each waiver that you do not accept. Put your tracker's issue in `link`, if you have one.
+"""
+
+
+@dataclass(frozen=True)
+class Draft:
+    waiver: Waiver
+    note: str  # what it would excuse, for the person who signs it
+
+
+def draft_waivers(
+    runs: Sequence[Run],
+    policy: Policy,
+    must_pass: Sequence[Entry],
+    now: float,
+    base: Run | None = None,
+    previous: Sequence[Run] = (),
+) -> tuple[list[Draft], Decision]:
+    """The drafts, and the decision that they would give once signed."""
+    drafter = _Drafter(runs, policy, must_pass, now)
+    drafts: dict[Waiver, Draft] = {}
+    while True:  # a waiver can uncover a further need: an area whose gaps are waived has nothing judged
+        signed = dataclasses.replace(policy, waiver=(*policy.waiver, *drafts))
+        book = waiver_book(signed, must_pass, now)
+        decision = decide_with(book, runs, signed, must_pass, now, base, previous)
+        new = {draft.waiver: draft for draft in drafter.drafts(book) if draft.waiver not in drafts}
+        if not new:
+            useful = {use.waiver for use in decision.waivers if use.excused}
+            return [draft for waiver, draft in drafts.items() if waiver in useful], decision
+        drafts |= new
+
+
+def format_drafts(drafts: Sequence[Draft]) -> str:
+    return "\n".join([_HEADER, *map(_format, drafts)])
+
+
+class _Drafter:
+    def __init__(self, runs: Sequence[Run], policy: Policy, must_pass: Sequence[Entry], now: float) -> None:
+        self._expires = datetime.fromtimestamp(now, UTC).date() + timedelta(min(DRAFT_DAYS, policy.max_waiver_days))
+        self._evidence = one_line(f"run {', '.join(some([run.id for run in runs], 3))}")
+        self._defects = {defect.id: defect for run in runs for defect in run.defects}
+        self._checks = {(check.generation, check.id): check for run in runs for check in run.checks}
+        self._areas = {(entry.generation, entry.id): entry.area for entry in must_pass}
+        self._cases = Counter((entry.generation, _test_of(entry.id)) for entry in must_pass)
+
+    def drafts(self, book: WaiverBook) -> Iterator[Draft]:
+        by_error, by_defect, by_gap = defaultdict(list), defaultdict(list), defaultdict(list)
+        for symptom in book.unwaived_symptoms:
+            if symptom.check.defect:
+                by_defect[symptom.check.defect].append(symptom)
+            elif error := _error_text(symptom):
+                by_error[error].append(symptom)
+        for gap in dict.fromkeys(book.unwaived_gaps):
+            check = self._checks.get(gap)
+            why = f"{words(check.outcome)}: {check.message}".removesuffix(": ") if check else "absent"
+            by_gap[self._areas[gap], why].append(gap)
+        yield from (self._for_error(error, symptoms) for error, symptoms in by_error.items())
+        yield from (self._for_defect(defect_id, symptoms) for defect_id, symptoms in by_defect.items())
+        for (area, why), gaps in by_gap.items():
+            waiver = self._waiver(gaps, self._patterns(gaps), missing=True)
+            yield Draft(waiver, f"No result for {count(len(gaps), 'check')} of {area}: {why}")
+
+    def _for_error(self, error: str, symptoms: Sequence[Symptom]) -> Draft:
+        failed = _places(symptoms)
+        waiver = self._waiver(failed, self._patterns(failed), error=error, up_to=_largest(symptoms))
+        return Draft(waiver, f"{count(len(failed), 'check')} {words(symptoms[0].check.outcome)}: {symptoms[0].text}")
+
+    def _for_defect(self, defect_id: str, symptoms: Sequence[Symptom]) -> Draft:
+        failed, defect = _places(symptoms), self._defects.get(defect_id)
+        waiver = self._waiver(failed, (), defect=defect_id, up_to=_largest(symptoms))
+        note = f"Known defect in {count(len(failed), 'check')}"
+        if defect is None:
+            return Draft(waiver, note)
+        note += f" ({severity(defect)}): {defect.title}\nWorkaround: {defect.workaround}"
+        return Draft(dataclasses.replace(waiver, link=one_line(defect.link or "") or waiver.link), note)
+
+    def _waiver(
+        self,
+        places: Sequence[tuple[str, str]],
+        checks: tuple[str, ...],
+        defect: str | None = None,
+        error: str | None = None,
+        missing: bool = False,
+        up_to: float | None = None,
+    ) -> Waiver:
+        generations = tuple(sorted({generation for generation, _ in places}))
+        scope = (generations, checks, defect, error, missing, up_to)
+        return Waiver(_UNSIGNED, self._evidence, _UNSIGNED, self._expires, *scope)
+
+    def _patterns(self, places: Sequence[tuple[str, str]]) -> tuple[str, ...]:
+        """The ids, or a test's name where all its cases are meant, on each of these generations."""
+        generations = {generation for generation, _ in places}
+        meant = Counter((generation, _test_of(id_)) for generation, id_ in self._areas.keys() & places)
+        whole = {test for _, test in meant if all(meant[g, test] == self._cases[g, test] for g in generations)}
+        return tuple(sorted({_test_of(id_) if _test_of(id_) in whole else id_ for _, id_ in places}))
+
+
+def _test_of(check_id: str) -> str:
+    return check_id.partition("[")[0]
+
+
+def _places(symptoms: Sequence[Symptom]) -> list[tuple[str, str]]:
+    return list(dict.fromkeys((symptom.check.generation, symptom.check.id) for symptom in symptoms))
+
+
+def _error_text(symptom: Symptom) -> str:
+    """A part of the message that names this failure. Empty if it has none."""
+    if symptom.breach:
+        return f"{symptom.breach.name} is{' not finite' if symptom.breach.value is None else ''}"
+    lines = symptom.text.strip().splitlines()[:20]
+    # A terminal's control codes cannot be typed in a waiver, so the text ends before one.
+    parts = (" ".join(part.split()) for line in lines for part in re.split(r"\x1b\[[0-9;]*m", line))
+    usable = (printable(part).partition("\ufffd")[0][:_LONGEST_ERROR].strip() for part in parts)
+    return min(filter(None, usable), key=is_vague, default="")
+
+
+def _largest(symptoms: Sequence[Symptom]) -> float | None:
+    """The worst measurement, rounded up to two digits."""
+    values = [symptom.breach.value for symptom in symptoms if symptom.breach]
+    finite = [value for value in values if value is not None]
+    if not finite or len(finite) < len(values):
+        return None
+    return min(float(Context(prec=2, rounding=ROUND_CEILING).plus(Decimal(repr(max(finite))))), sys.float_info.max)
+
+
+def _format(draft: Draft) -> str:
+    waiver = draft.waiver
+    lines = [f"# {one_line(line)}" for line in draft.note.splitlines()[:2]]
+    lines += ["[[waiver]]", 'owner = ""', 'reason = ""', f"link = {_toml(waiver.link)}", f"expires = {waiver.expires}"]
+    keys = ("generations", "defect", "error", "up_to")
+    lines += [f"{key} = {_toml(value)}" for key in keys if (value := getattr(waiver, key)) is not None]
+    lines += ["missing = true"] if waiver.missing else []
+    if waiver.checks:
+        lines += ["checks = [", *(f"  {_toml(check)}," for check in waiver.checks), "]"]
+    return "\n".join(lines) + "\n"
+
+
+def _toml(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
