@@ -64,7 +64,7 @@ def runs_to_make(decision: Decision, runs: Sequence[Run], paths: Sequence[Path])
         command = ["ascend-hil", "run", "-m", own.generation + areas, f"--level={policy.level}"]
         command += [] if policy.stack == ANY_STACK else [f"--stack={policy.stack}"]
         if own.completable:
-            given = (path for path, run in zip(paths, runs, strict=True) if run.id in own.completable)
+            given = (path for path, run in zip(paths, runs, strict=True) if run.id in own.completable and run.checks)
             steps.append(f"Run what is missing: {shlex.join([*command, *(f'--complete={path}' for path in given)])}")
         elif own.node is NodeKind.NOT_PROBED:
             steps.append(f"Make a run on {own.generation.upper()}: {shlex.join(command)}")
