@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ascend_hil.defects import load_defects
 from ascend_hil.errors import Cause, Excuse
-from ascend_hil.gate.must_pass import Entry
+from ascend_hil.gate.must_pass import Entry, load_must_pass
 from ascend_hil.node.generations import GENERATIONS
 from ascend_hil.node.model import Device, Node
+from ascend_hil.paths import root
 from ascend_hil.record.model import (
     FAILURES,
     Check,
@@ -53,6 +55,19 @@ def node(generation: str, simulated: bool = True) -> Node:
 def simulated_run(entries: Sequence[Entry] = ENTRIES, **changes: Any) -> Run:
     """All three generations, with every check passed that a simulated node can run."""
     return _run("simulated", [node(name) for name in GENERATIONS], entries, changes)
+
+
+def full_size_run(**changes: Any) -> Run:
+    """A simulated run of the real must-pass list, in which each real open defect shows in one check a generation."""
+    run = simulated_run(load_must_pass(root() / "reports" / "must-pass.toml"), **changes)
+    defects = [defect for defect in load_defects(root() / "suites") if defect.open]
+    run.defects = tuple(defect.summary() for defect in defects)
+    for generation in GENERATIONS:
+        own = [check for check in run.checks if check.generation == generation]
+        for defect in defects:
+            if check := next((c for c in own if c.outcome is Outcome.PASSED and defect.shows_in(c.id)), None):
+                check.outcome, check.defect = Outcome.KNOWN_DEFECT, defect.id
+    return run
 
 
 def lab_run(generation: str, **changes: Any) -> Run:

@@ -1,4 +1,4 @@
-"""What `make sim` does: run the suites, render the pages whatever the result, and end with the table and the path."""
+"""What `make sim` does: run the suites, render the pages whatever the result, and end with the verdict and the path."""
 
 import subprocess
 import sys

@@ -23,6 +23,7 @@ COMMANDS = {
     "report": "render index.html and an Allure page for each generation",
     "gate": "decide whether runs are enough to ship, for each generation",
     "diff": "show what changed between two runs",
+    "defects": "show the known defects of this stack, with their workarounds",
     "pack": "make one archive of a run, to carry out of a lab",
 }
 

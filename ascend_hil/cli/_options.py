@@ -14,6 +14,7 @@ from ascend_hil.gate.policy import Policy
 from ascend_hil.gate.policy_files import load_policy
 from ascend_hil.node.generations import GENERATIONS
 from ascend_hil.report.document import Block, as_markdown, as_text
+from ascend_hil.report.language import LANGUAGES
 
 
 def add_policy_options(parser: argparse.ArgumentParser, default: str) -> None:
@@ -40,10 +41,14 @@ def add_output_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--summary", type=Path, metavar="FILE", help="also append Markdown to FILE, a CI job's summary")
 
 
+def add_language_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--lang", type=str.lower, choices=LANGUAGES, default="en", help="English or Chinese")
+
+
 def emit(args: argparse.Namespace, headline: str, blocks: Sequence[Block], data: object, text: str = "") -> None:
     """`text` is for a command that has its own layout for a terminal."""
     shown = as_markdown(headline, blocks) if args.markdown else text or as_text(headline, blocks)
-    _print(json.dumps(data, indent=1) if args.json else shown)
+    print_to_pipe(json.dumps(data, indent=1) if args.json else shown)
     if args.summary:
         try:
             with args.summary.open("a", encoding="utf-8") as file:
@@ -52,7 +57,7 @@ def emit(args: argparse.Namespace, headline: str, blocks: Sequence[Block], data:
             raise HilError(f"cannot write {args.summary}: {error.strerror}", "Check the path.") from None
 
 
-def _print(text: str) -> None:
+def print_to_pipe(text: str) -> None:
     try:
         print(text, flush=True)
     except BrokenPipeError:  # as with `| head`; the exit status must still be the verdict

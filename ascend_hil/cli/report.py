@@ -5,17 +5,19 @@ import contextlib
 import shlex
 from pathlib import Path
 
-from ascend_hil.cli._options import add_policy_options, chosen_policy
+from ascend_hil.cli._options import add_language_option, add_policy_options, chosen_policy
 from ascend_hil.errors import HilError
-from ascend_hil.files import temporary_folder
+from ascend_hil.files import temporary_folder, write_whole
 from ascend_hil.record.archive import unpack_archive
 from ascend_hil.record.model import Run
 from ascend_hil.record.sources import distinct, folder_of, is_archive, open_run
 from ascend_hil.report import allure_tool
 from ascend_hil.report.allure_pages import render_pages
 from ascend_hil.report.allure_results import RESULTS_FOLDER, reconcile
-from ascend_hil.report.index import default_policy, write_index
-from ascend_hil.report.terminal import table_lines
+from ascend_hil.report.index import INDEX_NAME, answer_for, default_policy, page_of
+from ascend_hil.report.language import Language
+from ascend_hil.report.log_links import with_logs_beside
+from ascend_hil.report.terminal import answer_lines
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("runs", nargs="*", type=Path, metavar="RUN", help="a run folder or a packed archive")
     add("-o", "--output", type=Path, metavar="DIR", help="default: the first run's folder, or one beside its archive")
     add_policy_options(parser, "release for a run on hardware, else ci")
+    add("--base", type=Path, metavar="RUN", help="for a pull request: fail only on what this run did not have")
+    add("--previous", action="append", default=[], type=Path, metavar="RUN", help="a run of the last release")
+    add_language_option(parser)
     add("--history", type=Path, metavar="DIR", help="Allure's history (default: history/ beside the runs/ folder)")
     add("--install-allure", action="store_true", help="first fetch the pinned Allure with npm, if it is missing")
 
@@ -38,14 +43,18 @@ def run(args: argparse.Namespace) -> int:
         runs = [_open(path, cleanup) for path in distinct(args.runs)]
         records = [record for record, _ in runs]
         policy = chosen_policy(args, default_policy(records))
+        base, previous = args.base and open_run(args.base), [open_run(path) for path in args.previous]
+        lang = Language(args.lang)
+        answer, decision = answer_for(records, policy, args.as_of, base, previous, lang)
         out = _output_folder(args)
-        print(*table_lines(records), sep="\n", flush=True)
+        linked = [with_logs_beside(*each, out, number) for number, each in enumerate(runs, start=1)]
+        print(*answer_lines(answer, lang), sep="\n", flush=True)
         pages: list[Path] = []
         try:
             pages = _allure_pages(args, runs, out)
         finally:  # the index does not depend on Allure
-            for page in [*pages, write_index(records, out, policy, pages, args.as_of)]:
-                print(page)
+            write_whole(out / INDEX_NAME, page_of(linked, answer, decision, pages, lang))
+            print(*pages, out / INDEX_NAME, sep="\n")
     return 0
 
 
@@ -77,7 +86,7 @@ def _allure_pages(args: argparse.Namespace, runs: list[tuple[Run, Path]], out: P
     try:
         if args.install_allure:
             allure_tool.install()
-        return render_pages(runs, out, history)
+        return render_pages(runs, out, history, Language(args.lang))
     except allure_tool.AllureMissingError as missing:
         later = shlex.join(str(path.resolve()) for path in args.runs)
         print(f"Allure's pages were not rendered: {missing} {later}")

@@ -86,6 +86,11 @@ class KnownDefect:
         ]
         return True if True in answers else None if None in answers else False
 
+    def present_where_installed(self, subjects: Sequence[Subject]) -> bool | None:
+        """As `present_in`, but a package that is not installed has no defects."""
+        installed = {subject.name for subject in subjects}
+        return any(ranges.keys() <= installed for ranges in self.affects) and self.present_in(subjects)
+
     def _holds(self, subject: Subject | None, versions: str) -> bool | None:
         if subject is None:
             return None

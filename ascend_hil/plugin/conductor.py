@@ -158,13 +158,16 @@ class RunLifecycle:
             return
         finished = all(check.started is not None and check.outcome is not Outcome.INTERRUPTED for check in run.checks)
         self._recorder.close(complete=finished and session.exitstatus in _ORDERLY_ENDS and not run.errors)
-        self._closing_lines = summary_lines(run)
+        self._closing_lines = summary_lines(run, self._shown_folder())
         problem = self._recorder.failed_write or self._write_pages()
         if problem:
             self._closing_lines.append(f"ERROR: {problem}")
         # The record decides: pytest counts a check that did not run as skipped, and a plugin can rewrite its reports.
         if session.exitstatus == pytest.ExitCode.OK and (problem or any(c.outcome in _RED for c in run.checks)):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def _shown_folder(self) -> Path:
+        return run_folder.LATEST if self._linked else self._recorder.folder
 
     def _write_pages(self) -> HilError | None:
         folder, run = self._recorder.folder, self._recorder.run
@@ -175,7 +178,7 @@ class RunLifecycle:
             return error
         except OSError as error:
             return HilError(f"cannot write the pages in {folder}: {error.strerror}", "The record itself is saved.")
-        shown = run_folder.LATEST if self._linked else folder
+        shown = self._shown_folder()
         self._closing_lines.append(f"Report: {shown / index.name} (for Allure's pages: ascend-hil report {shown})")
         return None
 

@@ -8,6 +8,7 @@ from typing import Any
 from ascend_hil.record.describe import NodeKind
 from ascend_hil.record.model import Check, Defect, Measurement, Outcome, Run
 from ascend_hil.report import facts
+from ascend_hil.report.language import ENGLISH, Language
 from ascend_hil.text import is_web_link, printable
 
 _STATUS = {
@@ -34,7 +35,7 @@ def milliseconds(seconds: float) -> int:
     return round(min(max(seconds, 0), 1e11) * 1000)  # within what a JavaScript date holds
 
 
-def allure_result(run: Run, check: Check, attempt: int | None = None) -> dict[str, Any]:
+def allure_result(run: Run, check: Check, attempt: int | None = None, lang: Language = ENGLISH) -> dict[str, Any]:
     """`attempt` renumbers the check, for a page that shows several runs."""
     check = dataclasses.replace(check, attempt=attempt) if attempt else check
     defect = next((known for known in run.defects if known.id == check.defect), None)
@@ -48,8 +49,8 @@ def allure_result(run: Run, check: Check, attempt: int | None = None) -> dict[st
         "fullName": check.id,
         "name": check.title,
         "status": _STATUS[check.outcome],
-        "statusDetails": _details(check, defect),
-        "descriptionHtml": _description(check, defect, parameters["node"], on_hardware),
+        "statusDetails": _details(check, defect, lang),
+        "descriptionHtml": _description(check, defect, parameters["node"], on_hardware, lang),
         "start": start,
         "stop": start + milliseconds(check.duration),
         "parameters": _pairs(parameters),
@@ -87,28 +88,34 @@ def _labels(check: Check, defect: Defect | None) -> dict[str, str]:
     }
 
 
-def _details(check: Check, defect: Defect | None) -> dict[str, Any]:
+def _details(check: Check, defect: Defect | None, lang: Language) -> dict[str, Any]:
     if check.outcome is Outcome.PASSED:
         return {}
     known = check.outcome is Outcome.KNOWN_DEFECT
-    parts = ["" if check.outcome is Outcome.FAILED else facts.words(check.outcome).capitalize(), check.message]
+    parts = [
+        "" if check.outcome is Outcome.FAILED else lang.phrase(facts.words(check.outcome)).capitalize(),
+        check.message,
+    ]
     if known and defect:
-        parts[1] = f"{defect.title}\n{check.message}"
+        parts[1] = f"{lang.phrase(defect.title)}\n{check.message}"
     return {"message": printable(": ".join(filter(None, parts))), "trace": printable(check.traceback), "known": known}
 
 
-def _description(check: Check, defect: Defect | None, node: str, on_hardware: bool) -> str:
-    notes = {"Node": node if on_hardware else f"{node}; this result says nothing about Ascend hardware"}
+def _description(check: Check, defect: Defect | None, node: str, on_hardware: bool, lang: Language) -> str:
+    node = lang.phrase(node)
+    notes = {
+        lang("Node"): node if on_hardware else lang("{node}; this result says nothing about Ascend hardware", node=node)
+    }
     if defect:
-        notes[f"Defect {defect.id}"] = f"{defect.title} ({facts.severity(defect)})"
-        notes["Workaround"] = defect.workaround
-        notes["Fixed in"] = defect.fixed_in or ""
-    notes["No longer reproduces"] = ", ".join(check.no_longer_reproduces)
+        notes[f"{lang('Defect')} {defect.id}"] = f"{lang.phrase(defect.title)} ({lang.phrase(facts.severity(defect))})"
+        notes[lang("Workaround")] = lang.phrase(defect.workaround)
+        notes[lang("Fixed in")] = defect.fixed_in or ""
+    notes[lang("No longer reproduces")] = ", ".join(check.no_longer_reproduces)
     lines = [f"<p>{escape(check.promise)}</p>"]
     for name, text in (*notes.items(), *check.observations.items()):
         lines += [f"<p><b>{escape(name)}:</b> {escape(text)}</p>"] if text else []
     if check.reproduce:
-        lines.append(f"<p><b>Reproduce:</b></p><pre><code>{escape(check.reproduce)}</code></pre>")
+        lines.append(f"<p><b>{lang('Reproduce')}:</b></p><pre><code>{escape(check.reproduce)}</code></pre>")
     return printable("".join(lines))
 
 

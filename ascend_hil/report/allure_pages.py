@@ -12,6 +12,7 @@ from ascend_hil.files import temporary_folder, write_whole
 from ascend_hil.node.generations import GENERATIONS, OTHER
 from ascend_hil.record.model import Run
 from ascend_hil.report import allure_history, allure_results, allure_tool, facts
+from ascend_hil.report.language import ENGLISH, Language, catalogue
 from ascend_hil.text import moment, one_line
 
 PAGES = (*GENERATIONS, OTHER)
@@ -27,7 +28,9 @@ _NOTHING_REMOTE = (
 )
 
 
-def render_pages(runs: Sequence[tuple[Run, Path]], out_folder: Path, history_folder: Path | None) -> list[Path]:
+def render_pages(
+    runs: Sequence[tuple[Run, Path]], out_folder: Path, history_folder: Path | None, lang: Language = ENGLISH
+) -> list[Path]:
     """`runs` pairs each record with the folder that holds its logs."""
     allure = allure_tool.command()
     oldest_first = sorted(runs, key=lambda pair: pair[0].started)
@@ -36,19 +39,21 @@ def render_pages(runs: Sequence[tuple[Run, Path]], out_folder: Path, history_fol
     def render(generation: str) -> Path:
         own = [(run, folder) for run, folder in oldest_first if any(c.generation == generation for c in run.checks)]
         page = out_folder / f"{generation}.html"
-        write_whole(page, _offline(_render(allure, own, generation, history_folder)))
+        write_whole(page, _offline(_render(allure, own, generation, history_folder, lang)))
         return page
 
     with ThreadPoolExecutor() as pool:
         return list(pool.map(render, [name for name in PAGES if name in present]))
 
 
-def _render(allure: list[str], runs: list[tuple[Run, Path]], generation: str, history_folder: Path | None) -> str:
+def _render(
+    allure: list[str], runs: list[tuple[Run, Path]], generation: str, history_folder: Path | None, lang: Language
+) -> str:
     latest = runs[-1][0]
     entry = allure_history.entry_path(history_folder, latest, generation) if history_folder else None
     with temporary_folder("ascend-hil-allure-") as scratch:
-        _export(runs, generation, scratch / "results")
-        (scratch / "page.json").write_text(json.dumps(_heading([run for run, _ in runs], generation)))
+        _export(runs, generation, scratch / "results", lang)
+        (scratch / "page.json").write_text(json.dumps(_heading([run for run, _ in runs], generation, lang)))
         if entry:
             allure_history.write_earlier(entry, scratch / "history.jsonl")
         arguments = [*allure, "generate", "results", "--config", str(allure_tool.SETTINGS / "allurerc.mjs")]
@@ -63,7 +68,7 @@ def _render(allure: list[str], runs: list[tuple[Run, Path]], generation: str, hi
         return page.read_text(encoding="utf-8")
 
 
-def _export(runs: list[tuple[Run, Path]], generation: str, results: Path) -> None:
+def _export(runs: list[tuple[Run, Path]], generation: str, results: Path, lang: Language) -> None:
     """Attempts are numbered across the runs, so that a later pass stands beside an earlier failure."""
     results.mkdir()
     attempts: Counter[str] = Counter()
@@ -73,23 +78,32 @@ def _export(runs: list[tuple[Run, Path]], generation: str, results: Path) -> Non
             if check.generation == generation:
                 attempts[check.id] += 1
                 numbered.append((check, attempts[check.id]))
-        allure_results.export(run, folder, numbered, results)
+        allure_results.export(run, folder, numbered, results, lang)
 
 
-def _heading(runs: list[Run], generation: str) -> dict[str, object]:
+def _heading(runs: list[Run], generation: str, lang: Language) -> dict[str, object]:
     nodes = [node for run in runs for node in run.nodes if node.generation == generation]
     rows = []
     for node in nodes:
-        rows += [("Node", "simulated" if node.simulated else node.hostname), ("Chip", node.soc_name)]
-        rows += [("Driver", node.driver_version), ("CANN", node.cann_version), ("torch_npu", node.torch_npu_version)]
+        rows += [(lang("Node"), lang("simulated") if node.simulated else node.hostname), (lang("Chip"), node.soc_name)]
+        rows += [
+            (lang("Driver"), node.driver_version),
+            ("CANN", node.cann_version),
+            ("torch_npu", node.torch_npu_version),
+        ]
     for run in runs:
-        rows.append(("Run", f"{run.id}, {moment(run.started)}{'' if run.complete else ', incomplete'}"))
-        rows += [(subject.name, facts.describe_subject(subject)) for subject in run.subjects]
+        rows.append(
+            (lang("Run"), f"{run.id}, {moment(run.started)}{'' if run.complete else ', ' + lang('incomplete')}")
+        )
+        rows += [(subject.name, facts.describe_subject(subject, lang)) for subject in run.subjects]
     variables: dict[str, dict[str, None]] = {}
     for name, value in rows:
         variables.setdefault(one_line(name), {})[one_line(value)] = None
+    kind = lang.phrase(facts.node_kind(nodes, generation))
     return {
-        "name": f"ascend-hil: {generation.upper()}, {facts.node_kind(nodes, generation)} node",
+        "name": lang("ascend-hil: {generation}, {kind} node", generation=generation.upper(), kind=kind),
+        "language": lang.code,
+        "wording": catalogue(lang.code).get("allure", {}),
         "variables": {name: "; ".join(values) for name, values in variables.items()},
     }
 

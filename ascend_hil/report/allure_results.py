@@ -10,6 +10,7 @@ from typing import Any
 from ascend_hil.record.logs import both_ends, find_log
 from ascend_hil.record.model import Check, Outcome, Run
 from ascend_hil.report.allure_check import allure_result, digest
+from ascend_hil.report.language import ENGLISH, Language
 from ascend_hil.report.plots import is_by_token, series_plot
 from ascend_hil.text import printable
 
@@ -36,12 +37,12 @@ def reconcile(run: Run, run_folder: Path) -> None:
     write_run_errors(run, folder)
 
 
-def export(run: Run, run_folder: Path, checks: list[tuple[Check, int]], out: Path) -> None:
+def export(run: Run, run_folder: Path, checks: list[tuple[Check, int]], out: Path, lang: Language = ENGLISH) -> None:
     """Results for a page, with plots and shortened logs. Each check comes with its attempt's number on that page."""
     results = run_folder / RESULTS_FOLDER
     _, captured = _read_results(results)
     for check, attempt in checks:
-        result = allure_result(run, check, attempt)
+        result = allure_result(run, check, attempt, lang)
         logs = [(log.name, log.path) for log in check.logs]
         logs += [
             (a["name"], f"{RESULTS_FOLDER}/{a['source']}") for a in captured.get((check.id, str(check.attempt)), [])

@@ -40,9 +40,10 @@ Block = Table | Section
 
 
 def as_text(headline: str, blocks: Sequence[Block]) -> str:
-    """A terminal shows the end of its output, so the order is reversed: the headline comes last."""
-    paragraphs = ["\n".join(_text_lines(block)) for block in reversed(blocks)]
-    return "\n\n".join([*filter(None, paragraphs), _plain(headline)])
+    """The headline is the first line for people, and the last for scripts and logs."""
+    paragraphs = ["\n".join(_text_lines(block)) for block in blocks]
+    body = [*filter(None, paragraphs)]
+    return "\n\n".join([_plain(headline), *body, _plain(headline)] if body else [_plain(headline)])
 
 
 def as_markdown(headline: str, blocks: Sequence[Block]) -> str:

@@ -13,6 +13,7 @@ from ascend_hil.record.describe import severity as severity
 from ascend_hil.record.describe import words as words
 from ascend_hil.record.model import AREAS, FAILURES, Check, Defect, Outcome, Run, Subject
 from ascend_hil.record.model import NOT_JUDGED as NOT_JUDGED
+from ascend_hil.report.language import ENGLISH, Language
 from ascend_hil.text import count, one_line
 
 BROKEN = FAILURES | {Outcome.INTERRUPTED}
@@ -37,24 +38,26 @@ def by_area(checks: Iterable[Check]) -> dict[str, dict[str, list[Check]]]:
     return {area: row for area, row in grid.items() if row}
 
 
-def describe_node(node: Node) -> str:
-    kind = "simulated" if node.simulated else f"hardware {node.hostname}"
-    return (
-        f"{kind}, {node.soc_name}, {count(len(node.devices), 'device')}, driver {node.driver_version}, "
-        f"CANN {node.cann_version}, torch_npu {node.torch_npu_version}"
-    )
+def describe_node(node: Node, lang: Language = ENGLISH) -> str:
+    kind = lang("simulated") if node.simulated else lang("hardware {host}", host=node.hostname)
+    devices, driver = lang.count(len(node.devices), "device"), lang("driver {version}", version=node.driver_version)
+    return f"{kind}, {node.soc_name}, {devices}, {driver}, CANN {node.cann_version}, torch_npu {node.torch_npu_version}"
 
 
-def describe_subject(subject: Subject) -> str:
+def describe_subject(subject: Subject, lang: Language = ENGLISH) -> str:
     """Version and provenance, without name or location."""
-    parts = [subject.version or "version unknown"]
+    return ", ".join([subject.version or lang("version unknown"), *provenance(subject, lang)])
+
+
+def provenance(subject: Subject, lang: Language = ENGLISH) -> list[str]:
+    parts = []
     if subject.commit:
         parts.append(f"commit {subject.commit[:12]}")
     if subject.dirty:
-        parts.append("with uncommitted changes")
+        parts.append(lang("with uncommitted changes"))
     if subject.stand_in_for:
-        parts.append(f"stand-in for {subject.stand_in_for[:12]}")
-    return ", ".join(parts)
+        parts.append(lang("stand-in for {commit}", commit=subject.stand_in_for[:12]))
+    return parts
 
 
 def describe_suite(run: Run) -> str:

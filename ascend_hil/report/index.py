@@ -4,14 +4,18 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from markupsafe import Markup
+
 from ascend_hil.files import write_whole
-from ascend_hil.gate.decide import decide
-from ascend_hil.gate.must_pass import load_must_pass
 from ascend_hil.gate.policy import Policy
 from ascend_hil.gate.policy_files import load_policy
-from ascend_hil.record.model import Run
+from ascend_hil.gate.verdict import Decision
+from ascend_hil.record.model import RECIPE, Outcome, Run
 from ascend_hil.report import index_details, index_measurements, index_verdict
-from ascend_hil.report.gate_output import headline
+from ascend_hil.report.answer import Answer, Ruling
+from ascend_hil.report.blockers import failure_blockers
+from ascend_hil.report.language import ENGLISH, Language
+from ascend_hil.report.shipping import candidate, caveats, judged, shipping_answer
 from ascend_hil.report.templates import render
 
 INDEX_NAME = "index.html"
@@ -34,22 +38,68 @@ def write_index(
 
 
 def index_page(
-    runs: Sequence[Run], policy: Policy | None = None, pages: Sequence[Path] = (), now: float | None = None
+    runs: Sequence[Run],
+    policy: Policy | None = None,
+    pages: Sequence[Path] = (),
+    now: float | None = None,
+    lang: Language = ENGLISH,
 ) -> str:
+    return page_of(runs, *answer_for(runs, policy, now, lang=lang), pages, lang)
+
+
+def answer_for(
+    runs: Sequence[Run],
+    policy: Policy | None = None,
+    now: float | None = None,
+    base: Run | None = None,
+    previous: Sequence[Run] = (),
+    lang: Language = ENGLISH,
+) -> tuple[Answer, Decision | None]:
+    """The answer to the question that these runs were made for, with the gate's decision if it was the gate's."""
+    if {check.area for run in runs for check in run.checks} == {RECIPE}:
+        return _recipe_answer(runs, lang), None
     policy = policy or load_policy(default_policy(runs))
-    decision = decide(runs, policy, load_must_pass(Path(policy.must_pass)), time.time() if now is None else now)
+    decision = judged(runs, policy, time.time() if now is None else now, base, previous)
+    return shipping_answer(runs, decision, [base] if base else previous, lang), decision
+
+
+def page_of(
+    runs: Sequence[Run],
+    answer: Answer,
+    decision: Decision | None,
+    pages: Sequence[Path] = (),
+    lang: Language = ENGLISH,
+) -> str:
+    """Without a decision, the page has none of the gate's verdicts and findings."""
     checks = [check for run in runs for check in run.checks]
     sections = [
-        index_verdict.header(runs, decision),
-        index_verdict.cards(runs, decision, {page.stem for page in pages}),
-        index_verdict.areas(runs, checks),
-        index_details.failures(runs),
-        index_verdict.findings(decision),
-        index_details.open_defects(runs),
-        index_details.not_judged(checks),
-        index_details.stack(runs),
-        index_measurements.against_limits(checks),
-        index_measurements.by_token(checks),
-        index_details.run_list(runs),
+        index_verdict.cards(runs, decision, {page.stem for page in pages}, lang),
+        index_details.failures(runs, lang),
+        index_verdict.findings(decision, lang=lang) if decision else Markup(),
+        index_verdict.areas(runs, checks, lang),
+        index_details.open_defects(runs, lang),
+        index_details.not_judged(checks, lang),
+        index_details.stack(runs, lang),
+        index_measurements.against_limits(checks, lang),
+        index_measurements.by_token(checks, lang),
+        index_details.run_list(runs, lang),
     ]
-    return render(INDEX_NAME, headline=headline(decision), sections=sections)
+    top = index_verdict.top(runs, answer, decision, lang)
+    return render(INDEX_NAME, lang=lang, answer=answer, sections=[top, *sections])
+
+
+def _recipe_answer(runs: Sequence[Run], lang: Language) -> Answer:
+    """No policy can require a recipe's checks, so the gate has nothing to say about them."""
+    checks = [check for run in runs for check in run.checks]
+    passed = sum(check.outcome is Outcome.PASSED for check in checks)
+    grounds = lang(
+        "{passed} of {checks} passed. No policy judges a recipe.",
+        passed=passed,
+        checks=lang.count(len(checks), "check"),
+    )
+    return Answer(
+        *candidate(runs, ["verl"], lang),
+        ruling=Ruling(lang("Did this job pass its checks?"), passed == len(checks), grounds),
+        blockers=tuple(failure_blockers(runs, {check.id for check in checks}, lang=lang)),
+        notes=tuple(caveats(runs, lang)),
+    )

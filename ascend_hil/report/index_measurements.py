@@ -8,6 +8,7 @@ from markupsafe import Markup
 
 from ascend_hil.record.model import Check, Measurement, Outcome
 from ascend_hil.report import facts, plots
+from ascend_hil.report.language import ENGLISH, Language
 from ascend_hil.report.templates import macro
 
 _Measured = tuple[Check, Measurement]
@@ -31,7 +32,7 @@ def _share(measured: _Measured) -> float:
     return plots.share_of_limit(measured[1])
 
 
-def against_limits(checks: Sequence[Check]) -> Markup:
+def against_limits(checks: Sequence[Check], lang: Language = ENGLISH) -> Markup:
     grouped: dict[tuple[str, str], dict[str, list[_Measured]]] = {}
     for check in checks:
         for measurement in check.measurements:
@@ -41,7 +42,7 @@ def against_limits(checks: Sequence[Check]) -> Markup:
     generations = sorted({name for row in grouped.values() for name in row})
     closest = sorted(grouped, key=lambda key: -max(_share(m) for cell in grouped[key].values() for m in cell))
     rows = [(*key, [_gauge(grouped[key].get(name, [])) for name in generations]) for key in sorted(closest[:_MAX_ROWS])]
-    return macro(_TEMPLATE, "against_limits", generations, rows, len(closest[_MAX_ROWS:]))
+    return macro(_TEMPLATE, "against_limits", generations, rows, len(closest[_MAX_ROWS:]), lang=lang)
 
 
 def _gauge(measured: list[_Measured]) -> _Plot | None:
@@ -51,7 +52,7 @@ def _gauge(measured: list[_Measured]) -> _Plot | None:
     return _Plot(Markup(svg), *max(measured, key=lambda pair: (not _is_known(pair[0]), _share(pair))))
 
 
-def by_token(checks: Sequence[Check]) -> Markup:
+def by_token(checks: Sequence[Check], lang: Language = ENGLISH) -> Markup:
     kinds: dict[tuple[int, str, str], list[_Measured]] = {}
     for check in checks:
         order = 0 if check.outcome in facts.BROKEN else 2 if _is_known(check) else 1
@@ -65,7 +66,7 @@ def by_token(checks: Sequence[Check]) -> Markup:
         for place, m in enumerate(found[:_PLOTS_OF_A_KIND])
     ]
     figures = [_figure(*entry[3]) for entry in sorted(ranked, key=lambda entry: entry[:3])]
-    return macro(_TEMPLATE, "by_token", figures, sum(map(len, kinds.values())))
+    return macro(_TEMPLATE, "by_token", figures, sum(map(len, kinds.values())), lang=lang)
 
 
 def _figure(check: Check, measurement: Measurement) -> tuple[_Plot, str]:

@@ -18,6 +18,8 @@ from ascend_hil.record.model import Run
 from ascend_hil.record.store import RECORD_NAME, format_run
 from ascend_hil.report.allure_results import RESULTS_FOLDER
 from ascend_hil.report.index import INDEX_NAME, index_page
+from ascend_hil.report.language import ENGLISH, Language
+from ascend_hil.report.log_links import COPIES_FOLDER, with_logs
 from ascend_hil.report.redact import Redactor
 from ascend_hil.text import printable
 from ascend_hil.validation import from_json, to_json
@@ -31,13 +33,13 @@ class Packed:
     notes: list[str] = field(default_factory=list)  # what was left out or shortened
 
 
-def pack_run(run: Run, folder: Path, target: Path, anonymous: bool) -> Packed:
+def pack_run(run: Run, folder: Path, target: Path, anonymous: bool, lang: Language = ENGLISH) -> Packed:
     redactor = Redactor(os.environ, _hosts(run) if anonymous else None, _versions(run))
     packed, size = Packed(), 0
     digests: dict[str, str] = {}
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as output:
-        for name, text in _members(run, folder, redactor, packed.notes):
+        for name, text in _members(run, folder, redactor, packed.notes, lang):
             data = text.encode(errors="backslashreplace")
             size += len(data)
             if size > archive.MAX_BYTES - 16 * MIB or len(digests) + 2 > archive.MAX_FILES:
@@ -54,10 +56,10 @@ def pack_run(run: Run, folder: Path, target: Path, anonymous: bool) -> Packed:
     return packed
 
 
-def _members(run: Run, folder: Path, redactor: Redactor, notes: list[str]) -> Iterator[tuple[str, str]]:
+def _members(run: Run, folder: Path, redactor: Redactor, notes: list[str], lang: Language) -> Iterator[tuple[str, str]]:
     clean = from_json(Run, redactor.record(to_json(run)))
     yield RECORD_NAME, format_run(clean)
-    yield INDEX_NAME, index_page([clean])
+    kept = set()
     logs = {log.path for check in run.checks for log in check.logs}
     for name in sorted(logs):
         try:
@@ -66,9 +68,12 @@ def _members(run: Run, folder: Path, redactor: Redactor, notes: list[str]) -> It
                 continue
             if path.stat().st_size > MAX_LOG_BYTES:
                 notes.append(f"kept the first and last {MAX_LOG_BYTES // MIB // 2} MiB of {name}")
-            yield redactor.text(printable(name)), redactor.text(both_ends(path, MAX_LOG_BYTES))
+            member = redactor.text(printable(name))
+            yield member, redactor.text(both_ends(path, MAX_LOG_BYTES))
+            kept.add(member)
         except OSError as error:
             notes.append(f"left out {name}: {error.strerror}")
+    yield INDEX_NAME, index_page([with_logs(clean, lambda log: log.path if log.path in kept else None)], lang=lang)
     notes += [f"left out {name}: the record does not name it" for name in _other_files(folder) if name not in logs]
 
 
@@ -82,7 +87,7 @@ def _other_files(folder: Path) -> list[str]:
     """To tell the user. Pages and Allure's results are not worth a note: `report` makes them again."""
     entries = [*folder.glob("*"), *folder.glob(f"{LOGS_FOLDER}/*")]
     names = {path.relative_to(folder).as_posix() for path in entries if path.suffix not in (".html", ".zip")}
-    return sorted(names - {RECORD_NAME, RESULTS_FOLDER, LOGS_FOLDER, archive.MANIFEST_NAME})
+    return sorted(names - {RECORD_NAME, RESULTS_FOLDER, LOGS_FOLDER, COPIES_FOLDER, archive.MANIFEST_NAME})
 
 
 def _hosts(run: Run) -> list[str]:

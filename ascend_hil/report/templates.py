@@ -9,16 +9,18 @@ from markupsafe import Markup
 
 from ascend_hil import paths, text
 from ascend_hil.report import facts
+from ascend_hil.report.language import ENGLISH, Language
+from ascend_hil.report.log_links import is_linkable
 
 _MAX_TEXT = 6000
 
 
-def render(template: str, **values: object) -> str:
-    return _environment().get_template(template).render(values)
+def render(template: str, lang: Language = ENGLISH, **values: object) -> str:
+    return _environment(lang).get_template(template).render(values)
 
 
-def macro(template: str, name: str, *arguments: object, **named: object) -> Markup:
-    return Markup(getattr(_environment().get_template(template).module, name)(*arguments, **named))
+def macro(template: str, name: str, *arguments: object, lang: Language = ENGLISH, **named: object) -> Markup:
+    return Markup(getattr(_environment(lang).get_template(template).module, name)(*arguments, **named))
 
 
 class _WithoutLayout(Extension):
@@ -29,7 +31,7 @@ class _WithoutLayout(Extension):
 
 
 @functools.cache
-def _environment() -> Environment:
+def _environment(lang: Language) -> Environment:
     environment = Environment(
         loader=FileSystemLoader(paths.root() / "reports" / "templates"),
         autoescape=True,
@@ -37,10 +39,10 @@ def _environment() -> Environment:
         extensions=[_WithoutLayout],
         finalize=_printable,
     )
-    environment.globals.update(
-        facts=facts, count=text.count, figure=text.figure, moment=text.moment, some=text.some, shortened=_shortened
-    )
-    environment.tests["web_link"] = text.is_web_link
+    environment.globals.update(_=lang, lang=lang, count=lang.count, phrase=lang.phrase, facts=facts)
+    environment.globals.update(figure=text.figure, moment=text.moment, some=lang.some, shortened=_shortened)
+    environment.globals.update(one_line=text.one_line)
+    environment.tests.update(web_link=text.is_web_link, log_link=is_linkable)
     return environment
 
 

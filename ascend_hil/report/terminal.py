@@ -1,27 +1,43 @@
-"""The summary that pytest prints last."""
+"""The summary that pytest prints last. A terminal shows the end of its output, so what needs action comes last."""
 
+import shlex
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-from ascend_hil.record.model import Check, Outcome, Run
+from ascend_hil.record.model import NOT_JUDGED, Check, Outcome, Run
 from ascend_hil.report import facts
-from ascend_hil.text import columns, count, one_line, some
+from ascend_hil.report.answer import Answer
+from ascend_hil.report.language import ENGLISH, Language
+from ascend_hil.text import columns, count, one_line, printable, some
 
 _LISTED = 10
+_WIDTH = 118
 
 
-def summary_lines(run: Run) -> list[str]:
-    """Context comes first and the table last, where it stays on the screen."""
-    lines: list[str] = []
-    for section in (_environment, _open_defects, _not_judged, _repeats, _failures):
-        if block := list(section(run)):
-            lines += [*block, ""]
-    return [*lines, *table_lines([run])]
+def summary_lines(run: Run, folder: Path | None = None) -> list[str]:
+    """Without a failure, it fits 40 lines together with pytest's own last lines. `folder` holds the run."""
+    context = [*_not_judged(run), *_open_defects(run, folder), *_steady_repeats(run), *_node_kind(run)]
+    blocks = [_environment(run), _table([run]), context, _unsteady_repeats(run), _errors(run), _failures(run)]
+    return [line for block in map(list, blocks) if block for line in ("", *block)][1:]
 
 
 def table_lines(runs: Sequence[Run]) -> list[str]:
     """Generations by area, and what a reader must know beside them."""
-    return [*_table(runs), "", *dict.fromkeys(line for run in runs for line in _caveats(run))]
+    return [*_table(runs), "", *dict.fromkeys(line for run in runs for line in (*_errors(run), *_node_kind(run)))]
+
+
+def answer_lines(answer: Answer, lang: Language = ENGLISH) -> list[str]:
+    """The top of the index, for the terminal."""
+    lines = ["; ".join(filter(None, [answer.candidate, answer.provenance]))]
+    for ruling in (answer.ruling, *answer.other_rulings):
+        word = lang("Yes") if ruling.yes else lang("No")
+        word = lang("{word}, {but}", word=word, but=ruling.but) if ruling.but else word
+        lines.append(lang("{question} {word}. {grounds}", question=ruling.question, word=word, grounds=ruling.grounds))
+    lines += [note.text for note in answer.notes]
+    blockers = [f"{each.generations}: {each.kind} - {each.text}" for each in answer.blockers]
+    return [*map(one_line, lines), *_titled(lang("Blocked by:"), [one_line(line) for line in lang.some(blockers, 5)])]
 
 
 def _titled(title: str, lines: list[str]) -> Iterator[str]:
@@ -31,68 +47,82 @@ def _titled(title: str, lines: list[str]) -> Iterator[str]:
 
 
 def _environment(run: Run) -> Iterator[str]:
-    for node in run.nodes:
-        yield one_line(f"Node {node.generation}: {facts.describe_node(node)}")
+    nodes = [one_line(f"Node {node.generation}: {facts.describe_node(node)}") for node in run.nodes]
+    yield from some(nodes, 2)
     if run.model:
         yield one_line(f"Model: {run.model}")
     if stack := run.stack:
-        yield one_line(f"Stack: {stack.name} ({'enforced' if stack.enforced else 'the closest one; not enforced'})")
-        yield from (f"  differs: {one_line(difference)}" for difference in stack.differences)
-    rows = [[one_line(text) for text in (s.name, facts.describe_subject(s), s.location)] for s in run.subjects]
-    yield from _titled("Subjects:", columns(rows))
+        differences = f"; differs: {'; '.join(some(stack.differences, 2))}" if stack.differences else ""
+        how = "enforced" if stack.enforced else "the closest one; not enforced"
+        yield one_line(f"Stack: {stack.name} ({how}){differences}")
+    # The reader must see which copy of verl ran, and any package that is not what its version says.
+    described = {subject: f"{subject.name} {facts.describe_subject(subject)}" for subject in run.subjects}
+    yield from (one_line(f"{text} at {s.location}") for s, text in described.items() if s.name == "verl")
+    others = sorted((s for s in described if s.name != "verl"), key=lambda s: not (s.dirty or s.stand_in_for))
+    text = one_line("; ".join(described[s] for s in others if s.version or s.commit or s.dirty), 1000)
+    yield from textwrap.wrap(text, _WIDTH, max_lines=3, placeholder=" ...", break_on_hyphens=False)
 
 
-def _open_defects(run: Run) -> Iterator[str]:
-    lines = []
-    for defect, checks in facts.open_defects([run]):
-        lines.append(one_line(f"{defect.id} ({facts.severity(defect)}; {count(len(checks), 'check')})"))
-        lines.append(f"  {one_line(defect.title)}")
-        lines.append(f"  Workaround: {one_line(defect.workaround, 1000)}")
-        if defect.fixed_in:
-            lines.append(f"  Fixed in: {one_line(defect.fixed_in)}")
-        if defect.link:
-            lines.append(f"  {one_line(defect.link)}")
-    yield from _titled("Open upstream defects, which failed as expected:", lines)
-    for name, number in facts.no_longer_reproducing(run.checks).items():
-        yield f"{one_line(name)} no longer reproduces in {count(number, 'check')}."
+def _open_defects(run: Run, folder: Path | None) -> Iterator[str]:
+    if shown := [defect for defect, _ in facts.open_defects([run])]:
+        silent = sum(defect.silent for defect in shown)
+        yield f"{count(len(shown), 'known defect')} failed as expected; {silent} of them can silently change results."
+        yield f"  Workarounds: ascend-hil defects{f' --run {shlex.quote(str(folder))}' if folder else ''}"
+    if gone := facts.no_longer_reproducing(run.checks):
+        names = [f"{name} ({count(number, 'check')})" for name, number in gone.items()]
+        yield one_line(f"No longer reproducing: {', '.join(some(names, 3))}")
 
 
 def _not_judged(run: Run) -> Iterator[str]:
-    for outcome in facts.NOT_JUDGED:
-        lines = [f"{count(number, 'check')}: {reason}" for reason, number in facts.reasons(run.checks, outcome)]
-        yield from _titled(f"{facts.words(outcome).capitalize()}:", lines)
+    reasons = [(number, outcome, text) for outcome in NOT_JUDGED for text, number in facts.reasons(run.checks, outcome)]
+    reasons.sort(key=lambda reason: -reason[0])
+    yield from (one_line(f"{number} {facts.words(outcome)}: {text}") for number, outcome, text in reasons[:3])
+    if rest := reasons[3:]:
+        yield f"{sum(number for number, *_ in rest)} more were not judged, for reasons that the report lists."
 
 
-def _repeats(run: Run) -> Iterator[str]:
-    passes = {
-        name: (sum(check.outcome is Outcome.PASSED for check in tries), len(tries))
+def _scores(run: Run) -> dict[str, tuple[int, int]]:
+    """For each repeated check, the attempts that passed or showed a known defect, and all attempts."""
+    return {
+        name: (sum(check.outcome in (Outcome.PASSED, Outcome.KNOWN_DEFECT) for check in tries), len(tries))
         for name, tries in facts.attempts(run.checks).items()
-        if len(tries) > 1 and any(check.outcome not in facts.NOT_JUDGED for check in tries)
+        if len(tries) > 1 and any(check.outcome not in NOT_JUDGED for check in tries)
     }
-    worst_first = sorted(passes.items(), key=lambda item: item[1][0] / item[1][1])
-    listed = max(_LISTED, sum(passed < tried for passed, tried in passes.values()))
-    lines = [f"{passed}/{tried} passed  {one_line(name)}" for name, (passed, tried) in worst_first[:listed]]
-    rest = Counter(score for _, score in worst_first[listed:])
-    lines += [f"{passed}/{tried} passed  {count(number, 'more check')}" for (passed, tried), number in rest.items()]
+
+
+def _steady_repeats(run: Run) -> Iterator[str]:
+    if steady := Counter(tried for good, tried in _scores(run).values() if good == tried):
+        yield f"Repeats: {count(steady.total(), 'check')} ended as expected in each of {min(steady)} attempts."
+
+
+def _unsteady_repeats(run: Run) -> Iterator[str]:
+    worst_first = sorted(_scores(run).items(), key=lambda item: item[1][0] / item[1][1])
+    lines = [f"{good}/{tried} passed  {one_line(name)}" for name, (good, tried) in worst_first if good < tried]
     yield from _titled("Repeats:", lines)
 
 
 def _failures(run: Run) -> Iterator[str]:
     causes = facts.failures_by_cause(run.checks)
-    lines = []
-    for first, *others in causes[:_LISTED]:
-        if first.explained_by:
-            lines += [
-                f"environment: {one_line(facts.describe_explained([first, *others]))}",
-                f"  {facts.FIX_THE_CAUSE}",
-            ]
-            continue
-        more = f" and {len(others)} more like it" if others else ""
-        lines.append(f"{facts.words(first.outcome)}: {one_line(first.id)}{more}")
-        lines += [f"  {one_line(line)}" for line in some(facts.message_lines(first), 3)]
+    lines = [line for checks in causes[:_LISTED] for line in _cause(checks)]
     if rest := sum(map(len, causes[_LISTED:])):
-        lines.append(f"and {count(rest, 'more check')}")
+        lines.append(f"and {count(rest, 'more check')}, which the report lists")
     yield from _titled("Failures:", lines)
+
+
+def _cause(checks: list[Check]) -> Iterator[str]:
+    first, *others = checks
+    if first.explained_by:
+        yield f"environment: {one_line(facts.describe_explained(checks))}"
+        yield f"  {facts.FIX_THE_CAUSE}"
+        return
+    generations = ", ".join(facts.generations(checks)).upper()
+    more = f" and {len(others)} more like it, on {one_line(generations)}" if others else ""
+    yield f"{facts.words(first.outcome)}: {one_line(first.id)}{more}"
+    yield from (f"  {one_line(line)}" for line in some(facts.message_lines(first), 3))
+    if first.defect:
+        yield f"  Known defect: ascend-hil defects {one_line(first.defect)}"
+    if first.reproduce:
+        yield f"  Reproduce: {printable(first.reproduce)}"
 
 
 def _table(runs: Sequence[Run]) -> Iterator[str]:
@@ -101,29 +131,38 @@ def _table(runs: Sequence[Run]) -> Iterator[str]:
         yield "No check was run."
         return
     generations = facts.generations(checks)
-    rows = [["", *(f"{one_line(name)} ({facts.node_kind(nodes, name)})" for name in generations)]]
+    rows = [["passed/all", *(f"{one_line(name)} ({facts.node_kind(nodes, name)})" for name in generations)]]
     for area, row in facts.by_area(checks).items():
-        cells = [_cell(row.get(name, [])) for name in generations]
-        for line in range(max(map(len, cells))):
-            rows.append(["" if line else one_line(area), *(cell[line] if line < len(cell) else "" for cell in cells)])
+        rows.append([one_line(area), *(_cell(row.get(name, [])) for name in generations)])
     yield from columns(rows)
+    yield f"Total: {', '.join(f'{number} {_label(outcome)}' for outcome, number in facts.tally(checks).items())}"
 
 
-def _cell(checks: list[Check]) -> list[str]:
-    counts = facts.tally(checks).items()
-    return [f"{n:>4} {facts.words(o).upper() if o in facts.BROKEN else facts.words(o)}" for o, n in counts] or ["   -"]
+def _cell(checks: list[Check]) -> str:
+    if not checks:
+        return "   -"
+    counts = facts.tally(checks)
+    broken = [f"{number} {_label(outcome)}" for outcome, number in counts.items() if outcome in facts.BROKEN]
+    return " ".join([f"{counts.get(Outcome.PASSED, 0):>4}/{len(checks)}", *broken])
 
 
-def _caveats(run: Run) -> Iterator[str]:
+def _label(outcome: Outcome) -> str:
+    return facts.words(outcome).upper() if outcome in facts.BROKEN else facts.words(outcome)
+
+
+def _errors(run: Run) -> Iterator[str]:
     yield from some([f"Error: {one_line(error, 1000)}" for error in run.errors], _LISTED)
     if not run.complete:
         unfinished = sum(check.outcome in (Outcome.NOT_RUN, Outcome.INTERRUPTED) for check in run.checks)
         yield f"This run is incomplete: {unfinished} of {count(len(run.checks), 'check')} did not finish."
+
+
+def _node_kind(run: Run) -> Iterator[str]:
     if any(node.simulated for node in run.nodes):
         yield "The node was simulated: these results say nothing about Ascend hardware."
     elif run.nodes and run.checks:
         on_hardware = sum(
-            check.hardware and check.outcome not in (*facts.NOT_JUDGED, Outcome.NOT_RUN) for check in run.checks
+            check.hardware and check.outcome not in (*NOT_JUDGED, Outcome.NOT_RUN) for check in run.checks
         )
         mocked = sum(check.needs.mocked for check in run.checks)
         yield f"{count(on_hardware, 'check')} ran on hardware; {mocked} used a mocked node."

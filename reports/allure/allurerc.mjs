@@ -23,10 +23,10 @@ export default {
     { name: "Crashes and hangs", matchers: outcome(/^(crashed|timed_out)$/) },
     { name: "Upstream defects: new", matchers: { statuses: ["failed", "broken"] } },
     { name: "Not covered, not applicable or skipped", matchers: { statuses: ["skipped"] } },
-  ],
+  ].map((category) => ({ ...category, name: page.wording[category.name] ?? category.name })),
   plugins: {
     awesome: {
-      options: { singleFile: true, reportLanguage: "en", groupBy: ["area", "suite"] },
+      options: { singleFile: true, reportLanguage: page.language, groupBy: ["area", "suite"] },
     },
   },
 };

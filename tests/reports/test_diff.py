@@ -92,8 +92,9 @@ def test_where_the_fake_was_wrong_is_the_same_in_either_order():
     assert changes(fake, real)["removed"] == ["the whole generation"] * 2
 
 
-def test_the_command_names_the_check_and_counts_the_changes(tmp_path, capsys):
-    assert main(["diff", str(saved(OLD, tmp_path / "old")), str(saved(FAILED, tmp_path / "new"))]) == 0
-    *_, check, _, headline = capsys.readouterr().out.splitlines()
-    assert check.strip() == "suites/ipc/test_ipc.py::test_handle[a5]"
-    assert headline == "From lab-a5 to lab-a5: new failures (1)"
+def test_the_command_leads_with_the_new_failure_and_ends_with_the_totals(tmp_path, capsys):
+    old = with_result(OLD, "step", Outcome.FAILED)
+    assert main(["diff", str(saved(old, tmp_path / "old")), str(saved(FAILED, tmp_path / "new"))]) == 0
+    first, _, heading, _, check, *_, last = capsys.readouterr().out.splitlines()
+    assert (heading, check.strip()) == ("New failures:", "suites/ipc/test_ipc.py::test_handle[a5]")
+    assert first == last == "From lab-a5 to lab-a5: new failures (1), fixes (1)"

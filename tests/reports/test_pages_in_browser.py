@@ -1,11 +1,9 @@
 """The four pages, opened from disk in headless Chromium."""
 
-import contextlib
 import dataclasses
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from ascend_hil.cli import main
 from ascend_hil.gate.must_pass import format_must_pass
@@ -34,7 +32,7 @@ def failing_run():
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
-    """A failing run that follows a passing one, and has been rendered twice."""
+    """A failing run that follows a passing one, and has been rendered twice: the first time in Chinese."""
     top = tmp_path_factory.mktemp("reports")
     (top / "list.toml").write_text(format_must_pass(ENTRIES))
     (top / "policy.toml").write_text('extends = "ci"\nmust_pass = "list.toml"')
@@ -42,20 +40,10 @@ def report(tmp_path_factory):
     earlier.started -= 600
     folder = saved(failing_run(), top / "runs" / "failing")
     (folder / "0.log").write_text(f"the rank said {MARKUP}")
-    for rendered in (saved(earlier, top / "runs" / "earlier"), folder, folder):
-        assert main(["report", str(rendered), "--policy", str(top / "policy.toml")]) == 0
+    previous = saved(earlier, top / "runs" / "earlier")
+    for arguments in ([previous], [folder, "--lang=zh", "-o", folder / "zh"], [folder, "--previous", previous]):
+        assert main(["report", *map(str, arguments), "--policy", str(top / "policy.toml")]) == 0
     return folder
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
-        pytest.skip("Chromium is not on PATH. Install it to test the pages.")
-    with (
-        sync_playwright() as playwright,
-        contextlib.closing(playwright.chromium.launch(executable_path=chromium)) as it,
-    ):
-        yield it
 
 
 @pytest.fixture
@@ -67,7 +55,7 @@ def visit(browser, report):
     page.on("pageerror", lambda error: trouble.append(error))
 
     def visit(name):
-        if name != "index":
+        if not name.endswith("index"):
             try:
                 allure_tool.command()
             except allure_tool.AllureMissingError as missing:
@@ -85,8 +73,10 @@ def test_the_index_shows_the_failure_on_its_own_generation_only(visit):
     page = visit("index")
     assert page.locator(".verdict").all_inner_texts() == ["Pass", "Fail", "Pass"]
     assert "The node was simulated." in page.locator("header").inner_text()
+    assert PLANTED in page.locator("#blockers").inner_text()
     assert page.locator("[data-generation]", has_text=PLANTED).get_attribute("data-generation") == "a3"
     assert ["failed" in cell for cell in page.locator("#areas tr:has-text('fsdp') td").all_inner_texts()] == [0, 1, 0]
+    page.locator("#defects summary").click()
     assert f"Workaround: {MARKUP}" in page.locator("#defects").inner_text()
     assert page.locator("#tokens figure").first.get_attribute("data-generation") == "a3"
 
@@ -97,7 +87,7 @@ def test_the_index_fits_a_phone_and_a_sheet_of_paper(visit, width, media):
     page.set_viewport_size({"width": width, "height": 700})
     page.emulate_media(media=media)
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    expect(page.get_by_text(PLANTED)).to_be_visible()
+    expect(page.locator("#failures").get_by_text(PLANTED)).to_be_visible()
 
 
 @pytest.mark.parametrize(("generation", "failures"), [("a2", 0), ("a3", 1), ("a5", 0)])
@@ -135,3 +125,14 @@ def test_allure_tells_whose_problem_each_failure_is(visit):
         "Interrupted",
     ):
         expect(page.get_by_text(name).first).to_be_visible()
+
+
+def test_the_chinese_pages_are_chinese_and_keep_markup_as_text(visit):
+    page = visit("zh/index")
+    assert page.locator("#verdict").inner_text() == "不可以"
+    assert PLANTED in page.locator("#blockers").inner_text()
+    assert page.locator("#planted, [src=planted], [href^=javascript]").count() == 0
+    page = visit("zh/a3")
+    expect(page.get_by_text("模拟节点").first).to_be_visible()
+    page.get_by_text("类别").first.click()
+    expect(page.get_by_text("环境故障").first).to_be_visible()

@@ -11,7 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ascend_hil.cli import main
+from ascend_hil.cli import mainfrom markupsafe import escape
+
 from ascend_hil.errors import Cause, Excuse, HilError
 from ascend_hil.gate.decide import decide
 from ascend_hil.gate.policy_files import load_policy
@@ -60,7 +61,8 @@ def test_the_stored_version_1_run_still_opens():
     run = load_run(VERSION_1)
     assert (run.format_version, run.complete, run.nodes[0].simulated) == (1, True, True)
     assert {check.outcome for check in run.checks} >= {Outcome.PASSED, Outcome.KNOWN_DEFECT, Outcome.SKIPPED}
-    assert run.defects[0].workaround in "\n".join(summary_lines(run))
+    assert "1 known defect failed as expected" in "\n".join(summary_lines(run))
+    assert str(escape(run.defects[0].workaround)) in index_page([run])
     assert "Error by token" in index_page([run])
     jsonschema.validate(json.loads((VERSION_1 / "run.json").read_text()), record_schema.schema())
 

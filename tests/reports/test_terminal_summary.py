@@ -1,56 +1,73 @@
 """What pytest prints last."""
 
 import dataclasses
+from pathlib import Path
 
-from ascend_hil.record.model import Outcome, Subject
+from ascend_hil.record.model import Outcome, Stack, Subject
 from ascend_hil.report.terminal import summary_lines
-from tools.sample_runs import lab_run, simulated_run, with_result
+from ascend_hil.subjects.packages import MODULES
+from tools.sample_runs import full_size_run, lab_run, simulated_run, with_result
+
+AROUND_IT = 4  # the section's title, the report's path, and pytest's last line with the empty one before it
 
 
-def summary(run):
-    return [" ".join(line.split()) for line in summary_lines(run)]
+def summary(run, folder=None):
+    return [" ".join(line.split()) for line in summary_lines(run, folder)]
+
+
+def test_the_longest_summary_of_a_passing_run_fits_40_lines():
+    subjects = tuple(Subject(name, "1.2.3", "/site", "c" * 40, dirty=True) for name in MODULES)
+    run = full_size_run(subjects=subjects, model="/models/qwen", stack=Stack("image", True, ("differs",) * 20))
+    for number, check in enumerate(run.checks):
+        check.message, check.no_longer_reproduces = f"reason {number}", (f"defect-{number}",)
+    run = dataclasses.replace(run, checks=run.checks * 2, nodes=run.nodes * 8)
+    assert len(summary_lines(run)) + AROUND_IT <= 40
 
 
 def test_the_table_puts_a_failure_under_its_own_generation():
     lines = summary_lines(with_result(simulated_run(), "handle[a3]", Outcome.FAILED))
     header, row = (next(line for line in lines if word in line) for word in ("a2 (simulated)", "FAILED"))
-    assert row.split() == ["ipc", "1", "passed", "1", "FAILED", "1", "passed"]
+    assert row.split() == ["ipc", "1/1", "0/1", "1", "FAILED", "1/1"]
     assert header.index("a3") < row.index("FAILED") < header.index("a5")
 
 
-def test_the_last_line_tells_simulated_from_hardware():
+def test_the_last_line_of_a_passing_run_tells_simulated_from_hardware():
     assert summary(simulated_run())[-1].startswith("The node was simulated")
     assert summary(lab_run("a5"))[-1] == "5 checks ran on hardware; 1 used a mocked node."
 
 
-def test_an_open_defect_comes_with_its_severity_workaround_and_fix():
-    text = "\n".join(summary(with_result(simulated_run(), "step", Outcome.KNOWN_DEFECT, defect="leak")))
-    assert "leak (silently changes results; 3 checks)" in text
-    assert "Workaround: Turn packing off.\nFixed in: verl 9.9" in text
+def test_known_defects_are_counted_and_a_command_shows_their_workarounds():
+    run = with_result(simulated_run(), "step", Outcome.KNOWN_DEFECT, defect="leak")
+    assert summary(with_result(run, "long", Outcome.KNOWN_DEFECT, defect="crash"), Path("my run"))[-3:-1] == [
+        "2 known defects failed as expected; 1 of them can silently change results.",
+        "Workarounds: ascend-hil defects --run 'my run'",
+    ]
 
 
-def test_stand_ins_and_defects_that_are_gone_are_named():
-    run = simulated_run(subjects=(Subject("transformers", "5.4.0", "/site", stand_in_for="c" * 40),))
+def test_verl_stand_ins_and_defects_that_are_gone_are_named():
+    run = simulated_run()
+    run.subjects += (Subject("transformers", "5.4.0", "/site", stand_in_for="c" * 40),)
     lines = summary(with_result(run, "step[a5]", Outcome.PASSED, no_longer_reproduces=("leak",)))
-    assert "transformers 5.4.0, stand-in for cccccccccccc /site" in lines
-    assert "leak no longer reproduces in 1 check." in lines
+    assert "verl 0.9.1, commit 111111111111 at /src/verl" in lines
+    assert "transformers 5.4.0, stand-in for cccccccccccc" in lines
+    assert "No longer reproducing: leak (1 check)" in lines
 
 
-def test_failures_that_show_one_defect_are_one_entry():
+def test_failures_come_last_with_one_entry_for_a_cause_and_what_to_do():
     run = with_result(simulated_run(), "step", Outcome.FAILED, defect="old", message="Move to 0.9.1.\nno IPC")
     lines = summary(with_result(run, "handle", Outcome.FAILED, defect="old", message="Move to 0.9.1.\nwrong path"))
-    expected = [
-        "failed: suites/ipc/test_ipc.py::test_handle[a2] and 5 more like it",
+    assert lines[lines.index("Failures:") + 1 :] == [
+        "failed: suites/ipc/test_ipc.py::test_handle[a2] and 5 more like it, on A2, A3, A5",
         "Move to 0.9.1.",
         "wrong path",
-        "",
+        "Known defect: ascend-hil defects old",
+        "Reproduce: pytest 'suites/ipc/test_ipc.py::test_handle[a2]'",
     ]
-    assert lines[lines.index("Failures:") + 1 :][:4] == expected
 
 
 def test_each_reason_is_given_once_with_a_count():
     assert [line for line in summary(simulated_run()) if "needs more" in line] == [
-        "6 checks: needs more than this node"
+        "6 skipped: needs more than this node"
     ]
 
 
@@ -63,4 +80,4 @@ def test_repeats_list_the_unsteady_check_first():
 
 def test_an_incomplete_run_says_so():
     run = with_result(simulated_run(complete=False, errors=("stopped",)), "step", Outcome.NOT_RUN)
-    assert summary(run)[-3:-1] == ["Error: stopped", "This run is incomplete: 3 of 21 checks did not finish."]
+    assert summary(run)[-2:] == ["Error: stopped", "This run is incomplete: 3 of 21 checks did not finish."]

@@ -1,0 +1,80 @@
+"""What blocks a verdict, with one entry for each cause."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+
+from ascend_hil.gate.verdict import Decision, Finding, Topic, Verdict
+from ascend_hil.record.model import Check, Run
+from ascend_hil.report import facts
+from ascend_hil.report.answer import Blocker
+from ascend_hil.report.gate_output import across_generations
+from ascend_hil.report.language import ENGLISH, Language
+from ascend_hil.text import one_line
+
+MAX_FAILURES = 60  # causes that the index shows in full
+_MAX_DETAILS = 100
+
+
+def gate_blockers(
+    runs: Sequence[Run], decision: Decision, new: Collection[str] = (), lang: Language = ENGLISH
+) -> tuple[Blocker, ...]:
+    """Failures come first, and the new ones first of those. `new` are ids of checks."""
+    failed: set[str] = set()
+    kinds: dict[tuple[Verdict, str], list[tuple[Finding, str]]] = defaultdict(list)
+    for finding, generations in across_generations(decision):
+        if finding.topic is Topic.FAILURE and not finding.at_best.ships:
+            failed.update(finding.checks)
+        elif not finding.at_best.ships:
+            kinds[finding.at_best, finding.kind].append((finding, generations))
+    # A generation that nobody ran says less than a gap in one that was run.
+    tested = {check.generation.upper() for run in runs for check in run.checks}
+    groups = sorted(kinds.values(), key=lambda group: not tested & _generations(group))
+    found = [*failure_blockers(runs, failed, new, lang), *(_of_one_kind(group, new, lang) for group in groups)]
+    return tuple(sorted(found, key=lambda blocker: (not blocker.failure, not blocker.new)))
+
+
+def failure_blockers(
+    runs: Sequence[Run], ids: Collection[str], new: Collection[str] = (), lang: Language = ENGLISH
+) -> Iterator[Blocker]:
+    """One for each cause of a failure among the checks `ids`, with a link to its place under Failures."""
+    for number, cause in enumerate(facts.failures_by_cause(check for run in runs for check in run.checks), start=1):
+        if checks := [check for check in cause if check.id in ids]:
+            names = list(facts.attempts(checks))
+            yield Blocker(
+                ", ".join(facts.generations(checks)).upper(),
+                _counted(facts.words(checks[0].outcome), len(names), lang),
+                _describe_failure(checks[0], lang),
+                tuple(lang.some(names, _MAX_DETAILS)),
+                new=any(name in new for name in names),
+                anchor=f"failure-{number}" if number <= MAX_FAILURES else "failures",
+            )
+
+
+def _describe_failure(check: Check, lang: Language) -> str:
+    if check.explained_by:
+        return lang.phrase(facts.cause(check))
+    return f"{one_line(facts.cause(check), 180)} ({one_line(f'{check.area}: {check.title}', 80)})".lstrip()
+
+
+def _of_one_kind(group: list[tuple[Finding, str]], new: Collection[str], lang: Language) -> Blocker:
+    first = group[0][0]
+    checks = [check for finding, _ in group for check in finding.checks]
+    texts = [one_line(lang.phrase(finding.text), 600) for finding, _ in group]
+    more = lang(" (and {causes})", causes=lang.count(len(group) - 1, "more cause")) if group[1:] else ""
+    return Blocker(
+        ", ".join(sorted(_generations(group))),
+        _counted(first.kind, len(set(checks)), lang),
+        one_line(texts[0], 240) + more,
+        tuple(lang.some(texts if more else checks, _MAX_DETAILS)),
+        failure=first.at_best is Verdict.FAIL,
+        new=any(check in new for check in checks),
+    )
+
+
+def _generations(group: list[tuple[Finding, str]]) -> set[str]:
+    return {name for _, generations in group for name in generations.split(", ")}
+
+
+def _counted(kind: str, checks: int, lang: Language) -> str:
+    translated = lang.phrase(kind)
+    return lang("{kind}: {checks}", kind=translated, checks=lang.count(checks, "check")) if checks else translated

@@ -1,0 +1,111 @@
+"""May this ship? The gate's decision, as the answer at the top of the index."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ascend_hil.gate.decide import decide
+from ascend_hil.gate.must_pass import load_must_pass
+from ascend_hil.gate.policy import Policy
+from ascend_hil.gate.policy_files import load_policy
+from ascend_hil.gate.verdict import Decision
+from ascend_hil.record.model import Run, Subject
+from ascend_hil.report import facts
+from ascend_hil.report.answer import Answer, Note, Ruling
+from ascend_hil.report.blockers import gate_blockers
+from ascend_hil.report.diff import diff_runs
+from ascend_hil.report.diff_output import news
+from ascend_hil.report.language import ENGLISH, Language
+from ascend_hil.text import one_line
+
+_GATE_DEFAULT = "release"
+
+
+def judged(
+    runs: Sequence[Run], policy: Policy, now: float, base: Run | None = None, previous: Sequence[Run] = ()
+) -> Decision:
+    return decide(runs, policy, load_must_pass(Path(policy.must_pass)), now, base, previous)
+
+
+def shipping_answer(
+    runs: Sequence[Run], decision: Decision, earlier: Sequence[Run] = (), lang: Language = ENGLISH
+) -> Answer:
+    """`earlier` are the last release's runs, or else the base run."""
+    diff = diff_runs(_merged(earlier), _merged(runs)) if earlier else None
+    new_failures = {change.name for change in diff.new_failures} if diff else set()
+    return Answer(
+        *candidate(runs, decision.policy.candidates, lang),
+        ruling=_ruling(runs, decision, lang),
+        other_rulings=tuple(_default_ruling(runs, decision, earlier, lang)),
+        blockers=gate_blockers(runs, decision, new_failures, lang),
+        notes=tuple(caveats(runs, lang)),
+        news=news(diff, lang) if diff else None,
+    )
+
+
+def candidate(runs: Sequence[Run], names: Sequence[str], lang: Language = ENGLISH) -> tuple[str, str]:
+    """The first of `names` with its version, and a line for its provenance and the others."""
+    subjects = [subject for name in names for run in runs for subject in run.subjects if subject.name == name]
+    if not subjects:
+        return lang("Unknown candidate"), ""
+    first = subjects[0]
+    others = (f"{s.name} {facts.describe_subject(s, lang)}" for s in subjects if _identity(s) != _identity(first))
+    parts = [*facts.provenance(first, lang), *dict.fromkeys(others)]
+    return one_line(f"{first.name} {first.version or ''}", 80), one_line("; ".join(parts), 200)
+
+
+def caveats(runs: Sequence[Run], lang: Language = ENGLISH) -> Iterator[Note]:
+    simulated = {node.simulated for run in runs for node in run.nodes}
+    if True in simulated:
+        which = lang("Some nodes were simulated.") if False in simulated else lang("The node was simulated.")
+        yield Note(which + lang(" That shows nothing about Ascend kernels, HCCL, memory or speed."), "info")
+    if incomplete := sum(not run.complete for run in runs):
+        yield Note(
+            lang("{runs} ended early. What did not finish has not passed.", runs=lang.count(incomplete, "run")), "bad"
+        )
+
+
+def _identity(subject: Subject) -> tuple[str, str]:
+    return subject.name, facts.describe_subject(subject)
+
+
+def _ruling(runs: Sequence[Run], decision: Decision, lang: Language) -> Ruling:
+    """A policy that needs no hardware cannot pass a release, so it answers a smaller question."""
+    question = lang("May this ship?") if decision.policy.hardware else lang("May this be merged?")
+    silent = sum(defect.silent for defect, _ in facts.open_defects(runs))
+    but = lang("with {defects}", defects=lang.count(silent, "silent defect"))
+    ships = decision.verdict.ships
+    return Ruling(question, ships, _grounds(decision, lang), but if ships and silent else "")
+
+
+def _default_ruling(
+    runs: Sequence[Run], decision: Decision, earlier: Sequence[Run], lang: Language
+) -> Iterator[Ruling]:
+    """The verdict of another policy must not be taken for what a plain `ascend-hil gate` says."""
+    if decision.policy.name != _GATE_DEFAULT:
+        own = decision.policy
+        policy = dataclasses.replace(load_policy(_GATE_DEFAULT), generations=own.generations, waiver=own.waiver)
+        release = judged(runs, policy, decision.decided, previous=() if decision.base else earlier)
+        grounds = lang("{grounds}. ascend-hil gate uses this policy by default.", grounds=_grounds(release, lang))
+        yield Ruling(lang("May this ship?"), release.verdict.ships, grounds)
+
+
+def _grounds(decision: Decision, lang: Language) -> str:
+    values = {
+        "policy": one_line(decision.policy.name, 80),
+        "generations": ", ".join(own.generation.upper() for own in decision.generations),
+        "verdict": lang.phrase(decision.verdict.value),
+    }
+    if decision.base:
+        return lang("Policy {policy} for {generations}, against the base run: {verdict}", **values)
+    return lang("Policy {policy} for {generations}: {verdict}", **values)
+
+
+def _merged(runs: Sequence[Run]) -> Run:
+    """A release has a run from each lab. They are compared as one."""
+    return dataclasses.replace(
+        max(runs, key=lambda run: run.started),
+        id=", ".join(run.id for run in runs),
+        nodes=tuple(node for run in runs for node in run.nodes),
+        checks=[check for run in runs for check in run.checks],
+    )
