@@ -10,9 +10,9 @@ import jsonschema
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from markupsafe import escape
 
-from ascend_hil.cli import mainfrom markupsafe import escape
-
+from ascend_hil.cli import main
 from ascend_hil.errors import Cause, Excuse, HilError
 from ascend_hil.gate.decide import decide
 from ascend_hil.gate.policy_files import load_policy
