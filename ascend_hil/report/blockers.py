@@ -26,9 +26,9 @@ def gate_blockers(
             failed.update(finding.checks)
         elif not finding.at_best.ships:
             kinds[finding.at_best, finding.kind].append((finding, generations))
-    # A generation that nobody ran says less than a gap in one that was run.
+    # A generation that nobody ran says less than a gap in one that was run. A flaw of a whole run explains its gaps.
     tested = {check.generation.upper() for run in runs for check in run.checks}
-    groups = sorted(kinds.values(), key=lambda group: not tested & _generations(group))
+    groups = sorted(kinds.values(), key=lambda group: (not tested & _generations(group), bool(group[0][0].checks)))
     found = [*failure_blockers(runs, failed, new, lang), *(_of_one_kind(group, new, lang) for group in groups)]
     return tuple(sorted(found, key=lambda blocker: (not blocker.failure, not blocker.new)))
 

@@ -19,6 +19,7 @@ from ascend_hil.report.language import ENGLISH, Language
 from ascend_hil.text import one_line
 
 _GATE_DEFAULT = "release"
+_MAX_WAIVER_NOTES = 3
 
 
 def judged(
@@ -38,7 +39,7 @@ def shipping_answer(
         ruling=_ruling(runs, decision, lang),
         other_rulings=tuple(_default_ruling(runs, decision, earlier, lang)),
         blockers=gate_blockers(runs, decision, new_failures, lang),
-        notes=tuple(caveats(runs, lang)),
+        notes=(*caveats(runs, lang), *_waiver_notes(decision, lang)),
         news=news(diff, lang) if diff else None,
     )
 
@@ -63,6 +64,19 @@ def caveats(runs: Sequence[Run], lang: Language = ENGLISH) -> Iterator[Note]:
         yield Note(
             lang("{runs} ended early. What did not finish has not passed.", runs=lang.count(incomplete, "run")), "bad"
         )
+
+
+def _waiver_notes(decision: Decision, lang: Language) -> Iterator[Note]:
+    """What the gate called out. The table of waivers has them all."""
+    concerns = [(use.waiver, concern) for use in decision.waivers for concern in use.concerns]
+    for waiver, concern in concerns[:_MAX_WAIVER_NOTES]:
+        values = {"owner": one_line(waiver.owner, 40), "why": lang.phrase(concern.text)}
+        if concern.refused:
+            yield Note(lang("A waiver by {owner} was refused: {why}.", **values), "bad")
+        else:
+            yield Note(lang("Look at a waiver by {owner}: {why}.", **values), "warn")
+    if rest := len(concerns[_MAX_WAIVER_NOTES:]):
+        yield Note(lang("The table of waivers has {n} more such notes.", n=rest), "warn")
 
 
 def _identity(subject: Subject) -> tuple[str, str]:

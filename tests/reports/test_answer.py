@@ -74,11 +74,17 @@ def test_a_waived_failure_does_not_block(answer):
     assert found.ruling.grounds.endswith("pass with waivers")
 
 
+def test_a_waiver_for_everything_and_for_years_is_called_out(answer):
+    broad, long = answer(LABS, waivers=waiver("*", days=3000)).notes
+    assert "it matches 6 of the 6 required checks of A5" in broad.text
+    assert "it lasts until" in long.text
+
+
 def test_a_recipe_has_no_verdict_of_the_gate():
     run = simulated_run([dataclasses.replace(ENTRIES[3], area=RECIPE)])
     assert answer_for([run])[0].ruling.yes
     assert not answer_for([with_result(run, "step", Outcome.NOT_RUN)])[0].ruling.yes
-    assert "Policy" not in index_page([run])
+    assert 'id="verdicts"' not in index_page([run])
 
 
 @pytest.mark.parametrize("options", [[], ["--previous"], ["--base"]])

@@ -134,5 +134,5 @@ def test_the_chinese_pages_are_chinese_and_keep_markup_as_text(visit):
     assert page.locator("#planted, [src=planted], [href^=javascript]").count() == 0
     page = visit("zh/a3")
     expect(page.get_by_text("模拟节点").first).to_be_visible()
-    page.get_by_text("类别").first.click()
+    page.get_by_text("分类").first.click()
     expect(page.get_by_text("环境故障").first).to_be_visible()
