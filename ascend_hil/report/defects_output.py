@@ -25,8 +25,6 @@ def detail_lines(known: KnownDefect, present: bool | None, lang: Language = ENGL
     for trigger in known.triggers:
         conditions = [*trigger.when, *filter(None, [trigger.only_with])]
         yield from _field(lang("A job meets it with: "), "; ".join(conditions))
-        for overrides in trigger.avoid:
-            yield from _field(lang("  Avoid it with: "), overrides)
     for check in known.checks:
         yield from _field(lang("Shown by: "), f"suites/{check}")
     yield from _field(lang("Upstream: "), known.link)
