@@ -37,7 +37,7 @@ def with_logs_beside(run: Run, run_folder: Path, out_folder: Path, number: int) 
     def path_of(log: Log) -> str | None:
         source = find_log(run_folder, log.path)
         if source is None or run_folder.samefile(out_folder):
-            return source and log.path
+            return log.path if source else None
         if source not in copies:
             copies[source] = f"{COPIES_FOLDER}/{number}-{len(copies) + 1}.txt"
             (out_folder / COPIES_FOLDER).mkdir(exist_ok=True)
