@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ascend_hil.files import write_whole
 from ascend_hil.record.describe import describe_breach
-from ascend_hil.record.model import DeviceUse, Divergence, Log, Measurement, Place
+from ascend_hil.record.model import DeviceUse, Divergence, Launched, Log, Measurement, Place
 
 
 @dataclass(frozen=True)
@@ -154,6 +154,7 @@ class Evidence:
         self.measure = Measure()
         self.logs: list[Log] = []
         self.device_uses: list[DeviceUse] = []
+        self.launches: list[Launched] = []
         self.shared_launches: list[str] = []  # the keys of those that served this check, whoever started them
         self._run_folder = run_folder
         self._prefix = hashlib.sha256(key.encode()).hexdigest()[:12]

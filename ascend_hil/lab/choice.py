@@ -18,17 +18,22 @@ def profiles_to_simulate(settings: Settings) -> tuple[Profile, ...]:
         if settings.devices:
             raise HilError("--devices cannot bound what Ray hands out", f"Start Ray with those in {MASK_VARIABLE}.")
         return ()
-    if option not in ("auto", "real", "sim"):
-        profile = load_profile(option)
-        refuse_other_chip(profile.generation, profile.soc_name)
-        return (profile,)
-    if option != "sim" and ascend_traces():
+    if option in ("auto", "real") and ascend_traces():
         return ()
     if option == "real":
         raise HilError(
             "--node real, but this machine has no torch_npu, npu-smi, /dev/davinci* or CANN",
             "Run on an Ascend node, or leave out --node to simulate one.",
         )
+    if settings.spawn:
+        raise HilError(
+            "--spawn is for a node that is found, and this run simulates its own",
+            "Rehearse it with: ascend-hil sim a5 -- pytest -m a5 --spawn",
+        )
+    if option not in ("auto", "sim"):
+        profile = load_profile(option)
+        refuse_other_chip(profile.generation, profile.soc_name)
+        return (profile,)
     return tuple(load_profile(generation) for generation in GENERATIONS)
 
 

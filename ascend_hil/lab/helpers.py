@@ -1,9 +1,9 @@
-"""The child processes that a run keeps: servers, a supervisor for each set of imports, and one for questions."""
+"""The child processes that one pytest process keeps: a supervisor for each set of imports, and one for questions."""
 
 import contextlib
+import dataclasses
 import os
 import shutil
-import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -11,24 +11,31 @@ from types import MappingProxyType
 from typing import Any
 
 from ascend_hil.errors import NotRun
-from ascend_hil.paths import root, temporary_dir
+from ascend_hil.lab.fork_servers import Contents, TouchesDevice, derive, learnt_node, load, name_for, ready_child
+from ascend_hil.lab.fork_servers import stand_in_folders as stand_in_folders
+from ascend_hil.paths import temporary_dir
 from ascend_hil.ranks.failures import HelperTimedOut, ImportFailed, RankError, RankTimedOut
 from ascend_hil.ranks.network import confine_to_loopback, has_only_loopback
 from ascend_hil.ranks.program import Imports
-from ascend_hil.ranks.server import Child, Server, importing_for_forks
-from ascend_hil.simulation import release_device, runnable_vllm
+from ascend_hil.ranks.server import Child, ForkServer, Server, socket_file
 
 START_UP_SECONDS = 600.0  # imports from a cold network disk, on a busy node
 _NO_NODE: Mapping[str, str] = MappingProxyType({})
+_VERL = "verl"
+_GUARDED = "guarded"  # a file among the run's sockets: its node was found, and not made
 
 
 class ChildProcesses:
-    def __init__(self, environment: Mapping[str, str], scale: float) -> None:
-        self.scratch = Path(tempfile.mkdtemp(prefix="ascend-hil-", dir=temporary_dir()))
+    def __init__(self, environment: Mapping[str, str], scale: float, servers: Path | None = None) -> None:
+        """`servers` is the folder of another process's fork servers, which outlive this one. Else it starts its own."""
+        self.scratch = Path(tempfile.mkdtemp(prefix="" if servers else "ascend-hil-", dir=servers or temporary_dir()))
+        self.servers = servers or self.scratch
         self._environment = dict(environment)
         self._start_up = START_UP_SECONDS * scale
-        self._bare = Server(environment, self.scratch)  # also removes the scratch folder if pytest is killed
-        self._verl: Server | None = None
+        # The first also removes the scratch folder if pytest is killed.
+        self._own = [] if servers else [Server(environment, self.scratch)]
+        self._bare, self._verl = (ForkServer(self.servers, name) for name in ("bare", _VERL))
+        self._verl_contents: Contents | None = None
         self._asked: Child | None = None
         self._loaded: set[Imports] = set()
         self._supervisors: dict[tuple[Imports | None, str | None], tuple[Child, bool]] = {}
@@ -36,16 +43,31 @@ class ChildProcesses:
 
     @property
     def forks_ranks(self) -> bool:
-        return self._verl is not None
+        """The same in all processes of a run."""
+        return socket_file(self.servers, _VERL).exists()
 
     def preload_verl(self, simulation: Mapping[str, str]) -> None:
-        """Only for nodes that the harness simulates: forking is untried on hardware."""
-        self._verl = Server(self._environment | dict(simulation), self.scratch, preload=["verl"])
+        """For nodes that the harness simulates."""
+        self._own.append(Server(self._environment | dict(simulation), self.servers, preload=[_VERL]))
+
+    def preload_verl_without_a_device(self, variables: Mapping[str, str]) -> None:
+        """For a node that was found."""
+        (self.servers / _GUARDED).touch()
+        self._verl_contents = Contents(Imports((_VERL,)), tuple(variables.items()), guarded=True)
+        derive(self._bare, _VERL, self._verl_contents)
+
+    def wait_for_verl(self) -> None:
+        """Raises TouchesDevice if no server can hold it."""
+        assert self._verl_contents
+        ready_child(self._bare, _VERL, self._verl_contents, self._start_up).close()
+
+    def stop_forking(self) -> None:
+        socket_file(self.servers, _VERL).unlink()
 
     def ask(self, imports: Imports, function: Callable[..., Any], *args: Any, seconds: float) -> Any:
         """Run a function that touches no device, in one long-lived child."""
         if self._asked is None or not self._asked.alive:
-            self._asked, self._loaded = (self._verl or self._bare).fork(), set()
+            self._asked, self._loaded = self._working_here(self._parent_for(Imports()).fork()), set()
         if imports not in self._loaded:
             with self.importing(imports):
                 self._load(self._asked, imports)
@@ -55,27 +77,31 @@ class ChildProcesses:
         except HelperTimedOut as error:  # it was in the function, which calls the subject
             raise RankTimedOut(str(error)) from None
 
+    def end_questions(self) -> None:
+        """The next question starts a new child."""
+        if self._asked:
+            self._asked.close()
+
     def supervisor(self, imports: Imports, confined: bool, node: Mapping[str, str] = _NO_NODE) -> tuple[Child, bool]:
         """The child that starts ranks with these imports, and whether loopback is its only network.
 
         `node` has the variables that select a simulated node. Imports that initialise the device, as MindSpeed's do,
         remember its chip, so their supervisor serves that node alone.
         """
-        spawns = imports.device and not self.forks_ranks
-        loaded = None if spawns else imports
+        loaded = None if imports.device and not self.forks_ranks else imports
         for_any_node, for_this_node = (loaded, None), (loaded, repr(node))
         for key in (for_any_node, for_this_node):
             if key in self._supervisors and self._supervisors[key][0].alive:
                 return self._supervisors[key]
-        child = (self._verl if imports.device and self._verl else self._bare).fork()
+        child = self._working_here(self._holding(imports, confined, node) if loaded else self._bare.fork())
         private = child.call(confine_to_loopback if confined else has_only_loopback, seconds=self._start_up)
-        knows_the_chip = not spawns and self._load(child, imports, node if imports.device else _NO_NODE)
+        knows_the_chip = child.call(learnt_node, seconds=self._start_up) is not None
         self._supervisors[for_this_node if knows_the_chip else for_any_node] = child, private
         return child, private
 
     def dedicated(self, imports: Imports) -> Child:
         """A child for the caller alone."""
-        child = self._bare.fork()
+        child = self._working_here(self._bare.fork())
         self._load(child, imports)
         return child
 
@@ -90,39 +116,44 @@ class ChildProcesses:
             self._broken[imports] = error
             raise
 
-    def _load(self, child: Child, imports: Imports, node: Mapping[str, str] = _NO_NODE) -> bool:
-        """Whether the imports initialised the simulated device."""
+    def close(self) -> None:
+        for child, _ in self._supervisors.values():
+            child.close()
+        self._bare.close()
+        self._verl.close()
+        for server in reversed(self._own):
+            server.close()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def _parent_for(self, imports: Imports) -> ForkServer:
+        return self._verl if imports.device and self.forks_ranks else self._bare
+
+    def _holding(self, imports: Imports, simulated: bool, node: Mapping[str, str]) -> Child:
+        guarded = imports.device and (self.servers / _GUARDED).exists()
+        contents = Contents(imports, tuple(node.items()) if imports.device else (), simulated, guarded)
         try:
-            return bool(child.call(_load_here, imports, self.forks_ranks, dict(node), seconds=self._start_up))
+            child = self._child_with(contents)
+        except TouchesDevice:  # each rank imports them once it has its device
+            return self._child_with(dataclasses.replace(contents, imports=dataclasses.replace(imports, modules=())))
+        if child.call(learnt_node, seconds=self._start_up) in (None, node):
+            return child
+        child.close()
+        return self._child_with(contents, for_this_node=True)
+
+    def _child_with(self, contents: Contents, for_this_node: bool = False) -> Child:
+        name = name_for(contents.imports, contents.variables if for_this_node else None)
+        return ready_child(self._parent_for(contents.imports), name, contents, self._start_up)
+
+    def _working_here(self, child: Child) -> Child:
+        child.call(os.chdir, self.scratch, seconds=self._start_up)
+        return child
+
+    def _load(self, child: Child, imports: Imports) -> None:
+        try:
+            child.call(load, imports, seconds=self._start_up)
         except RankError as error:
             child.close()
             raise ImportFailed(", ".join(imports.modules), error.raised) from None
 
-    def close(self) -> None:
-        for server in (self._verl, self._bare):
-            if server:
-                server.close()
-        shutil.rmtree(self.scratch, ignore_errors=True)
-
 
 Helpers = ChildProcesses  # its name in 0.1
-
-
-def stand_in_folders(imports: Imports) -> list[str]:
-    """The real vLLM takes its stand-in's place wherever it can run."""
-    real = {"vllm"} if imports.stand_ins and runnable_vllm(sys.path) else set()
-    return [str(root() / "mocks" / "stand_ins" / name) for name in imports.stand_ins if name not in real]
-
-
-def _load_here(imports: Imports, simulated: bool, node: Mapping[str, str]) -> bool:
-    os.environ.update(node)
-    if simulated:
-        sys.path[:0] = stand_in_folders(imports)
-        # Ranks outnumber cores. Without this, gloo's threads preempt the holder of the lock that they then spin on.
-        with contextlib.suppress(OSError):
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    if not imports.device:
-        os.environ.update(TORCH_DEVICE_BACKEND_AUTOLOAD="0", ASCEND_RT_VISIBLE_DEVICES="")
-    with importing_for_forks():
-        imports.load()
-    return simulated and release_device()

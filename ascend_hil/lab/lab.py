@@ -2,7 +2,6 @@
 
 import functools
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +19,7 @@ from ascend_hil.node.model import Node
 from ascend_hil.node.probe import probe_node
 from ascend_hil.node.profile_model import Profile
 from ascend_hil.ranks.leases import Leases
+from ascend_hil.ranks.output import LOG_VARIABLE
 from ascend_hil.ranks.program import Imports
 from ascend_hil.simulation import prepare_device, simulated_environment
 
@@ -44,17 +44,23 @@ class Site:
 
 class Lab:
     def __init__(
-        self, settings: Settings, profiles: Sequence[Profile], probed: Node | None = None, run: str | None = None
+        self,
+        settings: Settings,
+        profiles: Sequence[Profile],
+        probed: Node | None = None,
+        run: str | None = None,
+        servers: Path | None = None,
     ) -> None:
         """With no `profiles`, the node is found.
 
-        `probed` spares xdist's workers their controller's probe, and by `run` they know each other's leases.
+        `probed` spares xdist's workers their controller's probe, and `servers` its imports. By `run` they know each
+        other's leases.
         """
         self.settings = settings
-        self.shared_launches = SharedLaunches()
         self._profiles = {profile.generation: profile for profile in profiles}
         self._probed = probed
         self._run = run
+        self._servers = servers
         self._sites: dict[str, Site] = {}
         self._simulations: dict[str, dict[str, str]] = {}
         self._helpers: ChildProcesses | None = None
@@ -86,8 +92,12 @@ class Lab:
     @property
     def helpers(self) -> ChildProcesses:
         if self._helpers is None:
-            self._helpers = ChildProcesses(self.environment, self.settings.deadline_scale)
+            self._helpers = ChildProcesses(self.environment, self.settings.deadline_scale, self._servers)
         return self._helpers
+
+    @functools.cached_property
+    def shared_launches(self) -> SharedLaunches:
+        return SharedLaunches(self.helpers.servers / "launches")
 
     @property
     def environment(self) -> dict[str, str]:
@@ -115,8 +125,15 @@ class Lab:
 
     def warm_up(self) -> None:
         """Start importing verl, so that it overlaps with collection."""
-        if self.simulates and not self.helpers.forks_ranks:
+        if self.settings.spawn or self.settings.ray or self.helpers.forks_ranks:
+            return
+        if self.simulates:
             self.helpers.preload_verl(self._simulation(self.generations[0]))
+            return
+        # A library that reads these as it loads must still keep to the run's devices, and leave no log behind.
+        devices = ",".join(str(device.logical_id) for device in self.pool(self.own_node.generation).devices)
+        self.helpers.preload_verl_without_a_device({MASK_VARIABLE: devices, LOG_VARIABLE: str(self.helpers.scratch)})
+        self.helpers.end_questions()  # the probe's child has no verl
 
     def site(self, generation: str) -> Site:
         if generation not in self._sites:
@@ -155,7 +172,7 @@ class Lab:
 
     def _simulation(self, generation: str) -> dict[str, str]:
         if generation not in self._simulations:
-            folder = Path(tempfile.mkdtemp(prefix=f"{generation}-", dir=self.helpers.scratch))
+            folder = self.helpers.servers / generation
             self._simulations[generation] = simulated_environment(self._profiles[generation], folder, self.environment)
         return self._simulations[generation]
 

@@ -17,12 +17,12 @@ from ascend_hil.lab.placement import placed
 from ascend_hil.node.model import Device
 from ascend_hil.node.probe import smi_snapshot
 from ascend_hil.ranks.failures import RankCrashed, RankTimedOut
-from ascend_hil.ranks.program import Imports, imports_of
+from ascend_hil.ranks.program import imports_of
 from ascend_hil.ranks.server import Child
 from ascend_hil.ranks.supervisor import supervise
 from ascend_hil.ranks.verdict import values_of
 from ascend_hil.ranks.wire import Launch, LaunchResult, RankSpec
-from ascend_hil.record.model import DeviceUse
+from ascend_hil.record.model import DeviceUse, Launched
 from ascend_hil.simulation import INTERPRET_VARIABLE
 
 Programs = Callable[..., Any] | Sequence[Callable[..., Any]]
@@ -74,29 +74,33 @@ class Ranks:
             for index, program in enumerate(each)
         )
         scale = self._lab.settings.deadline_scale
-        spawn = imports.device and not self._lab.simulates
-        if compiles and (spawn or INTERPRET_VARIABLE in self._site.environment):
+        spawn = imports.device and not self._lab.helpers.forks_ranks
+        if compiles and (not self._lab.simulates or INTERPRET_VARIABLE in self._site.environment):
             seconds += KERNEL_SECONDS
         launch = Launch(
             specs, len(specs), imports, dict(environment or {}), spawn, seconds * scale, START_UP_SECONDS * scale
         )
         with self._lab.helpers.importing(imports):
             start = functools.partial(self._launch, launch, devices, listens, nodes)
-            return self._shared(launch, nodes, start) if shared else self._values(start(), imports)
+            return self._shared(launch, devices, nodes, start) if shared else self._values(launch, devices, start())
 
-    def _shared(self, launch: Launch, nodes: Sequence[Member], start: Callable[[], LaunchResult]) -> list[Any]:
+    def _shared(
+        self, launch: Launch, devices: int, nodes: Sequence[Member], start: Callable[[], LaunchResult]
+    ) -> list[Any]:
         key = hashlib.sha256(repr((self._site.node.generation, self._attempt, launch, nodes)).encode()).hexdigest()
         self._evidence.shared_launches.append(key)
         result = self._lab.shared_launches.result(key, start)
         try:
-            return self._values(result, launch.imports)
+            return self._values(launch, devices, result, key[:12])
         except (RankCrashed, RankTimedOut) as failure:  # nothing tells which check's case did it
             failure.shared = key
             raise
 
-    def _values(self, result: LaunchResult, imports: Imports) -> list[Any]:
+    def _values(self, launch: Launch, devices: int, result: LaunchResult, shared: str | None = None) -> list[Any]:
         self._keep_logs(result)
-        return values_of(result, imports)
+        method = "spawn" if launch.spawn else "fork, then import" if result.imported_late else "fork"
+        self._evidence.launches.append(Launched(method, devices, round(result.seconds, 2), shared))
+        return values_of(result, launch.imports)
 
     def _launch(self, launch: Launch, count: int, listens: bool, places: Sequence[Member]) -> LaunchResult:
         if (cluster := self._lab.cluster) and count:
@@ -116,10 +120,9 @@ class Ranks:
     def _on_devices(self, supervisor: Child, launch: Launch, count: int) -> LaunchResult:
         base = {"PYTHONPATH": self._lab.environment["PYTHONPATH"], **self._site.environment}
         with self._devices(count) as devices:
-            before = smi_snapshot() if launch.spawn else ""
             result = _supervised(supervisor, placed(launch, self._site.node, devices, base))
-            if launch.spawn and any(rank.value is None for rank in result.ranks):
-                self._evidence.attach("npu-smi before", before)
+            if not self._lab.simulates and any(rank.value is None for rank in result.ranks):
+                self._evidence.attach("npu-smi before", self._site.pool.last_listing)
                 self._evidence.attach("npu-smi after", smi_snapshot())
         return result
 

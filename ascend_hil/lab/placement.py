@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 
-from ascend_hil.lab.helpers import stand_in_folders
+from ascend_hil.lab.fork_servers import stand_in_folders
 from ascend_hil.node.mask import MASK_VARIABLE
 from ascend_hil.node.model import Device, Node
 from ascend_hil.ranks.wire import Launch

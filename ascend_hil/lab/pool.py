@@ -9,12 +9,22 @@ from ascend_hil.errors import Cause, Excuse, HilError, NotRun, Unmet
 from ascend_hil.lab.settings import Settings, spell_devices
 from ascend_hil.node.mask import MASK_VARIABLE, visible_logical_ids
 from ascend_hil.node.model import Device
-from ascend_hil.node.probe import list_devices
+from ascend_hil.node.smi import info_from, run_smi
 from ascend_hil.node.usability import is_busy, is_healthy, warns, why_unusable
 from ascend_hil.ranks.leases import Leases
 
 _RELEASE_SECONDS = 15.0  # the driver frees a device some time after its process has gone
 _RETRY_SECONDS = (1.0, 5.0)  # npu-smi can fail or time out while other processes set their devices up
+
+
+class Listing:
+    """Asks npu-smi for the devices, and keeps its words: they are the evidence if the next launch fails."""
+
+    text = ""
+
+    def __call__(self) -> Sequence[Device]:
+        self.text = run_smi("info")
+        return info_from(self.text).devices
 
 
 def look_patiently(look: Callable[[], Sequence[Device]]) -> Sequence[Device]:
@@ -63,6 +73,11 @@ class DevicePool:
 
         if not self.devices:
             raise HilError(f"no device is free: {'; '.join(self.notes())}", "Wait, or choose others with --devices.")
+
+    @property
+    def last_listing(self) -> str:
+        """What npu-smi printed before the latest loan."""
+        return self._look.text if isinstance(self._look, Listing) else ""
 
     def notes(self) -> list[str]:
         notes = [f"device {device} is left alone: {reason}" for device, reason in self.left_alone.items()]
@@ -126,4 +141,4 @@ class DevicePool:
 def found_pool(devices: Sequence[Device], settings: Settings, leases: Leases | None = None) -> DevicePool:
     """The run's share of a node that others may use too."""
     allowed = allowed_devices(devices, settings.devices, os.environ.get(MASK_VARIABLE))
-    return DevicePool(allowed, leases, list_devices, settings.deadline_scale, named=settings.devices is not None)
+    return DevicePool(allowed, leases, Listing(), settings.deadline_scale, named=settings.devices is not None)

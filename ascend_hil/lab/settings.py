@@ -23,6 +23,7 @@ class Settings:
     ray: str | None = None
     deadline_scale: float = 1.0
     repeat: int = 1
+    spawn: bool = False
 
     @property
     def search_path(self) -> list[str]:

@@ -37,7 +37,10 @@ def run_smi(*arguments: str) -> str:
 
 
 def read_info() -> SmiInfo:
-    output = run_smi("info")
+    return info_from(run_smi("info"))
+
+
+def info_from(output: str) -> SmiInfo:
     try:
         return parse_info(output)
     except DcmiFailure:

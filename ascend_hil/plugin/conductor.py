@@ -11,7 +11,9 @@ import pytest
 from ascend_hil.errors import HilError
 from ascend_hil.files import write_whole
 from ascend_hil.lab.settings import spell_devices
+from ascend_hil.lab.start_method import prove_forking
 from ascend_hil.plugin import allure, run_folder
+from ascend_hil.plugin.estimates import Estimates
 from ascend_hil.plugin.preview import fixed_defect_lines, preview_lines
 from ascend_hil.plugin.recording import Recorder
 from ascend_hil.plugin.selection import Selection
@@ -84,13 +86,14 @@ class RunLifecycle:
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> GroupScheduling | None:
         if self._lab.simulates or config.option.dist != "worksteal":
-            return None  # a fork is cheap to repeat, and any other --dist is the user's own choice
-        return GroupScheduling(config, log, self._recorder.check)
+            return None  # stealing keeps the cores busy where devices are free; another --dist is the user's choice
+        return GroupScheduling(config, log, self._recorder.check, Estimates.for_run(self._lab, run_folder.RUNS))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput["ascend_hil"] = {
             "folder": str(self._recorder.folder),
+            "servers": str(self._lab.helpers.servers),
             "subjects": to_json(self._subjects),
             "node": None if self._lab.simulates else to_json(self._lab.own_node),
         }
@@ -107,7 +110,9 @@ class RunLifecycle:
         if self._config.option.preview:
             self._prepare_nodes(checks)
             self._say(fixed_defect_lines(self._defects, list(checks.values()), self._subjects))
-            self._say(preview_lines(self._lab, list(checks.values()), run_folder.RUNS))
+            self._say(
+                preview_lines(self._lab, list(checks.values()), run_folder.RUNS, self._config.option.numprocesses)
+            )
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self) -> None:
@@ -128,6 +133,16 @@ class RunLifecycle:
         self._opened = True
         self._say(fixed_defect_lines(self._defects, list(checks.values()), self._subjects))
         self._linked = not self._config.option.run_dir and run_folder.point_latest_at(self._recorder.folder)
+        self._choose_start_method(any(check.needs.devices for check in checks.values()))
+
+    def _choose_start_method(self, uses_devices: bool) -> None:
+        run = self._recorder.run
+        if self._lab.helpers.forks_ranks and not self._lab.simulates:
+            run.fork_failure = prove_forking(self._lab, on_devices=uses_devices)
+        if run.fork_failure:
+            self._say([f"ascend-hil: ranks are spawned, which is slower, because forking failed: {run.fork_failure}"])
+        if uses_devices:
+            run.start_method = "fork" if self._lab.helpers.forks_ranks else "spawn"
 
     def _prepare_nodes(self, checks: dict[str, Check]) -> None:
         try:

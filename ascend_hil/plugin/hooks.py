@@ -1,5 +1,6 @@
 """The plugin's entry point, which conftest.py names. It sets up a run only when the suites are selected."""
 
+import contextlib
 import sys
 import time
 from collections.abc import Generator
@@ -45,6 +46,9 @@ def pytest_cmdline_main(config: pytest.Config) -> None:
     if config.option.preview:
         config.option.collectonly = True
         config.option.verbose = -3  # no list of ids
+    if _runs_suites(config) and workers.left_to_us(config):
+        with contextlib.suppress(HilError):  # as below
+            config.option.numprocesses = workers.default_workers(options.settings_from(config))
 
 
 @pytest.hookimpl(wrapper=True, optionalhook=True)
@@ -84,7 +88,7 @@ def _configure_controller(config: pytest.Config) -> None:
     listing = config.option.collectonly
     if not listing:
         lab.check_prerequisites()
-        if not getattr(config.option, "numprocesses", None):
+        if lab.simulates:
             lab.warm_up()
     subjects = (describe_simulated_subjects if lab.simulates else describe_subjects)(lab.settings.search_path)
     subjects = with_stand_ins(settings.stack, subjects)
@@ -112,6 +116,7 @@ def _configure_controller(config: pytest.Config) -> None:
     config.pluginmanager.register(recorder)
     config.pluginmanager.register(RunLifecycle(config, session, selection, recorder))
     if not listing:
+        lab.warm_up()  # a found node has been probed by now
         run_folder.prepare(folder)
         allure.configure(config, folder)
 
@@ -134,9 +139,8 @@ def _configure_worker(config: pytest.Config) -> None:
     given = config.workerinput["ascend_hil"]  # type: ignore[attr-defined]
     settings = options.settings_from(config)
     probed = given["node"] and from_json(Node, given["node"])
-    lab = Lab(settings, profiles_to_simulate(settings), probed, run=given["folder"])
+    lab = Lab(settings, profiles_to_simulate(settings), probed, given["folder"], Path(given["servers"]))
     config.add_cleanup(lab.close)
-    lab.warm_up()
     subjects = tuple(from_json(Subject, subject) for subject in given["subjects"])
     session = Session(lab, Path(given["folder"]), subjects, load_defects(root() / "suites"))
     selection = _register_shared_parts(config, session)

@@ -143,6 +143,7 @@ class Judge:
         check.measurements = tuple(evidence.measure.measurements)
         check.observations, check.divergence = evidence.measure.observations, evidence.measure.divergence
         check.logs, check.device_uses = tuple(evidence.logs), tuple(evidence.device_uses)
+        check.launches = tuple(dict.fromkeys(evidence.launches))
         if check.outcome is Outcome.PASSED:
             check.no_longer_reproduces = attribution.contradicted(self._session, check)
         # Plain data on the report is what xdist carries to its controller.

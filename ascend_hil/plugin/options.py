@@ -25,6 +25,7 @@ def add_options(parser: pytest.Parser) -> None:
     add("--ray", metavar="ADDRESS", help="place ranks on this Ray cluster, which the run never stops")
     add("--run-dir", metavar="DIR", help="where the record goes (default: reports/runs/<time>-<id>)")
     add("--deadline-scale", type=_positive, default=1.0, metavar="X", help="multiply every deadline by X")
+    add("--spawn", action="store_true", help="start each rank as a new process, even where forking works")
     add("--repeat", type=_count, default=1, metavar="N", help="run the selection N times, and count passes per check")
     add("--shuffle", type=int, metavar="SEED", help="run the checks in a random order")
     add("--preview", action="store_true", help="say what would run, on which devices and for about how long")
@@ -62,6 +63,7 @@ def settings_from(config: pytest.Config) -> Settings:
         ray=option.ray,
         deadline_scale=option.deadline_scale,
         repeat=option.repeat,
+        spawn=option.spawn,
     )
 
 
@@ -92,4 +94,5 @@ def command_for(check_id: str, level: str, settings: Settings) -> str:
         "model": settings.model,
         "ray": settings.ray,
     }
-    return shlex.join(["ascend-hil", "run", check_id, *(f"--{key}={value}" for key, value in given.items() if value)])
+    arguments = [f"--{key}={value}" for key, value in given.items() if value]
+    return shlex.join(["ascend-hil", "run", check_id, *arguments, *(["--spawn"] if settings.spawn else [])])

@@ -1,43 +1,44 @@
 """What a run would do, before it is left unattended."""
 
-import contextlib
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from ascend_hil.defects import KnownDefect
-from ascend_hil.errors import HilError
 from ascend_hil.lab.lab import Lab
 from ascend_hil.lab.settings import spell_devices
-from ascend_hil.record.model import AREAS, Check, Outcome, Subject
-from ascend_hil.record.store import load_run
+from ascend_hil.plugin.estimates import Estimates, launch_group
+from ascend_hil.record.model import AREAS, Check, Subject
 from ascend_hil.text import count
 
-_RUNS_CONSULTED = 10
-_MOCKED_SECONDS = 0.02
-_FORKED_SECONDS = 1.0
-_SPAWNED_SECONDS = 20.0  # a guess: mostly the imports of a new process
 
-
-def preview_lines(lab: Lab, checks: Sequence[Check], runs: Path) -> list[str]:
-    lines = []
-    known = _earlier_durations(runs, lab)
-    guess = _FORKED_SECONDS if lab.simulates else _SPAWNED_SECONDS
-    total = 0.0
+def preview_lines(lab: Lab, checks: Sequence[Check], runs: Path, workers: int | None = None) -> list[str]:
+    lines, estimates = [], Estimates.for_run(lab, runs)
+    groups, device_seconds = defaultdict(list), 0.0
     for generation in sorted({check.generation for check in checks}):
-        pool = lab.pool(generation)
-        lines.append(f"{generation.upper()} on devices {spell_devices([each.logical_id for each in pool.devices])}")
+        devices = lab.pool(generation).devices
+        lines.append(f"{generation.upper()} on devices {spell_devices([each.logical_id for each in devices])}")
         for area in AREAS:
             if not (here := [check for check in checks if (check.generation, check.area) == (generation, area)]):
                 continue
-            fitting = [check for check in here if check.needs.devices <= len(pool.devices)]
-            seconds = sum(known.get(check.id, _MOCKED_SECONDS if check.needs.mocked else guess) for check in fitting)
-            total += seconds
+            fitting = [check for check in here if check.needs.devices <= len(devices)]
+            for check in fitting:
+                groups[launch_group(check)].append(check)
+            work = estimates.of(fitting)
+            device_seconds += 0 if lab.simulates else work.device_seconds / len(devices)
             short = f"; {len(here) - len(fitting)} need more devices" if len(fitting) < len(here) else ""
-            most = max(check.needs.devices for check in here)
-            lines.append(f"  {area:<9}{len(here):>5} checks, up to {most} devices, about {_rounded(seconds)}{short}")
-    timed = sum(check.id in known for check in checks)
+            lines.append(
+                f"  {area:<9}{len(here):>5} checks, up to {max(check.needs.devices for check in here)} devices, "
+                f"about {_rounded(work.seconds)} in {_launches(work.launches)}{short}"
+            )
+    # A run lasts as long as its busiest part: the workers, the devices, or the longest group.
+    whole, workers = estimates.of(check for group in groups.values() for check in group), workers or 1
+    longest = max((estimates.of(group).seconds for group in groups.values()), default=0)
+    seconds = estimates.start_up + max(whole.seconds / workers, device_seconds, longest)
+    timed = sum(map(estimates.knows, checks))
     basis = f"{timed} of {len(checks)} checks are timed by earlier runs here, and the rest are guessed"
-    return [*lines, f"About {_rounded(total)} with one worker ({basis}). Nothing was run."]
+    total = f"About {_rounded(seconds)} for {_launches(whole.launches)} with {count(workers, 'worker')}"
+    return [*lines, f"{total} ({basis}). Nothing was run."]
 
 
 def fixed_defect_lines(
@@ -60,15 +61,8 @@ def fixed_defect_lines(
 mended_defect_lines = fixed_defect_lines  # its name in 0.1
 
 
-def _earlier_durations(runs: Path, lab: Lab) -> dict[str, float]:
-    hardware = not lab.simulates and not lab.own_node.simulated
-    durations: dict[str, float] = {}
-    for folder in sorted(runs.glob("*"))[-_RUNS_CONSULTED:]:
-        with contextlib.suppress(HilError):
-            run = load_run(folder)
-            if any(node.simulated != hardware for node in run.nodes):
-                durations |= {check.id: check.duration for check in run.checks if check.outcome is Outcome.PASSED}
-    return durations
+def _launches(number: int) -> str:
+    return f"{number} launch" if number == 1 else f"{number} launches"
 
 
 def _rounded(seconds: float) -> str:

@@ -1,4 +1,4 @@
-"""How many workers `-n auto` starts, and how they divide the checks where every launch pays for its imports."""
+"""How many workers a run starts, and how they divide the checks on a node whose devices they share."""
 
 import os
 from collections import defaultdict
@@ -14,41 +14,50 @@ from ascend_hil.lab.pool import found_pool
 from ascend_hil.lab.settings import Settings
 from ascend_hil.node.probe import list_devices
 from ascend_hil.node.smi import simulated_profile
+from ascend_hil.plugin.estimates import Estimates, launch_group
+from ascend_hil.plugin.state import is_worker
 from ascend_hil.ranks.leases import Leases
 from ascend_hil.record.model import Check
 
-_MOST_SIMULATING = 8  # each holds its own imports of verl and Megatron, and ends no sooner than the longest check
-_DEVICES_PER_WORKER = 2  # what most launches take
-_SHARED_ACROSS_FILES = ("runtime", "algorithm")  # through their conftest.py
-# A long launch for each check.
-_UNSHARED = ("suites/fsdp/", "suites/megatron/test_training.py", "suites/megatron/test_mindspeed.py")
+_MOST_SIMULATING = 8  # a run ends no sooner than its longest check
+
+
+def left_to_us(config: pytest.Config) -> bool:
+    """Whether nothing says how many workers there are, or needs the checks in pytest's own process."""
+    option = config.option
+    in_process = option.usepdb or option.trace or option.capture == "no" or config.invocation_params.plugins
+    return option.numprocesses is None and not (option.tx or option.dist == "no" or in_process or is_worker(config))
+
+
+def default_workers(settings: Settings) -> int | None:
+    """Side by side on a node that is found. A single worker would add nothing to pytest's own process."""
+    if settings.ray or profiles_to_simulate(settings):
+        return None
+    workers = auto_workers(len(os.sched_getaffinity(0)), settings)
+    return workers if workers > 1 else None
 
 
 def auto_workers(cores: int, settings: Settings) -> int:
-    if os.environ.get("PYTEST_XDIST_AUTO_NUM_WORKERS"):
-        return cores  # xdist has answered with that number
+    if exported := os.environ.get("PYTEST_XDIST_AUTO_NUM_WORKERS"):
+        return int(exported) if exported.isdecimal() else cores
     if profiles_to_simulate(settings):
         return min(cores, _MOST_SIMULATING)
     pool = found_pool(list_devices(), settings, Leases(simulated_profile()))
-    return min(cores, max(len(pool.devices) // _DEVICES_PER_WORKER, 1))
-
-
-def launch_group(check: Check) -> tuple[str, int]:
-    """Equal for checks that may share a launch."""
-    if check.id.startswith(_UNSHARED):
-        return check.id, check.attempt
-    return check.area if check.area in _SHARED_ACROSS_FILES else check.id.partition("::")[0], check.attempt
+    return min(cores, len(pool.devices) + 1)  # so that one can compute a reference while all devices are in use
 
 
 class GroupScheduling(WorkStealingScheduling):
-    """Hands out whole groups, and steals nothing: a worker repeats each shared launch that it has not made itself.
+    """Hands out whole groups, and steals nothing: a second worker would only wait for the first one's launch.
 
     xdist's own loadgroup would append the group's name to every check's id.
     """
 
-    def __init__(self, config: pytest.Config, log: Producer, planned: Callable[[str], Check | None]) -> None:
+    def __init__(
+        self, config: pytest.Config, log: Producer, planned: Callable[[str], Check | None], estimates: Estimates
+    ) -> None:
         super().__init__(config, log)
         self._planned = planned
+        self._estimates = estimates
 
     def check_schedule(self) -> None:
         if self.collection is None:
@@ -58,17 +67,17 @@ class GroupScheduling(WorkStealingScheduling):
         for wanted in range(1, MIN_PENDING + 1):
             for worker in workers:
                 if self.pending and len(self.node2pending[worker]) < wanted:
-                    self._send_largest_group(worker, self.collection)
+                    self._send_longest_group(worker, self.collection)
         for worker in workers:
             if len(self.node2pending[worker]) < MIN_PENDING:
                 worker.shutdown()
 
-    def _send_largest_group(self, worker: WorkerController, collection: list[str]) -> None:
-        """The largest first, so that the run does not end with one worker in the middle of a long group."""
-        groups = defaultdict(list)
+    def _send_longest_group(self, worker: WorkerController, collection: list[str]) -> None:
+        """The longest first, so that the run does not end with one worker in the middle of a long group."""
+        groups: dict[object, dict[int, Check | None]] = defaultdict(dict)
         for index in self.pending:
             check = self._planned(collection[index])
-            groups[launch_group(check) if check else index].append(index)
-        largest = max(groups.values(), key=len)
-        self.pending.sort(key=frozenset(largest).__contains__, reverse=True)
-        self._send_tests(worker, len(largest))
+            groups[launch_group(check) if check else index][index] = check
+        longest = max(groups.values(), key=lambda group: self._estimates.of(filter(None, group.values())).seconds)
+        self.pending.sort(key=longest.__contains__, reverse=True)
+        self._send_tests(worker, len(longest))

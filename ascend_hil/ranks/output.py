@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+LOG_VARIABLE = "ASCEND_PROCESS_LOG_PATH"
 KEPT_BYTES = 128 << 10  # at each end
 _CANN_LINES = 200
 

@@ -23,6 +23,10 @@ class Imports:
     stand_ins: tuple[str, ...] = ()  # folders of mocks/stand_ins/, for what only a vendor image has
     device: bool = True  # False for references: a process that has neither torch_npu nor its fake
 
+    @property
+    def loaded(self) -> bool:
+        return sys.modules.keys() >= set(self.modules)
+
     def hide(self) -> None:
         hidden = self.without if self.device else (*self.without, "torch_npu")
         for name in hidden:

@@ -1,7 +1,6 @@
 """The life of one rank, forked or spawned."""
 
 import faulthandler
-import gc
 import os
 import pickle
 import signal
@@ -12,6 +11,7 @@ from pathlib import Path
 from ascend_hil.ranks import processes
 from ascend_hil.ranks.failures import Raised
 from ascend_hil.ranks.program import Rank
+from ascend_hil.ranks.server import importing_for_forks
 from ascend_hil.ranks.wire import Launch, RankResult, RankSpec
 
 READY = b"r"
@@ -48,19 +48,20 @@ live = run_rank  # its name in 0.1
 
 
 def _run(launch: Launch, spec: RankSpec, folder: Path, supervisor: socket.socket) -> RankResult:
+    imports_now = launch.spawn or not launch.imports.loaded
     try:
         # Some imports, such as MindSpeed's, initialise the current device, which would be device 0 in every rank.
-        if launch.spawn and spec.device_index:
+        if imports_now and spec.device_index:
             launch.imports.hide()
             _use_device(spec.device_index)
     except Exception as error:
         return RankResult(spec.index, raised=Raised.of(error))
     try:
-        launch.imports.load()
+        if imports_now:
+            with importing_for_forks():  # its frozen objects also spare the collection that verl makes at each update
+                launch.imports.load()
     except Exception as error:
         return RankResult(spec.index, raised=Raised.of(error), failed_import=True)
-    if launch.spawn:  # verl collects garbage after every update; a fork's imports are frozen already
-        gc.freeze()
     return _call(launch, spec, folder, supervisor)
 
 

@@ -18,7 +18,7 @@ from typing import NoReturn
 from ascend_hil.ranks import processes, rank_main
 from ascend_hil.ranks.extensions import extensions_folder
 from ascend_hil.ranks.network import free_port
-from ascend_hil.ranks.output import BoundedOutput, cann_errors
+from ascend_hil.ranks.output import LOG_VARIABLE, BoundedOutput, cann_errors
 from ascend_hil.ranks.program import LEFTOVERS_FILE
 from ascend_hil.ranks.wire import Launch, LaunchResult, RankResult, RankSpec
 
@@ -109,13 +109,14 @@ class _Supervision:
         self._shared_memory_before = processes.shared_memory()
 
     def run(self) -> LaunchResult:
-        outcome = LaunchResult([])
+        outcome, started = LaunchResult([], imported_late=not self._launch.imports.loaded), time.monotonic()
         try:
             self._start()
             outcome.expired_after = self._watch()
         finally:
             with _undisturbed():
                 outcome.unstoppable = self._stop()
+        outcome.seconds = time.monotonic() - started
         outcome.ranks = [self._final_result(rank) for rank in self._ranks]
         outcome.cann_log = "" if self._succeeded() else cann_errors(self._folder / "cann")
         if len(self._ranks) < self._launch.count:
@@ -131,7 +132,7 @@ class _Supervision:
             "MASTER_ADDR": "127.0.0.1",
             "MASTER_PORT": str(free_port()),
             "DIST_INIT_METHOD": f"file://{self._folder}/rendezvous",
-            "ASCEND_PROCESS_LOG_PATH": str(self._folder / "cann"),
+            LOG_VARIABLE: str(self._folder / "cann"),
             "TMPDIR": str(self._folder / "tmp"),
             "TORCH_EXTENSIONS_DIR": str(extensions_folder(Path.cwd())),
         } | self._launch.environment

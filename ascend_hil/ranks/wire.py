@@ -24,7 +24,7 @@ class Launch:
     count: int  # on all nodes together
     imports: Imports
     environment: dict[str, str]
-    spawn: bool  # else fork, from a process that has loaded `imports`
+    spawn: bool  # else fork, from a process that has loaded `imports` unless they initialise a device
     seconds: float  # counted from when every rank has its imports
     start_up_seconds: float
 
@@ -60,6 +60,8 @@ class LaunchResult:
     cann_log: str = ""
     unstoppable: list[int] = field(default_factory=list)
     events: dict[str, bytes] = field(default_factory=dict)  # for ranks on other nodes, which may still wait for them
+    imported_late: bool = False  # by each rank, and not by a server
+    seconds: float = 0.0
 
 
 class _WithoutTorch(pickle.Unpickler):

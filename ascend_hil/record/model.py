@@ -119,6 +119,16 @@ class DeviceUse:
     ended: float
 
 
+@dataclass(frozen=True)
+class Launched:
+    """A launch that served a check."""
+
+    start_method: str  # "fork", "spawn", or "fork, then import" where the ranks' imports initialise a device
+    devices: int  # 0 for a reference on the host
+    seconds: float  # without the wait for its devices
+    shared: str | None = None  # the same in all checks that one launch served
+
+
 @dataclass
 class Check:
     """One attempt at one check. `--repeat` gives several with one id."""
@@ -149,6 +159,7 @@ class Check:
     raised: Raise | None = None  # for a failure that is more than measurements over their limits
     explained_by: str | None = None  # the id of the failed runtime check that explains this failure
     divergence: Divergence | None = None  # for a training check with a measurement over its limit
+    launches: tuple[Launched, ...] = ()
 
     @property
     def breaches(self) -> list[Measurement]:
@@ -208,6 +219,8 @@ class Run:
     errors: tuple[str, ...] = ()  # what belongs to no check: a collection error, a refusal, an interruption
     suite_dirty: bool | None = None  # whether the suite had uncommitted changes; None where it is no checkout
     model: str | None = None  # the checkpoint given with --model
+    start_method: str | None = None  # of ranks on devices: "fork" or "spawn"
+    fork_failure: str | None = None  # why forking did not work on this node
     nodes: tuple[Node, ...] = ()
     subjects: tuple[Subject, ...] = ()
     stack: Stack | None = None

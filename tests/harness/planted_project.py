@@ -14,6 +14,7 @@ from ascend_hil.record.store import load_run
 
 PLANTED = Path(__file__).with_name("planted")
 VERL = """__version__ = "1.0"
+import os; exec(os.environ.get("PLANTED_ON_IMPORT", ""))
 def nothing(): return None
 def misspelt(): return undefined
 def call(module, name): return getattr(module, name)()
@@ -39,13 +40,14 @@ def copy_project(folder):
 class Pytest:
     """One pytest process. With `on`, it finds that simulated node as it would find a real one."""
 
-    def __init__(self, project, *arguments, on=None, environment=(), before=()):
+    def __init__(self, project, *arguments, on=None, environment=(), before=(), side_by_side=False):
         self.notes = Path(tempfile.mkdtemp(prefix="notes-", dir=project))
         self.folder = self.notes / "run"
         self._scratch = Path(tempfile.mkdtemp(prefix="hil-"))  # short, for the ranks' sockets
         self._output = self.notes / "output"
         simulation = [sys.executable, "-m", "ascend_hil", "sim", on, "--"] if on else []
         command = [sys.executable, "-m", "pytest", f"--verl={project / 'subject'}", f"--run-dir={self.folder}"]
+        workers = [] if side_by_side else ["-n0"]  # a later -n overrides it
         variables = {
             "PLANTED_NOTES": str(self.notes),
             "TMPDIR": str(self._scratch),
@@ -53,7 +55,7 @@ class Pytest:
         }
         with self._output.open("w") as output:
             self.process = subprocess.Popen(
-                [*simulation, *before, *command, "-p", "no:cacheprovider", *arguments],
+                [*simulation, *before, *command, "-p", "no:cacheprovider", *workers, *arguments],
                 cwd=project,
                 env=os.environ | variables | dict(environment),
                 stdout=output,

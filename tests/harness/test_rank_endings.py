@@ -6,10 +6,13 @@ from planted_project import Pytest
 from ascend_hil.record.model import Fault, Outcome
 
 
-@pytest.fixture(scope="module", params=["forked", "spawned"])
+@pytest.fixture(scope="module", params=["simulated", "found", "spawned"])
 def ended(request, project):
-    on = "a5" if request.param == "spawned" else None
-    return Pytest(project, "-m", "a5", "-k", "ends or defect or last", "--devices=5,2-3", on=on).finish()
+    on = None if request.param == "simulated" else "a5"
+    spawn = ["--spawn"] if request.param == "spawned" else []
+    done = Pytest(project, "-m", "a5", "-k", "ends or defect or last", "--devices=5,2-3", *spawn, on=on).finish()
+    assert done.run.start_method == ("spawn" if spawn else "fork"), done.output
+    return done
 
 
 def logs(ended, check):
@@ -68,7 +71,7 @@ def test_a_flood_keeps_its_start_and_end(ended):
 def test_a_failure_carries_cann_errors_and_npu_smi(ended, request):
     attached = logs(ended, ended.check("test_ends_with_a_cann_log[a5]"))
     assert attached["CANN errors"] == "[ERROR] RUNTIME(1,python):2026-01-01 aicore timeout"
-    if "spawned" in request.node.name:
+    if "simulated" not in request.node.name:
         assert "Ascend950DT" in attached["npu-smi before"]
         assert "Ascend950DT" in attached["npu-smi after"]
 

@@ -1,4 +1,4 @@
-"""What a spawned rank inherits from the user's shell, and what it does before its program."""
+"""What a rank on a found node inherits from the user's shell, and what it does before its program."""
 
 import os
 
@@ -41,6 +41,12 @@ def test_a_killed_build_leaves_its_objects_and_no_lock(done):
 
 def test_imports_initialise_the_ranks_own_device_and_are_frozen(done):
     assert done.check("test_rank_imports[a5]").observations["device and frozen"] == "[(0, True), (1, True)]"
+
+
+def test_no_server_initialises_a_device_and_the_route_is_recorded(done):
+    methods = [done.check(f"test_rank_{name}[a5]").launches[0].start_method for name in ("sees_variables", "imports")]
+    assert (done.run.start_method, done.run.fork_failure, methods) == ("fork", None, ["fork", "fork, then import"])
+    assert len(list(done.notes.glob("initialised-*"))) == 2  # the two ranks
 
 
 @pytest.mark.parametrize(("cores", "exported", "threads"), [(2, None, "1"), (320, None, "8"), (320, "32", "32")])

@@ -9,7 +9,7 @@ from multiprocessing.util import register_after_fork
 
 import torch
 
-from . import _build, _node
+from . import _C, _build, _node
 
 MIB = 1 << 20
 FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz, torch.float8_e8m0fnu)
@@ -67,6 +67,7 @@ def start() -> Started:
         if started is None:
             if in_bad_fork:
                 raise RuntimeError(FORK_ERROR)
+            _C._npu_init()
             started = _describe()
             _start_library(started)
             while _on_start:

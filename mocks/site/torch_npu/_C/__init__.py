@@ -1,6 +1,16 @@
-"""The private names that MindSpeed and vllm-ascend read."""
+"""The private names that MindSpeed, vllm-ascend and the harness read."""
+
+import torch
 
 from .._ops.limits import unusable
 from . import _distributed_c10d as _distributed_c10d
 
 _NPUTaskGroupHandle = unusable("graphs")
+
+
+def _npu_init() -> None:
+    """Every initialisation starts here. The work is in _runtime.py."""
+
+
+def _npu_setDevice(index: int) -> None:
+    torch._C._accelerator_setDeviceIndex(index)

@@ -13,10 +13,13 @@ import torch.distributed as dist
 
 from .replay import replay
 
+_LOADED_IN = os.getpid()
 _library = torch.library.Library("c10d", "IMPL")
 
 
 def create_backend(store: dist.Store, rank: int, size: int, timeout: timedelta) -> dist.ProcessGroupGloo:
+    if os.environ.get("ASCEND_HIL_SIM_FORKS") == "0" and os.getpid() != _LOADED_IN:
+        raise RuntimeError("HCCL cannot start in the fork of a process that has loaded it")
     gloo, interface = dist.ProcessGroupGloo, os.environ.get("GLOO_SOCKET_IFNAME", "").partition(",")[0]
     options = gloo._Options()
     options._devices = [gloo.create_device(interface=interface) if interface else gloo.create_default_device()]

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .. import _runtime
+from .. import _C, _runtime
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def current_device() -> int:
 def set_device(device: Any) -> None:
     if (index := _index(device)) >= 0:
         init()
-        torch._C._accelerator_setDeviceIndex(index)
+        _C._npu_setDevice(index)
 
 
 class device:

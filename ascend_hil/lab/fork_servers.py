@@ -1,0 +1,98 @@
+"""What each of a run's fork servers imports. They belong to the run, so xdist's workers repeat no import."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ascend_hil.paths import root
+from ascend_hil.ranks.failures import HelperDied
+from ascend_hil.ranks.network import confine_to_loopback
+from ascend_hil.ranks.no_device import without_a_device
+from ascend_hil.ranks.program import Imports
+from ascend_hil.ranks.server import Child, ForkServer, importing_for_forks
+from ascend_hil.simulation import release_device, runnable_vllm
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a server holds beyond its parent's."""
+
+    imports: Imports
+    variables: tuple[tuple[str, str], ...] = ()
+    simulated: bool = False  # it gets a private network and the stand-ins
+    guarded: bool = False  # others may use the node, so it must initialise no device
+
+
+class TouchesDevice(Exception):
+    """Importing `module` initialises a device, so no server can hold it."""
+
+    def __init__(self, module: str) -> None:
+        super().__init__(f"importing {module} initialises a device")
+
+
+def name_for(*key: object) -> str:
+    return hashlib.sha256(repr(key).encode()).hexdigest()[:16]
+
+
+def derive(parent: ForkServer, name: str, contents: Contents) -> ForkServer:
+    return parent.derived(name, ", ".join(contents.imports.modules), functools.partial(_fill, name, contents))
+
+
+def ready_child(parent: ForkServer, name: str, contents: Contents, seconds: float) -> Child:
+    """A fork of the server `name`, which the first caller of the run starts."""
+    report = parent.folder / _report_name(name)
+    if not report.exists():
+        try:
+            child = derive(parent, name, contents).fork()
+            child.wait_until_ready(seconds)
+        except HelperDied:
+            if not report.exists():
+                raise
+        else:
+            return child
+    raise TouchesDevice(report.read_text())
+
+
+def learnt_node() -> Mapping[str, str] | None:
+    """In a child: the variables of the simulated node whose chip its server's imports remember, if they do."""
+    return _learnt.get("node")
+
+
+def stand_in_folders(imports: Imports) -> list[str]:
+    """The real vLLM takes its stand-in's place wherever it can run."""
+    real = {"vllm"} if imports.stand_ins and runnable_vllm(sys.path) else set()
+    return [str(root() / "mocks" / "stand_ins" / name) for name in imports.stand_ins if name not in real]
+
+
+def load(imports: Imports) -> None:
+    if not imports.device:
+        os.environ.update(TORCH_DEVICE_BACKEND_AUTOLOAD="0", ASCEND_RT_VISIBLE_DEVICES="")
+    with importing_for_forks():
+        imports.load()
+
+
+_learnt: dict[str, Mapping[str, str]] = {}
+
+
+def _report_name(name: str) -> str:
+    return f"{name}.touched"
+
+
+def _fill(name: str, contents: Contents) -> None:
+    os.environ.update(contents.variables)
+    if contents.simulated:
+        confine_to_loopback()
+        sys.path[:0] = stand_in_folders(contents.imports)
+        # Ranks outnumber cores. Without this, gloo's threads preempt the holder of the lock that they then spin on.
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    guard = without_a_device(Path.cwd() / _report_name(name)) if contents.guarded else contextlib.nullcontext()
+    with importing_for_forks(), guard:
+        load(contents.imports)
+    if contents.simulated and not contents.guarded and release_device():
+        _learnt["node"] = dict(contents.variables)

@@ -1,0 +1,41 @@
+"""Keeps a fork server off the devices of a node that others share. A fork of an initialised process cannot compute."""
+
+import contextlib
+import os
+import re
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NoReturn
+from unittest import mock
+
+_ENTRIES = ("_npu_init", "_npu_setDevice")  # of torch_npu._C: Python reaches a device only through these
+_DEVICE_FILE = re.compile(r"/dev/davinci\d+")  # counting devices opens only /dev/davinci_manager
+
+
+@contextlib.contextmanager
+def without_a_device(report: Path) -> Iterator[None]:
+    """Ends this process just before the block would initialise a device, or once it has. `report` then says where."""
+    import torch
+    import torch_npu
+
+    def leave(where: str) -> NoReturn:
+        report.write_text(where)
+        os._exit(0)  # an exception could be swallowed, and would not give a device back
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # OpenMP hangs in the fork of a process that has used its threads
+    with mock.patch.multiple(torch_npu._C, **dict.fromkeys(_ENTRIES, lambda *_: leave(_module_being_imported()))):
+        yield
+    torch.set_num_threads(threads)
+    if torch.npu.is_initialized() or any(map(_DEVICE_FILE.fullmatch, _open_files())):
+        leave("a compiled extension")
+
+
+def _module_being_imported() -> str:
+    frames = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "<module>")
+    return str(next(frames).f_globals["__name__"])
+
+
+def _open_files() -> list[str]:
+    return [os.path.realpath(descriptor) for descriptor in Path("/proc/self/fd").iterdir()]
