@@ -1,4 +1,4 @@
-"""`python -m tools.bench [NAME ...]`: each benchmark in turn, in a process of its own."""
+"""`python -m tools.bench [NAME[:ROW] ...]`: each benchmark in turn, in a process of its own."""
 
 import subprocess
 import sys
@@ -8,12 +8,13 @@ NAMES = sorted(path.stem for path in Path(__file__).parent.glob("[a-z]*.py"))
 
 
 def main(*names: str) -> int:
-    if unknown := set(names) - set(NAMES):
+    if unknown := {name.partition(":")[0] for name in names} - set(NAMES):
         sys.exit(f"There is no benchmark {', '.join(unknown)}. Choose from {', '.join(NAMES)}.")
     statuses = []
     for name in names or NAMES:
         print(f"\n{name}", flush=True)
-        statuses.append(subprocess.call([sys.executable, "-m", f"{__package__}.{name}"]))
+        module, *rows = name.split(":")
+        statuses.append(subprocess.call([sys.executable, "-m", f"{__package__}.{module}", *rows]))
     return int(any(statuses))
 
 
