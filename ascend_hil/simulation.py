@@ -97,6 +97,12 @@ def release_device() -> bool:
     return bool(fake and fake._runtime.release())
 
 
+def share_sharding_plans(folder: Path) -> None:
+    """Among all forks of this process, and of others that name the same folder. Only the simulated device can."""
+    if "torch_npu" in sys.modules and "torch.distributed.tensor" in sys.modules:
+        importlib.import_module("torch_npu._plans").share_in(folder)
+
+
 def prepare_device() -> None:
     """Build the simulated device's C++ library, unless it is cached."""
     script = _site() / "torch_npu" / "_build.py"

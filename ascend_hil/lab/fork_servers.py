@@ -15,7 +15,7 @@ from ascend_hil.ranks.network import confine_to_loopback
 from ascend_hil.ranks.no_device import without_a_device
 from ascend_hil.ranks.program import Imports
 from ascend_hil.ranks.server import Child, ForkServer, importing_for_forks
-from ascend_hil.simulation import release_device, runnable_vllm
+from ascend_hil.simulation import release_device, runnable_vllm, share_sharding_plans
 
 
 @dataclass(frozen=True)
@@ -94,5 +94,7 @@ def _fill(name: str, contents: Contents) -> None:
     guard = without_a_device(Path.cwd() / _report_name(name)) if contents.guarded else contextlib.nullcontext()
     with importing_for_forks(), guard:
         load(contents.imports)
+    if contents.simulated and contents.imports.device:
+        share_sharding_plans(Path.cwd() / "plans")
     if contents.simulated and not contents.guarded and release_device():
         _learnt["node"] = dict(contents.variables)

@@ -87,8 +87,9 @@ class Rank:
 
     def wait(self, event: str) -> Any:
         """Block until some rank has posted `event`, and return its value. The launch's deadline bounds the wait."""
-        while not self.posted(event):
-            time.sleep(0.002)
+        started = time.monotonic()
+        while not self.posted(event):  # a long wait looks less often, and leaves the core to the rank that works
+            time.sleep(min(0.002 + (time.monotonic() - started) / 20, 0.05))
         return pickle.loads(self._event_file(event).read_bytes())
 
     def remove_afterwards(self, pattern: str) -> None:

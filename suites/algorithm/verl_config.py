@@ -1,7 +1,7 @@
 """verl's config for a case. Only ranks import this."""
 
-import copy
 import functools
+import pickle
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
@@ -19,12 +19,12 @@ _REQUIRED = (
 
 def config_with(options: dict[str, Any]) -> DictConfig:
     """What Hydra's `++` overrides give. It composes only once, as that takes longer than any case."""
-    config = copy.deepcopy(_defaults())
+    config: DictConfig = pickle.loads(_defaults())  # several times as fast as deepcopy
     for key, value in options.items():
         OmegaConf.update(config, key, value, force_add=True)
     return config
 
 
 @functools.cache
-def _defaults() -> DictConfig:
-    return composed(_REQUIRED)
+def _defaults() -> bytes:
+    return pickle.dumps(composed(_REQUIRED))

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from ascend_hil.subjects.verl_adapter.training import compose_ahead
 from suites.megatron import shards, workarounds
 from suites.megatron.setups import RESUMABLE, Setup
 from suites.training.recipe import Recipe
@@ -11,6 +12,8 @@ from suites.training.verl_job import start_job
 from suites.training.verl_steps import Trainer, use_full_fp32
 
 ASCEND_ENGINE = "MindspeedEngineWithLMHead"
+
+compose_ahead("model_engine=megatron")
 
 
 def start_trainer(scratch: Path, recipe: Recipe, setup: Setup, loads: tuple[str, ...] = RESUMABLE) -> Trainer:

@@ -2,13 +2,16 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib
+import pickle
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import hydra
 import torch
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig
 from transformers import AutoModelForImageTextToText
@@ -36,6 +39,13 @@ def import_ahead() -> None:
         with contextlib.suppress(ImportError):  # if it matters, the engine will say so
             importlib.import_module(name)
     AutoModelForImageTextToText._model_mapping.keys()  # verl lists them, which imports every such model
+    compose_ahead()
+
+
+def compose_ahead(*groups: str) -> None:
+    """Reading verl's YAML files takes a rank about a second. Called before ranks are forked, it is done once."""
+    with contextlib.suppress(Exception):  # each check that needs them will say what is wrong
+        composed([*groups, "++trainer.logger=[console]"])  # the first override also builds the parser's tables
 
 
 def has_option(config_class: type, name: str) -> bool:
@@ -50,12 +60,21 @@ def configured(config_class: type, **options: Any) -> Any:
 def composed(overrides: Sequence[str]) -> DictConfig:
     """The config that `python -m verl.trainer.main_ppo` gets. Engine options are held to the rule of `configured`."""
     configs, kept = importlib.import_module("verl.workers.config"), []
-    for line, each in zip(overrides, OverridesParser.create().parse_overrides(list(overrides)), strict=True):
+    for each in OverridesParser.create().parse_overrides(list(overrides)):
         section, name = ["", *each.key_or_group.split(".")][-2:]
         if section not in _ENGINE_CONFIGS or _takes(getattr(configs, _ENGINE_CONFIGS[section]), name, each.value()):
-            kept.append(line)
+            kept.append(each)
+    # Hydra first reads the files that the groups choose, and then sets values in their order.
+    groups = [each for each in kept if each.key_or_group == "model_engine" or each.package]
+    config: DictConfig = pickle.loads(_from_files(*(each.input_line for each in groups)))
+    ConfigLoaderImpl._apply_overrides_to_config([each for each in kept if each not in groups], config)
+    return config
+
+
+@functools.cache
+def _from_files(*groups: str) -> bytes:
     with hydra.initialize_config_module("verl.trainer.config", version_base=None):
-        return hydra.compose("ppo_trainer", kept)
+        return pickle.dumps(hydra.compose("ppo_trainer", list(groups)))
 
 
 def _takes(config_class: type, field: str, value: Any) -> bool:
