@@ -22,9 +22,10 @@ def preview_lines(lab: Lab, checks: Sequence[Check], runs: Path, workers: int | 
             if not (here := [check for check in checks if (check.generation, check.area) == (generation, area)]):
                 continue
             fitting = [check for check in here if check.needs.devices <= len(devices)]
-            for check in fitting:
+            running = [check for check in fitting if _can_run(lab, check)]
+            for check in running:
                 groups[launch_group(check)].append(check)
-            work = estimates.of(fitting)
+            work = estimates.of(running)
             device_seconds += 0 if lab.simulates else work.device_seconds / len(devices)
             short = f"; {len(here) - len(fitting)} need more devices" if len(fitting) < len(here) else ""
             lines.append(
@@ -59,6 +60,11 @@ def fixed_defect_lines(
 
 
 mended_defect_lines = fixed_defect_lines  # its name in 0.1
+
+
+def _can_run(lab: Lab, check: Check) -> bool:
+    simulated = lab.simulates or lab.own_node.simulated
+    return not (check.needs.hardware and simulated) and not (check.needs.cluster and not lab.settings.ray)
 
 
 def _launches(number: int) -> str:
