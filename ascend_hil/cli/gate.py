@@ -16,7 +16,7 @@ from ascend_hil.gate.must_pass import load_must_pass
 from ascend_hil.gate.verdict import Decision
 from ascend_hil.record.sources import distinct, open_run
 from ascend_hil.report.document import Item, Section
-from ascend_hil.report.gate_output import decision_document, decision_json, headline
+from ascend_hil.report.gate_output import caution, decision_document, decision_json, headline
 from ascend_hil.report.gate_screen import in_full, runs_to_make, screen
 from ascend_hil.text import count
 
@@ -71,5 +71,5 @@ def _write_drafts(path: Path, drafts: Sequence[Draft], once_signed: Decision) ->
     option = f"--waivers={shlex.quote(str(path))}"
     return [
         f"Drafted {count(len(drafts), 'waiver')}. Fill in owner and reason, then add {option}",
-        f"With all of them signed, the verdict would be: {once_signed.verdict.value}",
+        f"With all of them signed, the verdict would be: {once_signed.verdict.value}{caution(once_signed)}",
     ]

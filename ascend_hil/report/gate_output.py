@@ -75,10 +75,10 @@ def headline(decision: Decision) -> str:
     names = ", ".join(own.generation.upper() for own in decision.generations)
     base = f", against the base run {decision.base}" if decision.base else ""
     simulated = " (simulated)" if any(own.node.any_simulated for own in decision.generations) else ""
-    return f"Policy {decision.policy.name} for {names}{base}: {decision.verdict.value}{simulated}{_caution(decision)}"
+    return f"Policy {decision.policy.name} for {names}{base}: {decision.verdict.value}{simulated}{caution(decision)}"
 
 
-def _caution(decision: Decision) -> str:
+def caution(decision: Decision) -> str:
     concerns = [concern for use in decision.waivers for concern in use.concerns]
     kinds = Counter((_CONCERNS[concern.key], concern.refused) for concern in concerns)
     told = [f"{count(n, f'{kind} waiver')}{' refused' if refused else ''}" for (kind, refused), n in kinds.items()]

@@ -161,7 +161,7 @@ def test_refusing_a_kind_of_waiver_is_the_same_as_deleting_those_that_are_called
 @seeded
 @given(st.sampled_from(BUILT_IN), st.integers(0, len(A5)), st.booleans())
 def test_a_run_that_stops_anywhere_passes_together_with_its_completion(policy, stop, killed):
-    whole = lab_run("a5")
+    whole = with_result(lab_run("a5"), "collective", Outcome.PASSED)
     unfinished = [dataclasses.replace(check, outcome=Outcome.NOT_RUN) for check in whole.checks[stop:]]
     first = dataclasses.replace(whole, complete=not killed, checks=whole.checks[:stop] + unfinished * killed)
     if first.checks:
