@@ -168,4 +168,5 @@ def test_a_run_that_stops_anywhere_passes_together_with_its_completion(policy, s
         left = remaining([first], whole.checks, only_planned=killed)
         second = dataclasses.replace(whole, checks=[check for check in whole.checks if check.id in left])
         assert verdict([first, second] if left else [first], policy) == "pass"
-        assert not left & {check.id for check in first.checks if check.outcome is Outcome.PASSED}
+        repeated = left & {check.id for check in whole.checks[:stop]}
+        assert len(repeated) == (killed and not unfinished)  # one, only to have a run that ended normally
