@@ -18,9 +18,10 @@ _WIDTH = 118
 
 def summary_lines(run: Run, folder: Path | None = None) -> list[str]:
     """Without a failure, it fits 40 lines together with pytest's own last lines. `folder` holds the run."""
-    context = [*_not_judged(run), *_open_defects(run, folder), *_steady_repeats(run), *_node_kind(run)]
+    context = [*_not_judged(run), *_open_defects(run, folder), *_steady_repeats(run)]
     blocks = [_environment(run), _table([run]), context, _unsteady_repeats(run), _errors(run), _failures(run)]
-    return [line for block in map(list, blocks) if block for line in ("", *block)][1:]
+    lines = [line for block in map(list, blocks) if block for line in ("", *block)][1:]
+    return [*lines, *_node_kind(run)]  # so that nobody takes the end of a simulated run for hardware
 
 
 def table_lines(runs: Sequence[Run]) -> list[str]:
@@ -82,17 +83,17 @@ def _not_judged(run: Run) -> Iterator[str]:
 
 
 def _scores(run: Run) -> dict[str, tuple[int, int]]:
-    """For each repeated check, the attempts that passed or showed a known defect, and all attempts."""
+    """For each repeated check, the attempts that passed and all attempts. A steady known defect is no news."""
     return {
-        name: (sum(check.outcome in (Outcome.PASSED, Outcome.KNOWN_DEFECT) for check in tries), len(tries))
+        name: (sum(check.outcome is Outcome.PASSED for check in tries), len(tries))
         for name, tries in facts.attempts(run.checks).items()
-        if len(tries) > 1 and any(check.outcome not in NOT_JUDGED for check in tries)
+        if len(tries) > 1 and any(check.outcome not in (*NOT_JUDGED, Outcome.KNOWN_DEFECT) for check in tries)
     }
 
 
 def _steady_repeats(run: Run) -> Iterator[str]:
     if steady := Counter(tried for good, tried in _scores(run).values() if good == tried):
-        yield f"Repeats: {count(steady.total(), 'check')} ended as expected in each of {min(steady)} attempts."
+        yield "Repeats: " + "; ".join(f"{n}/{n} passed in {count(checks, 'check')}" for n, checks in steady.items())
 
 
 def _unsteady_repeats(run: Run) -> Iterator[str]:

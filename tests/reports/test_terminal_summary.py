@@ -31,8 +31,8 @@ def test_the_table_puts_a_failure_under_its_own_generation():
     assert header.index("a3") < row.index("FAILED") < header.index("a5")
 
 
-def test_the_last_line_of_a_passing_run_tells_simulated_from_hardware():
-    assert summary(simulated_run())[-1].startswith("The node was simulated")
+def test_the_last_line_tells_simulated_from_hardware():
+    assert summary(with_result(simulated_run(), "step", Outcome.FAILED))[-1].startswith("The node was simulated")
     assert summary(lab_run("a5"))[-1] == "5 checks ran on hardware; 1 used a mocked node."
 
 
@@ -56,7 +56,7 @@ def test_verl_stand_ins_and_defects_that_are_gone_are_named():
 def test_failures_come_last_with_one_entry_for_a_cause_and_what_to_do():
     run = with_result(simulated_run(), "step", Outcome.FAILED, defect="old", message="Move to 0.9.1.\nno IPC")
     lines = summary(with_result(run, "handle", Outcome.FAILED, defect="old", message="Move to 0.9.1.\nwrong path"))
-    assert lines[lines.index("Failures:") + 1 :] == [
+    assert lines[lines.index("Failures:") + 1 : -1] == [
         "failed: suites/ipc/test_ipc.py::test_handle[a2] and 5 more like it, on A2, A3, A5",
         "Move to 0.9.1.",
         "wrong path",
@@ -76,8 +76,9 @@ def test_repeats_list_the_unsteady_check_first():
     twice = dataclasses.replace(run, checks=run.checks + with_result(run, "step[a5]", Outcome.FAILED).checks)
     lines = summary(twice)
     assert lines[lines.index("Repeats:") + 1] == "1/2 passed suites/fsdp/test_fsdp.py::test_step[a5]"
+    assert "Repeats: 2/2 passed in 14 checks" in lines
 
 
 def test_an_incomplete_run_says_so():
     run = with_result(simulated_run(complete=False, errors=("stopped",)), "step", Outcome.NOT_RUN)
-    assert summary(run)[-2:] == ["Error: stopped", "This run is incomplete: 3 of 21 checks did not finish."]
+    assert summary(run)[-3:-1] == ["Error: stopped", "This run is incomplete: 3 of 21 checks did not finish."]
