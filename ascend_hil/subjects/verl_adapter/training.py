@@ -13,7 +13,7 @@ import hydra
 import torch
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from transformers import AutoModelForImageTextToText
 
 from ascend_hil.subjects.features import missing, option
@@ -39,13 +39,16 @@ def import_ahead() -> None:
         with contextlib.suppress(ImportError):  # if it matters, the engine will say so
             importlib.import_module(name)
     AutoModelForImageTextToText._model_mapping.keys()  # verl lists them, which imports every such model
+    with contextlib.suppress(ImportError):  # transformers 5 builds this table, of all models, on its first load
+        importlib.import_module("transformers.conversion_mapping").get_checkpoint_conversion_mapping("qwen3_5")
     compose_ahead()
 
 
 def compose_ahead(*groups: str) -> None:
     """Reading verl's YAML files takes a rank about a second. Called before ranks are forked, it is done once."""
     with contextlib.suppress(Exception):  # each check that needs them will say what is wrong
-        composed([*groups, "++trainer.logger=[console]"])  # the first override also builds the parser's tables
+        # The first override and the first interpolation also build their parsers' tables.
+        OmegaConf.to_container(composed([*groups, "++trainer.logger=[console]"]), resolve=True)
 
 
 def has_option(config_class: type, name: str) -> bool:

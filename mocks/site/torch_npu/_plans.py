@@ -1,7 +1,7 @@
 """Lets the processes of one run share the sharding plans that DTensor would work out afresh in each of them.
 
 A plan is torch's own, and follows from the operator, its arguments' shapes and placements, and the mesh. It holds no
-value, and nothing of the chip. Every operator still runs in every rank. A plan that fails is never kept.
+value, and nothing of the chip. Every operator still runs in every rank.
 """
 
 import contextlib
@@ -25,6 +25,8 @@ _PLAIN = (type(None), bool, int, float, str, torch.dtype, torch.device, torch.la
 _EXACT_PLACEMENTS = (Shard, Replicate, Partial)  # others have state that their text leaves out
 _RULE_TABLES = ("op_to_rules", "op_strategy_funcs", "op_single_dim_strategy_funcs")  # torch 2.9 lacks the last
 _propagator = DTensor._op_dispatcher.sharding_propagator
+
+_Answer = OutputSharding | NotImplementedError
 
 
 class _Unshareable(Exception):
@@ -94,28 +96,39 @@ def _spec(fields: dict[str, Any]) -> DTensorSpec:
 def _shared_plan(folder: Path, make: Callable[[OpSchema], OutputSharding], schema: OpSchema) -> OutputSharding:
     try:
         call = _Call(schema)
-        reader = _Reader(io.BytesIO((folder / call.key).read_bytes()))
     except _Unshareable:
         return make(schema)
-    except FileNotFoundError:
-        plan = make(schema)
-        with contextlib.suppress(ValueError, pickle.PicklingError):  # it names a mesh or an object of its own
-            _store(plan, call, folder)
-        return plan
-    reader.meshes = call.meshes
-    plan, schema_info = reader.load()
-    if schema_info:  # planning by decomposition notes which arguments torch's own cache must tell apart
-        _propagator.op_to_schema_info.setdefault(schema.op, schema_info)
+    plan = _stored(call, folder) or _made_and_stored(functools.partial(make, schema), call, folder)
+    if isinstance(plan, NotImplementedError):
+        raise plan
     return plan
 
 
-def _store(plan: OutputSharding, call: _Call, folder: Path) -> None:
+def _stored(call: _Call, folder: Path) -> _Answer | None:
+    try:
+        reader = _Reader(io.BytesIO((folder / call.key).read_bytes()))
+    except FileNotFoundError:
+        return None
+    reader.meshes = call.meshes
+    plan, schema_info = reader.load()
+    if schema_info:  # planning by decomposition notes which arguments torch's own cache must tell apart
+        _propagator.op_to_schema_info.setdefault(call.operator, schema_info)
+    return plan
+
+
+def _made_and_stored(make: Callable[[], OutputSharding], call: _Call, folder: Path) -> _Answer:
+    try:
+        plan: _Answer = make()
+    except NotImplementedError as no_plan:  # torch then decomposes the operator, as for each weight in Module.to()
+        plan = no_plan
     partial = folder / f"{call.key}.{os.getpid()}"
-    with partial.open("wb") as file:
-        writer = _Writer(file)
-        writer.meshes = call.meshes
-        writer.dump((plan, _propagator.op_to_schema_info.get(call.operator)))
-    partial.replace(folder / call.key)
+    with contextlib.suppress(ValueError, pickle.PicklingError):  # it names a mesh or an object of its own
+        with partial.open("wb") as file:
+            writer = _Writer(file)
+            writer.meshes = call.meshes
+            writer.dump((plan, _propagator.op_to_schema_info.get(call.operator)))
+        partial.replace(folder / call.key)
+    return plan
 
 
 def share_in(folder: Path) -> None:

@@ -1,5 +1,7 @@
 """A plan that another process stored is the one that torch would make, for that call and no other."""
 
+from unittest.mock import Mock
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -40,6 +42,16 @@ def test_each_call_gets_back_its_own_plan(tmp_path):
             made = _plans._shared_plan(tmp_path, torchs_own, schema)
             read = _plans._shared_plan(tmp_path, pytest.fail, schema)
             assert facts(made) == facts(read) == facts(torchs_own(schema)), schema
+
+
+def test_an_operator_without_a_plan_is_refused_again_and_a_failure_is_not_kept(tmp_path):
+    schema, other, *_ = calls(0)
+    for make in (Mock(side_effect=NotImplementedError("no strategy")), pytest.fail):
+        with pytest.raises(NotImplementedError, match="no strategy"):
+            _plans._shared_plan(tmp_path, make, schema)
+    with pytest.raises(MemoryError):
+        _plans._shared_plan(tmp_path, Mock(side_effect=MemoryError), other)
+    assert len(list(tmp_path.iterdir())) == 1
 
 
 def test_a_rule_from_outside_torch_is_never_shared(tmp_path, monkeypatch):
