@@ -24,6 +24,7 @@ from ascend_hil.subjects.provenance import describe, describe_subjects
 
 INTERPRET_VARIABLE = "TRITON_INTERPRET"
 INTERPRETED_TRITON = "3.5.0"  # the release whose interpreter mocks/site/torch_npu/_toolchain patches
+_PLANNING_TORCH = "2.13."  # the release whose private names mocks/site/torch_npu/_plans.py uses
 
 
 def light_node(
@@ -99,7 +100,8 @@ def release_device() -> bool:
 
 def share_sharding_plans(folder: Path) -> None:
     """Among all forks of this process, and of others that name the same folder. Only the simulated device can."""
-    if "torch_npu" in sys.modules and "torch.distributed.tensor" in sys.modules:
+    fake = sys.modules.get("torch_npu")
+    if fake and fake.__version__.startswith(_PLANNING_TORCH) and "torch.distributed.tensor" in sys.modules:
         importlib.import_module("torch_npu._plans").share_in(folder)
 
 

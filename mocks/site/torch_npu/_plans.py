@@ -23,7 +23,7 @@ from torch.distributed.tensor._sharding_prop import LocalLRUCache
 
 _PLAIN = (type(None), bool, int, float, str, torch.dtype, torch.device, torch.layout, torch.memory_format)
 _EXACT_PLACEMENTS = (Shard, Replicate, Partial)  # others have state that their text leaves out
-_RULE_TABLES = ("op_to_rules", "op_strategy_funcs", "op_single_dim_strategy_funcs")  # torch 2.9 lacks the last
+_RULE_TABLES = ("op_to_rules", "op_strategy_funcs", "op_single_dim_strategy_funcs")
 _propagator = DTensor._op_dispatcher.sharding_propagator
 
 _Answer = OutputSharding | NotImplementedError
@@ -39,7 +39,7 @@ class _Call:
     def __init__(self, schema: OpSchema) -> None:
         self.operator = schema.op
         self.meshes: list[DeviceMesh] = []
-        rules = [vars(_propagator).get(table, {}).get(schema.op) for table in _RULE_TABLES]
+        rules = [getattr(_propagator, table).get(schema.op) for table in _RULE_TABLES]
         if not all(getattr(rule, "func", rule).__module__.startswith("torch.") for rule in rules if rule):
             raise _Unshareable  # a subject's rule is not the same in all processes
         arguments = self._described((schema.args_schema, sorted(schema.kwargs_schema.items())))
