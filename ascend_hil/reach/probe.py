@@ -4,13 +4,14 @@ import builtins
 import functools
 import mmap
 import os
+from pathlib import Path
 
 MARK = "__ascend_hil_mark__"  # a builtin, because Ray pickles the globals of a function with it
 
 
 @functools.cache
 def attach(path: str) -> None:
-    with open(path, "r+b") as file:
+    with Path(path).open("r+b") as file:
         shared = mmap.mmap(file.fileno(), 0)
     own: set[int] = set()
 

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from ascend_hil.errors import Excuse
 from ascend_hil.node.model import Node
+from ascend_hil.record.review import Review
 
 FORMAT = "ascend-hil-run"
 FORMAT_VERSION = 2
@@ -227,3 +228,4 @@ class Run:
     defects: tuple[Defect, ...] = ()  # those that the checks name
     checks: list[Check] = field(default_factory=list)
     review_of: str | None = None  # the base commit, in a run of `ascend-hil review`; no gate accepts such a run
+    review: Review | None = None  # what that review concluded

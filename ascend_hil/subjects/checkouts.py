@@ -32,8 +32,9 @@ def checkout_is_dirty(root: Path, package: Path) -> bool | None:
     return _digests(root, package) != within
 
 
-def write_manifest(root: Path, commit: str) -> None:
-    (root / MANIFEST).write_text(json.dumps({"commit": commit, "files": _digests(root, root)}))
+def write_manifest(root: Path, commit: str, *, dirty: bool = False) -> None:
+    """`dirty` says that the files already differ from the commit's."""
+    (root / MANIFEST).write_text(json.dumps({"commit": commit, "files": {} if dirty else _digests(root, root)}))
 
 
 def _digests(root: Path, folder: Path) -> dict[str, str]:

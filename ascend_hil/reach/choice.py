@@ -1,0 +1,102 @@
+"""Which checks a change needs, in which generations, and the likeliest to fail first."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from ascend_hil.node.generations import GENERATIONS
+from ascend_hil.reach.change import Change, Edit, Files
+from ascend_hil.reach.dependents import Dependents
+from ascend_hil.reach.map import MAPPED_SUBJECT, Checks, ReachMap, name_of
+from ascend_hil.reach.outline import Kind
+from ascend_hil.record.model import Check, Subject
+from ascend_hil.text import some
+
+ONE_GENERATION = GENERATIONS[-1]
+_ABOUT_GENERATIONS = ("identity", "ipc")
+_DECIDE_THE_PATH = ("transformers", "megatron-core", "megatron-bridge", "mindspeed")  # that verl's code takes
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A check that the map does not know is always wanted."""
+
+    needed: bool = True  # False if the change can affect no check
+    likeliest: tuple[str, ...] = ()  # these three hold names without the generation
+    left_out: frozenset[str] = frozenset()
+    in_every_generation: frozenset[str] = frozenset()
+    needing: str | None = None  # only the checks of this optional subject
+    seconds: float | None = None  # an estimate, for one process
+    reasons: Sequence[str] = field(default=())  # why more runs than reaches the changed functions
+
+    def of(self, checks: Sequence[Check]) -> list[Check]:
+        """Each file's checks stay together, since they share launches."""
+        has_the_one = {name_of(check.id) for check in checks if check.generation == ONE_GENERATION}
+        chosen = [check for check in checks if self._wants(check, name_of(check.id) in has_the_one)]
+        places: dict[str, int] = defaultdict(lambda: len(self.likeliest))
+        for place, name in enumerate(self.likeliest):
+            places.setdefault(name.partition("::")[0], place)
+        return sorted(chosen, key=lambda check: places[check.id.partition("::")[0]])
+
+    def _wants(self, check: Check, exists_in_the_one: bool) -> bool:
+        name = name_of(check.id)
+        if not self.needed or name in self.left_out or (self.needing and self.needing not in check.needs.optional):
+            return False
+        differs = name in self.in_every_generation or (bool(self.in_every_generation) and name not in self.likeliest)
+        return (
+            check.generation == ONE_GENERATION or check.area in _ABOUT_GENERATIONS or differs or not exists_in_the_one
+        )
+
+
+def choose(change: Change, reach: ReachMap, subjects: Sequence[Subject]) -> Choice:
+    """`subjects` are the installed ones."""
+    edits = list(change.edits())
+    if not edits and not change.data:
+        return Choice(needed=False)
+    stale = reach.subjects != identity_of(change.old, subjects)
+    dependents = Dependents(reach, change.new, stale)
+    affected = {edit: dependents.of(edit) for edit in edits}
+    # A check that few others share an edit with is the likeliest to be about it.
+    scores: Counter[str] = Counter()
+    for checks in affected.values():
+        scores.update(dict.fromkeys(checks, 1 / max(len(checks), 1)))
+    chosen = set(reach.seconds if change.data else scores)
+    for file in {edit.file for edit in edits if edit.runs_on_import}:
+        chosen |= _one_for_each_area(dependents.importers(file), chosen, reach)
+    return Choice(
+        likeliest=tuple(sorted(chosen, key=lambda name: (-scores[name], reach.seconds[name], name))),
+        left_out=frozenset(reach.seconds.keys() - chosen),
+        in_every_generation=frozenset(name for edit in edits if edit.names_a_chip for name in affected[edit]),
+        seconds=sum(reach.seconds[name] for name in chosen),
+        reasons=_reasons(change, [edit for edit in edits if affected[edit]], reach if stale else None),
+    )
+
+
+def choose_without_map(change: Change, subject: str) -> Choice:
+    return Choice(needed=any(change.edits()) or bool(change.data), needing=subject)
+
+
+def identity_of(files: Files, subjects: Sequence[Subject]) -> dict[str, str]:
+    """Of all that decides which of verl's functions a check runs, apart from the check."""
+    code = hashlib.sha256()
+    for file in sorted(file for file in files if file.endswith(".py")):
+        code.update(file.encode() + files[file].replace(b"\r\n", b"\n"))
+    others = {each.name: each.commit or each.version or "" for each in subjects if each.name in _DECIDE_THE_PATH}
+    return {MAPPED_SUBJECT: code.hexdigest()[:16], **others}
+
+
+def _one_for_each_area(importers: Checks, chosen: set[str], reach: ReachMap) -> set[str]:
+    """To show that the file still imports. Areas import differently."""
+    slowest_first = sorted(importers, key=lambda name: (name not in chosen, reach.seconds[name], name), reverse=True)
+    return set({name.split("/")[1]: name for name in slowest_first}.values())
+
+
+def _reasons(change: Change, edits: Iterable[Edit], stale_map: ReachMap | None) -> tuple[str, ...]:
+    on_import = sorted({edit.file for edit in edits if edit.part.kind is Kind.EFFECT})
+    reasons = {
+        f"all checks, for {', '.join(some(change.data, 2))}": change.data,
+        f"all that import {', '.join(some(on_import, 2))}, for code that runs on import": on_import,
+        "callers found by name, as the map is of another version": stale_map,
+    }
+    return tuple(reason for reason, applies in reasons.items() if applies)

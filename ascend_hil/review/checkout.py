@@ -1,0 +1,89 @@
+"""Reads a subject's files from a git checkout, and writes nothing there."""
+
+import io
+import os
+import subprocess
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from ascend_hil.errors import HilError
+from ascend_hil.files import MIB
+from ascend_hil.reach.change import Files
+from ascend_hil.text import one_line
+
+MOST_BYTES = 256 * MIB
+_PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf")
+# For each subject, where checks read, and what they never read there. Some hold slime's docs and scripts to its code.
+_SCOPES = {"verl": ("verl", (*_PICTURES, ".md", ".rst", ".pyc")), "slime": (".", (*_PICTURES, ".pyc"))}
+_SET_IN_HOOKS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+
+
+def git(folder: Path, *arguments: str, feed: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+    environment = {name: value for name, value in os.environ.items() if name not in _SET_IN_HOOKS}
+    command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
+    try:
+        return subprocess.run(command, input=feed, capture_output=True, env=environment, check=False)
+    except FileNotFoundError:
+        raise HilError("git is not installed", "Install it.") from None
+
+
+@dataclass(frozen=True)
+class Checkout:
+    subject: str
+    folder: Path
+
+    def __post_init__(self) -> None:
+        if (asked := git(self.folder, "rev-parse", "--verify", "HEAD")).returncode:
+            said = one_line(os.fsdecode(asked.stderr).partition("\n")[0])
+            raise HilError(
+                f"{self.folder} is not a git checkout with a commit ({said})",
+                f"Name a clone of {self.subject}, or test this folder with `ascend-hil run --{self.subject}=PATH`.",
+            )
+
+    def commit(self, name: str) -> str:
+        found = git(self.folder, "rev-parse", "--verify", "--end-of-options", f"{name.strip()}^{{commit}}")
+        if found.returncode:
+            raise HilError(
+                f"{self.folder} has no commit {one_line(name, 80)!r}",
+                "Check the name, or get it with `git fetch origin COMMIT` (`git fetch --unshallow` for history).",
+            )
+        return found.stdout.decode().strip()
+
+    def describe(self, commit: str) -> str:
+        return one_line(self.text("log", "-1", "--no-show-signature", "--abbrev=9", "--format=%h %s", commit), 100)
+
+    def files_at(self, commit: str) -> Files:
+        listing = self.text("ls-tree", "-r", "-z", "--long", commit, "--", _SCOPES[self.subject][0])
+        entries = (entry.split("\t", 1) for entry in listing.split("\0") if entry.startswith("100"))  # plain files
+        blobs = {name: fields.split()[2:] for fields, name in entries if self._matters(name)}
+        if not all(size.isdigit() for _, size in blobs.values()):
+            raise HilError(f"{self.folder} lacks files of the commit {commit[:9]}", "Get them with `git fetch`.")
+        self._refuse_too_much(int(size) for _, size in blobs.values())
+        ids = "".join(f"{blob}\n" for blob, _ in blobs.values()).encode()
+        stream = io.BytesIO(git(self.folder, "cat-file", "--batch", feed=ids).stdout)
+        return {name: stream.read(int(stream.readline().split()[2]) + 1)[:-1] for name in blobs}
+
+    def working_files(self) -> Files:
+        """With those that are new and not ignored."""
+        listing = self.text("ls-files", "-z", "-co", "--exclude-standard", "--", _SCOPES[self.subject][0])
+        paths = {name: self.folder / name for name in listing.split("\0") if self._matters(name)}
+        paths = {name: path for name, path in paths.items() if path.is_file() and not path.is_symlink()}
+        self._refuse_too_much(path.stat().st_size for path in paths.values())
+        return {name: path.read_bytes() for name, path in paths.items()}
+
+    def text(self, *arguments: str) -> str:
+        done = git(self.folder, *arguments)
+        if done.returncode:
+            raise HilError(f"git cannot read {self.folder}: {one_line(os.fsdecode(done.stderr))}", "Run `git fsck`.")
+        return os.fsdecode(done.stdout)
+
+    def _matters(self, name: str) -> bool:
+        return not name.lower().endswith(_SCOPES[self.subject][1]) and ".." not in PurePosixPath(name).parts
+
+    def _refuse_too_much(self, sizes: Iterable[int]) -> None:
+        if sum(sizes) > MOST_BYTES:
+            raise HilError(
+                f"{self.subject}'s files in {self.folder} are more than {MOST_BYTES // MIB} MiB",
+                "Move data and checkpoints out, or add them to .gitignore.",
+            )

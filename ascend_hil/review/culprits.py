@@ -1,0 +1,57 @@
+"""The first bad commit of each breakage."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from ascend_hil.record.model import Check
+from ascend_hil.record.review import Effect, Entry
+from ascend_hil.review.bisection import Mark, suspects
+from ascend_hil.review.checkout import Checkout
+from ascend_hil.review.effects import effect_of
+from ascend_hil.review.results import Results
+from ascend_hil.review.runner import NoImport, Runner, Version
+from ascend_hil.text import some
+
+_BAD = (Effect.BROKEN, Effect.WORSE)
+
+
+@dataclass(frozen=True)
+class Search:
+    checkout: Checkout
+    runner: Runner
+    results: Results
+    base: Version
+    head: Version
+
+    def with_first_bad(self, entries: Sequence[Entry], checks: Mapping[str, Check]) -> list[Entry]:
+        """One check stands for each entry. A commit runs them all at once, since their searches overlap."""
+        witnesses = [checks[entry.checks[0]] for entry in entries if entry.effect in _BAD]
+        old = self.results.of(self.base, witnesses)
+
+        @functools.cache
+        def results_at(commit: str) -> Mapping[str, Check]:
+            try:
+                return self.results.of(Version(commit, self.checkout.files_at(commit)), witnesses)
+            except NoImport:
+                return {}
+
+        def first_bad(check: str) -> str:
+            def judge(commit: str) -> Mark:
+                effect = effect_of(old[check], results_at(commit)[check]) if results_at(commit) else Effect.NOT_JUDGED
+                return "bad" if effect in _BAD else "skip" if effect is Effect.NOT_JUDGED else "good"
+
+            if self.head.dirty and judge(self.head.commit) == "good":
+                return "your uncommitted changes"
+            return self._named(
+                suspects(self.checkout, self.base.commit, self.head.commit, judge, self.runner.new_folder())
+            )
+
+        return [replace(each, first_bad=first_bad(each.checks[0])) if each.effect in _BAD else each for each in entries]
+
+    def _named(self, commits: Sequence[str]) -> str:
+        if not commits:
+            return "none of yours. The base has a fix that this branch lacks: rebase it"
+        if len(commits) == 1:
+            return self.checkout.describe(commits[0])
+        return f"one of {', '.join(some([commit[:9] for commit in commits], 5))}, since some could not be judged"

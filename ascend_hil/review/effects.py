@@ -1,0 +1,73 @@
+"""What a change did to each check, from its results on both sides."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from ascend_hil.defects import KnownDefect
+from ascend_hil.errors import Cause
+from ascend_hil.record.compare import grown_breaches, regression
+from ascend_hil.record.describe import cause, describe_measurement, words
+from ascend_hil.record.model import FAILURES, JUDGED, NOT_JUDGED, Check, Fault, Outcome
+from ascend_hil.record.review import Effect, Entry
+from ascend_hil.text import one_line
+
+_FAILING = FAILURES | {Outcome.KNOWN_DEFECT}
+_SUBJECT_CAN_CAUSE = (Cause.NODE_LACKS_FEATURE, Cause.RELEASE_TOO_OLD, Cause.UNSTATED)
+
+
+def needs_base(new: Check, defects: Iterable[KnownDefect], subject: str) -> bool:
+    """A pass is compared only where the subject has had a defect that shows in this check."""
+    if new.outcome is Outcome.PASSED:
+        return any(each.shows_in(new.id) and any(subject in ranges for ranges in each.affects) for each in defects)
+    return new.outcome not in NOT_JUDGED or new.excuse is None or new.excuse.cause in _SUBJECT_CAN_CAUSE
+
+
+def effect_of(old: Check, new: Check) -> Effect | None:
+    if new.outcome is Outcome.PASSED:
+        return Effect.MENDED if _shows_a_fault(old) else None
+    if new.outcome in NOT_JUDGED:
+        return Effect.NOT_JUDGED if old.outcome in JUDGED else None
+    if new.outcome not in _FAILING:
+        return Effect.NOT_JUDGED
+    if old.outcome is Outcome.PASSED or (old.outcome in NOT_JUDGED and _shows_a_fault(new)):
+        return Effect.BROKEN  # whoever is blamed: nothing else differs between the two runs
+    if not (_shows_a_fault(old) and _shows_a_fault(new)):
+        return Effect.NOT_JUDGED
+    return Effect.WORSE if regression(old, new) else Effect.STILL_FAILING
+
+
+def entries_of(base: Mapping[str, Check], checks: Sequence[Check], defects: Iterable[KnownDefect]) -> list[Entry]:
+    """Those that block come first."""
+    groups: dict[tuple[Effect, object], list[Check]] = defaultdict(list)
+    for new in checks:
+        if (old := base.get(new.id)) and (effect := effect_of(old, new)):
+            groups[effect, _common_cause(old if effect is Effect.MENDED else new)].append(new)
+    titles = {defect.id: f"{defect.id}: {defect.title}" for defect in defects}
+    entries = [_entry(effect, base[news[0].id], news, titles) for (effect, _), news in groups.items()]
+    return sorted(entries, key=lambda entry: list(Effect).index(entry.effect))
+
+
+def _shows_a_fault(check: Check) -> bool:
+    return check.outcome in _FAILING and check.fault is Fault.SUBJECT
+
+
+def _common_cause(check: Check) -> object:
+    if check.outcome not in _FAILING:
+        return check.outcome, check.excuse
+    return check.defect or check.raised or check.area
+
+
+def _entry(effect: Effect, old: Check, news: Sequence[Check], titles: Mapping[str, str]) -> Entry:
+    new = news[0]
+    failing = old if effect is Effect.MENDED else new
+    breaches = grown_breaches(old, new) or failing.breaches
+    measured = breaches[0].name if breaches else None
+    title = titles.get(failing.defect or "", f"{new.area}: {new.title}")
+    ids = tuple(check.id for check in news)
+    return Entry(effect, title, ids, _result(old, measured), _result(new, measured), new.reproduce)
+
+
+def _result(check: Check, measured: str | None) -> str:
+    reading = next((each for each in (*check.breaches, *check.measurements) if each.name == measured), None)
+    detail = f"{reading.name} {describe_measurement(reading)}" if reading else cause(check)
+    return one_line(f"{words(check.outcome)}: {detail}".removesuffix(": "))
