@@ -11,7 +11,7 @@ LAB_ARCH ?= aarch64
 BIN := .venv/bin
 STACK_BIN := $(if $(filter current,$(STACK)),.venv,.venv-$(STACK))/bin
 
-.PHONY: sim test lint report gate lab bench faults regressions mutate matrix steady margins must-pass environment
+.PHONY: sim test lint report gate lab bench faults regressions mutate matrix steady margins must-pass reach environment
 
 sim: environment  ## run simulated A2, A3 and A5, and render the reports
 	@$(PYTHON) -m tools.sim $(STACK_BIN) --stack=$(STACK) -n $(WORKERS) $(ARGS)
@@ -56,6 +56,9 @@ margins: environment  ## how close healthy bf16 runs come to their limits, over 
 
 must-pass: environment  ## refresh the gate's list after adding or renaming a check
 	$(BIN)/python -m tools.must_pass
+
+reach: environment  ## trace which checks run which of verl's functions, for `ascend-hil review`
+	$(STACK_BIN)/python -m tools.reach $(ARGS)
 
 environment:
 	@command -v $(PYTHON) >/dev/null || { echo "$(PYTHON) is missing. Install Python 3.11 or 3.12, or name it with PYTHON=." >&2; exit 1; }

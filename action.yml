@@ -1,15 +1,21 @@
 name: ascend-hil
-description: Run verl on simulated Ascend A2, A3 and A5, with a job summary, JUnit and reports
+description: Say what a change to verl breaks on simulated Ascend A2, A3 and A5, with a job summary, JUnit and a page
 
 inputs:
   verl:
     description: The verl checkout to test. Without it, the stack's own release is tested
     default: ""
   base:
-    description: A commit of that checkout whose failures are excused
+    description: The commit to review it against. Without one, every check runs
     default: ${{ github.event.pull_request.base.sha }}
+  level:
+    description: quick, standard or full
+    default: standard
+  areas:
+    description: The areas that a review chooses from, such as "fsdp, transfer". Without it, all
+    default: ""
   stack:
-    description: current or pinned
+    description: current, pinned or image
     default: current
   python-version:
     description: 3.11 or 3.12
@@ -24,14 +30,43 @@ runs:
         python-version: ${{ inputs.python-version }}
         update-environment: false
 
+    - id: home
+      shell: bash
+      run: |
+        cd "$GITHUB_ACTION_PATH"
+        echo "path=$(pwd -P)" >> "$GITHUB_OUTPUT"
+        pins=$(find pyproject.toml requirements ascend_hil/data/stacks.toml mocks -type f | sort | xargs cat | sha256sum)
+        echo "pins=${pins:0:16}" >> "$GITHUB_OUTPUT"
+
+    - id: cache
+      uses: actions/cache/restore@v4
+      with:
+        key: ascend-hil-${{ runner.os }}-${{ runner.arch }}-${{ steps.python.outputs.python-version }}-${{ inputs.stack }}-${{ steps.home.outputs.pins }}
+        path: |
+          ${{ steps.home.outputs.path }}/.venv*
+          ${{ steps.home.outputs.path }}/.tools
+          ~/.cache/ascend-hil
+
     - shell: bash
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
         STACK: ${{ inputs.stack }}
         VERL: ${{ inputs.verl }}
         BASE: ${{ inputs.base }}
+        LEVEL: ${{ inputs.level }}
+        AREAS: ${{ inputs.areas }}
         OUT: ${{ runner.temp }}/ascend-hil-${{ inputs.stack }}
       run: '"$GITHUB_ACTION_PATH/.ci/action"'
+
+    # Also after a failing review. The installer finishes an environment that is only half built.
+    - if: ${{ !cancelled() && steps.cache.outputs.cache-hit != 'true' }}
+      uses: actions/cache/save@v4
+      with:
+        key: ${{ steps.cache.outputs.cache-primary-key }}
+        path: |
+          ${{ steps.home.outputs.path }}/.venv*
+          ${{ steps.home.outputs.path }}/.tools
+          ~/.cache/ascend-hil
 
     - if: ${{ !cancelled() }}
       uses: actions/upload-artifact@v4

@@ -49,6 +49,7 @@ def run(args: argparse.Namespace) -> int:
     with temporary_folder("ascend-hil-review-") as scratch:
         record = Reviewer(request, Runner(subject, scratch, args.level, args.workers)).review()
     assert record.review
+    out.mkdir(exist_ok=True)  # pytest removes the folder of a run that it refuses
     save_run(record, out)
     write_whole(out / JUNIT_NAME, review_output.junit(record, record.review))
     page = Section("Report", [Item(str(write_index([record], out)))])

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ascend_hil.defects import KnownDefect
 from ascend_hil.errors import Cause
+from ascend_hil.evidence import describe_divergence
 from ascend_hil.record.compare import grown_breaches, regression
 from ascend_hil.record.describe import cause, describe_measurement, words
 from ascend_hil.record.model import FAILURES, JUDGED, NOT_JUDGED, Check, Fault, Outcome
@@ -70,4 +71,6 @@ def _entry(effect: Effect, old: Check, news: Sequence[Check], titles: Mapping[st
 def _result(check: Check, measured: str | None) -> str:
     reading = next((each for each in (*check.breaches, *check.measurements) if each.name == measured), None)
     detail = f"{reading.name} {describe_measurement(reading)}" if reading else cause(check)
+    if reading and check.divergence:
+        detail = f"{describe_divergence(check.divergence)} {detail}"
     return one_line(f"{words(check.outcome)}: {detail}".removesuffix(": "))

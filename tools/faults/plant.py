@@ -10,12 +10,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 from ascend_hil.errors import HilError
 from ascend_hil.paths import root
+from ascend_hil.reach.map import MAPPED_SUBJECT
+from ascend_hil.reach.selecting import arguments_for
 from ascend_hil.record.model import FAILURES, Check, Fault, Outcome
 from ascend_hil.record.store import load_run
 from ascend_hil.subjects.provenance import locate
 from tools.faults.needs import MOCKS, package_of
+from tools.reach.installed import choice_for, files_of
 
 _PROJECT = ("ascend_hil", "fixtures", "mocks", "suites", "conftest.py", "pytest.ini", "pyproject.toml")
 
@@ -98,11 +103,14 @@ def catching_check(file: str, text: str, selection: Sequence[str], first_layer: 
 def blaming_check(copy: Path, selection: Sequence[str], cwd: Path, first_layer: str = "") -> str | None:
     """The first selected check that blames the subject when `copy` is first on the path.
 
-    A failure of the harness or the environment shows nothing about the checks, and raises.
+    For a copy of verl, only those run that `ascend-hil review` would choose. A failure of the harness or the
+    environment shows nothing about the checks, and raises.
     """
+    if (copy / MAPPED_SUBJECT).is_dir():
+        selection = [*selection, *arguments_for(choice_for(files_of(copy / MAPPED_SUBJECT)), copy)]
     checks, done = _pytest(selection, copy, cwd=cwd)
     blamed = next((check for check in checks if check.outcome in FAILURES and check.fault is Fault.SUBJECT), None)
-    if done.returncode and not blamed:
+    if done.returncode not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED) and not blamed:
         raise HilError(
             "the run broke without judging the changed copy", f"Its output ends:\n{(done.stdout + done.stderr)[-2000:]}"
         )

@@ -1,0 +1,59 @@
+"""What counts as broken, worse and mended."""
+
+import pytest
+
+from ascend_hil.errors import Cause, Excuse
+from ascend_hil.record.model import Check, Divergence, Fault, Measurement, Outcome, Phase, Raise
+from ascend_hil.record.review import Effect
+from ascend_hil.review.effects import effect_of, entries_of, needs_base
+
+
+def result(outcome, error=None, id="a", **more):
+    measured = () if error is None else (Measurement("gradient", error, 0.01),)
+    return Check(id, "trains", "", "a5", "fsdp", "standard", outcome=outcome, measurements=measured, **more)
+
+
+def failed(error=None, outcome=Outcome.FAILED, **more):
+    return result(outcome, error, fault=Fault.SUBJECT, **more)
+
+
+PASSED, NOT_RUN = result(Outcome.PASSED, 0.001), result(Outcome.NOT_RUN)
+KNOWN = failed(0.5, Outcome.KNOWN_DEFECT, defect="leak")
+ERROR = result(Outcome.ERROR, fault=Fault.ENVIRONMENT, raised=Raise("ImportFailed", ""))
+NO_IPC = result(Outcome.SKIPPED, excuse=Excuse(Cause.NODE_LACKS_FEATURE))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "effect"),
+    [
+        (PASSED, PASSED, None),
+        (PASSED, failed(0.5), Effect.BROKEN),
+        (PASSED, KNOWN, Effect.BROKEN),
+        (PASSED, ERROR, Effect.BROKEN),
+        (result(Outcome.NOT_APPLICABLE), KNOWN, Effect.BROKEN),
+        (KNOWN, PASSED, Effect.MENDED),
+        (KNOWN, KNOWN, Effect.STILL_FAILING),
+        (KNOWN, failed(0.5), Effect.STILL_FAILING),  # a new version number leaves the defect's range
+        (KNOWN, failed(5), Effect.WORSE),
+        (failed(0.5), failed(raised=Raise("KeyError", "verl/a.py:f")), Effect.WORSE),
+        (PASSED, NO_IPC, Effect.NOT_JUDGED),
+        (PASSED, NOT_RUN, Effect.NOT_JUDGED),
+        (ERROR, ERROR, Effect.NOT_JUDGED),
+        (NOT_RUN, failed(0.5), Effect.NOT_JUDGED),
+        (NO_IPC, NO_IPC, None),
+    ],
+)
+def test_the_effect_of_a_change(old, new, effect):
+    assert effect_of(old, new) is effect
+
+
+def test_the_base_runs_only_where_its_result_can_matter():
+    absent = result(Outcome.NOT_COVERED, excuse=Excuse(Cause.SUBJECT_ABSENT, "vllm"))
+    assert [needs_base(each, [], "verl") for each in (PASSED, absent, NO_IPC, KNOWN)] == [False, False, True, True]
+
+
+def test_checks_with_one_cause_are_one_entry_with_both_measurements_and_the_first_layer():
+    news = [failed(0.5, id=id, divergence=Divergence("layer 2 MLP", Phase.BACKWARD, 1)) for id in "ab"]
+    [entry] = entries_of({"a": PASSED, "b": PASSED}, news, [])
+    assert (entry.checks, entry.before) == (("a", "b"), "passed: gradient 0.001 (limit 0.01)")
+    assert "layer 2 MLP" in entry.after and entry.after.endswith("gradient 0.5 (limit 0.01)")

@@ -1,0 +1,62 @@
+"""The time of `ascend-hil review` for one-line changes to the installed verl, as multiples of importing it."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from ascend_hil.files import temporary_folder
+from tools.bench.suites import baseline, timed
+from tools.reach.installed import installed_files
+
+# Each with its file, the function that gets a harmless first line, and the greatest ratio that we accept.
+CHANGES = {
+    "script": ("examples/run.sh", "", 1),
+    "device": ("verl/utils/device.py", "get_npu_versions", 4),
+    "npu-patch": ("verl/models/transformers/npu_patch.py", "qwen3_next_rms_norm_forward_npu", 20),
+    "fsdp-engine": ("verl/workers/engine/fsdp/transformer_impl.py", "optimizer_step", 20),
+    "megatron-engine": ("verl/workers/engine/megatron/transformer_impl.py", "optimizer_step", 20),
+}
+
+
+def _checkout(folder: Path) -> None:
+    for name, content in {**installed_files(), "examples/run.sh": b""}.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    git = ["git", "-C", str(folder), "-c", "user.name=bench", "-c", "user.email=bench@example.invalid"]
+    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "base"]):
+        subprocess.run([*git, *arguments], check=True)
+
+
+def _changed(text: str, function: str) -> str:
+    if not function:
+        return "echo changed\n"
+    start = text.index(":\n", text.index(f"def {function}(")) + 2
+    indent = len(text[start:]) - len(text[start:].lstrip(" "))
+    return f"{text[:start]}{' ' * indent}_ = 0\n{text[start:]}"
+
+
+def _seconds(checkout: Path) -> float:
+    with temporary_folder("ascend-hil-bench-") as out:
+        return timed("-m", "ascend_hil", "review", "HEAD", f"--verl={checkout}", f"--run-dir={out}")[0]
+
+
+def main(*names: str) -> None:
+    baseline()  # warms the page cache
+    with temporary_folder("ascend-hil-bench-") as checkout:
+        _checkout(checkout)
+        for name in names or CHANGES:
+            file, function, limit = CHANGES[name]
+            original = (checkout / file).read_text()
+            (checkout / file).write_text(_changed(original, function))
+            first, base, seconds = (
+                _seconds(checkout),
+                baseline(),
+                _seconds(checkout),
+            )  # the first fills the base's cache
+            (checkout / file).write_text(original)
+            ratios = f"{seconds / base:.1f} (at most {limit}); {first / base:.1f} on a new base"
+            print(f"{name}: {seconds:.1f} s / {base:.1f} s = {ratios}", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
