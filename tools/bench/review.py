@@ -1,5 +1,6 @@
 """The time of `ascend-hil review` for one-line changes to the installed verl, as multiples of importing it."""
 
+import ast
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ from ascend_hil.files import temporary_folder
 from tools.bench.suites import baseline, timed
 from tools.reach.installed import installed_files
 
-# Each with its file, the function that gets a harmless first line, and the greatest ratio that we accept.
+# Each with its file, the function that gets a harmless line, and the greatest ratio that we accept.
 CHANGES = {
     "script": ("examples/run.sh", "", 1),
     "device": ("verl/utils/device.py", "get_npu_versions", 4),
@@ -30,9 +31,11 @@ def _checkout(folder: Path) -> None:
 def _changed(text: str, function: str) -> str:
     if not function:
         return "echo changed\n"
-    start = text.index(":\n", text.index(f"def {function}(")) + 2
-    indent = len(text[start:]) - len(text[start:].lstrip(" "))
-    return f"{text[:start]}{' ' * indent}_ = 0\n{text[start:]}"
+    functions = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef))
+    last = next(node for node in functions if node.name == function).body[-1]
+    lines = text.splitlines(keepends=True)
+    lines.insert(last.lineno - 1, f"{' ' * last.col_offset}_ = 0\n")
+    return "".join(lines)
 
 
 def _seconds(checkout: Path) -> float:
