@@ -68,7 +68,7 @@ def choose(change: Change, reach: ReachMap, subjects: Sequence[Subject]) -> Choi
         likeliest=tuple(sorted(chosen, key=lambda name: (-scores[name], reach.seconds[name], name))),
         left_out=frozenset(reach.seconds.keys() - chosen),
         in_every_generation=frozenset(name for edit in edits if edit.names_a_chip for name in affected[edit]),
-        seconds=sum(reach.seconds[name] for name in chosen),
+        seconds=sum({reach.seconds[name] for name in chosen}),  # checks that share a launch have one time
         reasons=_reasons(change, [edit for edit in edits if affected[edit]], reach if stale else None),
     )
 

@@ -46,9 +46,9 @@ class Dependents:
         checks: set[str] = set()
         seen, waiting = {start}, [start]
         while waiting:
-            place = waiting.pop()
-            checks |= self._direct(*place)
-            unseen = set(self._indirect(*place)) - seen
+            file, part = waiting.pop()
+            checks |= self._direct(file, part)
+            unseen = set(self._indirect(file, part)) - seen
             seen |= unseen
             waiting += unseen
         return frozenset(checks)
@@ -59,17 +59,24 @@ class Dependents:
             return self.loaders(file)
         if part.kind is not Kind.FUNCTION:
             return _union(checks for name, checks in callers.items() if name.startswith(f"{part.name}."))
-        if part.key in callers or not self._stale or part.key not in self._traced(file).digests:
-            return callers.get(part.key, frozenset())
-        # It did not run when traced. With other code around them, its callers may take the branch that calls it.
-        return _union(self._traced(other).callers.get(user.key, frozenset()) for other, user in self._users(file, part))
+        traced = callers.get(part.key, frozenset())
+        return traced | self._since_the_trace(file, part) if self._stale else traced
+
+    def _since_the_trace(self, file: str, function: Part) -> Checks:
+        """A caller that has changed may call it now. If it never ran, any of its callers may take a new branch."""
+        callers = self._traced(file).callers
+        users = (it for it in self._users(file, function) if function.key not in callers or self._differs_from_map(*it))
+        checks = _union(self._traced(other).callers.get(user.key, frozenset()) for other, user in users)
+        # Many classes share a method's name, and a check that has an instance of this one runs code of its file.
+        return checks & _union(callers.values()) if "." in function.name else checks
 
     def _indirect(self, file: str, part: Part) -> Iterable[Place]:
         """The parts whose checks count too."""
         if part.kind is Kind.EFFECT or part.name == _EXPORTS:
             return ()
-        if part.kind is Kind.FUNCTION and part.key in self._traced(file).digests:
-            return (user for user in self._users(file, part) if self._differs_from_map(*user)) if self._stale else ()
+        if part.kind is Kind.FUNCTION and self._was_traced(file, part):
+            is_called_by_name = self._stale and "." not in part.name
+            return [it for it in self._users(file, part) if not self._was_traced(*it)] if is_called_by_name else ()
         if owner := part.name.rpartition(".")[0]:  # only those who have its class can call a method
             return [(file, each) for each in self._outline(file).values() if each.name == owner]
         return self._users(file, part)
@@ -77,10 +84,11 @@ class Dependents:
     def _users(self, file: str, part: Part) -> Iterator[Place]:
         *owners, word = part.name.split(".")
         word = owners[-1] if owners and word.startswith("__") and word.endswith("__") else word
-        shared = part.kind is not Kind.IMPORT or any(name.startswith(_top(file)) for name in part.modules)
         for other, user in self._parts_in_files_with(word):
-            uses = word in user.names and other == file
-            if (uses or (shared and word in user.members)) and self.loaders(other):
+            from_afar = (
+                f"{module_of(file)}.{word}" in user.modules if part.kind is Kind.IMPORT else word in user.members
+            )
+            if (from_afar or (other == file and word in user.names)) and self.loaders(other):
                 yield other, user
 
     def _new_imports_of(self, module: str) -> Iterator[Place]:
@@ -91,6 +99,9 @@ class Dependents:
     def _executing(self, place: Place) -> Checks:
         loaders = self.loaders(place[0])
         return loaders if not loaders or place[1].kind is Kind.IMPORT else self._following(place)
+
+    def _was_traced(self, file: str, part: Part) -> bool:
+        return part.key in self._traced(file).digests
 
     def _differs_from_map(self, file: str, part: Part) -> bool:
         return self._traced(file).digests.get(part.key) != part.digest
@@ -106,10 +117,6 @@ class Dependents:
 
     def _traced(self, file: str) -> FileReach:
         return self._map.files.get(file, FileReach())
-
-
-def _top(file: str) -> str:
-    return f"{file.partition('/')[0]}."
 
 
 def _union(groups: Iterable[Checks]) -> Checks:

@@ -16,6 +16,7 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef
 _ONLY_WRAPS = re.compile(
     r"(\w+\.)*(dataclass|(async)?contextmanager|(lru_)?cache|no_grad|compile|jit|remote|deprecated)\b"
 )
+_ONLY_RETURNS = re.compile(r"frozenset|set|tuple|list|dict|int|float|bool|str|TypeVar|re\.compile|\w+\.get(env|Logger)")
 # What only code that tells the generations apart has reason to say.
 _CHIP = re.compile(
     r"Ascend ?9|\b9[15]0\D|\bA[235]\b|soc_|npu-smi|\.get_device_(name|properties|capability)\(|npu_versions|support_ipc"
@@ -98,8 +99,10 @@ class _Reader:
                         yield self._part(Kind.EFFECT, f"@{statement.name}", [*under, *others])
                 case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
                     yield self._part(Kind.VALUE, name, [*under, statement])
-                    if value and any(isinstance(node, ast.Call) for node in ast.walk(value)):
+                    if value and any(map(_may_act, ast.walk(value))):
                         yield Part(Kind.EFFECT, name, _digest(_text([*under, statement])))
+                case ast.AugAssign(ast.Name("__all__")):
+                    yield self._part(Kind.VALUE, "__all__", [*under, statement])
                 case ast.Pass():
                     pass
                 case _:
@@ -169,6 +172,10 @@ def _merged(first: Part, second: Part) -> Part:
         first.modules | second.modules,
         first.names_a_chip or second.names_a_chip,
     )
+
+
+def _may_act(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and not _ONLY_RETURNS.fullmatch(ast.unparse(node.func))
 
 
 def _only_wraps(decorator: ast.expr) -> bool:

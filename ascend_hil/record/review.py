@@ -33,6 +33,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Review:
+    subject: str
     entries: tuple[Entry, ...]
     unreached: dict[str, tuple[int, ...]]  # by file, the changed statements that no check ran
     notes: tuple[str, ...]  # what ran, and why

@@ -15,6 +15,7 @@ from ascend_hil.report import index_details, index_measurements, index_verdict
 from ascend_hil.report.answer import Answer, Ruling
 from ascend_hil.report.blockers import failure_blockers
 from ascend_hil.report.language import ENGLISH, Language
+from ascend_hil.report.review_answer import review_answer
 from ascend_hil.report.shipping import candidate, caveats, judged, shipping_answer
 from ascend_hil.report.templates import render
 
@@ -56,6 +57,8 @@ def answer_for(
     lang: Language = ENGLISH,
 ) -> tuple[Answer, Decision | None]:
     """The answer to the question that these runs were made for, with the gate's decision if it was the gate's."""
+    if len(runs) == 1 and runs[0].review:
+        return review_answer(runs[0], runs[0].review, lang), None
     if {check.area for run in runs for check in run.checks} == {RECIPE}:
         return _recipe_answer(runs, lang), None
     policy = policy or load_policy(default_policy(runs))

@@ -68,7 +68,8 @@ class Reviewer:
                 f"the base {self._base.commit[:9]} does not import here: {error.cause}",
                 "Install what it needs, or name a later commit as the base.",
             ) from None
-        run.review = Review(tuple(entries), _by_file(statements - tracer.reached()), tuple(_notes(run, choice)))
+        unreached = _by_file(statements - tracer.reached())
+        run.review = Review(self._subject, tuple(entries), unreached, tuple(_notes(run, choice)))
         package = str(self._request.checkout.folder / self._subject)
         run.subjects = tuple(replace(it, location=package) if it.name == self._subject else it for it in run.subjects)
         return run

@@ -21,7 +21,7 @@ from tools.faults.plant import copy_package
 
 @dataclass(frozen=True)
 class Traced:
-    check: Check  # its duration includes the launches that others started for it
+    check: Check  # its duration is at least that of each check that started a launch for it
     lines: set[Line]
 
 
@@ -57,7 +57,7 @@ def _attributed(checks: Sequence[Check], notes: Path, tracer: Tracer) -> list[Tr
             continue
         check, lines = by_id[check_id], tracer.lines(marks)
         served_by = [starters[key] for key in launches if key in starters]
-        seconds = check.duration + max((each.check.duration for each in served_by), default=0)
+        seconds = max([check.duration, *(each.check.duration for each in served_by)])
         lines = lines.union(*(each.lines for each in served_by), at_start if lines or check.needs.mocked else ())
         traced.append(Traced(replace(check, duration=seconds), lines))
         starters = dict.fromkeys(launches, traced[-1]) | starters
