@@ -16,7 +16,7 @@ HEADINGS = {
     Effect.NOT_JUDGED: "Could not be judged",
     Effect.MENDED: "Mended",
 }
-_MOST_BLOCKING, _MOST_MENDED, _MOST_FILES, _MOST_LINES = 4, 2, 4, 6
+_MOST_ENTRIES, _MOST_FILES, _MOST_LINES = 5, 3, 6
 _WIDTH = 160
 
 
@@ -30,12 +30,11 @@ def headline(run: Run, review: Review) -> str:
 
 
 def document(review: Review) -> list[Block]:
-    blocking = [entry for entry in review.entries if entry.effect.blocks]
-    shown = [*blocking[:_MOST_BLOCKING], *(it for it in review.entries if it.effect is Effect.MENDED)]
+    shown = review.entries[:_MOST_ENTRIES]  # those that block come first
     sections: list[Block] = []
     for effect, heading in HEADINGS.items():
         entries = [entry for entry in review.entries if entry.effect is effect]
-        told = [entry for entry in entries if entry in shown][: None if effect.blocks else _MOST_MENDED]
+        told = [entry for entry in entries if entry in shown]
         more = [Item(f"and {count(len(entries) - len(told), 'more cause')}, on the page")] if told != entries else []
         sections.append(Section(heading, [*map(_item, told), *more]))
     unreached = Section(

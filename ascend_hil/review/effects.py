@@ -7,7 +7,7 @@ from ascend_hil.defects import KnownDefect
 from ascend_hil.errors import Cause
 from ascend_hil.evidence import describe_divergence
 from ascend_hil.record.compare import grown_breaches, regression
-from ascend_hil.record.describe import cause, describe_measurement, words
+from ascend_hil.record.describe import describe_measurement, message_lines, words
 from ascend_hil.record.model import FAILURES, JUDGED, NOT_JUDGED, Check, Fault, Outcome
 from ascend_hil.record.review import Effect, Entry
 from ascend_hil.text import one_line
@@ -70,7 +70,12 @@ def _entry(effect: Effect, old: Check, news: Sequence[Check], titles: Mapping[st
 
 def _result(check: Check, measured: str | None) -> str:
     reading = next((each for each in (*check.breaches, *check.measurements) if each.name == measured), None)
-    detail = f"{reading.name} {describe_measurement(reading)}" if reading else cause(check)
+    detail = f"{reading.name} {describe_measurement(reading)}" if reading else _symptom(check)
     if reading and check.divergence:
         detail = f"{describe_divergence(check.divergence)} {detail}"
     return one_line(f"{words(check.outcome)}: {detail}".removesuffix(": "))
+
+
+def _symptom(check: Check) -> str:
+    """Without the advice on a fixed defect, which the entry's title names already."""
+    return " ".join(line for line in message_lines(check) if f"(known defect {check.defect})" not in line)

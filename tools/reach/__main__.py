@@ -6,9 +6,10 @@ Without arguments it traces the standard run, and starts the map afresh.
 import sys
 
 from ascend_hil.errors import HilError
-from ascend_hil.files import write_whole
-from ascend_hil.reach.choice import ONE_GENERATION, identity_of
+from ascend_hil.files import temporary_folder, write_whole
+from ascend_hil.reach.choice import Choice, identity_of
 from ascend_hil.reach.map import MAPPED_SUBJECT, ReachMap, format_map, load_map, map_file
+from ascend_hil.reach.selecting import arguments_for
 from tools.reach.installed import installed_files, subjects
 from tools.reach.mapping import with_traces
 from tools.reach.trace import trace
@@ -21,7 +22,8 @@ def main(*selection: str) -> None:
     if reach.subjects[MAPPED_SUBJECT] != identity[MAPPED_SUBJECT]:
         raise HilError("the map is of another verl than the installed one", "Run `make reach` without ARGS.")
     code = [file for file in files if file.endswith(".py")]
-    traces = trace(code, selection or ["-m", f"{ONE_GENERATION} or identity or ipc"])
+    with temporary_folder("ascend-hil-reach-") as folder:
+        traces = trace(code, [*arguments_for(Choice(), folder), *selection])  # in the generations that a review runs
     write_whole(map_file(), format_map(with_traces(reach, traces, files)))
     print(f"{map_file()}: traced {len(traces)} checks")
 
