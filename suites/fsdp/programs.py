@@ -17,7 +17,7 @@ from suites.fsdp.setups import Setup
 from suites.fsdp.worker import start_trainer
 from suites.training import memory
 from suites.training.recipe import Recipe
-from suites.training.trace import Step, Trace
+from suites.training.trace import Trace
 from suites.training.verl_steps import use_full_fp32
 
 
@@ -69,7 +69,7 @@ def infer_packed(rank: Rank, recipe: Recipe, setup: Setup) -> tuple[Trace, bool]
 
 
 def infer_without_adapters(rank: Rank, recipe: Recipe, setup: Setup) -> Trace:
-    return Trace(steps={0: Step(start_trainer(rank.folder, recipe, setup).infer(0, no_lora_adapter=True))})
+    return Trace(steps={0: start_trainer(rank.folder, recipe, setup).forward_step(0, no_lora_adapter=True)})
 
 
 def train_around_an_overflow(rank: Rank, recipe: Recipe, setup: Setup) -> tuple[Trace, float]:

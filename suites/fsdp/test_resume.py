@@ -35,3 +35,6 @@ def test_resumed_run_continues_as_the_unbroken_one(trial, folder, measure):
             1
         )
         assert new.draws == old.draws, f"rank {rank} does not get back its random generators"
+    if measure.over_limit():  # the first wrong layer is found against plain transformers
+        traces = [replace(session.trace, initial=unbroken[0].trace.initial) for session in resumed]
+        replace(trial.against_reference(traces), title="resumed, ").step(1)

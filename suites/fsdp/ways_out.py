@@ -15,7 +15,7 @@ from suites.fsdp.worker import start_trainer
 from suites.training import verl_job
 from suites.training.recipe import Recipe
 from suites.training.saved_models import Snapshot
-from suites.training.trace import Step, Trace, digests
+from suites.training.trace import Trace, digests
 from suites.training.verl_saving import save
 
 
@@ -38,7 +38,7 @@ def train_around_older_weights(rank: Rank, recipe: Recipe, setup: Setup) -> tupl
     trace = trainer.run([0])
     worker.save_model_to_cpu(1)
     worker.restore_model_from_cpu(0)
-    older = Trace(steps={0: Step(trainer.infer(0))})
+    older = Trace(steps={0: trainer.forward_step(0)})
     worker.restore_model_from_cpu(1)
     trace.steps[0].weights = digests(trainer.read_weights(trainer.worker.engine))
     trace.steps[1] = trainer.step(1)

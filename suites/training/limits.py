@@ -8,11 +8,17 @@ class Limit:
     fp32: float  # for a model of four layers; it grows in proportion for a deeper one
     bf16: float  # in multiples of the largest error that plain transformers itself makes in bf16
 
+    def in_fp32(self, layers: int) -> float:
+        return self.fp32 * max(1, layers / LAYERS)
+
 
 TOKENS = Limit(fp32=3e-4, bf16=4)  # the worst token's absolute error
 SCALARS = Limit(fp32=5e-5, bf16=4)  # relative, or absolute for a value below 1
 GRADIENTS = Limit(fp32=2e-4, bf16=4)  # each tensor's distance from the reference, over the reference's length
 WEIGHTS = Limit(fp32=2e-4, bf16=4)  # the same, for each tensor's change since the start
+# These two decide no outcome, only which layer a failure names.
+HIDDEN = Limit(fp32=2e-4, bf16=4)  # the relative distance of the hidden states after a layer, or of their gradient
+HIDDEN_NOISE = Limit(fp32=0.2, bf16=0.5)  # the share of that limit which rounding stays below
 
 BF16_RUNS = 8  # of plain transformers, each with other rounding errors
 BF16_RUNS_OF_A_CHECKPOINT = 2  # they are slow, and its smallest tensors are larger, which leaves less to chance

@@ -24,6 +24,7 @@ class _Digest(TorchDispatchMode):
 def operations_of_a_step(trainer: Trainer) -> str:
     """Every operator and collective in its order, with its tensors' shapes, types and devices."""
     trainer.read_weights = trainer.read_gradients = lambda engine: ()  # these are our operations, and not verl's
+    trainer.watches_layers = False
     with _Digest() as digest:
         trainer.step(0)
     return digest.hash.hexdigest()

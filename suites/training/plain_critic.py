@@ -4,6 +4,7 @@ import torch
 from transformers import AutoModelForImageTextToText
 
 from ascend_hil.ranks import Rank
+from suites.training.activations import watched
 from suites.training.batches import batch
 from suites.training.critic import CLIP, HEAD, VALUES
 from suites.training.recipe import Recipe
@@ -19,17 +20,19 @@ def train(rank: Rank, recipe: Recipe, head: Tensors) -> Trace:
     weights = dict(body.named_parameters("model")) | {
         name: torch.tensor(each).requires_grad_() for name, each in head.items()
     }
-    samples, values, total = batch(recipe, 0), {}, 0.0
+    samples, step, total = batch(recipe, 0), Step({VALUES: {}}), 0.0
     counted = sum(int(sample.counted.sum()) for sample in samples)
     for index, sample in enumerate(samples):
-        hidden = body(input_ids=torch.from_numpy(sample.tokens)[None], use_cache=False).last_hidden_state[0]
-        every = torch.nn.functional.linear(hidden, weights[f"{HEAD}weight"], weights.get(f"{HEAD}bias"))[:, 0]
-        new, returns = every[sample.prompt_length - 1 : -1], torch.from_numpy(sample.advantages)
-        old = new.detach() - torch.from_numpy(sample.log_ratio_to_old)
-        errors = torch.maximum((new - returns) ** 2, (old + (new - old).clamp(-CLIP, CLIP) - returns) ** 2)
-        loss = (errors * torch.from_numpy(sample.counted)).sum() / 2 / counted
-        loss.backward()
-        values[index], total = new.detach().numpy(), total + loss.item()
+        with watched(body, recipe, step.sequences):
+            hidden = body(input_ids=torch.from_numpy(sample.tokens)[None], use_cache=False).last_hidden_state[0]
+            every = torch.nn.functional.linear(hidden, weights[f"{HEAD}weight"], weights.get(f"{HEAD}bias"))[:, 0]
+            new, returns = every[sample.prompt_length - 1 : -1], torch.from_numpy(sample.advantages)
+            old = new.detach() - torch.from_numpy(sample.log_ratio_to_old)
+            errors = torch.maximum((new - returns) ** 2, (old + (new - old).clamp(-CLIP, CLIP) - returns) ** 2)
+            loss = (errors * torch.from_numpy(sample.counted)).sum() / 2 / counted
+            loss.backward()
+        step.tokens[VALUES][index], total = new.detach().numpy(), total + loss.item()
     gradients = {name: torch.zeros_like(each) if each.grad is None else each.grad for name, each in weights.items()}
     norm = sum(each.double().square().sum().item() for each in gradients.values()) ** 0.5
-    return Trace(steps={0: Step({VALUES: values}, {LOSS: total, GRADIENT_NORM: norm}, digests(gradients.items()))})
+    step.scalars, step.gradients = {LOSS: total, GRADIENT_NORM: norm}, digests(gradients.items())
+    return Trace(steps={0: step})

@@ -20,6 +20,17 @@ _ROWS_AT_ONCE = 2048
 Tensors = dict[str, np.ndarray]
 
 
+@dataclass(frozen=True)
+class Activations:
+    """The hidden states after one part of the model, a row for each token. An engine's include padding."""
+
+    values: np.ndarray
+    gradients: np.ndarray | None = None
+
+
+Pass = dict[int, Activations]  # by part, as layers.py numbers them
+
+
 @dataclass
 class Step:
     """A rank leaves out what it does not have, such as the sequences of other ranks."""
@@ -28,6 +39,8 @@ class Step:
     scalars: dict[str, float] = field(default_factory=dict)
     gradients: Tensors = field(default_factory=dict)  # summed over all ranks, before clipping
     weights: Tensors = field(default_factory=dict)  # after the step
+    passes: list[Pass] = field(default_factory=list)  # of an engine: one for log-probs, then one that trains
+    sequences: list[Pass] = field(default_factory=list)  # of the reference: one for each
 
 
 @dataclass

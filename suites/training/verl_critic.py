@@ -17,6 +17,7 @@ from verl.workers.utils.losses import value_loss
 
 from ascend_hil.subjects.verl_adapter.training import composed
 from suites.training import feeds
+from suites.training.activations import watched
 from suites.training.batches import batch
 from suites.training.critic import HEAD, VALUES, critic_overrides
 from suites.training.driver import WorkerGroup, driver_of
@@ -58,10 +59,11 @@ def start_critic(scratch: Path, recipe: Recipe, setup: EngineSetup, prepare: Cal
 
 def train_one_step(driver: Any, recipe: Recipe, read_weights: Reader, read_gradients: Reader) -> Trace:
     engine, samples = driver.critic_wg.job.training_worker.engine, batch(recipe, 0)
-    data = feeds.padded(recipe, samples)
-    values = driver._compute_values(data).batch["values"]
+    data, step = feeds.padded(recipe, samples), Step()
+    with watched(engine.module, recipe, step.passes):
+        values = driver._compute_values(data).batch["values"]
     own = [row[: len(sample.counted)].numpy().copy() for sample, row in zip(samples, values, strict=True)]
-    step = Step({VALUES: dict(enumerate(own))})
+    step.tokens[VALUES] = dict(enumerate(own))
     trace = Trace(_named(read_weights(engine)), {0: step})
     old = [row - sample.log_ratio_to_old for sample, row in zip(samples, own, strict=True)]
     data.batch["values"] = feeds.right_padded(old, values.shape[1])
@@ -72,7 +74,7 @@ def train_one_step(driver: Any, recipe: Recipe, read_weights: Reader, read_gradi
         step.gradients = _named(read_gradients(engine))
         return optimizer_step()
 
-    with patch.object(engine, "optimizer_step", read_then_step):
+    with patch.object(engine, "optimizer_step", read_then_step), watched(engine.module, recipe, step.passes):
         metrics = driver._update_critic(data).meta_info["metrics"]
     step.scalars = {LOSS: float(np.sum(metrics["critic/vf_loss"])), GRADIENT_NORM: metrics["critic/grad_norm"][0]}
     return trace

@@ -1,6 +1,7 @@
 """Feeds a recipe to verl's worker, whichever its engine, and traces what it does. Only ranks import this."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from verl.workers.utils.losses import sft_loss
 
 from suites.training import feeds
 from suites.training import trace as names
+from suites.training.activations import watched
 from suites.training.batches import Sample, batch
 from suites.training.driver import WorkerGroup, driver_of, from_all_ranks
 from suites.training.recipe import Recipe
@@ -50,6 +52,7 @@ class Trainer:
     read_gradients: Reader  # called just before the engine's optimizer_step
     metrics: dict[str, Any] = field(default_factory=dict)  # of the last update, on the ranks that report them
     _prepared: DataProto | None = None  # the padded batch, with what the forward pass has added
+    watches_layers: bool = True
 
     def __post_init__(self) -> None:
         self.worker = self.job.training_worker
@@ -67,10 +70,17 @@ class Trainer:
 
     def step(self, number: int) -> Step:
         """As in RL: a forward pass for the old log-probs, then the update."""
-        step = Step(self.infer(number))
+        step = self.forward_step(number)
         if self.recipe.trains:
-            self._update(number, step)
+            with self._watched(step):
+                self._update(number, step)
             step.weights = digests(self.read_weights(self.worker.engine))
+        return step
+
+    def forward_step(self, number: int, **flags: Any) -> Step:
+        step = Step()
+        with self._watched(step):
+            step.tokens = self.infer(number, **flags)
         return step
 
     def infer(self, number: int, **flags: Any) -> dict[str, dict[int, np.ndarray]]:
@@ -97,6 +107,9 @@ class Trainer:
     def inputs(self, number: int) -> TensorDict:
         """This rank's share of a batch, without padding."""
         return feeds.collated(self.recipe, list(self._share(number).values()))
+
+    def _watched(self, step: Step) -> AbstractContextManager[None]:
+        return watched(self.worker.engine.module if self.watches_layers else [], self.recipe, step.passes)
 
     def _infer_through_the_driver(self, number: int, flags: dict[str, Any]) -> TensorDict | None:
         data = feeds.padded(self.recipe, batch(self.recipe, number))
