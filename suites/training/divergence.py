@@ -56,8 +56,8 @@ class Search:
     def _backward(self, wrong_gradients: Mapping[Place, float]) -> Divergence | None:
         """A part computes the gradients of its weights, and that of its input."""
         wrong: dict[int, dict[Place, float]] = defaultdict(dict)
-        for place, error in wrong_gradients.items():
-            wrong[self._parts.owner(place.tensor or "")][place] = error
+        for place, distance in wrong_gradients.items():
+            wrong[self._parts.owner(place.tensor or "")][place] = distance
         inputs = {part + 1: self._hidden.of_gradient(part) for part in range(self._parts.head)}
         if self._are_all_wrong(set(wrong)) and all(error.share <= 1 for error in inputs.values() if error):
             return Divergence(SCALING, Phase.BACKWARD, self._step + 1, worst_of(wrong_gradients))
