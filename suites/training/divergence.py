@@ -44,7 +44,7 @@ class Search:
         """Where gradients, their norm, the learning rate or the new weights are wrong."""
         if not self._hidden.complete:
             return None
-        found = self._forward() or self._backward(wrong_gradients)
+        found = self._forward() or (self._backward(wrong_gradients) if wrong_gradients else None)
         return found or Divergence("optimizer", Phase.UPDATE, self._step + 1, worst)
 
     def _forward(self) -> Divergence | None:
@@ -70,7 +70,7 @@ class Search:
 
     def _are_all_wrong(self, parts: set[int]) -> bool:
         trained = set(map(self._parts.owner, self._reference.exact.steps[self._step].gradients))
-        return bool(parts) and parts >= trained - {VISION, EMBEDDING, self._parts.head, self._parts.head + 1}
+        return parts >= trained - {VISION, EMBEDDING, self._parts.head, self._parts.head + 1}
 
     def _is_wrong(self, link: _Link) -> bool:
         self._links.append(link)

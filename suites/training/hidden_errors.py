@@ -96,8 +96,8 @@ class HiddenErrors:
     def _error(self, found: np.ndarray, ranks: np.ndarray, exact: np.ndarray, rounded: list[np.ndarray]) -> Error:
         if rounded:
             allowed = limits.HIDDEN.bf16 * np.max([_sizes(run - exact) for run in rounded], axis=0)
-        else:
-            allowed = limits.HIDDEN.in_fp32(self.last // 2) * _sizes(exact)
+        else:  # each update adds its rounding to the weights
+            allowed = (self.step + 1) * limits.HIDDEN.in_fp32(self.last // 2) * _sizes(exact)
         share = np.nan_to_num(_sizes(found - exact) / np.maximum(allowed, 1e-30), nan=np.inf).max()
         worst = int(np.linalg.norm(found - exact, axis=1).argmax())
         tokens = [(index, at) for index, each in enumerate(self._sequences) for at in range(len(each[0].values) - 1)]

@@ -137,7 +137,7 @@ def test_error_that_passes_the_limit_later_is_followed_back():
 
 def test_right_layers_leave_the_head_or_the_optimizer():
     assert named(spoil(plain(), "values", [])) == "forward: head or loss"
-    trace = plain()
+    trace = spoil(plain(), "gradients", HIDDEN[:2], 1.001)  # one token can magnify rounding, and no weight shows it
     trace.steps[0].weights["lm_head.weight"] += 1
     assert named(trace) == "update: optimizer"
 
