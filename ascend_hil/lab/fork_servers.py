@@ -12,7 +12,7 @@ from pathlib import Path
 from ascend_hil.paths import root
 from ascend_hil.ranks.failures import HelperDied
 from ascend_hil.ranks.network import confine_to_loopback
-from ascend_hil.ranks.no_device import without_a_device
+from ascend_hil.ranks.no_device import naming_by_index, without_a_device
 from ascend_hil.ranks.program import Imports
 from ascend_hil.ranks.server import Child, ForkServer, importing_for_forks
 from ascend_hil.simulation import release_device, runnable_vllm, share_sharding_plans
@@ -26,6 +26,7 @@ class Contents:
     variables: tuple[tuple[str, str], ...] = ()
     simulated: bool = False  # it gets a private network and the stand-ins
     guarded: bool = False  # others may use the node, so it must initialise no device
+    names_chip: bool = False  # a guarded one may ask the runtime for the chip's name
 
 
 class TouchesDevice(Exception):
@@ -92,7 +93,7 @@ def _fill(name: str, contents: Contents) -> None:
         with contextlib.suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     guard = without_a_device(Path.cwd() / _report_name(name)) if contents.guarded else contextlib.nullcontext()
-    with importing_for_forks(), guard:
+    with importing_for_forks(), guard, naming_by_index() if contents.names_chip else contextlib.nullcontext():
         load(contents.imports)
     if contents.simulated and contents.imports.device:
         share_sharding_plans(Path.cwd() / "plans")

@@ -22,7 +22,8 @@ from ascend_hil.ranks.server import Child, ForkServer, Server, socket_file
 START_UP_SECONDS = 600.0  # imports from a cold network disk, on a busy node
 _NO_NODE: Mapping[str, str] = MappingProxyType({})
 _VERL = "verl"
-_GUARDED = "guarded"  # a file among the run's sockets: its node was found, and not made
+# Files among the run's sockets, by which all its processes fill servers alike. They stand for fields of Contents.
+_GUARDED, _NAMES_CHIP = "guarded", "names-chip"
 
 
 class ChildProcesses:
@@ -53,6 +54,7 @@ class ChildProcesses:
     def preload_verl_without_a_device(self, variables: Mapping[str, str]) -> None:
         """For a node that was found."""
         (self.servers / _GUARDED).touch()
+        (self.servers / _NAMES_CHIP).touch()
         self._verl_contents = Contents(Imports((_VERL,)), tuple(variables.items()), guarded=True)
         derive(self._bare, _VERL, self._verl_contents)
 
@@ -60,6 +62,11 @@ class ChildProcesses:
         """Raises TouchesDevice if no server can hold it."""
         assert self._verl_contents
         ready_child(self._bare, _VERL, self._verl_contents, self._start_up).close()
+
+    def stop_naming_the_chip(self) -> None:
+        (self.servers / _NAMES_CHIP).unlink()
+        self._close_supervisors()
+        self._broken.clear()
 
     def stop_forking(self) -> None:
         socket_file(self.servers, _VERL).unlink()
@@ -117,20 +124,23 @@ class ChildProcesses:
             raise
 
     def close(self) -> None:
-        for child, _ in self._supervisors.values():
-            child.close()
+        self._close_supervisors()
         self._bare.close()
         self._verl.close()
         for server in reversed(self._own):
             server.close()
         shutil.rmtree(self.scratch, ignore_errors=True)
 
+    def _close_supervisors(self) -> None:
+        for child, _ in self._supervisors.values():
+            child.close()
+
     def _parent_for(self, imports: Imports) -> ForkServer:
         return self._verl if imports.device and self.forks_ranks else self._bare
 
     def _holding(self, imports: Imports, simulated: bool, node: Mapping[str, str]) -> Child:
-        guarded = imports.device and (self.servers / _GUARDED).exists()
-        contents = Contents(imports, tuple(node.items()) if imports.device else (), simulated, guarded)
+        guarded, names_chip = (imports.device and (self.servers / name).exists() for name in (_GUARDED, _NAMES_CHIP))
+        contents = Contents(imports, tuple(node.items()) if imports.device else (), simulated, guarded, names_chip)
         try:
             child = self._child_with(contents)
         except TouchesDevice:  # each rank imports them once it has its device
@@ -141,7 +151,7 @@ class ChildProcesses:
         return self._child_with(contents, for_this_node=True)
 
     def _child_with(self, contents: Contents, for_this_node: bool = False) -> Child:
-        name = name_for(contents.imports, contents.variables if for_this_node else None)
+        name = name_for(contents.imports, contents.names_chip, contents.variables if for_this_node else None)
         return ready_child(self._parent_for(contents.imports), name, contents, self._start_up)
 
     def _working_here(self, child: Child) -> Child:

@@ -17,6 +17,16 @@ def prove_forking(lab: Lab, on_devices: bool) -> str | None:
 
     A run that needs no device leases none for this.
     """
+    failure = _failure_of(lab, on_devices)
+    if failure:  # naming the chip enters the runtime, which may be what a fork does not survive
+        lab.helpers.stop_naming_the_chip()
+        failure = _failure_of(lab, on_devices)
+    if failure:
+        lab.helpers.stop_forking()
+    return failure
+
+
+def _failure_of(lab: Lab, on_devices: bool) -> str | None:
     generation = lab.own_node.generation
     counts = sorted({1, min(2, len(lab.pool(generation).devices))})  # one rank shows the mask, and two the collective
     (lab.helpers.scratch / "logs").mkdir(exist_ok=True)
@@ -26,6 +36,5 @@ def prove_forking(lab: Lab, on_devices: bool) -> str | None:
         for count in counts if on_devices else ():
             ranks.run(_proof.compute, count=count)
     except (HilError, RankFailure, TouchesDevice) as error:
-        lab.helpers.stop_forking()
         return one_line(error.cause if isinstance(error, HilError) else str(error))
     return None

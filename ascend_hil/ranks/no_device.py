@@ -1,12 +1,13 @@
 """Keeps a fork server off the devices of a node that others share. A fork of an initialised process cannot compute."""
 
 import contextlib
+import functools
 import os
 import re
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 from unittest import mock
 
 _ENTRIES = ("_npu_init", "_npu_setDevice")  # of torch_npu._C: Python reaches a device only through these
@@ -30,6 +31,25 @@ def without_a_device(report: Path) -> Iterator[None]:
     torch.set_num_threads(threads)
     if torch.npu.is_initialized() or any(map(_DEVICE_FILE.fullmatch, _open_files())):
         leave("a compiled extension")
+
+
+@contextlib.contextmanager
+def naming_by_index() -> Iterator[None]:
+    """`get_device_name()` initialises a device only to learn its index, and MindSpeed calls it as it is imported.
+
+    A node's chips have one name, so in this block the answer is that of device 0, which initialises none.
+    """
+    import torch
+
+    ask, names = torch.npu.get_device_name, [torch.npu.get_device_name(0)]
+
+    @functools.wraps(ask)
+    def get_device_name(*args: Any, **kwargs: Any) -> Any:
+        return names[0] if names and not (args or kwargs) else ask(*args, **kwargs)
+
+    torch.npu.get_device_name = get_device_name  # never put back, as imports copy and wrap it
+    yield
+    names.clear()
 
 
 def _module_being_imported() -> str:

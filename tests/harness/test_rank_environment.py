@@ -44,7 +44,8 @@ def test_imports_initialise_the_ranks_own_device_and_are_frozen(done):
 
 
 def test_no_server_initialises_a_device_and_the_route_is_recorded(done):
-    methods = [done.check(f"test_rank_{name}[a5]").launches[0].start_method for name in ("sees_variables", "imports")]
+    methods = [done.check(f"test_rank_{name}[a5]").launches[0].start_method for name in ("names_the_chip", "imports")]
+    assert done.check("test_rank_names_the_chip[a5]").outcome is Outcome.PASSED
     assert (done.run.start_method, done.run.fork_failure, methods) == ("fork", None, ["fork", "fork, then import"])
     assert len(list(done.notes.glob("initialised-*"))) == 2  # the two ranks
 

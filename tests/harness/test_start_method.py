@@ -10,6 +10,7 @@ from ascend_hil.record.model import Outcome
 
 # A runtime that reads the mask as it loads, and never again.
 EARLY_MASK = "from torch_npu import _node; seen = _node.visible_devices(); _node.visible_devices = lambda: seen"
+_FIXES_MASK = f"exec({EARLY_MASK!r}, {{}}) or ask(*_)"
 
 
 @pytest.mark.parametrize(
@@ -29,6 +30,14 @@ def test_a_node_that_cannot_fork_falls_back_in_one_line_and_passes(project, envi
     [check] = done.run.checks
     assert (check.outcome, done.run.start_method, check.launches[0].start_method) == (Outcome.PASSED, "spawn", "spawn")
     assert done.leftovers() == []
+
+
+def test_where_only_naming_the_chip_breaks_a_fork_each_rank_names_it(project):
+    naming = f"import torch; torch.npu.get_device_name = lambda *_, ask=torch.npu.get_device_name: {_FIXES_MASK}"
+    done = Pytest(project, "-k", "names_the_chip", on="a5", environment={"PLANTED_ON_IMPORT": naming}).finish()
+    [check] = done.run.checks
+    assert (check.outcome, done.run.fork_failure) == (Outcome.PASSED, None)
+    assert check.launches[0].start_method == "fork, then import"
 
 
 def test_spawn_is_refused_where_the_harness_simulates():

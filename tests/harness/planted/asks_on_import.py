@@ -1,4 +1,4 @@
-"""Initialises the current device when it is imported, as MindSpeed does."""
+"""Initialises the current device when it is imported."""
 
 import gc
 import os

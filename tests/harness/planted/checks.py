@@ -11,6 +11,7 @@ from ascend_hil.ranks import RankModule
 programs = RankModule("suites.runtime.programs")
 moved = RankModule("suites.runtime.moved")
 asks_on_import = RankModule("suites.runtime.asks_on_import")
+names_on_import = RankModule("suites.runtime.names_on_import")
 
 
 def test_first(ranks):
@@ -81,6 +82,10 @@ def test_rank_sees_variables(ranks, measure):
 @pytest.mark.devices(2)
 def test_rank_imports(ranks, measure):
     measure.observe("device and frozen", ranks.run(asks_on_import.at_import, count=2))
+
+
+def test_rank_names_the_chip(ranks, node):
+    assert ranks.run(names_on_import.at_import) == [node.soc_name]
 
 
 @pytest.mark.parametrize("then", ["die", "return"])
