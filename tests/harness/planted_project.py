@@ -1,5 +1,6 @@
 """A copy of the project whose only suite is planted/, with a stub of verl, for tests of the harness itself."""
 
+import compileall
 import contextlib
 import os
 import shutil
@@ -34,6 +35,7 @@ def copy_project(folder):
     (folder / "subject" / "verl" / "__init__.py").write_text(VERL)
     for package in (suite, suite.parent):
         (package / "__init__.py").touch()
+    compileall.compile_dir(folder, quiet=1)  # under PYTHONDONTWRITEBYTECODE, each process would do it again
     return folder
 
 

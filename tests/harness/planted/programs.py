@@ -9,14 +9,15 @@ import time
 from multiprocessing import shared_memory
 from pathlib import Path
 
+import torch
+import torch.distributed as dist
+
 
 def note(name, text=""):
     Path(os.environ["PLANTED_NOTES"], name).write_text(text)
 
 
 def describe(rank):
-    import torch
-
     names = ("ASCEND_RT_VISIBLE_DEVICES", "HCCL_HOST_SOCKET_PORT_RANGE", "RANK", "WORLD_SIZE")
     return {"device": str(torch.ones(1, device="npu").device), **{name: os.environ[name] for name in names}}
 
@@ -71,8 +72,6 @@ def break_the_device(rank):
 
 
 def return_a_tensor(rank):
-    import torch
-
     return torch.ones(1)
 
 
@@ -93,9 +92,6 @@ def build_extension(rank, then):
 
 
 def add_up(rank):
-    import torch
-    import torch.distributed as dist
-
     dist.init_process_group("hccl", os.environ["DIST_INIT_METHOD"], rank=rank.index, world_size=rank.count)
     total = torch.tensor([rank.index + 1.0], device="npu")
     dist.all_reduce(total)
