@@ -111,7 +111,9 @@ class RunLifecycle:
             self._prepare_nodes(checks)
             self._say(fixed_defect_lines(self._defects, list(checks.values()), self._subjects))
             self._say(
-                preview_lines(self._lab, list(checks.values()), run_folder.RUNS, self._config.option.numprocesses)
+                preview_lines(
+                    self._lab, list(checks.values()), run_folder.RUNS, self._config.getoption("numprocesses", None)
+                )
             )
 
     @pytest.hookimpl(optionalhook=True)

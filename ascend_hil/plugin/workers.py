@@ -25,6 +25,8 @@ _MOST_SIMULATING = 8  # a run ends no sooner than its longest check
 def left_to_us(config: pytest.Config) -> bool:
     """Whether nothing says how many workers there are, or needs the checks in pytest's own process."""
     option = config.option
+    if not hasattr(option, "numprocesses"):  # xdist is not loaded, as under `-o addopts=`
+        return False
     in_process = option.usepdb or option.trace or option.capture == "no" or config.invocation_params.plugins
     return option.numprocesses is None and not (option.tx or option.dist == "no" or in_process or is_worker(config))
 

@@ -49,7 +49,7 @@ class Pytest:
         self._output = self.notes / "output"
         simulation = [sys.executable, "-m", "ascend_hil", "sim", on, "--"] if on else []
         command = [sys.executable, "-m", "pytest", f"--verl={project / 'subject'}", f"--run-dir={self.folder}"]
-        workers = [] if side_by_side else ["-n0"]  # a later -n overrides it
+        workers = ["-n0"] if on and not side_by_side else []  # a later -n overrides it
         variables = {
             "PLANTED_NOTES": str(self.notes),
             "TMPDIR": str(self._scratch),
