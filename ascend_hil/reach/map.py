@@ -64,7 +64,7 @@ def format_map(reach: ReachMap) -> str:
         for file, it in sorted(reach.files.items())
     }
     spans = ",\n".join(json.dumps(_spans(places[name] for name in checks)) for checks in groups)
-    tables = {"subjects": reach.subjects, "seconds": seconds, "files": files}
+    tables: dict[str, Mapping[str, object]] = {"subjects": reach.subjects, "seconds": seconds, "files": files}
     written = "".join(f'"{name}": {{\n{_one_line_each(table)}\n}},\n' for name, table in tables.items())
     return f'{{\n{written}"groups": [\n{spans}\n]\n}}\n'
 

@@ -1,6 +1,7 @@
 """A Python file as parts that can change by themselves. Comments, docstrings and layout belong to none."""
 
 import ast
+import copy
 import functools
 import hashlib
 import importlib.util
@@ -110,7 +111,8 @@ class _Reader:
 
     def _imports(self, statement: ast.Import | ast.ImportFrom, under: tuple[ast.AST, ...]) -> Iterator[Part]:
         for alias in statement.names:
-            alone = type(statement)(**dict(ast.iter_fields(statement)) | {"names": [alias]})
+            alone = copy.copy(statement)
+            alone.names = [alias]
             part = self._part(Kind.IMPORT, (alias.asname or alias.name).partition(".")[0], [*under, alone])
             yield part
             if part.name not in self._used:
