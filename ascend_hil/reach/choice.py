@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ascend_hil.node.generations import GENERATIONS
@@ -27,8 +27,8 @@ class Choice:
     left_out: frozenset[str] = frozenset()
     in_every_generation: frozenset[str] = frozenset()
     needing: str | None = None  # only the checks of this optional subject
-    seconds: float | None = None  # an estimate, for one process
-    reasons: Sequence[str] = field(default=())  # why more runs than reaches the changed functions
+    by_part: Mapping[str, Checks] = field(default_factory=dict)  # the checks of each changed part
+    reasons: Sequence[str] = ()  # why more runs than reaches the changed functions
 
     def of(self, checks: Sequence[Check]) -> list[Check]:
         """Each file's checks stay together, since they share launches."""
@@ -68,7 +68,7 @@ def choose(change: Change, reach: ReachMap, subjects: Sequence[Subject]) -> Choi
         likeliest=tuple(sorted(chosen, key=lambda name: (-scores[name], reach.seconds[name], name))),
         left_out=frozenset(reach.seconds.keys() - chosen),
         in_every_generation=frozenset(name for edit in edits if edit.names_a_chip for name in affected[edit]),
-        seconds=sum({reach.seconds[name] for name in chosen}),  # checks that share a launch have one time
+        by_part={f"{edit.file}: {edit.part.key}": checks for edit, checks in affected.items()},
         reasons=_reasons(change, [edit for edit in edits if affected[edit]], reach if stale else None),
     )
 

@@ -19,11 +19,11 @@ from ascend_hil.reach.choice import ONE_GENERATION, Choice, choose, choose_witho
 from ascend_hil.reach.map import MAPPED_SUBJECT, load_map
 from ascend_hil.reach.selecting import arguments_for
 from ascend_hil.reach.tracing import Line, Tracer
-from ascend_hil.record.model import JUDGED, Outcome, Run
+from ascend_hil.record.model import AREAS, JUDGED, Outcome, Run
 from ascend_hil.record.review import Effect, Entry, Review
 from ascend_hil.review.checkout import Checkout
 from ascend_hil.review.culprits import Search
-from ascend_hil.review.effects import entries_of, needs_base
+from ascend_hil.review.effects import entries_of, needs_base, unjudged_parts
 from ascend_hil.review.results import Results
 from ascend_hil.review.runner import NoImport, Runner, Version
 from ascend_hil.simulation import describe_simulated_subjects
@@ -79,7 +79,7 @@ class Reviewer:
         selection = [*arguments_for(choice, self._runner.new_folder()), "-m", f"({areas}) and not hardware"]
         selection.append(f"--review-of={self._base.commit}")
         try:
-            run = self._runner.run(copy, selection, choice.seconds, self._request.folder)
+            run = self._runner.run(copy, selection, self._seconds(choice), self._request.folder)
         except NoImport as error:
             self._runner.require_import(self._runner.copy(self._base))
             return self._without_checks(copy), [self._import_entry(error)]
@@ -95,8 +95,17 @@ class Reviewer:
         if self._request.bisect:
             search = Search(self._request.checkout, self._runner, self._results, self._base, self._head)
             entries = search.with_first_bad(entries, {check.id: check for check in run.checks})
-        stopped = [Entry(Effect.NOT_JUDGED, "the run did not end well", (), "", one_line(it), "") for it in run.errors]
+        errors = run.errors or ["it was cut short"] * (bool(run.checks) and not run.complete)
+        stopped = [Entry(Effect.NOT_JUDGED, "the run did not end well", (), "", one_line(it), "") for it in errors]
+        if not any(entry.effect.blocks for entry in entries):
+            stopped += unjudged_parts(choice.by_part, run.checks)
         return run, [*stopped, *entries]
+
+    def _seconds(self, choice: Choice) -> float:
+        """Checks that share a launch have the same time in the map, which counts once."""
+        areas, seconds = self._request.areas or AREAS, load_map().seconds
+        chosen = (name for name in choice.likeliest if name.split("/")[1] in areas)
+        return 0 if self._runner.level == "quick" else sum({seconds[name] for name in chosen})
 
     def _import_entry(self, error: NoImport) -> Entry:
         path = shlex.quote(str(self._request.checkout.folder))

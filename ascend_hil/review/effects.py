@@ -1,11 +1,12 @@
 """What a change did to each check, from its results on both sides."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ascend_hil.defects import KnownDefect
-from ascend_hil.errors import Cause
+from ascend_hil.errors import ApiMoved, Cause
 from ascend_hil.evidence import describe_divergence
+from ascend_hil.reach.map import Checks, name_of
 from ascend_hil.record.compare import grown_breaches, regression
 from ascend_hil.record.describe import describe_measurement, message_lines, words
 from ascend_hil.record.model import FAILURES, JUDGED, NOT_JUDGED, Check, Fault, Outcome
@@ -28,8 +29,10 @@ def effect_of(old: Check, new: Check) -> Effect | None:
         return Effect.MENDED if _shows_a_fault(old) else None
     if new.outcome in NOT_JUDGED:
         return Effect.NOT_JUDGED if old.outcome in JUDGED else None
-    if new.outcome not in _FAILING:
-        return Effect.NOT_JUDGED
+    if new.outcome not in _FAILING:  # after an earlier check's failure, which has its own effect
+        return Effect.NOT_JUDGED if old.outcome in (Outcome.PASSED, Outcome.KNOWN_DEFECT) else None
+    if _api_is_absent(new) and (old.outcome in (Outcome.NOT_APPLICABLE, Outcome.NOT_RUN) or _api_is_absent(old)):
+        return Effect.STILL_FAILING  # but see `unjudged_parts`
     if old.outcome is Outcome.PASSED or (old.outcome in NOT_JUDGED and _shows_a_fault(new)):
         return Effect.BROKEN  # whoever is blamed: nothing else differs between the two runs
     if not (_shows_a_fault(old) and _shows_a_fault(new)):
@@ -46,6 +49,21 @@ def entries_of(base: Mapping[str, Check], checks: Sequence[Check], defects: Iter
     titles = {defect.id: f"{defect.id}: {defect.title}" for defect in defects}
     entries = [_entry(effect, base[news[0].id], news, titles) for (effect, _), news in groups.items()]
     return sorted(entries, key=lambda entry: list(Effect).index(entry.effect))
+
+
+def unjudged_parts(checks_by_part: Mapping[str, Checks], checks: Sequence[Check]) -> Iterator[Entry]:
+    """Checks that cannot run on either side must not leave a changed part without any check."""
+    for part, names in checks_by_part.items():
+        own = [check for check in checks if name_of(check.id) in names]
+        stopped = [check for check in own if check.outcome in (Outcome.ERROR, Outcome.NOT_RUN)]
+        if stopped and not any(check.outcome is Outcome.PASSED or _shows_a_fault(check) for check in own):
+            ids, first = tuple(check.id for check in stopped), stopped[0]
+            yield Entry(Effect.NOT_JUDGED, f"no check could judge {part}", ids, "", _result(first), first.reproduce)
+
+
+def _api_is_absent(check: Check) -> bool:
+    """A development version may have a higher number than a release, and yet lack its features."""
+    return check.raised is not None and check.raised.kind == ApiMoved.__name__
 
 
 def _shows_a_fault(check: Check) -> bool:
@@ -68,7 +86,7 @@ def _entry(effect: Effect, old: Check, news: Sequence[Check], titles: Mapping[st
     return Entry(effect, title, ids, _result(old, measured), _result(new, measured), new.reproduce)
 
 
-def _result(check: Check, measured: str | None) -> str:
+def _result(check: Check, measured: str | None = None) -> str:
     reading = next((each for each in (*check.breaches, *check.measurements) if each.name == measured), None)
     detail = f"{reading.name} {describe_measurement(reading)}" if reading else _symptom(check)
     if reading and check.divergence:

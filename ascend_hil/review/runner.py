@@ -45,10 +45,10 @@ class Runner:
         write_manifest(folder, version.commit, dirty=version.dirty)
         return folder
 
-    def run(self, copy: Path, selection: Sequence[str], seconds: float | None, folder: Path | None = None) -> Run:
+    def run(self, copy: Path, selection: Sequence[str], seconds: float, folder: Path | None = None) -> Run:
         """`seconds` estimates how long the checks take."""
         folder = folder or self.new_folder()
-        workers = self.workers or ("auto" if (seconds or 0) > _WORTH_WORKERS else "0")
+        workers = self.workers or ("auto" if seconds > _WORTH_WORKERS else "0")
         options = [f"--{self.subject}={copy}", f"--run-dir={folder}", f"--level={self.level}", f"-n{workers}"]
         done = self._ascend_hil("run", "--node=sim", "-p", "no:cacheprovider", *options, *selection)
         run = load_run(folder) if (folder / RECORD_NAME).exists() else None

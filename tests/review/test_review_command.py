@@ -97,7 +97,7 @@ def test_a_folder_that_is_no_checkout_is_refused(review, tmp_path):
 def test_a_version_that_does_not_import(review, tmp_path, base, status, said):
     commit(tmp_path / "verl", {"verl/__init__.py": base})
     write(tmp_path / "verl", {"verl/__init__.py": "import absent"})
-    done = review("HEAD")
+    done = review("HEAD", "--level=quick")
     assert done[0] == status and said in done[1]
 
 

@@ -5,7 +5,7 @@ import pytest
 from ascend_hil.errors import Cause, Excuse
 from ascend_hil.record.model import Check, Divergence, Fault, Measurement, Outcome, Phase, Raise
 from ascend_hil.record.review import Effect
-from ascend_hil.review.effects import effect_of, entries_of, needs_base
+from ascend_hil.review.effects import effect_of, entries_of, needs_base, unjudged_parts
 
 
 def result(outcome, error=None, id="a", **more):
@@ -20,6 +20,7 @@ def failed(error=None, outcome=Outcome.FAILED, **more):
 PASSED, NOT_RUN = result(Outcome.PASSED, 0.001), result(Outcome.NOT_RUN)
 KNOWN = failed(0.5, Outcome.KNOWN_DEFECT, defect="leak")
 ERROR = result(Outcome.ERROR, fault=Fault.ENVIRONMENT, raised=Raise("ImportFailed", ""))
+MOVED = result(Outcome.ERROR, fault=Fault.ENVIRONMENT, raised=Raise("ApiMoved", ""))
 NO_IPC = result(Outcome.SKIPPED, excuse=Excuse(Cause.NODE_LACKS_FEATURE))
 
 
@@ -41,6 +42,10 @@ NO_IPC = result(Outcome.SKIPPED, excuse=Excuse(Cause.NODE_LACKS_FEATURE))
         (ERROR, ERROR, Effect.NOT_JUDGED),
         (NOT_RUN, failed(0.5), Effect.NOT_JUDGED),
         (NO_IPC, NO_IPC, None),
+        (NOT_RUN, NOT_RUN, None),
+        (PASSED, MOVED, Effect.BROKEN),
+        (MOVED, MOVED, Effect.STILL_FAILING),
+        (result(Outcome.NOT_APPLICABLE), MOVED, Effect.STILL_FAILING),
     ],
 )
 def test_the_effect_of_a_change(old, new, effect):
@@ -57,3 +62,9 @@ def test_checks_with_one_cause_are_one_entry_with_both_measurements_and_the_firs
     [entry] = entries_of({"a": PASSED, "b": PASSED}, news, [])
     assert (entry.checks, entry.before) == (("a", "b"), "passed: gradient 0.001 (limit 0.01)")
     assert "layer 2 MLP" in entry.after and entry.after.endswith("gradient 0.5 (limit 0.01)")
+
+
+def test_a_changed_part_whose_checks_all_lack_their_api_is_not_judged():
+    parts = {"alone": frozenset("a"), "covered": frozenset("ab"), "unreached": frozenset()}
+    [entry] = unjudged_parts(parts, [MOVED, result(Outcome.PASSED, id="b")])
+    assert (entry.effect, entry.title) == (Effect.NOT_JUDGED, "no check could judge alone")
