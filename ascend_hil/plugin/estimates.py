@@ -49,7 +49,7 @@ class Estimates:
         self._imports = self._guesses["imports"] if spawns else 0.0
         self.start_up = self._guesses["start-up"]
         self._known = {check.id: check for run in earlier for check in run.checks if check.outcome in _TIMED}
-        by_area = defaultdict(set)
+        by_area: dict[str, set[Launched]] = defaultdict(set)
         for check in self._known.values():
             by_area[check.area] |= {launch for launch in check.launches if launch.devices}
         self._typical = {

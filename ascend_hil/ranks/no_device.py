@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NoReturn
 from unittest import mock
 
-_ENTRIES = ("_npu_init", "_npu_setDevice")  # of torch_npu._C: Python reaches a device only through these
 _DEVICE_FILE = re.compile(r"/dev/davinci\d+")  # counting devices opens only /dev/davinci_manager
 
 
@@ -24,9 +23,12 @@ def without_a_device(report: Path) -> Iterator[None]:
         report.write_text(where)
         os._exit(0)  # an exception could be swallowed, and would not give a device back
 
+    def refuse(*_: object) -> NoReturn:
+        leave(_module_being_imported())
+
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # OpenMP hangs in the fork of a process that has used its threads
-    with mock.patch.multiple(torch_npu._C, **dict.fromkeys(_ENTRIES, lambda *_: leave(_module_being_imported()))):
+    with mock.patch.multiple(torch_npu._C, _npu_init=refuse, _npu_setDevice=refuse):  # Python's two ways to a device
         yield
     torch.set_num_threads(threads)
     if torch.npu.is_initialized() or any(map(_DEVICE_FILE.fullmatch, _open_files())):

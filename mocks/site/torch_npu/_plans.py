@@ -12,7 +12,7 @@ import os
 import pickle
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
@@ -26,7 +26,7 @@ _EXACT_PLACEMENTS = (Shard, Replicate, Partial)  # others have state that their 
 _RULE_TABLES = ("op_to_rules", "op_strategy_funcs", "op_single_dim_strategy_funcs")
 _propagator = DTensor._op_dispatcher.sharding_propagator
 
-_Answer = OutputSharding | NotImplementedError
+_Answer: TypeAlias = OutputSharding | NotImplementedError
 
 
 class _Unshareable(Exception):
