@@ -19,7 +19,8 @@ _ONE_LAUNCH = ("runtime", "algorithm")  # areas whose conftest.py serves most ch
 # A long launch for each check, except in these files.
 _TRAINING = ("fsdp", "megatron", "rollout")
 _SHARING_FILES = ("test_effects.py", "test_fused_head.py", "test_engine.py", "test_known_defects.py", "test_mtp.py")
-_TIMED = (Outcome.PASSED, Outcome.KNOWN_DEFECT)  # a failure may have ended early, or at a deadline
+# A failure may have ended early or at a deadline, and a skip may be for want of devices that this run has.
+_TIMED = (Outcome.PASSED, Outcome.KNOWN_DEFECT, Outcome.NOT_COVERED, Outcome.NOT_APPLICABLE)
 
 # Guesses. A simulated node's are rounded measurements; nothing has been timed on hardware.
 _CHECK_SECONDS = 0.02
