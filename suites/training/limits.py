@@ -1,4 +1,4 @@
-"""Every limit of the training checks. docs/training.md gives the reasons and the measured margins."""
+"""Every limit of the training checks. docs/training.md gives the reasons, and docs/figures.md the margins."""
 
 from dataclasses import dataclass
 
