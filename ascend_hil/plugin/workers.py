@@ -27,7 +27,8 @@ def left_to_us(config: pytest.Config) -> bool:
     option = config.option
     if not hasattr(option, "numprocesses"):  # xdist is not loaded, as under `-o addopts=`
         return False
-    in_process = option.usepdb or option.trace or option.capture == "no" or config.invocation_params.plugins
+    uncaptured = config.getoption("capture", "no") == "no"  # `-p no:capture` removes the option
+    in_process = option.usepdb or option.trace or uncaptured or config.invocation_params.plugins
     return option.numprocesses is None and not (option.tx or option.dist == "no" or in_process or is_worker(config))
 
 
