@@ -174,6 +174,12 @@ def test_the_lab_guide_gives_the_run_that_a_release_needs(desk):
     assert run.settings.slime, "a release needs slime's checks, and verl's images lack it"
 
 
+def test_the_lab_guide_leaves_a_checkout_clean():
+    written = ["nohup.out", *(words[words.index("-o") + 1] for words in commands("docs/lab.md") if "-o" in words)]
+    ignored = subprocess.run(["git", "check-ignore", *written], cwd=root(), capture_output=True, text=True)
+    assert ignored.stdout.split() == written
+
+
 @each_command("ascend-hil")
 def test_ascend_hil_takes_the_command(words, desk, tmp_path, monkeypatch, capsys):
     arguments = [word for word in words[1:] if word != "--install-allure"]  # which needs the network

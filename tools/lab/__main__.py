@@ -26,6 +26,7 @@ _CARRIED = (
     "conftest.py",
     "pytest.ini",
     "README.md",
+    "README.zh.md",
     "LICENSE",
 )
 _FROM_THE_IMAGE = ("numpy",)  # arrays travel between pytest and the ranks, so both must use one numpy
