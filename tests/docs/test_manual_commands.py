@@ -238,7 +238,7 @@ def module_of(tool):
 @pytest.mark.parametrize("page", ENGLISH)
 def test_commands_within_sentences_exist(page):
     for span in code_spans(page):
-        match span.split():
+        match span.partition(" -- ")[0].split():
             case ["make", target, *_]:
                 assert f"\n{target}:" in MAKEFILE, span
             case ["python", "-m", tool, *_] if tool.startswith("tools."):
