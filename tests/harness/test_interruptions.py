@@ -56,7 +56,7 @@ def test_stopping_at_the_first_failure_is_incomplete(project):
 
 
 def test_a_write_that_fails_stops_the_run_and_keeps_the_earlier_record(project):
-    largest_file = ["prlimit", "--fsize=31000"]  # room for the plan, and not for the results
+    largest_file = ["prlimit", "--fsize=37000"]  # room for the plan, and not for the results
     done = Pytest(
         project, "-m", "a5", "-k", "defect", "--repeat=6", "-q", "--tb=no", "-rN", before=largest_file
     ).finish()
