@@ -11,7 +11,7 @@ from ascend_hil.text import one_line, some
 # In the order shown: the field of `Diff`, its heading and its tone.
 KINDS = (
     ("new_failures", "New failures", "bad"),
-    ("fake_was_wrong", "Where the fake was wrong", "warn"),
+    ("fake_was_wrong", "Where the simulated device was wrong", "warn"),
     ("limits_loosened", "Limits loosened", "warn"),
     ("removed", "Checks removed", "warn"),
     ("other_outcomes", "Other changes of outcome", "plain"),

@@ -77,6 +77,6 @@ def junit(run: Run, review: Review) -> bytes:
 
 def _item(entry: Entry) -> Item:
     size = f" ({count(len(entry.checks), 'check')})" if len(entry.checks) > 1 else ""
-    lines = {"base:": entry.before, "now: ": entry.after, "first bad commit:": entry.first_bad}
+    lines = {"base:": entry.before, "now:": entry.after, "first bad commit:": entry.first_bad}
     details = [f"{label} {one_line(text, _WIDTH)}" for label, text in lines.items() if text]
     return Item(one_line(entry.title, _WIDTH) + size, [*details, *filter(None, [entry.reproduce])])

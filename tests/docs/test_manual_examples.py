@@ -35,6 +35,7 @@ BLOCKS = {
         "node/test_node_docs.py::test_the_example_for_another_project_passes_outside_this_one",
     ],
     "docs/record.md": ["test_the_program_lists_a_records_failures"],
+    "docs/review.md": ["it needs verl's history"],
     "docs/rollout.md": ["test_verl_takes_the_setting_that_verifies_syncs", "only a job with vLLM prints it"],
     "docs/simulation.md": ["test_a_program_runs_on_the_simulated_device"],
     "docs/training.md": 2 * ["test_a_training_failure_reads_as_shown"],

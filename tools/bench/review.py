@@ -40,7 +40,7 @@ def _changed(text: str, function: str) -> str:
 
 def _seconds(checkout: Path) -> float:
     with temporary_folder("ascend-hil-bench-") as out:
-        return timed("-m", "ascend_hil", "review", "HEAD", f"--verl={checkout}", f"--run-dir={out}")[0]
+        return timed("-m", "ascend_hil", "review", "HEAD", f"--verl={checkout}", f"--run-dir={out}").seconds
 
 
 def main(*names: str) -> None:
