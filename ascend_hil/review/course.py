@@ -69,7 +69,7 @@ class Reviewer:
                 "Install what it needs, or name a later commit as the base.",
             ) from None
         unreached = _by_file(statements - tracer.reached())
-        run.review = Review(self._subject, tuple(entries), unreached, tuple(_notes(run, choice)))
+        run.review = Review(self._subject, tuple(entries), unreached, tuple(_notes(run, choice, self._request.areas)))
         package = str(self._request.checkout.folder / self._subject)
         run.subjects = tuple(replace(it, location=package) if it.name == self._subject else it for it in run.subjects)
         return run
@@ -126,13 +126,14 @@ def _by_file(lines: set[Line]) -> dict[str, tuple[int, ...]]:
     return {file: tuple(numbers) for file, numbers in files.items()}
 
 
-def _notes(run: Run, choice: Choice) -> Iterator[str]:
+def _notes(run: Run, choice: Choice, areas: Sequence[str]) -> Iterator[str]:
     if not choice.needed:
         yield "Nothing ran: no code or config that a check reads has changed."
         return
     judged = Counter(check.generation.upper() for check in run.checks if check.outcome in JUDGED)
     places = ", ".join(f"{count(number, 'check')} on a simulated {name}" for name, number in judged.most_common())
-    yield f"Ran at level {run.level}: {places or 'no check'}."
+    narrowed = f", only in {', '.join(areas)}" if areas else ""
+    yield f"Ran at level {run.level}{narrowed}: {places or 'no check'}."
     if judged and not choice.in_every_generation:
         yield f"The changed code names no chip, so {ONE_GENERATION.upper()} stands for all, except in identity and ipc."
     yield from (f"Ran more: {reason}." for reason in choice.reasons)
