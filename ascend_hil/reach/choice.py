@@ -26,6 +26,7 @@ class Choice:
     likeliest: tuple[str, ...] = ()  # these three hold names without the generation
     left_out: frozenset[str] = frozenset()
     in_every_generation: frozenset[str] = frozenset()
+    names_a_chip: bool = False  # then the checks that the map does not know run in every generation too
     needing: str | None = None  # only the checks of this optional subject
     by_part: Mapping[str, Checks] = field(default_factory=dict)  # the checks of each changed part
     reasons: Sequence[str] = ()  # why more runs than reaches the changed functions
@@ -43,7 +44,7 @@ class Choice:
         name = name_of(check.id)
         if not self.needed or name in self.left_out or (self.needing and self.needing not in check.needs.optional):
             return False
-        differs = name in self.in_every_generation or (bool(self.in_every_generation) and name not in self.likeliest)
+        differs = name in self.in_every_generation or (self.names_a_chip and name not in self.likeliest)
         return (
             check.generation == ONE_GENERATION or check.area in _ABOUT_GENERATIONS or differs or not exists_in_the_one
         )
@@ -68,13 +69,15 @@ def choose(change: Change, reach: ReachMap, subjects: Sequence[Subject]) -> Choi
         likeliest=tuple(sorted(chosen, key=lambda name: (-scores[name], reach.seconds[name], name))),
         left_out=frozenset(reach.seconds.keys() - chosen),
         in_every_generation=frozenset(name for edit in edits if edit.names_a_chip for name in affected[edit]),
+        names_a_chip=any(edit.names_a_chip for edit in edits),
         by_part={f"{edit.file}: {edit.part.key}": checks for edit, checks in affected.items()},
         reasons=_reasons(change, [edit for edit in edits if affected[edit]], reach if stale else None),
     )
 
 
 def choose_without_map(change: Change, subject: str) -> Choice:
-    return Choice(needed=any(change.edits()) or bool(change.data), needing=subject)
+    edits = list(change.edits())
+    return Choice(bool(edits or change.data), names_a_chip=any(edit.names_a_chip for edit in edits), needing=subject)
 
 
 def identity_of(files: Files, subjects: Sequence[Subject]) -> dict[str, str]:

@@ -134,7 +134,7 @@ def _notes(run: Run, choice: Choice, areas: Sequence[str]) -> Iterator[str]:
     places = ", ".join(f"{count(number, 'check')} on a simulated {name}" for name, number in judged.most_common())
     narrowed = f", only in {', '.join(areas)}" if areas else ""
     yield f"Ran at level {run.level}{narrowed}: {places or 'no check'}."
-    if judged and not choice.in_every_generation:
+    if judged and not choice.names_a_chip:
         yield f"The changed code names no chip, so {ONE_GENERATION.upper()} stands for all, except in identity and ipc."
     yield from (f"Ran more: {reason}." for reason in choice.reasons)
     lacking = [check.excuse.subject for check in run.checks if check.outcome is Outcome.NOT_COVERED and check.excuse]

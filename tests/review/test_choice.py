@@ -219,3 +219,8 @@ def test_the_shipped_map_is_of_the_locked_verl():
 @pytest.mark.parametrize(("id", "name"), [("t[a5]", "t"), ("t[a2-a3-like]", "t[a3-like]")])
 def test_a_name_has_no_generation(id, name):
     assert name_of(id) == name
+
+
+def test_code_that_names_a_chip_runs_unmapped_checks_in_every_generation():
+    every = [check("transfer/sync", name, needs=Needs(optional=("slime",))) for name in ("a2", "a5")]
+    assert choose_without_map(Change({}, {"slime/a.py": b"chip = 'Ascend950'"}), "slime").of(every) == every
