@@ -96,4 +96,4 @@ def _result(check: Check, measured: str | None = None) -> str:
 
 def _symptom(check: Check) -> str:
     """Without the advice on a fixed defect, which the entry's title names already."""
-    return " ".join(line for line in message_lines(check) if f"(known defect {check.defect})" not in line)
+    return next((line for line in message_lines(check) if f"(known defect {check.defect})" not in line), "")
