@@ -13,6 +13,7 @@ from ascend_hil.record.model import Outcome
 from ascend_hil.report.diff_output import KINDS
 from ascend_hil.report.index import answer_for
 from ascend_hil.report.language import ENGLISH, Language, catalogue
+from ascend_hil.report.review_output import HEADINGS
 from tools.sample_runs import lab_run, simulated_run, with_result
 
 CHINESE, TABLES = Language("zh"), catalogue("zh")
@@ -28,7 +29,7 @@ def fields(text):
 
 def test_the_catalogue_has_exactly_the_wording_of_the_pages():
     used = re.findall(r"""\b(?:_|lang)\(\s*(["'])(.+?)\1[,)\s]""", source("ascend_hil/**/*.py", "reports/templates/*"))
-    assert {text for _, text in used} == set(TABLES["page"])
+    assert {text for _, text in used} | set(HEADINGS.values()) == set(TABLES["page"])
 
 
 def test_the_catalogue_has_exactly_allures_categories():
