@@ -31,6 +31,7 @@ def failures(run):
     return {check.id.partition("::")[2]: check.message for check in run.checks if check.outcome is Outcome.FAILED}
 
 
+@pytest.mark.slow
 def test_the_suite_passes_until_a_node_is_killed_and_then_names_it(tmp_path, monkeypatch):
     monkeypatch.setenv(NOSET, "1")  # as verl's guide does before `ray start`
     output = on_two_nodes("a5", "a5", str(Path(__file__).with_name("pass_then_lose_a_node.py")), str(tmp_path))

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import pytest
 from recipe_samples import ACTOR, MODEL, ON_MEGATRON, SOUND
 
 from ascend_hil.record.model import Outcome
@@ -38,6 +39,7 @@ def test_known_defect_is_shown_and_its_remedy_is_tried(tmp_path):
     assert not any(SECRET.encode() in each for each in written)
 
 
+@pytest.mark.slow
 def test_unknown_defect_is_traced_to_its_option(tmp_path):
     job = [*SOUND, f"{MODEL}.use_fused_kernels=True", f"{ACTOR}.fsdp_config.reshard_after_forward=False"]
     status, output, _ = recipe(
@@ -47,6 +49,7 @@ def test_unknown_defect_is_traced_to_its_option(tmp_path):
     assert (status, answer["change"], answer["change_tried"]) == (1, [f"{MODEL}.use_fused_kernels=False"], True)
 
 
+@pytest.mark.slow
 def test_sound_sft_job_is_right(tmp_path):
     job = ["engine.strategy=fsdp", "data.use_dynamic_bsz=False", "data.micro_batch_size_per_gpu=1"]
     status, output, _ = recipe("--like=0.8B", "--json", f"--run-dir={tmp_path}", *job)
@@ -54,6 +57,7 @@ def test_sound_sft_job_is_right(tmp_path):
     assert (status, answer["verdict"], answer["hardware"]) == (0, "right", False) and answer["checked"]
 
 
+@pytest.mark.slow
 def test_option_of_mindspeeds_is_not_held_against_a_job_where_a_stand_in_runs(tmp_path):
     job = [*ON_MEGATRON, f"+{ACTOR}.megatron.override_transformer_config.use_fused_rmsnorm=True"]
     one_device = ["trainer.n_gpus_per_node=1", "actor_rollout_ref.rollout.tensor_model_parallel_size=1"]
