@@ -12,7 +12,6 @@ from typing import Any
 
 from ascend_hil.errors import NotRun
 from ascend_hil.lab.fork_servers import Contents, TouchesDevice, derive, learnt_node, load, name_for, ready_child
-from ascend_hil.lab.fork_servers import stand_in_folders as stand_in_folders
 from ascend_hil.paths import temporary_dir
 from ascend_hil.ranks.failures import HelperTimedOut, ImportFailed, RankError, RankTimedOut
 from ascend_hil.ranks.network import confine_to_loopback, has_only_loopback
@@ -164,6 +163,3 @@ class ChildProcesses:
         except RankError as error:
             child.close()
             raise ImportFailed(", ".join(imports.modules), error.raised) from None
-
-
-Helpers = ChildProcesses  # its name in 0.1

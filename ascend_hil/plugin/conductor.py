@@ -218,6 +218,3 @@ class RunLifecycle:
         if terminal := self._config.pluginmanager.get_plugin("terminalreporter"):
             for line in lines:
                 terminal.write_line(line)
-
-
-Conductor = RunLifecycle  # its name in 0.1

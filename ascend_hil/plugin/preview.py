@@ -59,9 +59,6 @@ def fixed_defect_lines(
     ]
 
 
-mended_defect_lines = fixed_defect_lines  # its name in 0.1
-
-
 def _can_run(lab: Lab, check: Check) -> bool:
     simulated = lab.simulates or lab.own_node.simulated
     return not (check.needs.hardware and simulated) and not (check.needs.cluster and not lab.settings.ray)

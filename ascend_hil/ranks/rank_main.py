@@ -44,9 +44,6 @@ def run_rank(launch: Launch, spec: RankSpec, folder: Path, supervisor: socket.so
     supervisor.recv(1)
 
 
-live = run_rank  # its name in 0.1
-
-
 def _run(launch: Launch, spec: RankSpec, folder: Path, supervisor: socket.socket) -> RankResult:
     imports_now = launch.spawn or not launch.imports.loaded
     try:

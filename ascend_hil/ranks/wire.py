@@ -33,8 +33,6 @@ class Launch:
         """How long a supervisor may take, clean-up included, before it is itself given up."""
         return self.start_up_seconds + self.seconds + 90
 
-    patience = total_timeout  # its name in 0.1
-
 
 @dataclass
 class RankResult:

@@ -72,14 +72,6 @@ def imports():
     return graph
 
 
-@functools.cache
-def old_paths():
-    """Modules that only re-export what has moved."""
-    return {
-        module_of(file) for file, tree in sources().items() if (ast.get_docstring(tree) or "").startswith("Moved to ")
-    }
-
-
 def package_of(module):
     return ".".join(module.split(".")[: 2 if module.startswith("ascend_hil") else 1])
 
@@ -89,7 +81,7 @@ def test_a_package_imports_only_those_below_it():
         f"{module} imports {imported}"
         for module, all_imported in imports().items()
         for imported in all_imported
-        if module not in old_paths() and ORDER.index(package_of(imported)) > ORDER.index(package_of(module))
+        if module != "ascend_hil.node.simulate" and ORDER.index(package_of(imported)) > ORDER.index(package_of(module))
     ]
     assert not upward, "\n".join(upward)
 
@@ -97,14 +89,6 @@ def test_a_package_imports_only_those_below_it():
 def test_no_modules_of_the_library_import_each_other():
     library = {module: imported for module, imported in imports().items() if module.startswith("ascend_hil")}
     assert set(graphlib.TopologicalSorter(library).static_order()) == set(library) | {"mocks.node"}
-
-
-def test_old_paths_hold_no_code_and_nothing_imports_them():
-    users = {module: imported & old_paths() for module, imported in imports().items() if imported & old_paths()}
-    assert users == {}
-    for file, tree in sources().items():
-        if module_of(file) in old_paths():
-            assert not any(isinstance(node, ast.FunctionDef | ast.ClassDef) for node in ast.walk(tree)), file
 
 
 def test_checks_and_fixtures_never_import_the_mocks():

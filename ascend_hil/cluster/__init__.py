@@ -1,1 +1,0 @@
-"""Moved to `ascend_hil.lab.cluster`."""
