@@ -1,6 +1,8 @@
 """Reading files as people save them, and writing files whole or not at all."""
 
+import codecs
 import contextlib
+import math
 import os
 import re
 import tempfile
@@ -13,7 +15,6 @@ from ascend_hil.errors import HilError
 
 MIB = 1 << 20
 MAX_DEPTH = 32  # of tables and lists in a TOML file
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp1252"]
 # A paste from a web page brings a Markdown fence and no-break spaces. They go, with comments; strings stay.
 _PASTED = re.compile(
     r"""(?P<string>"{3}(?:[^\\]|\\[\s\S])*?(?:"{3,5}|\\?\Z)|'{3}[\s\S]*?(?:'{3,5}|\Z)|"(?:[^"\\\n]|\\.)*+"?|'[^'\n]*+'?)"""
@@ -28,16 +29,25 @@ _WRONG_FILE = "Check that it is the right file."
 
 def decode(raw: bytes, source: str = "the input") -> str:
     """A user's text with `\\n` line ends, whichever editor or shell saved it. Our own files are always UTF-8."""
-    from charset_normalizer import (
-        from_bytes,  # not at the top: the installer imports this module before any venv exists
-    )
+    import charset_normalizer  # not at the top: the installer imports this module before any venv exists
 
-    readings = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False)
-    # Accented UTF-8 is often valid GBK too, and nearly any bytes are valid cp1252. NULs may mean UTF-16.
-    best = min(readings, key=lambda r: (r.encoding != "utf_8" or b"\0" in raw, r.encoding == "cp1252"), default=None)
+    best = charset_normalizer.from_bytes(raw, cp_isolation=_possible_encodings(raw), threshold=math.inf).best()
     if best is None:
-        raise HilError(f"{source} is not text in a known encoding", "Save it as UTF-8.")
+        raise HilError(f"{source} is not UTF-8, and its encoding cannot be told for certain", "Save it as UTF-8.")
     return str(best).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _possible_encodings(raw: bytes) -> list[str]:
+    """A name or two among ASCII keys is too little for the library: given every choice, it garbles even UTF-8."""
+    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or raw.count(0) > len(raw) / 4:
+        return ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+    if raw.decode(errors="ignore").encode() == raw:
+        return ["utf_8"]
+    if re.search(rb"[\xa1-\xfe]{4}", raw):  # two Chinese characters
+        return ["gb18030"]
+    if re.search(rb"[\xa1-\xfe][\x80-\xfe]", raw):  # one Chinese character, or two accented letters
+        return ["utf_8"]
+    return ["cp1252"]
 
 
 def read_bytes(path: Path, what: str, limit: int = MIB) -> bytes:
@@ -54,6 +64,14 @@ def read_bytes(path: Path, what: str, limit: int = MIB) -> bytes:
 
 def read_text(path: Path, what: str, limit: int = MIB) -> str:
     return decode(read_bytes(path, what, limit), f"the {what} {path}")
+
+
+def read_own_toml(path: Path) -> dict[str, Any]:
+    """A table that ships with ascend-hil. `read_toml` is for files that users write."""
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8"))
+    except (OSError, ValueError) as error:
+        raise HilError(f"cannot read {path} as TOML in UTF-8: {error}", "Correct or restore that file.") from None
 
 
 def read_toml(path: Path, what: str, limit: int = MIB) -> dict[str, Any]:

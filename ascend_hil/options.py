@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from ascend_hil.files import read_toml
+from ascend_hil.files import read_own_toml
 from ascend_hil.paths import DATA
 from ascend_hil.validation import from_json
 
@@ -61,7 +61,7 @@ class _Section:
 
 @functools.cache
 def load_options() -> OptionTable:
-    sections = from_json(dict[str, _Section], read_toml(DATA / "options.toml", "the table of options"))
+    sections = from_json(dict[str, _Section], read_own_toml(DATA / "options.toml"))
     options = tuple(
         Option(name, each, coverage, reason)
         for name, section in sections.items()

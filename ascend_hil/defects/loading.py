@@ -8,13 +8,13 @@ from packaging.version import Version
 from ascend_hil.defects.model import SEVERITIES, KnownDefect
 from ascend_hil.defects.predictions import require_pattern
 from ascend_hil.errors import HilError
-from ascend_hil.files import read_toml
+from ascend_hil.files import read_own_toml
 from ascend_hil.validation import from_json
 
 
 def load_defects(suites: Path) -> tuple[KnownDefect, ...]:
     path = suites / "known_defects.toml"
-    entries = read_toml(path, "known-defects file").get("defect", [])
+    entries = read_own_toml(path).get("defect", [])
     if not isinstance(entries, list):
         raise HilError(f"{path}: defect is not a list of tables", "Start each entry with [[defect]].")
     defects = []

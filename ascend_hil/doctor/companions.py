@@ -9,7 +9,7 @@ from packaging.version import Version
 from ascend_hil.defects.versions import in_range
 from ascend_hil.doctor.components import exact, label_of
 from ascend_hil.doctor.model import Facts, Finding
-from ascend_hil.files import read_toml
+from ascend_hil.files import read_own_toml
 from ascend_hil.paths import DATA
 from ascend_hil.stacks.vllm import mismatch
 from ascend_hil.subjects.lookup import Subjects
@@ -28,7 +28,7 @@ class Table:
 
 @functools.cache
 def tables() -> tuple[Table, ...]:
-    return tuple(from_json(Table, each) for each in read_toml(DATA / "companions.toml", "table")["table"])
+    return tuple(from_json(Table, each) for each in read_own_toml(DATA / "companions.toml")["table"])
 
 
 def companion_findings(facts: Facts) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ascend_hil.doctor.devices import RAY_NOSET_VARIABLE
 from ascend_hil.doctor.model import Facts, Finding
-from ascend_hil.files import read_toml
+from ascend_hil.files import read_own_toml
 from ascend_hil.node.cann import HOME_VARIABLE
 from ascend_hil.node.mask import MASK_VARIABLE, MOUNT_VARIABLE
 from ascend_hil.paths import DATA
@@ -32,7 +32,7 @@ class Harm:
 
 @functools.cache
 def harms() -> tuple[Harm, ...]:
-    return tuple(from_json(Harm, row) for row in read_toml(DATA / "variables.toml", "table")["variable"])
+    return tuple(from_json(Harm, row) for row in read_own_toml(DATA / "variables.toml")["variable"])
 
 
 def variable_findings(facts: Facts) -> Iterator[Finding]:

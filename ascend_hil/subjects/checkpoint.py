@@ -1,6 +1,5 @@
 """The Qwen3.5 checkpoint that --model names, read from its headers alone."""
 
-import codecs
 import json
 import math
 import os
@@ -124,13 +123,12 @@ def _read_config(folder: Path) -> dict[str, Any]:
 def _read_object(file: Path) -> dict[str, Any]:
     raw = read_bytes(file, "model file", _LARGEST_HEADER)
     try:
-        content = json.loads(raw.decode("ascii" if raw.startswith(codecs.BOM_UTF8) else "utf-8"))
-    except UnicodeDecodeError:
-        raise HilError(
-            f"{file} is not plain UTF-8, so transformers cannot read it", "Save it as UTF-8 with no BOM."
-        ) from None
+        content = json.loads(raw.decode("utf-8"))  # as transformers reads it
     except (ValueError, RecursionError) as error:
-        raise HilError(f"{file} is not valid JSON: {error}", _COPY_AGAIN) from None
+        raise HilError(
+            f"{file} is not valid JSON in plain UTF-8, so transformers cannot read it: {error}",
+            "Copy the file again, or save it as UTF-8 with no BOM. A clone made without Git LFS has only pointers.",
+        ) from None
     if not isinstance(content, dict):
         raise HilError(f"{file} holds no JSON object", _COPY_AGAIN)
     return content

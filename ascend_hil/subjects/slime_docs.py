@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+from ascend_hil.files import decode
+
 _PROSE = (".md", ".mdx", ".markdown", ".rst", ".txt", ".html")
 _SCRIPTS = (".sh", ".bash", ".slurm", ".py", ".yaml", ".yml", ".toml", ".json")
 _NOT_ADVICE = ("slime", "tests")  # the validator and its tests name the pairs that it rejects
@@ -60,13 +62,8 @@ def advice_in_checkout(checkout: Path) -> list[Advice]:
         advice
         for file in sorted(files)
         if file.suffix.lower() in _PROSE + _SCRIPTS and file.is_file()
-        for advice in advice_in(_text_of(file), file.relative_to(checkout).as_posix())
+        for advice in advice_in(decode(file.read_bytes(), str(file)), file.relative_to(checkout).as_posix())
     ]
-
-
-def _text_of(file: Path) -> str:
-    data = file.read_bytes()
-    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
 
 
 def advice_in(text: str, page: str) -> list[Advice]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ascend_hil.files import read_toml
+from ascend_hil.files import read_own_toml
 from ascend_hil.validation import from_json
 
 # The first line whose text is in the path of a changed file names the area that is tried first.
@@ -42,7 +42,7 @@ class Listing:
 
 
 def load_listing() -> Listing:
-    return from_json(Listing, read_toml(Path(__file__).with_name("fixes.toml"), "the list of fixes"))
+    return from_json(Listing, read_own_toml(Path(__file__).with_name("fixes.toml")))
 
 
 def likeliest_area(files: Sequence[str]) -> str:
