@@ -20,6 +20,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
     option, suites = config.option, root() / "suites"
+    if option.help:  # pytest stops parsing at --help, so there are no targets
+        return (yield)
     targets = _from_root(option.file_or_dir)
     named = any(Path(target).resolve().is_relative_to(suites) for target in targets)
     config.args = targets if named else [str(suites), *targets]
