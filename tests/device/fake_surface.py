@@ -27,7 +27,7 @@ def public(module):
     """Each name that the fake defines, with its parameters if it takes any."""
     found = {}
     for name, value in vars(module).items():
-        if name.startswith("_") or not getattr(value, "__module__", "").startswith("torch_npu"):
+        if name.startswith("_") or not getattr(value, "__module__", "").startswith(("torch_npu", "npu_formulas")):
             continue
         found[name] = parameters(value) if inspect.isfunction(value) else None
         for method in vars(value) if inspect.isclass(value) else ():

@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 import torch_npu
+from npu_formulas.dense import npu_matmul_add_fp32
 from torch import Tensor
-from torch_npu._ops.dense import npu_matmul_add_fp32
 
 
 def wgrad_gemm_accum_fp32(inputs: Tensor, gradient: Tensor, main_grad: Tensor) -> None:

@@ -1,8 +1,8 @@
 """The private names that MindSpeed, vllm-ascend and the harness read."""
 
 import torch
+from npu_formulas.limits import unusable
 
-from .._ops.limits import unusable
 from . import _distributed_c10d as _distributed_c10d
 
 _NPUTaskGroupHandle = unusable("graphs")

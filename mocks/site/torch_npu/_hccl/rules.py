@@ -7,9 +7,9 @@ hicann/hccl, docs/zh/api_ref/comm_op_interface.
 from dataclasses import dataclass
 
 import torch
+from npu_formulas.limits import not_modelled
 
 from .. import _runtime
-from .._ops.limits import not_modelled
 
 _FLOAT8 = {torch.float8_e4m3fn, torch.float8_e5m2}
 _REDUCIBLE = {torch.int8, torch.int16, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float32}

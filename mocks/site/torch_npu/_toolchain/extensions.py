@@ -3,11 +3,10 @@
 from types import SimpleNamespace
 from typing import Any
 
+from npu_formulas.dense import npu_matmul_add_fp32
+from npu_formulas.limits import not_modelled
 from torch.utils import cpp_extension
 from torch.utils.file_baton import FileBaton
-
-from .._ops.dense import npu_matmul_add_fp32
-from .._ops.limits import not_modelled
 
 _EXTENSIONS = {"npu_matmul_add_fp32": SimpleNamespace(npu_matmul_add_fp32=npu_matmul_add_fp32)}
 

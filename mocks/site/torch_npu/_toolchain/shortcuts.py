@@ -11,9 +11,8 @@ from itertools import pairwise
 from typing import Any
 
 import torch
+from npu_formulas.limits import listed, not_modelled
 from torch import Tensor
-
-from .._ops.limits import listed, not_modelled
 
 
 def _sort_chunks_by_map(

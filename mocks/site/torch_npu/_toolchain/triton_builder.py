@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 import triton.language as tl
+from npu_formulas.limits import not_modelled
 from triton.runtime import interpreter
 from triton.runtime.interpreter import TensorHandle
-
-from .._ops.limits import not_modelled
 
 _stored_dtype = interpreter._get_np_dtype
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from itertools import accumulate, pairwise
 
 import torch
+from npu_formulas.limits import FLOATS, HALVES, INDICES, listed, not_modelled, require, require_tensor
 from torch import Tensor
 from torch.nn import functional
 
-from .._ops.limits import FLOATS, HALVES, INDICES, listed, not_modelled, require, require_tensor
 from .library import custom
 
 _DECODING = 1

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from npu_formulas import gating
+from npu_formulas.dense import npu_add_rms_norm, npu_rms_norm
+from npu_formulas.limits import FLOATS, not_modelled, require, require_tensor
 from torch import Tensor
 
-from .._ops import gating
-from .._ops.dense import npu_add_rms_norm, npu_rms_norm
-from .._ops.limits import FLOATS, not_modelled, require, require_tensor
 from .library import custom
 
 

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 
 import torch
-
-from .._ops.limits import Operator, fused
+from npu_formulas.limits import Operator, fused
 
 _library = torch.library.Library("_C_ascend", "FRAGMENT")
 

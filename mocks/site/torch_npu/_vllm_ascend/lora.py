@@ -1,9 +1,9 @@
 """The two halves of a LoRA adapter, by token (bgmv) or by sequence (sgmv). A negative index is no adapter."""
 
 import torch
+from npu_formulas.limits import HALVES, listed, require, require_tensor
 from torch import Tensor
 
-from .._ops.limits import HALVES, listed, require, require_tensor
 from .library import custom
 
 _RANKS = (8, 16, 32, 64)  # csrc/kernels/bgmv_expand.cpp

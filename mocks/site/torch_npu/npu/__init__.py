@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from npu_formulas import limits as _limits
 
 from .. import _runtime
-from .._ops import limits as _limits
 from . import memory as memory
 from . import random as random
 from .memory import (

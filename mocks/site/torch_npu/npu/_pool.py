@@ -12,10 +12,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from npu_formulas.limits import not_modelled
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from .._ops.limits import not_modelled
 from .utils import synchronize
 
 _LOST = 0xFF

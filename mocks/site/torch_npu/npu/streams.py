@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 import torch
+from npu_formulas.limits import not_modelled
 
-from .._ops.limits import not_modelled
 from .utils import _index, current_device, init, set_device
 
 

@@ -8,8 +8,7 @@ They also want the groups to take every row, and vllm-ascend leaves the rows of 
 import torch
 from torch import Tensor
 
-from .. import _runtime
-from .limits import FLOATS, INDICES, fused, listed, not_modelled, require, require_tensor
+from .limits import FLOATS, INDICES, fused, generation, listed, not_modelled, require, require_tensor
 
 _BY_ROWS, _BY_INNER_AXIS = 0, 2
 
@@ -41,7 +40,7 @@ def npu_moe_token_unpermute(
     require_tensor("sorted_indices", sorted_indices, INDICES, 1)
     rows = permuted_tokens[sorted_indices.long()]
     if min(listed(sorted_indices), default=0) < 0:  # vllm-ascend passes -1 for another rank's expert, on A5 alone
-        require(_runtime.node().generation == "a5", "sorted_indices must not be negative")
+        require(generation() == "a5", "sorted_indices must not be negative")
         rows = rows.where(sorted_indices[:, None] >= 0, 0)
     if probs is None:
         return rows

@@ -7,7 +7,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from .limits import FLOATS, fused, not_modelled, require, require_tensor
+from .limits import FLOATS, fused, not_modelled, on_host, require, require_tensor
 
 _RANKS = {"BSH": 3, "SBH": 3, "BSND": 4, "BNSD": 4, "TND": 3}
 _GIVEN_MASK, _WHOLE_MASK, _CAUSAL_FROM_TOP_LEFT, _CAUSAL_FROM_BOTTOM_RIGHT = range(4)
@@ -165,7 +165,7 @@ def check_causal_mask(mask: Tensor, dtypes: tuple[torch.dtype, ...]) -> None:
     require_tensor("atten_mask", mask, dtypes, 2)
     require(mask.shape == (2048, 2048), "a causal sparse_mode takes the compressed 2048 x 2048 atten_mask")
     # With another mask, the real kernel is documented to give wrong results. A corner shows the usual mistakes.
-    corner = torch.ops.sim_npu.host_view(mask)[:2, :2].bool().tolist()
+    corner = on_host(mask)[:2, :2].bool().tolist()
     require(corner == [[False, True], [False, False]], "a causal sparse_mode must keep the lower-triangular part")
 
 

@@ -2,7 +2,11 @@
 
 import functools
 import inspect
+import json
+import os
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import torch
@@ -11,6 +15,9 @@ FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 HALVES = (torch.float16, torch.bfloat16)
 INDICES = (torch.int32, torch.int64)
 _AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastPrivateUse1)
+
+# The fake CANN sets it. There, the real wheel has checked the devices, and the formulas get host tensors.
+takes_host_tensors = ContextVar("takes_host_tensors", default=False)
 
 Operator = TypeVar("Operator", bound=Callable[..., Any])
 
@@ -44,11 +51,19 @@ def unusable(what: str) -> type:
     return type(what, (), {"__init__": refuse})
 
 
-def listed(values: Any) -> list[Any]:
+def on_host(tensor: torch.Tensor) -> torch.Tensor:
     """A real kernel reads its arguments on the device, without a synchronize."""
+    return torch.ops.sim_npu.host_view(tensor) if tensor.is_npu else tensor
+
+
+def listed(values: Any) -> list[Any]:
     if isinstance(values, torch.Tensor):
-        return list((torch.ops.sim_npu.host_view(values) if values.is_npu else values).tolist())
+        return list(on_host(values).tolist())
     return [] if values is None else list(values)
+
+
+def generation() -> str:
+    return str(json.loads(Path(os.environ["ASCEND_HIL_SIM_NODE"]).read_bytes())["generation"])
 
 
 def fused(*, models: str = "") -> Callable[[Operator], Operator]:
@@ -66,7 +81,8 @@ def fused(*, models: str = "") -> Callable[[Operator], Operator]:
             for key in given.keys() & fixed.keys():
                 if isinstance(given[key], torch.Tensor) or given[key] != fixed[key]:
                     raise not_modelled(f"the argument `{key}` of {name}")
-            _require_one_npu(name, {tensor.device for tensor in _tensors(list(given.values()))})
+            if not takes_host_tensors.get():
+                _require_one_npu(name, {tensor.device for tensor in _tensors(list(given.values()))})
             try:
                 with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST):
                     return formula(*args, **kwargs)

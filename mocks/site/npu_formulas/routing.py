@@ -6,7 +6,7 @@ These are the bare kernels, whose derivatives MindSpeed calls by itself. Droppin
 import torch
 from torch import Tensor
 
-from .limits import FLOATS, fused, not_modelled, require, require_tensor
+from .limits import FLOATS, fused, not_modelled, on_host, require, require_tensor
 
 
 @fused(models="probs num_out_tokens")
@@ -22,7 +22,7 @@ def npu_moe_token_permute_with_routing_map(
     require_tensor("routing_map", routing_map, (torch.bool, torch.int8), 2)
     require(len(routing_map) == len(tokens), "routing_map must have one row for each token")
     top_k = (len(tokens) if num_out_tokens is None else int(num_out_tokens)) // len(tokens)
-    chosen = torch.ops.sim_npu.host_view(routing_map).bool().sum(1)
+    chosen = on_host(routing_map).bool().sum(1)
     require(top_k < 512 and bool((chosen == top_k).all()), f"every row of routing_map must choose {top_k}, below 512")
     by_expert = routing_map.bool().T
     sources = torch.arange(len(tokens), device=tokens.device).expand_as(by_expert)[by_expert]
