@@ -76,7 +76,7 @@ def lab_run(generation: str, **changes: Any) -> Run:
 
 
 def with_result(run: Run, part_of_id: str, outcome: Outcome | None, **changes: Any) -> Run:
-    """A copy in which the matching checks ended otherwise. None removes them."""
+    """A copy in which the matching checks ended otherwise. None deselects them."""
     assert any(part_of_id in check.id for check in run.checks), part_of_id
     if outcome in FAILURES and "measurements" not in changes:
         changes.setdefault("raised", Raise("AssertionError", "suites/sample.py:test_sample"))
@@ -86,7 +86,12 @@ def with_result(run: Run, part_of_id: str, outcome: Outcome | None, **changes: A
             checks.append(check)
         elif outcome is not None:
             checks.append(dataclasses.replace(check, outcome=outcome, **changes))
-    return dataclasses.replace(run, checks=checks)
+    return with_checks(run, checks)
+
+
+def with_checks(run: Run, checks: Sequence[Check]) -> Run:
+    """A copy that planned just these."""
+    return dataclasses.replace(run, checks=list(checks), plan=tuple(check.id for check in checks))
 
 
 def saved(run: Run, folder: Path) -> Path:
@@ -100,7 +105,8 @@ def _run(name: str, nodes: list[Node], entries: Sequence[Entry], changes: dict[s
     run = Run(name, "0.1.0", "2" * 40, started, ("--level", "full"), "full", ended=started + 60, complete=True)
     run.nodes, run.subjects, run.stack, run.defects = tuple(nodes), (VERL,), Stack("current", False), (SILENT, CRASH)
     run.checks = [_check(entry, nodes[0].simulated, started) for entry in entries]
-    return dataclasses.replace(run, **changes)
+    run = dataclasses.replace(run, **changes)
+    return with_checks(run, run.checks)
 
 
 def _check(entry: Entry, simulated: bool, started: float) -> Check:

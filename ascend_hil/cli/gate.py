@@ -11,9 +11,9 @@ from ascend_hil.cli._options import add_output_options, add_policy_options, chos
 from ascend_hil.errors import HilError
 from ascend_hil.files import write_whole
 from ascend_hil.gate.decide import decide_with, waiver_book
+from ascend_hil.gate.decision import Decision
 from ascend_hil.gate.drafts import Draft, draft_waivers, format_drafts
 from ascend_hil.gate.must_pass import load_must_pass
-from ascend_hil.gate.verdict import Decision
 from ascend_hil.record.sources import distinct, open_run
 from ascend_hil.report.document import Item, Section
 from ascend_hil.report.gate_output import caution, decision_document, decision_json, headline
@@ -57,13 +57,13 @@ def run(args: argparse.Namespace) -> int:
     text = (in_full if args.verbose else screen)(decision, runs, steps)
     blocks = [*decision_document(decision, runs), Section("Next", [Item(step) for step in steps])]
     emit(args, headline(decision), blocks, decision_json(decision, runs) | {"next": steps}, text)
-    return 0 if decision.verdict.ships else 1
+    return 0 if decision.verdict.is_yes else 1
 
 
 def _write_drafts(path: Path, drafts: Sequence[Draft], once_signed: Decision) -> list[str]:
     """Returns the next steps."""
     if not drafts:
-        why = "the verdict lacks none" if once_signed.verdict.ships else "no waiver can excuse what blocks"
+        why = "the verdict lacks none" if once_signed.verdict.is_yes else "no waiver can excuse what blocks"
         return [f"No waiver was drafted: {why}"]
     if os.path.lexists(path):
         raise HilError(f"{path} exists, and may hold signed waivers", "Give --draft-waivers a new file.")

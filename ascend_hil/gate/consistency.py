@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ascend_hil.gate.policy import Policy, Rule
-from ascend_hil.gate.verdict import Finding, Verdict
 from ascend_hil.record.compare import is_looser, parse_version
+from ascend_hil.record.findings import Finding, Verdict
 from ascend_hil.record.model import Run, Subject
 from ascend_hil.text import figure
 

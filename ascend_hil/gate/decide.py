@@ -1,22 +1,23 @@
-"""From runs and a policy to a verdict for each generation."""
+"""From runs and a policy to a verdict for each generation. Each area that the policy names is one requirement."""
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
 from ascend_hil.gate import admission, consistency
+from ascend_hil.gate.decision import Decision, GenerationVerdict
 from ascend_hil.gate.earlier import Earlier
-from ascend_hil.gate.judge import Attempt, Judge
 from ascend_hil.gate.must_pass import Entry
 from ascend_hil.gate.policy import Policy, Rule
-from ascend_hil.gate.verdict import Decision, Finding, GenerationVerdict, Verdict, worst
+from ascend_hil.gate.rules import PolicyRules
 from ascend_hil.gate.waiver_concerns import concerns
 from ascend_hil.gate.waivers import WaiverBook
 from ascend_hil.record.completion import SETTLED
 from ascend_hil.record.describe import node_kind
-from ascend_hil.record.model import Run
-from ascend_hil.text import one_line
+from ascend_hil.record.findings import Finding, Verdict, worst
+from ascend_hil.record.model import Outcome, Run
+from ascend_hil.record.question import Requirement
+from ascend_hil.record.rule import Attempt, Judgement, ended_normally, judge, lost_results
 
 
 def decide(
@@ -48,115 +49,89 @@ def decide_with(
     """As `decide`. Afterwards, `waivers` knows which problems lacked a waiver."""
     earlier = [*previous, *([base] if base else [])]
     admission.refuse_reviews_as_earlier(runs, earlier)
-    judge = Judge(policy, waivers, Earlier([base]) if base else None, Earlier(previous))
-    oldest_first = sorted(runs, key=lambda run: run.started)
-    evidence = [_Evidence(oldest_first, generation, policy, now) for generation in policy.generations]
+    in_base, in_previous = Earlier([base]) if base else None, Earlier(previous)
+    evidence = [_Evidence(runs, generation, policy, now) for generation in policy.generations]
     everywhere = [run for own in evidence for run in own.admitted]
     verdicts = []
     for own in evidence:
         required = {e.id: e for e in must_pass if e.generation == own.generation and policy.requires(e)}
-        findings = [
+        rules = PolicyRules(own.generation, required, own.admitted, policy, waivers, in_base, in_previous)
+        found = [
+            *own.findings(),
+            *lost_results(earlier),
             *consistency.mixed_commits(own.admitted, everywhere, policy),
             *consistency.changed_limits(own.admitted, earlier, own.generation, policy),
         ]
-        verdicts.append(_verdict(own, required, judge, findings))
+        verdicts.append(_summary(own, required, judge(_areas(required.values()), runs, rules, found)))
     overall = worst(generation.verdict for generation in verdicts)
-    return Decision(overall, policy, now, base.id if base else None, tuple(verdicts), judge.waivers.uses())
+    return Decision(overall, policy, now, base.id if base else None, tuple(verdicts), waivers.uses())
 
 
 class _Evidence:
-    """The runs that have something to say about one generation."""
+    """The runs that have something to say about one generation, and which of them the policy admits."""
 
     def __init__(self, runs: Sequence[Run], generation: str, policy: Policy, now: float) -> None:
         self.generation = generation
-        self._policy = policy
         own = [run for run in runs if not run.checks or any(check.generation == generation for check in run.checks)]
+        own.sort(key=lambda run: run.started)
         self._remarks = [(run, admission.remarks(run, generation, policy, now)) for run in own]
         self.admitted = [run for run, remarks in self._remarks if all(r.rule is Rule.SHOW for r in remarks)]
-        self.valid = any(run.complete and not run.errors for run in self.admitted)
+        self.valid = any(map(ended_normally, self.admitted))
         self.node = node_kind((node for run in self.admitted or own for node in run.nodes), generation)
 
-    def attempts(self, required: dict[str, Entry]) -> dict[str, list[Attempt]]:
-        """By check id, oldest first, with an empty list for a required check that no run has."""
-        attempts: dict[str, list[Attempt]] = {check_id: [] for check_id in required}
-        admitted = set(map(id, self.admitted))
-        for run, _ in self._remarks:
-            for check in sorted(run.checks, key=lambda check: check.attempt):
-                if check.generation == self.generation:
-                    # A mocked case, or one that uses no device, can offer no more than having run on a lab node.
-                    needs = required.get(check.id, check).needs
-                    enough = check.hardware or needs.mocked or needs.devices == 0 or not self._policy.hardware
-                    counts = id(run) in admitted and enough
-                    attempts.setdefault(check.id, []).append(Attempt(run, check, counts))
-        return attempts
-
     def findings(self) -> Iterator[Finding]:
-        """An invalid run blocks the verdict only if this generation has no valid run."""
+        """A run that is set aside blocks the verdict only if this generation has no valid run."""
         flaw = Verdict.PASS if self.valid else Verdict.TOO_LITTLE_EVIDENCE
-        if not self._remarks:
-            yield Finding(flaw, "no run", "none of the runs has a check for this generation")
         for run, remarks in self._remarks:
             for remark in remarks:
                 if remark.rule is Rule.REFUSE:
                     yield Finding(flaw, remark.kind, f"{remark.text} (run {run.id} is set aside)")
                 else:
                     yield Finding(Verdict.PASS, remark.kind, remark.text, topic=remark.topic)
-            if not run.complete:
-                yield Finding(flaw, "incomplete run", f"{run.id} did not end normally")
-            for error in run.errors:
-                yield Finding(flaw, "run error", f"{one_line(error)} (run {run.id})")
 
 
-def _verdict(evidence: _Evidence, required: dict[str, Entry], judge: Judge, found: list[Finding]) -> GenerationVerdict:
-    findings = [*evidence.findings(), *found]
-    if not required:
-        findings.append(Finding(Verdict.TOO_LITTLE_EVIDENCE, "nothing required", "the policy selects no check"))
-    passed = on_hardware = judged = 0
-    attempts_by_id = evidence.attempts(required)
-    for check_id, attempts in attempts_by_id.items():
-        # Without a run that counts every check is a gap, and the finding that says why is enough.
-        entry = required.get(check_id) if evidence.admitted else None
-        findings += judge.findings(entry, attempts)
-        passes = [attempt for attempt in attempts if entry and attempt.passed]
-        judged += bool(passes)
-        if passes and not any(attempt.failed or attempt.open_defect for attempt in attempts):
-            passed += 1
-            on_hardware += any(a.check.hardware and not any(n.simulated for n in a.run.nodes) for a in passes)
-    if evidence.admitted:
-        blocking = {check_id for finding in findings if not finding.at_best.ships for check_id in finding.checks}
-        findings += _empty_areas(required, attempts_by_id, blocking, judge)
-    if not judged and all(finding.at_best.ships for finding in findings):
-        findings.append(Finding(Verdict.TOO_LITTLE_EVIDENCE, "nothing passed", "every required check was excused"))
-    verdict = worst(finding.at_best for finding in findings)
-    unfinished = not evidence.valid or _has_gap(findings, attempts_by_id)
-    completable = tuple(run.id for run in evidence.admitted) if unfinished else ()
-    counts = (len(required), passed, on_hardware)
-    return GenerationVerdict(evidence.generation, verdict, evidence.node, *counts, _merged(findings), completable)
+def _areas(required: Iterable[Entry]) -> list[Requirement]:
+    ids = defaultdict(list)
+    for entry in required:
+        ids[entry.area].append(entry.id)
+    return [Requirement(area, tuple(own)) for area, own in ids.items()]
 
 
-def _has_gap(findings: Iterable[Finding], attempts: dict[str, list[Attempt]]) -> bool:
-    """Whether the verdict waits for a check that no run has settled."""
-    waiting = (id_ for finding in findings if finding.at_best is Verdict.TOO_LITTLE_EVIDENCE for id_ in finding.checks)
-    return any(not any(a.counts and a.check.outcome in SETTLED for a in attempts.get(id_, ())) for id_ in waiting)
+def _summary(evidence: _Evidence, required: dict[str, Entry], judgement: Judgement) -> GenerationVerdict:
+    clean = [tried for tried in map(judgement.attempts.__getitem__, required) if _only_passed(tried)]
+    on_hardware = sum(any(map(_passed_on_hardware, tried)) for tried in clean)
+    unfinished = not evidence.valid or _waits_for_a_check(judgement)
+    return GenerationVerdict(
+        evidence.generation,
+        judgement.verdict,
+        evidence.node,
+        required=len(required),
+        passed=len(clean),
+        passed_on_hardware=on_hardware,
+        findings=(*judgement.findings, *_interruptions(judgement)),
+        completable=tuple(run.id for run in evidence.admitted) if unfinished else (),
+    )
 
 
-def _empty_areas(
-    required: dict[str, Entry], attempts: dict[str, list[Attempt]], blocking: set[str], judge: Judge
-) -> Iterator[Finding]:
-    """An area with a check that already blocks the verdict needs no second finding."""
-    areas = defaultdict(list)
-    for entry in required.values():
-        areas[entry.area].append((entry, attempts[entry.id]))
-    for checks in areas.values():
-        settled = any(entry.id in blocking or any(attempt.judged for attempt in tried) for entry, tried in checks)
-        if not settled and (finding := judge.empty_area(checks)):
-            yield finding
+def _only_passed(tried: Sequence[Attempt]) -> bool:
+    return any(attempt.passed for attempt in tried) and not any(each.failed or each.open_defect for each in tried)
 
 
-def _merged(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """One finding for each cause, the worst first."""
-    checks: dict[Finding, dict[str, None]] = defaultdict(dict)
-    for finding in findings:
-        checks[dataclasses.replace(finding, checks=())].update(dict.fromkeys(finding.checks))
-    merged = [dataclasses.replace(cause, checks=tuple(ids)) for cause, ids in checks.items()]
-    return tuple(sorted(merged, key=lambda finding: finding.at_best.rank))
+def _passed_on_hardware(attempt: Attempt) -> bool:
+    return attempt.passed and attempt.check.hardware and not any(node.simulated for node in attempt.run.nodes)
+
+
+def _waits_for_a_check(judgement: Judgement) -> bool:
+    """Whether there is a gap that no run has settled."""
+    waiting = (judgement.attempts.get(check_id, ()) for finding in judgement.gaps for check_id in finding.checks)
+    return any(not any(each.counts and each.check.outcome in SETTLED for each in tried) for tried in waiting)
+
+
+def _interruptions(judgement: Judgement) -> Iterator[Finding]:
+    ids = tuple(
+        check_id
+        for check_id, tried in judgement.attempts.items()
+        if any(each.has_result for each in tried) and any(each.check.outcome is Outcome.INTERRUPTED for each in tried)
+    )
+    if ids:
+        yield Finding(Verdict.PASS, "interrupted", "in one attempt, and finished in another", ids)

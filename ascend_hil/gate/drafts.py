@@ -11,9 +11,9 @@ from datetime import UTC, datetime, timedelta
 from decimal import ROUND_CEILING, Context, Decimal
 
 from ascend_hil.gate.decide import decide_with, waiver_book
+from ascend_hil.gate.decision import Decision
 from ascend_hil.gate.must_pass import Entry
 from ascend_hil.gate.policy import Policy
-from ascend_hil.gate.verdict import Decision
 from ascend_hil.gate.waiver_concerns import is_vague
 from ascend_hil.gate.waivers import Symptom, Waiver, WaiverBook
 from ascend_hil.record.describe import severity, words

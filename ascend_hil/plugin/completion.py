@@ -69,7 +69,7 @@ def refuse_other_conditions(earlier: Run, run: Run, generations: Sequence[str], 
         kinds = ("on hardware", "simulated") if simulated else ("simulated", "on hardware")
         raise HilError(f"{start}: it was {kinds[0]}, and this run is {kinds[1]}", "Use the same kind of node.")
     both = [earlier, run]
-    if mixed := next((f for f in mixed_commits(both, both, load_policy("release")) if not f.at_best.ships), None):
+    if mixed := next((f for f in mixed_commits(both, both, load_policy("release")) if not f.at_best.is_yes), None):
         remedy = "Use the code that it tested (see --verl and --slime), or make a new run without --complete."
         raise HilError(f"{start}: {one_line(mixed.text)}", remedy)
 

@@ -47,6 +47,7 @@ class Recorder:
         """Everything selected is in the record from the start, as not run, by pytest's id."""
         self._places = {node_id: place for place, node_id in enumerate(checks)}
         self.run.checks = list(checks.values())
+        self.run.plan = tuple(check.id for check in checks.values())
         self._changed.set()
 
     def check(self, node_id: str) -> Check | None:

@@ -43,6 +43,10 @@ def describe_measurement(measurement: Measurement) -> str:
     return f"{text} at {measurement.where}" if measurement.where else text
 
 
+def describe_breaches(breaches: Iterable[Measurement]) -> str:
+    return "; ".join(f"{breach.name} is {describe_measurement(breach)}" for breach in breaches)
+
+
 def severity(defect: Defect) -> str:
     effect = "silently changes results" if defect.silent else defect.severity
     return effect if defect.seen_in == "upstream" else f"{effect}; seen only with a stand-in"

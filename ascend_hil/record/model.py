@@ -5,10 +5,11 @@ from enum import StrEnum
 
 from ascend_hil.errors import Excuse
 from ascend_hil.node.model import Node
+from ascend_hil.record.question import Question
 from ascend_hil.record.review import Review
 
 FORMAT = "ascend-hil-run"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 AREAS = ("identity", "ipc", "runtime", "stack", "algorithm", "fsdp", "megatron", "transfer", "rollout", "cluster")
 RECIPE = "recipe"  # the area of `ascend-hil recipe`, which no policy can require
 LEVELS = ("quick", "standard", "full")
@@ -226,6 +227,8 @@ class Run:
     subjects: tuple[Subject, ...] = ()
     stack: Stack | None = None
     defects: tuple[Defect, ...] = ()  # those that the checks name
+    question: Question | None = None  # what the run was made to answer, unless that is left to the gate
+    plan: tuple[str, ...] | None = None  # the id of each attempt that was selected; None before format version 3
     checks: list[Check] = field(default_factory=list)
     review_of: str | None = None  # the base commit, in a run of `ascend-hil review`; no gate accepts such a run
     review: Review | None = None  # what that review concluded

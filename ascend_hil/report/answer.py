@@ -2,15 +2,34 @@
 
 from dataclasses import dataclass
 
+from ascend_hil.record.findings import Verdict
+from ascend_hil.report.language import Language
+
 
 @dataclass(frozen=True)
 class Ruling:
-    """A question, its yes or no, and on whose rules."""
+    """A question, its answer, and on whose rules. The answer is yes, no, or not fully checked."""
 
     question: str
-    yes: bool
+    verdict: Verdict
     grounds: str  # such as "Policy release for A5: fail"
     but: str = ""  # what a reader of "yes" must also know
+    gaps: tuple[str, ...] = ()  # what was not checked, a line for each cause
+
+    @property
+    def yes(self) -> bool:
+        return self.verdict.is_yes
+
+    @property
+    def tone(self) -> str:
+        if self.yes:
+            return "good"
+        return "bad" if self.verdict is Verdict.FAIL else "warn"
+
+    def word(self, lang: Language) -> str:
+        if self.yes:
+            return lang("Yes")
+        return lang("No") if self.verdict is Verdict.FAIL else lang("Not fully checked")
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
 """What blocks a verdict, with one entry for each cause."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from ascend_hil.gate.verdict import Decision, Finding, Topic, Verdict
+from ascend_hil.gate.decision import Decision
+from ascend_hil.record.findings import Finding, Topic, Verdict
 from ascend_hil.record.model import Check, Run
+from ascend_hil.record.rule import Judgement
 from ascend_hil.report import facts
 from ascend_hil.report.answer import Blocker
 from ascend_hil.report.gate_output import across_generations
@@ -22,15 +24,39 @@ def gate_blockers(
     failed: set[str] = set()
     kinds: dict[tuple[Verdict, str], list[tuple[Finding, str]]] = defaultdict(list)
     for finding, generations in across_generations(decision):
-        if finding.topic is Topic.FAILURE and not finding.at_best.ships:
+        if finding.topic is Topic.FAILURE and not finding.at_best.is_yes:
             failed.update(finding.checks)
-        elif not finding.at_best.ships:
+        elif not finding.at_best.is_yes:
             kinds[finding.at_best, finding.kind].append((finding, generations))
     # A generation that nobody ran says less than a gap in one that was run. A flaw of a whole run explains its gaps.
     tested = {check.generation.upper() for run in runs for check in run.checks}
     groups = sorted(kinds.values(), key=lambda group: (not tested & _generations(group), bool(group[0][0].checks)))
     found = [*failure_blockers(runs, failed, new, lang), *(_of_one_kind(group, new, lang) for group in groups)]
     return tuple(sorted(found, key=lambda blocker: (not blocker.failure, not blocker.new)))
+
+
+def blockers_of(runs: Sequence[Run], judgement: Judgement, lang: Language = ENGLISH) -> tuple[Blocker, ...]:
+    """For a question that is not asked for each generation. Failures come first."""
+    blocking = [*judgement.failures, *judgement.gaps]
+    failed = {check for finding in blocking if finding.topic is Topic.FAILURE for check in finding.checks}
+    others = (finding_blocker(runs, finding, lang) for finding in blocking if finding.topic is not Topic.FAILURE)
+    return (*failure_blockers(runs, failed, lang=lang), *others)
+
+
+def finding_blocker(runs: Sequence[Run], finding: Finding, lang: Language = ENGLISH) -> Blocker:
+    ids = set(finding.checks)
+    generations = facts.generations(check for run in runs for check in run.checks if check.id in ids)
+    return _of_one_kind([(finding, ", ".join(generations).upper() or "-")], (), lang)
+
+
+def gap_lines(findings: Iterable[Finding], lang: Language = ENGLISH) -> tuple[str, ...]:
+    """For `Ruling.gaps`."""
+    return tuple(_gap_line(each, lang) for each in findings if each.at_best is Verdict.TOO_LITTLE_EVIDENCE)
+
+
+def _gap_line(gap: Finding, lang: Language) -> str:
+    text = lang.phrase(gap.text)
+    return one_line(f"{_counted(gap.kind, len(gap.checks), lang)}. {text}" if gap.checks else text, 600)
 
 
 def failure_blockers(

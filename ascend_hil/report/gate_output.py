@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ascend_hil.gate.verdict import Decision, Finding, Topic, Verdict
+from ascend_hil.gate.decision import Decision
 from ascend_hil.gate.waivers import WaiverUse
+from ascend_hil.record.findings import Finding, Topic, Verdict
 from ascend_hil.record.model import Run
 from ascend_hil.report import facts
 from ascend_hil.report.document import Block, Item, Section, Table

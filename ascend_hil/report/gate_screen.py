@@ -5,10 +5,11 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
+from ascend_hil.gate.decision import Decision
 from ascend_hil.gate.policy import ANY_STACK
-from ascend_hil.gate.verdict import Decision, Finding, Topic, Verdict
 from ascend_hil.gate.waivers import WaiverState
 from ascend_hil.record.describe import NodeKind
+from ascend_hil.record.findings import Finding, Topic, Verdict
 from ascend_hil.record.model import AREAS, Outcome, Run
 from ascend_hil.report.document import Block, Item, Section, Table
 from ascend_hil.report.gate_output import (
@@ -72,7 +73,7 @@ def runs_to_make(decision: Decision, runs: Sequence[Run], paths: Sequence[Path])
 
 
 def _finding(finding: Finding, generations: str) -> Item:
-    named = finding.checks and not finding.at_best.ships
+    named = finding.checks and not finding.at_best.is_yes
     return Item(f"{generations}: {describe_finding(finding)}", [_first_of(finding.checks)] if named else [])
 
 

@@ -7,13 +7,14 @@ from pathlib import Path
 from markupsafe import Markup
 
 from ascend_hil.files import write_whole
+from ascend_hil.gate.decision import Decision
 from ascend_hil.gate.policy import Policy
 from ascend_hil.gate.policy_files import load_policy
-from ascend_hil.gate.verdict import Decision
 from ascend_hil.record.model import RECIPE, Outcome, Run
+from ascend_hil.record.rule import judge, requirements_of
 from ascend_hil.report import index_details, index_measurements, index_verdict
 from ascend_hil.report.answer import Answer, Ruling
-from ascend_hil.report.blockers import failure_blockers
+from ascend_hil.report.blockers import blockers_of, gap_lines
 from ascend_hil.report.language import ENGLISH, Language
 from ascend_hil.report.review_answer import review_answer
 from ascend_hil.report.shipping import candidate, caveats, judged, shipping_answer
@@ -100,9 +101,11 @@ def _recipe_answer(runs: Sequence[Run], lang: Language) -> Answer:
         passed=passed,
         checks=lang.count(len(checks), "check"),
     )
+    judgement = judge([requirement for run in runs for requirement in requirements_of(run)], runs)
+    gaps = gap_lines(judgement.gaps, lang)
     return Answer(
         *candidate(runs, ["verl"], lang),
-        ruling=Ruling(lang("Did this job pass its checks?"), passed == len(checks), grounds),
-        blockers=tuple(failure_blockers(runs, {check.id for check in checks}, lang=lang)),
+        ruling=Ruling(lang("Did this job pass its checks?"), judgement.verdict, grounds, gaps=gaps),
+        blockers=blockers_of(runs, judgement, lang),
         notes=tuple(caveats(runs, lang)),
     )

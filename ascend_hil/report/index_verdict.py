@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from markupsafe import Markup
 
-from ascend_hil.gate.verdict import Decision, Finding, GenerationVerdict, Topic, Verdict
+from ascend_hil.gate.decision import Decision, GenerationVerdict
 from ascend_hil.gate.waivers import WaiverState
+from ascend_hil.record.findings import Finding, Topic, Verdict
 from ascend_hil.record.model import Check, Outcome, Run
 from ascend_hil.report import facts
 from ascend_hil.report.answer import Answer
@@ -66,4 +67,4 @@ def findings(decision: Decision, checks: Sequence[Check] = (), lang: Language = 
 
 
 def _has_own_section(finding: Finding) -> bool:
-    return finding.topic is not Topic.OTHER or not finding.at_best.ships
+    return finding.topic is not Topic.OTHER or not finding.at_best.is_yes

@@ -1,5 +1,6 @@
 """The top of a review's page: may this be merged?"""
 
+from ascend_hil.record.findings import Verdict
 from ascend_hil.record.model import Run
 from ascend_hil.record.review import Effect, Entry, Review
 from ascend_hil.report.answer import Answer, Blocker, Changes, News, Note, Ruling
@@ -20,7 +21,7 @@ def review_answer(run: Run, review: Review, lang: Language) -> Answer:
     )
     return Answer(
         *candidate([run], [review.subject], lang),
-        ruling=Ruling(lang("May this be merged?"), review.passes, grounds),
+        ruling=Ruling(lang("May this be merged?"), Verdict.PASS if review.passes else Verdict.FAIL, grounds),
         blockers=tuple(_blocker(run, entry, lang) for entry in review.entries if entry.effect.blocks),
         notes=(*caveats([run], lang), Note(" ".join(notes(review)), "info")),
         news=News(base, tuple(each for each in changes if each.items)),

@@ -5,16 +5,17 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ascend_hil.gate.decide import decide
+from ascend_hil.gate.decision import Decision
 from ascend_hil.gate.must_pass import load_must_pass
 from ascend_hil.gate.policy import Policy
 from ascend_hil.gate.policy_files import load_policy
-from ascend_hil.gate.verdict import Decision
 from ascend_hil.record.model import Run, Subject
 from ascend_hil.report import facts
 from ascend_hil.report.answer import Answer, Note, Ruling
-from ascend_hil.report.blockers import gate_blockers
+from ascend_hil.report.blockers import gap_lines, gate_blockers
 from ascend_hil.report.diff import diff_runs
 from ascend_hil.report.diff_output import news
+from ascend_hil.report.gate_output import across_generations
 from ascend_hil.report.language import ENGLISH, Language
 from ascend_hil.text import one_line
 
@@ -88,8 +89,12 @@ def _ruling(runs: Sequence[Run], decision: Decision, lang: Language) -> Ruling:
     question = lang("May this ship?") if decision.policy.hardware else lang("May this be merged?")
     silent = sum(defect.silent for defect, _ in facts.open_defects(runs))
     but = lang("with {defects}", defects=lang.count(silent, "silent defect"))
-    ships = decision.verdict.ships
-    return Ruling(question, ships, _grounds(decision, lang), but if ships and silent else "")
+    if not (decision.verdict.is_yes and silent):
+        but = ""
+    gaps = tuple(
+        f"{names}: {line}" for finding, names in across_generations(decision) for line in gap_lines([finding], lang)
+    )
+    return Ruling(question, decision.verdict, _grounds(decision, lang), but, gaps)
 
 
 def _default_ruling(
@@ -101,7 +106,7 @@ def _default_ruling(
         policy = dataclasses.replace(load_policy(_GATE_DEFAULT), generations=own.generations, waiver=own.waiver)
         release = judged(runs, policy, decision.decided, previous=() if decision.base else earlier)
         grounds = lang("{grounds}. ascend-hil gate uses this policy by default.", grounds=_grounds(release, lang))
-        yield Ruling(lang("May this ship?"), release.verdict.ships, grounds)
+        yield Ruling(lang("May this ship?"), release.verdict, grounds)
 
 
 def _grounds(decision: Decision, lang: Language) -> str:

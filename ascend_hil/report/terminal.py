@@ -33,7 +33,7 @@ def answer_lines(answer: Answer, lang: Language = ENGLISH) -> list[str]:
     """The top of the index, for the terminal."""
     lines = ["; ".join(filter(None, [answer.candidate, answer.provenance]))]
     for ruling in (answer.ruling, *answer.other_rulings):
-        word = lang("Yes") if ruling.yes else lang("No")
+        word = ruling.word(lang)
         word = lang("{word}, {but}", word=word, but=ruling.but) if ruling.but else word
         lines.append(lang("{question} {word}. {grounds}", question=ruling.question, word=word, grounds=ruling.grounds))
     lines += [note.text for note in answer.notes]

@@ -109,4 +109,4 @@ def test_an_area_with_nothing_judged_passes_only_if_the_policy_names_it():
 def test_a_version_1_record_is_judged_by_the_same_causes(check, outcome, message, version, expected):
     run = dataclasses.replace(RUN, subjects=(dataclasses.replace(VERL, version=version), STAND_IN))
     text = format_run(with_result(run, check, outcome, message=message))
-    assert verdict(parse_run(text.replace('"format_version": 2', '"format_version": 1'), "run.json")) == expected
+    assert verdict(parse_run(text.replace('"format_version": 3', '"format_version": 1'), "run.json")) == expected

@@ -16,7 +16,7 @@ from ascend_hil.gate.policy_files import load_policy
 from ascend_hil.gate.waivers import Waiver
 from ascend_hil.record.completion import remaining
 from ascend_hil.record.model import FAILURES, NOT_JUDGED, Outcome, Subject
-from tools.sample_runs import ENTRIES, VERL, lab_run, simulated_run, with_result
+from tools.sample_runs import ENTRIES, VERL, lab_run, simulated_run, with_checks, with_result
 
 NOW = time.time()
 A5 = [entry for entry in ENTRIES if entry.generation == "a5"]
@@ -70,7 +70,7 @@ def each_edit(given_runs, edit):
     for number, run in enumerate(given_runs):
         for index, check in enumerate(run.checks):
             if (edited := edit(check)) != [check]:
-                changed = dataclasses.replace(run, checks=[*run.checks[:index], *edited, *run.checks[index + 1 :]])
+                changed = with_checks(run, [*run.checks[:index], *edited, *run.checks[index + 1 :]])
                 yield [*given_runs[:number], changed, *given_runs[number + 1 :]]
 
 
@@ -100,11 +100,11 @@ def test_turning_a_pass_into_any_excuse_never_improves_the_verdict(cause, given_
 @pytest.mark.parametrize("policy", BUILT_IN, ids=lambda policy: policy.name)
 def test_no_excuse_lets_a_whole_area_go_unjudged(policy):
     run = lab_run("a5", subjects=(VERL, STAND_IN)[: 1 if policy.hardware else 2])
-    assert verdict([run], policy).ships
+    assert verdict([run], policy).is_yes
     for outcome, excuse in itertools.product(NOT_JUDGED, EXCUSES):
         excused = with_result(run, "fsdp", outcome, excuse=excuse)
-        assert not verdict([excused], policy).ships
-        assert not verdict([excused], policy, base=excused).ships
+        assert not verdict([excused], policy).is_yes
+        assert not verdict([excused], policy, base=excused).is_yes
 
 
 @seeded
@@ -129,7 +129,7 @@ def test_removing_a_run_without_failures_never_improves_the_verdict(given_runs, 
 def test_removing_any_required_result_even_a_failure_stops_a_run_from_shipping(run, policy):
     required = {entry.id for entry in ENTRIES if policy.requires(entry)}
     for edited in each_edit([run], lambda check: [] if check.id in required else [check]):
-        assert not verdict(edited, policy).ships
+        assert not verdict(edited, policy).is_yes
 
 
 @seeded
@@ -142,8 +142,8 @@ def test_the_order_of_runs_on_the_command_line_does_not_matter(given_runs, polic
 @given(evidence, runs(), policies())
 def test_a_review_never_ships_and_never_improves_the_verdict_of_other_runs(given_runs, run, policy):
     review = dataclasses.replace(run, review_of="b" * 40)
-    assert not verdict([review], policy).ships
-    assert not verdict([review], policy, base=review).ships
+    assert not verdict([review], policy).is_yes
+    assert not verdict([review], policy, base=review).is_yes
     assert verdict([*given_runs, review], policy).rank <= verdict(given_runs, policy).rank
     with pytest.raises(HilError, match="is a review"):
         verdict(given_runs, policy, base=review)
@@ -163,10 +163,10 @@ def test_refusing_a_kind_of_waiver_is_the_same_as_deleting_those_that_are_called
 def test_a_run_that_stops_anywhere_passes_together_with_its_completion(policy, stop, killed):
     whole = with_result(lab_run("a5"), "collective", Outcome.PASSED)
     unfinished = [dataclasses.replace(check, outcome=Outcome.NOT_RUN) for check in whole.checks[stop:]]
-    first = dataclasses.replace(whole, complete=not killed, checks=whole.checks[:stop] + unfinished * killed)
+    first = with_checks(dataclasses.replace(whole, complete=not killed), whole.checks[:stop] + unfinished * killed)
     if first.checks:
         left = remaining([first], whole.checks, only_planned=killed)
-        second = dataclasses.replace(whole, checks=[check for check in whole.checks if check.id in left])
+        second = with_checks(whole, [check for check in whole.checks if check.id in left])
         assert verdict([first, second] if left else [first], policy) == "pass"
         repeated = left & {check.id for check in whole.checks[:stop]}
         assert len(repeated) == (killed and not unfinished)  # one, only to have a run that ended normally

@@ -123,7 +123,7 @@ def test_a_base_excuses_its_own_skips_but_no_narrowed_run(outcome, cause, expect
 def test_two_version_1_records_still_compare():
     def stored(message, *measurements):
         text = format_run(failing(*measurements, message=message))
-        return parse_run(text.replace('"format_version": 2', '"format_version": 1'), "run.json")
+        return parse_run(text.replace('"format_version": 3', '"format_version": 1'), "run.json")
 
     base = stored("KeyError: 'lm_head' in /base/verl/engine.py")
     assert verdict(stored("KeyError: 'lm_head' in /head/verl/engine.py"), base=base) == PASS

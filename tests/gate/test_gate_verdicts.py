@@ -74,8 +74,7 @@ def test_a_flawed_run_does_not_pass_alone_even_if_every_check_did(flaw):
 
 def test_an_interrupted_run_merges_with_a_run_of_the_rest():
     first = with_result(lab_run("a5", complete=False), "step", Outcome.INTERRUPTED)
-    rest = later(lab_run("a5"))
-    rest.checks = [check for check in rest.checks if "step" in check.id]
+    rest = later(lab_run("a5", checks=[check for check in lab_run("a5").checks if "step" in check.id]))
     assert verdicts(A5_RELEASE, first) == verdicts(A5_RELEASE, rest) == [LITTLE]
     assert verdicts(A5_RELEASE, first, rest) == [PASS]
     assert kinds(A5_RELEASE, first, rest) == {"incomplete run", "interrupted"}

@@ -102,7 +102,7 @@ def test_a_waiver_for_most_checks_is_called_out_and_a_policy_can_refuse_it(check
     broad = waiver(TODAY, checks=tuple(checks), **scope)
     shown, refused = judged(run, broad), judged(run, broad, broad_waiver=Rule.REFUSE)
     assert headline(shown) == "Policy release for A5: pass with waivers; note 1 broad waiver"
-    assert (refused.verdict.ships, refused.waivers[0].state) == (False, "refused by the policy")
+    assert (refused.verdict.is_yes, refused.waivers[0].state) == (False, "refused by the policy")
 
 
 def test_a_broad_waiver_cannot_be_split_into_narrow_ones():

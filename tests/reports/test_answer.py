@@ -38,7 +38,13 @@ def waiver(checks, days=7):
 def test_a_release_that_passes_is_one_yes(answer):
     found = answer(LABS)
     assert (found.candidate, found.provenance) == ("verl 0.9.1", "commit 111111111111")
-    assert dataclasses.astuple(found.ruling) == ("May this ship?", True, "Policy release for A2, A3, A5: pass", "")
+    assert dataclasses.astuple(found.ruling) == (
+        "May this ship?",
+        "pass",
+        "Policy release for A2, A3, A5: pass",
+        "",
+        (),
+    )
     assert (found.other_rulings, found.blockers, found.notes, found.news) == ((), (), (), None)
 
 

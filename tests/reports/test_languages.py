@@ -5,10 +5,10 @@ from string import Formatter
 
 import pytest
 
-from ascend_hil.gate.verdict import Verdict
 from ascend_hil.gate.waivers import WaiverState
 from ascend_hil.paths import root
 from ascend_hil.record.describe import NodeKind, words
+from ascend_hil.record.findings import Verdict
 from ascend_hil.record.model import Outcome
 from ascend_hil.report.diff_output import KINDS
 from ascend_hil.report.index import answer_for

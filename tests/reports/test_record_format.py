@@ -16,7 +16,7 @@ from ascend_hil.cli import main
 from ascend_hil.errors import Cause, Excuse, HilError
 from ascend_hil.gate.decide import decide
 from ascend_hil.gate.policy_files import load_policy
-from ascend_hil.gate.verdict import Verdict
+from ascend_hil.record.findings import Verdict
 from ascend_hil.record.model import Measurement, Outcome, Place, Raise
 from ascend_hil.record.store import MAX_CONTAINERS, MAX_VALUES, RunWriter, format_run, load_run, parse_run
 from ascend_hil.report import index_details, index_measurements
@@ -74,7 +74,7 @@ def test_version_1_gains_the_typed_fields_and_keeps_all_else(tmp_path):
     assert [check.raised and check.raised.kind for check in defects] == [None, "CalledProcessError", None]
     assert defects[0].breaches[0].place == Place(sequence=3, token=11, rank=0)
     assert_holds(to_json(run), json.loads((VERSION_1 / "run.json").read_text()))
-    assert load_run(saved(run, tmp_path)) == dataclasses.replace(run, format_version=2)
+    assert load_run(saved(run, tmp_path)) == dataclasses.replace(run, format_version=3)
 
 
 def assert_holds(loaded, stored):
@@ -115,11 +115,11 @@ BAD_RECORDS = {
     "is cut off": TEXT[: len(TEXT) // 2],
     "is not an ascend-hil run record": '{"tests": []}',
     "not an ascend-hil": "<testsuites>" * 50,
-    "has format version 3": TEXT.replace('"format_version": 2', '"format_version": 3, "new": 1'),
+    "has format version 4": TEXT.replace('"format_version": 3', '"format_version": 4, "new": 1'),
     "an integer of 5000 digits": TEXT.replace('"attempt": 1', f'"attempt": {"9" * 5000}'),
     "nests too deeply": TEXT.replace("0.25", "[" * 100_000),
     "subjects[0]: expected a table": TEXT.replace('"subjects": [', f'"subjects": [{"[" * 480}{"]" * 480},'),
-    "no valid format_version": TEXT.replace('"format_version": 2', '"format_version": true'),
+    "no valid format_version": TEXT.replace('"format_version": 3', '"format_version": true'),
     "checks[0].outcome: expected one of": TEXT.replace('"passed"', '"fine"'),
     "complete: expected true or false": TEXT.replace('"complete": true', '"complete": "false"'),
     "checks[0].duration: expected a finite number": TEXT.replace("0.25", "NaN"),

@@ -36,7 +36,7 @@ def test_without_allure_the_index_succeeds_and_a_line_says_what_to_run(tmp_path,
     folder = saved(simulated_run(), tmp_path / "my run")
     assert main(["report", "--install-allure", str(folder)]) == 0
     *answer, advice, index = capsys.readouterr().out.splitlines()
-    assert answer[1].startswith("May this be merged? No. Policy ci")
+    assert answer[1].startswith("May this be merged? Not fully checked. Policy ci")
     assert cause in advice
     assert advice.endswith(f"ascend-hil report --install-allure '{folder}'")
     assert index == str(folder / "index.html")

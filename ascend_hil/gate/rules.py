@@ -1,0 +1,105 @@
+"""What a policy, its waivers and earlier runs make of the failures and gaps of one generation."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from ascend_hil.gate.earlier import Earlier
+from ascend_hil.gate.excuses import is_excused, may_be_absent
+from ascend_hil.gate.must_pass import Entry
+from ascend_hil.gate.policy import Policy, Rule
+from ascend_hil.gate.waivers import Waiver, WaiverBook
+from ascend_hil.record.describe import describe_breaches, words
+from ascend_hil.record.findings import Finding, Topic, Verdict, gap
+from ascend_hil.record.model import Check, Defect, Measurement, Run
+from ascend_hil.record.question import Requirement
+from ascend_hil.record.rule import Attempt, Rules
+from ascend_hil.text import one_line
+
+
+@dataclass(frozen=True)
+class PolicyRules(Rules):
+    generation: str
+    required: Mapping[str, Entry]  # by check id
+    admitted: Sequence[Run]
+    policy: Policy
+    waivers: WaiverBook
+    base: Earlier | None
+    previous: Earlier
+
+    def includes(self, check: Check) -> bool:
+        return check.generation == self.generation
+
+    def accepts(self, run: Run) -> bool:
+        return any(run is admitted for admitted in self.admitted)
+
+    def counts(self, run: Run, check: Check) -> bool:
+        # A mocked case, or one that uses no device, can offer no more than having run on a lab node.
+        needs = self.required.get(check.id, check).needs
+        return self.accepts(run) and (check.hardware or needs.mocked or needs.devices == 0 or not self.policy.hardware)
+
+    def on_failure(self, finding: Finding, attempt: Attempt, later: Sequence[Attempt]) -> Finding:
+        check = attempt.check
+        finding = replace(finding, at_best=Verdict.FAIL)  # an error too, since completing the run would not erase it
+        if any(each.passed and (each.check.hardware or not check.hardware) for each in later):
+            finding = replace(finding, kind=f"{finding.kind}, then passed", topic=Topic.OTHER)
+            if self.policy.pass_after_failure is Rule.SHOW:
+                return replace(finding, at_best=Verdict.PASS)
+        if grown := self._grown(attempt):
+            return self._growth(check, finding.kind, grown)
+        if self.base and self.base.had_failure(attempt.run, check):
+            return Finding(Verdict.PASS, f"{finding.kind}, as in the base run", finding.text, finding.checks)
+        return _unless_waived(self.waivers.for_failure(check), finding)
+
+    def on_known_defect(self, finding: Finding, attempt: Attempt, defect: Defect) -> Finding:
+        run, check = attempt.run, attempt.check
+        if grown := self._grown(attempt):
+            return self._growth(check, f"open defect {defect.id}", grown)
+        for earlier, name in ((self.base, "the base run"), (self.previous, "the last release")):
+            if earlier and earlier.knows(run, check) and not earlier.had_failure(run, check):
+                finding = replace(finding, kind=f"open defect that {name} did not have")
+                return _unless_waived(self.waivers.for_failure(check), finding)
+        if defect.silent and self.policy.silent_defect is Rule.REFUSE:
+            waiver = self.waivers.for_failure(check)
+            return _unless_waived(waiver, finding) if waiver else replace(finding, kind="open defect without a waiver")
+        if self.base and not self.base.knows(run, check):
+            finding = gap("open defect in a check that the base run lacks", finding.text, finding.checks)
+            return _unless_waived(self.waivers.for_failure(check), finding)
+        return replace(finding, at_best=Verdict.PASS, topic=Topic.OPEN_DEFECT)
+
+    def on_missing_result(self, finding: Finding, check_id: str, attempts: Sequence[Attempt]) -> Finding:
+        judged_earlier = any(runs and runs.judged(self.generation, check_id) for runs in (self.base, self.previous))
+        for attempt in (attempt for attempt in attempts if attempt.counts):
+            kind, text = words(attempt.check.outcome), one_line(attempt.check.message)
+            if is_excused(self.required[check_id], attempt.check, attempt.run, self.policy, judged_earlier):
+                return Finding(Verdict.PASS, kind, text, finding.checks, Topic.EXCUSE)
+            if self.base and self.base.had_gap(attempt.run, attempt.check):
+                return Finding(Verdict.PASS, f"{kind}, as in the base run", text, finding.checks)
+        return _unless_waived(self.waivers.for_gap(self.generation, check_id), finding)
+
+    def on_nothing_judged(
+        self, finding: Finding, requirement: Requirement, attempts: Mapping[str, Sequence[Attempt]]
+    ) -> Finding | None:
+        """Only the policy or a waiver can do without all the checks of an area."""
+        needed = [check_id for check_id in requirement.judged_by if not any(map(self._may_lack, attempts[check_id]))]
+        if not needed:
+            return None
+        text = f"no required check of {requirement.name} was judged; run them, or leave it out of the policy's `areas`"
+        waivers = [self.waivers.for_gap(self.generation, check_id) for check_id in needed]
+        return _unless_waived(waivers[0] if all(waivers) else None, gap("area not judged", text))
+
+    def _may_lack(self, attempt: Attempt) -> bool:
+        return attempt.counts and may_be_absent(self.required[attempt.check.id], attempt.check, self.policy)
+
+    def _grown(self, attempt: Attempt) -> list[Measurement]:
+        since_base = self.base.grown(attempt.run, attempt.check) if self.base else []
+        return since_base or self.previous.grown(attempt.run, attempt.check)
+
+    def _growth(self, check: Check, kind: str, grown: list[Measurement]) -> Finding:
+        finding = Finding(Verdict.FAIL, f"{kind}, with an error that grew", describe_breaches(grown), (check.id,))
+        return _unless_waived(self.waivers.for_failure(check, grown), finding)
+
+
+def _unless_waived(waiver: Waiver | None, finding: Finding) -> Finding:
+    if waiver is None:
+        return finding
+    return Finding(Verdict.PASS_WITH_WAIVERS, f"{finding.kind}, waived by {waiver.owner}", finding.text, finding.checks)

@@ -1,0 +1,219 @@
+"""The one rule for every answer: `judge` derives a verdict from a list of requirements and the records.
+
+A yes needs all of these:
+
+- a run that ended normally, and every result that the runs planned;
+- no failure, also in a check that nothing requires;
+- for each requirement, a result from each of its checks, and one check that judged the subject;
+- at least one required check that passed.
+
+Questions differ only in their `Rules`, which may excuse a failure or a gap.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from ascend_hil.record.describe import cause, describe_breaches, severity, words
+from ascend_hil.record.findings import Finding, Topic, Verdict, gap, merged, worst
+from ascend_hil.record.model import FAILURES, JUDGED, Check, Defect, Outcome, Run
+from ascend_hil.record.question import Requirement
+from ascend_hil.text import one_line
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    run: Run
+    check: Check
+    counts: bool  # a failure always counts; this says whether any other result does
+
+    @property
+    def open_defect(self) -> Defect | None:
+        if self.check.outcome is not Outcome.KNOWN_DEFECT:
+            return None
+        return next((defect for defect in self.run.defects if defect.id == self.check.defect and defect.open), None)
+
+    @property
+    def failed(self) -> bool:
+        """Measurements are held to their limits again, and a defect that the record lacks is not believed."""
+        if self.check.outcome is Outcome.KNOWN_DEFECT:
+            return self.open_defect is None
+        return self.check.outcome in FAILURES or bool(self.check.breaches)
+
+    @property
+    def has_result(self) -> bool:
+        return self.counts and self.check.outcome in JUDGED
+
+    @property
+    def judged(self) -> bool:
+        """An error is a result, but says nothing of the subject."""
+        return self.has_result and self.check.outcome is not Outcome.ERROR
+
+    @property
+    def passed(self) -> bool:
+        return self.counts and self.check.outcome is Outcome.PASSED and not self.failed
+
+
+class Rules:
+    """These excuse nothing. Each `on_` method gets a finding that blocks, and returns the one that stands."""
+
+    def includes(self, check: Check) -> bool:
+        """Whether the question is about this check at all."""
+        return True
+
+    def accepts(self, run: Run) -> bool:
+        return True
+
+    def counts(self, run: Run, check: Check) -> bool:
+        return self.accepts(run)
+
+    def on_failure(self, finding: Finding, attempt: Attempt, later: Sequence[Attempt]) -> Finding:
+        """`later` are the later attempts at the same check."""
+        return finding
+
+    def on_known_defect(self, finding: Finding, attempt: Attempt, defect: Defect) -> Finding:
+        return finding
+
+    def on_missing_result(self, finding: Finding, check_id: str, attempts: Sequence[Attempt]) -> Finding:
+        return finding
+
+    def on_nothing_judged(
+        self, finding: Finding, requirement: Requirement, attempts: Mapping[str, Sequence[Attempt]]
+    ) -> Finding | None:
+        """For a requirement whose checks were all excused."""
+        return finding
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    findings: tuple[Finding, ...]  # one for each cause, the worst first
+    unmet: tuple[Requirement, ...]  # those with a failure or a gap of their own
+    attempts: Mapping[str, Sequence[Attempt]]  # by check id, oldest first; empty for a required check that no run has
+
+    @property
+    def failures(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.at_best is Verdict.FAIL]
+
+    @property
+    def gaps(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.at_best is Verdict.TOO_LITTLE_EVIDENCE]
+
+
+def judge(
+    requirements: Sequence[Requirement], runs: Sequence[Run], rules: Rules | None = None, found: Iterable[Finding] = ()
+) -> Judgement:
+    """`found` is what the caller knows apart from the checks. It can only make the verdict worse."""
+    rules = rules or Rules()
+    own = runs_about(runs, rules)
+    required = dict.fromkeys(check_id for requirement in requirements for check_id in requirement.judged_by)
+    attempts = {check_id: list[Attempt]() for check_id in required} | _attempts(own, rules)
+    findings = [*found, *_flaws(own, rules), *lost_results(runs)]
+    if not requirements:
+        findings.append(gap("nothing required", "the question selects no check"))
+    # Without a run that counts, everything is a gap, and the finding that says why is enough.
+    has_evidence = any(map(rules.accepts, own))
+    for check_id, tried in attempts.items():
+        findings += _failures(tried, rules)
+        if has_evidence and check_id in required and not any(attempt.has_result for attempt in tried):
+            findings.append(rules.on_missing_result(_missing_result(check_id, tried), check_id, tried))
+    blocked = {check_id for finding in findings if not finding.at_best.is_yes for check_id in finding.checks}
+    unmet = []
+    for requirement in requirements:
+        is_open = not has_evidence or not blocked.isdisjoint(requirement.judged_by)
+        finding = _requirement_gap(requirement, attempts, rules, is_open)
+        if finding:
+            findings.append(finding)
+        if is_open or (finding and not finding.at_best.is_yes):
+            unmet.append(requirement)
+    verdicts = [finding.at_best for finding in findings]
+    if any(attempt.passed for check_id in required for attempt in attempts[check_id]):
+        verdicts.append(Verdict.PASS)
+    elif all(verdict.is_yes for verdict in verdicts):
+        findings.append(gap("nothing passed", "every required check was excused"))
+        verdicts.append(Verdict.TOO_LITTLE_EVIDENCE)
+    return Judgement(worst(verdicts), merged(findings), tuple(unmet), attempts)
+
+
+def requirements_of(run: Run) -> Sequence[Requirement]:
+    """Those of its question. A run without one must pass all that it planned."""
+    if run.question:
+        return run.question.requirements
+    planned = [check.id for check in run.checks] if run.plan is None else run.plan
+    return [Requirement(check_id, (check_id,)) for check_id in dict.fromkeys(planned)]
+
+
+def runs_about(runs: Sequence[Run], rules: Rules) -> list[Run]:
+    """Oldest first. A run without checks is about everything, since its errors may say why it has none."""
+    own = (run for run in runs if not run.checks or any(map(rules.includes, run.checks)))
+    return sorted(own, key=lambda run: run.started)
+
+
+def ended_normally(run: Run) -> bool:
+    return run.complete and not run.errors
+
+
+def lost_results(runs: Iterable[Run]) -> Iterator[Finding]:
+    """No rule and no other run can excuse these, because what was lost may have been a failure."""
+    for run in runs:
+        if lost := Counter(run.plan or ()) - Counter(check.id for check in run.checks):
+            yield gap("lost result", f"the run {run.id} planned these checks, and its record lacks them", tuple(lost))
+
+
+def _attempts(runs: Sequence[Run], rules: Rules) -> dict[str, list[Attempt]]:
+    attempts = defaultdict(list)
+    for run in runs:
+        for check in sorted(filter(rules.includes, run.checks), key=lambda check: check.attempt):
+            attempts[check.id].append(Attempt(run, check, rules.counts(run, check)))
+    return attempts
+
+
+def _flaws(runs: Sequence[Run], rules: Rules) -> Iterator[Finding]:
+    """A run that did not end normally blocks the verdict, unless another run completes it."""
+    completed = any(ended_normally(run) and rules.accepts(run) for run in runs)
+    at_best = Verdict.PASS if completed else Verdict.TOO_LITTLE_EVIDENCE
+    if not runs:
+        yield gap("no run", "none of the runs has a check for this")
+    for run in runs:
+        if not run.complete:
+            yield Finding(at_best, "incomplete run", f"{run.id} did not end normally")
+        for error in run.errors:
+            yield Finding(at_best, "run error", f"{one_line(error)} (run {run.id})")
+
+
+def _failures(attempts: Sequence[Attempt], rules: Rules) -> Iterator[Finding]:
+    for place, attempt in enumerate(attempts):
+        check = attempt.check
+        if attempt.failed:
+            yield rules.on_failure(_failure(check), attempt, attempts[place + 1 :])
+        elif attempt.counts and (defect := attempt.open_defect):
+            text = f"{defect.id} ({severity(defect)}): {defect.title}"
+            yield rules.on_known_defect(Finding(Verdict.FAIL, "open defect", text, (check.id,)), attempt, defect)
+
+
+def _failure(check: Check) -> Finding:
+    text = cause(check) or describe_breaches(check.breaches) or "no message"
+    if check.outcome not in FAILURES:
+        return Finding(Verdict.FAIL, "failed", text, (check.id,))
+    at_best = Verdict.TOO_LITTLE_EVIDENCE if check.outcome is Outcome.ERROR else Verdict.FAIL
+    return Finding(at_best, words(check.outcome), text, (check.id,), Topic.FAILURE)
+
+
+def _missing_result(check_id: str, attempts: Sequence[Attempt]) -> Finding:
+    if counted := [attempt.check for attempt in attempts if attempt.counts]:
+        return gap(words(counted[-1].outcome), one_line(counted[-1].message), (check_id,))
+    if attempts:
+        return gap("does not count", "the result is from a run that is set aside, or not from hardware", (check_id,))
+    return gap("absent", "required, and deselected or never collected", (check_id,))
+
+
+def _requirement_gap(
+    requirement: Requirement, attempts: Mapping[str, Sequence[Attempt]], rules: Rules, is_open: bool
+) -> Finding | None:
+    """`is_open` says that another finding already blocks this requirement."""
+    if requirement.why_not or not requirement.judged_by:
+        return gap("not checked", f"{requirement.name}: {requirement.why_not or 'no check judges it'}")
+    if is_open or any(attempt.judged for check_id in requirement.judged_by for attempt in attempts[check_id]):
+        return None
+    finding = gap("not checked", f"{requirement.name}: none of its checks was judged")
+    return rules.on_nothing_judged(finding, requirement, attempts)
