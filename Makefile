@@ -5,7 +5,7 @@ STACK ?= current
 WORKERS ?= 2
 ARGS ?=
 VERL_CLONE ?= ../verl
-LAB_PYTHON ?= 3.11
+LAB_PYTHON ?= 3.12
 LAB_ARCH ?= aarch64
 
 BIN := .venv/bin

@@ -16,6 +16,7 @@ from ascend_hil.errors import HilError
 from ascend_hil.paths import root
 from ascend_hil.subjects.checkouts import checkout_commit, checkout_is_dirty, write_manifest
 
+IMAGES_PYTHON = "3.12"  # of verl's current images
 _CARRIED = (
     "ascend_hil",
     "suites",
@@ -87,7 +88,7 @@ def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tools.lab", description=__doc__)
-    parser.add_argument("--python", choices=("3.11", "3.12"), default="3.11")
+    parser.add_argument("--python", choices=("3.11", "3.12"), default=IMAGES_PYTHON)
     parser.add_argument(
         "--arch", choices=("aarch64", "x86_64"), default="aarch64", type=lambda text: text.replace("-", "_")
     )
