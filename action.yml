@@ -6,7 +6,7 @@ inputs:
     description: The verl checkout to test. Without it, the stack's own release is tested
     default: ""
   base:
-    description: The commit to review it against. Without one, every check runs
+    description: The commit to review it against; by default, the one that the pull request builds on. Without one, every check runs
     default: ${{ github.event.pull_request.base.sha }}
   level:
     description: quick, standard or full
@@ -35,7 +35,8 @@ runs:
       run: |
         cd "$GITHUB_ACTION_PATH"
         echo "path=$(pwd -P)" >> "$GITHUB_OUTPUT"
-        pins=$(find pyproject.toml requirements ascend_hil/data/stacks.toml mocks -type f | sort | xargs cat | sha256sum)
+        # With the system's release, since the cache holds programs that were compiled for it.
+        pins=$(find /etc/os-release pyproject.toml requirements ascend_hil/data/stacks.toml mocks -xtype f | sort | xargs cat | sha256sum)
         echo "pins=${pins:0:16}" >> "$GITHUB_OUTPUT"
 
     - id: cache

@@ -1,6 +1,7 @@
 """What the GitHub Action does: review a change against its base, or else run everything and let the gate decide."""
 
 import argparse
+import json
 import os
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 from ascend_hil.cli.review import JUNIT_NAME, areas_in
 from ascend_hil.errors import HilError
 from ascend_hil.record.store import RECORD_NAME
-from ascend_hil.review.checkout import git
+from ascend_hil.review.checkout import Checkout, git
 from ascend_hil.stacks.catalogue import DEFAULT
 
 
@@ -30,14 +31,38 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _review(args: argparse.Namespace, summary: list[str]) -> int:
-    if git(Path(args.verl), "cat-file", "-e", "--end-of-options", args.base).returncode:  # the checkout is shallow
-        git(Path(args.verl), "fetch", "--quiet", "--depth=1", "--end-of-options", "origin", args.base)
+    base = _true_base(Checkout("verl", Path(args.verl)), args.base)
+    if git(Path(args.verl), "cat-file", "-e", "--end-of-options", base).returncode:  # the checkout is shallow
+        git(Path(args.verl), "fetch", "--quiet", "--depth=1", "--end-of-options", "origin", base)
     run = args.out / "run"
     options = [f"--verl={args.verl}", f"--run-dir={run}", f"--level={args.level}", f"--areas={args.areas}", *summary]
-    status = _ascend_hil("review", *options, "--", args.base)
+    status = _ascend_hil("review", *options, "--", base)
     if (run / JUNIT_NAME).exists():
         (run / JUNIT_NAME).replace(args.out / JUNIT_NAME)
     return status
+
+
+def _true_base(checkout: Checkout, base: str) -> str:
+    """A pull request's `base.sha` can be older or newer than the commit that the checkout builds on.
+
+    Other people's commits would then count as part of the change. Any other base is the user's own choice.
+    """
+    event = os.environ.get("GITHUB_EVENT_PATH")
+    request = json.loads(Path(event).read_bytes()).get("pull_request") if event else None
+    if request is None or request["base"]["sha"] != base:
+        return base
+    head = request["head"]["sha"]
+    if checkout.commit("HEAD") == head:
+        shallow = checkout.text("rev-parse", "--is-shallow-repository").strip() == "true"
+        git(checkout.folder, "fetch", "--quiet", *(["--unshallow"] if shallow else []), "origin", base, head)
+        found = git(checkout.folder, "merge-base", base, head)
+        if found.returncode:
+            raise HilError("cannot find where the pull request left its base", "Check out with `fetch-depth: 0`.")
+        return found.stdout.decode().strip()
+    # GitHub's merge commit. In a shallow checkout, only the raw object still names its parents.
+    header = checkout.text("cat-file", "commit", "HEAD").partition("\n\n")[0]
+    parents = [line.removeprefix("parent ") for line in header.splitlines() if line.startswith("parent ")]
+    return parents[0] if parents[1:] == [head] else base
 
 
 def _run_and_gate(args: argparse.Namespace, summary: list[str]) -> int:
