@@ -11,7 +11,7 @@ permissions:
 
 jobs:
   simulated:
-    runs-on: ubuntu-22.04 # 24.04 denies the user namespaces that confine Mooncake and Ray
+    runs-on: ubuntu-24.04
     timeout-minutes: 40
     strategy:
       fail-fast: false
@@ -21,16 +21,20 @@ jobs:
           - { stack: pinned, python: "3.11" }
     steps:
       - uses: actions/checkout@v4
+      - name: Allow the user namespaces that confine Mooncake and Ray
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - uses: ./
         with:
           stack: ${{ matrix.stack }}
           python-version: ${{ matrix.python }}
 
   own-tests:
-    runs-on: ubuntu-22.04
+    runs-on: ubuntu-24.04
     timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4
+      - name: Allow the user namespaces that confine Mooncake and Ray
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
@@ -39,10 +43,12 @@ jobs:
       - run: make faults ARGS=--sample=1
 
   vendor-python:
-    runs-on: ubuntu-22.04
+    runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+      - name: Allow the user namespaces that confine Mooncake and Ray
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"

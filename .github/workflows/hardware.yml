@@ -7,6 +7,9 @@ on:
       generation:
         type: choice
         options: [a2, a3, a5]
+      stack:
+        description: Require this stack's pins, such as verl-0.9.1-a5
+        type: string
 
 permissions:
   contents: read
@@ -19,18 +22,24 @@ jobs:
     timeout-minutes: 240
     env:
       GENERATION: ${{ inputs.generation }}
+      STACK: ${{ inputs.stack }}
     steps:
       - uses: actions/checkout@v4
       - run: python3 -m ascend_hil doctor
-      - run: python3 -m ascend_hil run --node real -m "$GENERATION" -n auto --junitxml=reports/runs/junit.xml
-      - if: ${{ !cancelled() }}
+      - id: checks
+        run: >-
+          python3 -m ascend_hil run --node=real -m "$GENERATION" --level=standard ${STACK:+"--stack=$STACK"}
+          --junitxml=reports/runs/junit.xml
+      - if: ${{ !cancelled() && steps.checks.outcome != 'skipped' }}
         run: python3 -m ascend_hil pack reports/latest -o "$RUNNER_TEMP/run.zip"
-      - if: ${{ !cancelled() }}
+      - if: ${{ !cancelled() && steps.checks.outcome != 'skipped' }}
         uses: actions/upload-artifact@v4
         with:
           name: ascend-hil-${{ inputs.generation }}
           path: |
             ${{ runner.temp }}/run.zip
             reports/runs/junit.xml
-      - if: ${{ !cancelled() }}
-        run: python3 -m ascend_hil gate reports/latest --generation "$GENERATION" --summary "$GITHUB_STEP_SUMMARY"
+      - if: ${{ !cancelled() && steps.checks.outcome != 'skipped' }}
+        run: >-
+          python3 -m ascend_hil gate reports/latest --policy=.github/hardware-policy.toml --generation="$GENERATION"
+          --summary="$GITHUB_STEP_SUMMARY"

@@ -6,12 +6,13 @@ from ascend_hil.stacks.catalogue import Pin, stack_named
 from ascend_hil.subjects.lookup import Subjects
 
 _CORE, _BRIDGE = "megatron-core", "megatron-bridge"
+MEGATRON = (_CORE, _BRIDGE)  # for `pytest.mark.optional`
 _STACKS = ("current", "pinned")  # whose core and bridge are known to train Qwen3.5 together
 
 
 def require_megatron(subjects: Subjects) -> None:
     """One reason, whichever package is absent."""
-    if lacking := [name for name in (_CORE, _BRIDGE) if subjects.get(name) is None]:
+    if lacking := [name for name in MEGATRON if subjects.get(name) is None]:
         cause = f"Megatron is not installed: no {' and no '.join(lacking)}"
         raise NotCovered(cause, _remedy(subjects.get(_CORE)), absent(lacking[0]))
 

@@ -11,6 +11,7 @@ from suites.fsdp.cases import cases
 programs = RankModule("suites.fsdp.with_mindspeed")
 
 
+@pytest.mark.optional("mindspeed", "megatron-core")
 @pytest.mark.parametrize(
     "case",
     cases(

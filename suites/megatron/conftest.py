@@ -4,13 +4,17 @@ import pytest
 
 from ascend_hil.evidence import Measure
 from ascend_hil.lab.launcher import Ranks
-from ascend_hil.stacks.megatron import require_megatron
+from ascend_hil.stacks.megatron import MEGATRON, require_megatron
 from ascend_hil.subjects.features import SHARED_KV_HEADS, require_release
 from ascend_hil.subjects.lookup import Subjects
 from fixtures.model import ModelChoice
 from suites.megatron.cases import with_user_model
 from suites.training.cases import Case
 from suites.training.trial import Trial
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    item.add_marker(pytest.mark.optional(*MEGATRON))  # verl's image for A5 has no bridge
 
 
 @pytest.fixture(autouse=True)

@@ -5,17 +5,19 @@ from itertools import pairwise
 import pytest
 
 from ascend_hil.integrity import assert_intact, compare
+from ascend_hil.stacks.megatron import MEGATRON
 from suites.rollout.grpo import GAP_METRIC, SAVED_AT, STEPS
 from suites.rollout.policies import Model
 from suites.rollout.setups import Engine, Setup
 
 pytestmark = [pytest.mark.level("full"), pytest.mark.optional("vllm", "vllm-ascend")]
 
-SETUPS = {
-    "fsdp": Setup(Engine(Model(padded=False))),
-    "megatron": Setup(Engine(Model(experts=4, padded=False)), trainer="megatron"),
-}
-on_each_engine = pytest.mark.parametrize("setup", SETUPS.values(), ids=SETUPS)
+ON_FSDP = Setup(Engine(Model(padded=False)))
+ON_MEGATRON = Setup(Engine(Model(experts=4, padded=False)), trainer="megatron")
+on_each_engine = pytest.mark.parametrize(
+    "setup",
+    [pytest.param(ON_FSDP, id="fsdp"), pytest.param(ON_MEGATRON, id="megatron", marks=pytest.mark.optional(*MEGATRON))],
+)
 # Of the last step's change. Adam without its moments is off by more than half of it.
 RESUMED_WEIGHTS = 0.1
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from ascend_hil.stacks.megatron import MEGATRON
 from suites.rollout.policies import MANY_HEADS, MANY_HEADS_ON_TWO_RANKS, MOE
 from suites.rollout.prompts import CACHE_BLOCK
 from suites.rollout.setups import Engine, Setup
@@ -13,6 +14,8 @@ SHARDED_ADAPTER = Engine(MANY_HEADS_ON_TWO_RANKS, tp=2, lora="adapter", sharded_
 
 
 def case(name, setup, *marks):
+    if setup.trainer == "megatron":
+        marks = (*marks, pytest.mark.optional(*MEGATRON))
     return pytest.param(setup, id=name, marks=[pytest.mark.devices(setup.engine.tp), *marks])
 
 

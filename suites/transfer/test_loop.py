@@ -7,7 +7,7 @@ import pytest
 
 from ascend_hil.integrity import assert_intact, compare
 from ascend_hil.record.model import Place
-from ascend_hil.stacks.megatron import require_megatron
+from ascend_hil.stacks.megatron import MEGATRON, require_megatron
 from suites.fsdp.setups import Setup as FsdpSetup
 from suites.fsdp.trial import programs as fsdp
 from suites.megatron.cases import programs as megatron
@@ -52,6 +52,7 @@ def test_rollout_follows_an_fsdp_trainer(ranks, measure):
 
 
 @pytest.mark.devices(2)
+@pytest.mark.optional(*MEGATRON)
 def test_rollout_follows_a_megatron_trainer(ranks, measure, subject):
     """The same on Megatron, whose tensors and experts are each split over two ranks."""
     require_megatron(subject)
