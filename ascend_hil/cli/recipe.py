@@ -17,6 +17,9 @@ from ascend_hil.defects import load_defects
 from ascend_hil.files import MIB, decode, read_text
 from ascend_hil.lab.choice import profiles_to_simulate
 from ascend_hil.lab.settings import Settings, package_folder, parse_devices
+from ascend_hil.node import smi
+from ascend_hil.node.generations import OTHER
+from ascend_hil.node.profile import Profile
 from ascend_hil.paths import root, temporary_dir
 from ascend_hil.plugin import autoload
 from ascend_hil.recipe.acceptance import require_accepted
@@ -76,7 +79,7 @@ def _answer(args: argparse.Namespace) -> Answer:
     job = job_from(_configs(settings), paste, more, args.trainer, has_shape=bool(like))
     subjects = (describe_simulated_subjects if profiles else describe_subjects)(settings.search_path)
     shape = like or shape_at(str(policy_of(job).get("model.path")))
-    catalogue = Catalogue(load_defects(root() / "suites"), subjects, shape)
+    catalogue = Catalogue(load_defects(root() / "suites"), subjects, shape, _generation(profiles))
     answer = read(job, catalogue)
     answer.notes += paste.notes
     if answer.verdict is Verdict.CANNOT_CHECK:
@@ -95,6 +98,15 @@ def _answer(args: argparse.Namespace) -> Answer:
         Inquiry(job, catalogue, answer, _command(job, args, options)), pytest_arguments([*options, *own, *one_node])
     )
     return answer
+
+
+def _generation(profiles: tuple[Profile, ...]) -> str:
+    if profiles:
+        return profiles[-1].generation
+    try:
+        return smi.read_info().generation
+    except HilError:  # --static needs no device
+        return OTHER
 
 
 def _paste(args: argparse.Namespace) -> Paste:

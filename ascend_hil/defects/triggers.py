@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from ascend_hil.node.generations import GENERATIONS
+
 Facts = Callable[[str], Any]  # None for an option that is not set
 
 _TESTS: dict[str, Callable[[Any, Any], bool]] = {
@@ -24,6 +26,7 @@ class Trigger:
     when: tuple[str, ...]  # all must hold
     avoid: tuple[str, ...] = ()  # each is enough, and may have several overrides with spaces between them
     only_with: str = ""  # what else it takes, which no config shows. Without it, the job is certain to meet the defect
+    generations: tuple[str, ...] = GENERATIONS
 
     def __post_init__(self) -> None:
         if not self.when:
@@ -32,6 +35,8 @@ class Trigger:
             raise ValueError(f"{wrong[0]!r} is no condition; write FACT, not FACT, or FACT with ==, !=, > or has")
         if wrong := [word for each in self.avoid for word in each.split() if "=" not in word]:
             raise ValueError(f"{wrong[0]!r} is no override")
+        if not self.generations or not set(self.generations) <= set(GENERATIONS):
+            raise ValueError(f"generations must be some of {', '.join(GENERATIONS)}")
 
     def holds(self, facts: Facts) -> bool:
         return all(_holds(each, facts) for each in self.when)

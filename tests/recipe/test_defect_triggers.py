@@ -138,3 +138,16 @@ def test_each_remedy_ends_its_conditions(name, checks):
 def test_malformed_condition_is_refused(when, avoid, words):
     with pytest.raises(ValueError, match=words):
         Trigger(when, avoid)
+
+
+def test_unknown_generation_is_refused():
+    with pytest.raises(ValueError, match="generations must be"):
+        Trigger(("trains",), generations=("A5",))
+
+
+@pytest.mark.parametrize(("generation", "met"), [("a5", [""]), ("a3", []), ("other", ["an A5"])])
+def test_trigger_holds_only_on_its_generations(generation, met):
+    triggers = (Trigger(("trains",), generations=("a5",)),)
+    defect = replace(DEFECTS[0], affects=({"verl": ">=0.9.1"},), triggers=triggers)
+    on_this_node = replace(catalogue(defects=[defect]), generation=generation)
+    assert [each.only_with for each in on_this_node.met_by(job_of(*SOUND))] == met
