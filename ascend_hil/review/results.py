@@ -1,6 +1,5 @@
 """The results of checks on earlier versions. They are cached, since many changes start from one base."""
 
-import functools
 import hashlib
 import json
 import sys
@@ -8,9 +7,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ascend_hil.files import write_whole
-from ascend_hil.paths import DATA, cache_dir, root
+from ascend_hil.paths import cache_dir
 from ascend_hil.record.model import Check, Fault, Outcome, Subject
 from ascend_hil.review.runner import Runner, Version
+from ascend_hil.subjects.digests import suite_digest
 from ascend_hil.validation import from_json, to_json
 
 _SETTLED = (Outcome.PASSED, Outcome.KNOWN_DEFECT, Outcome.FAILED, Outcome.NOT_APPLICABLE)  # the rest may be chance
@@ -56,14 +56,3 @@ class Results:
 
 def _left_out(earlier: Check, wanted: Check) -> bool:
     return earlier.outcome is Outcome.NOT_RUN and wanted.outcome is not Outcome.NOT_RUN
-
-
-@functools.cache
-def suite_digest() -> str:
-    """Of all of ours that can decide a check's result."""
-    digest = hashlib.sha256()
-    for folder in (DATA.parent, root() / "fixtures", root() / "mocks", root() / "suites"):
-        for file in sorted(folder.rglob("*")):
-            if file.is_file() and "__pycache__" not in file.parts:
-                digest.update(str(file.relative_to(folder)).encode() + file.read_bytes())
-    return digest.hexdigest()

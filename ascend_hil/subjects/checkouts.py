@@ -1,14 +1,14 @@
 """The commit of a git checkout or an unpacked source archive, and whether it was edited since."""
 
-import hashlib
 import json
 import re
 import subprocess
 from pathlib import Path
 
-# Written beside an unpacked archive, which has no .git: its commit and a digest of each source file.
+from ascend_hil.subjects.digests import file_hash, file_hashes, files_in, is_content
+
+# Written beside an unpacked archive, which has no .git: its commit and a digest of each file.
 MANIFEST = ".ascend-hil-source.json"
-_SOURCE_SUFFIXES = (".py", ".toml")
 _COMMIT = re.compile("[0-9a-f]{40}")
 _GIT_SECONDS = 10
 
@@ -23,23 +23,30 @@ def checkout_commit(folder: Path) -> str | None:
 def checkout_is_dirty(root: Path, package: Path) -> bool | None:
     """Whether the package differs from the commit. None where that cannot be established."""
     if (root / ".git").exists():
-        status = _git(root, "status", "--porcelain", "--", str(package), ":(exclude)*.pyc", ":(exclude)*__pycache__*")
+        paths = (str(package), ":(exclude)*.pyc", ":(exclude)*__pycache__*")
+        status = _git(root, "status", "--porcelain", "--untracked-files=normal", "--", *paths)
         return None if status is None else bool(status)
-    recorded = _manifest(root).get("files")
-    if not isinstance(recorded, dict):
+    manifest = _manifest(root)
+    if not isinstance(manifest.get("files"), dict):
         return None
-    within = {name: digest for name, digest in recorded.items() if (root / name).is_relative_to(package)}
-    return _digests(root, package) != within
+    prefix = "" if package == root else f"{package.relative_to(root).as_posix()}/"
+    listed = manifest["files"]
+    recorded = {name for name in listed if name.startswith(prefix) and is_content(name)}
+    if not recorded or any(file_hash(f"{root}/{name}") != listed[name] for name in recorded):
+        return True
+    # Runs and libraries are added beside the code of a whole archive, and are no edit of it.
+    code = {name.partition("/")[0] for name in recorded if name.endswith(".py")}
+    present = {prefix + name for name in files_in(package)}
+    added = [name for name in present - recorded if name.partition("/")[0] in code]
+    if added and not manifest.get("every_file") and not any(name.endswith(".py") for name in added):
+        return None  # an earlier release listed only Python and TOML
+    return bool(added)
 
 
 def write_manifest(root: Path, commit: str, *, dirty: bool = False) -> None:
     """`dirty` says that the files already differ from the commit's."""
-    (root / MANIFEST).write_text(json.dumps({"commit": commit, "files": {} if dirty else _digests(root, root)}))
-
-
-def _digests(root: Path, folder: Path) -> dict[str, str]:
-    files = (path for path in folder.rglob("*") if path.suffix in _SOURCE_SUFFIXES and path.is_file())
-    return {path.relative_to(root).as_posix(): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+    files = {} if dirty else file_hashes(root, {})
+    (root / MANIFEST).write_text(json.dumps({"commit": commit, "every_file": True, "files": files}))
 
 
 def _manifest(root: Path) -> dict:

@@ -1,16 +1,17 @@
 """What an installer's metadata says of a package. It counts only if it describes the copy that gets imported."""
 
 import base64
+import contextlib
 import csv
-import hashlib
 import json
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
-from ascend_hil.subjects.digests import SOURCE_SUFFIXES
+from ascend_hil.subjects.digests import file_hashes, is_content
 from ascend_hil.subjects.packages import interpreter_path
 
 _SHA256 = re.compile(r"sha256=([\w-]{43})=?", re.ASCII)
@@ -40,21 +41,31 @@ class Install:
         source = Path(unquote(urlparse(origin.get("url", "")).path))
         return bool(origin.get("dir_info", {}).get("editable")) and source.resolve() == root
 
-    def hashes(self, package: Path) -> dict[str, str]:
-        """The SHA-256 of each source file as it was installed, by its path in the package."""
-        prefix = self._prefix(package)
-        rows = (row for row in csv.reader(self._read("RECORD").splitlines()) if len(row) > 1)
-        return {
-            name.removeprefix(prefix): base64.urlsafe_b64decode(f"{found[1]}=").hex()
-            for name, recorded, *_ in rows
-            if name.startswith(prefix) and name.endswith(SOURCE_SUFFIXES) and (found := _SHA256.fullmatch(recorded))
-        }
+    def recorded(self, package: Path) -> dict[str, str]:
+        """The SHA-256 of each file as it was installed, by its path in the package."""
+        return {name: digest for name, digest, _ in self._rows(package)}
 
-    def was_edited(self, package: Path) -> bool:
+    def present(self, package: Path, read_up_to: int) -> dict[str, str]:
+        """The same for the files that are there now.
+
+        One of more than `read_up_to` bytes is read only if its size or its date shows that it may have changed.
+        """
+        installed = (self.folder / "RECORD").stat().st_mtime_ns
+        trusted = {}
+        for name, digest, size in self._rows(package):
+            with contextlib.suppress(OSError):
+                status = os.stat(f"{package}/{name}")  # noqa: PTH116
+                if status.st_size > read_up_to and str(status.st_size) == size and status.st_mtime_ns <= installed:
+                    trusted[name] = digest
+        return file_hashes(package, trusted)
+
+    def _rows(self, package: Path) -> Iterator[tuple[str, str, str]]:
         prefix = self._prefix(package)
-        rows = (row for row in csv.reader(self._read("RECORD").splitlines()) if len(row) > 1 and "=" in row[1])
-        sources = (row for row in rows if row[0].startswith(prefix) and row[0].endswith(SOURCE_SUFFIXES))
-        return any(_differs(self.folder.parent / name, digest) for name, digest, *_ in sources)
+        for name, digest, size in (row for row in csv.reader(self._read("RECORD").splitlines()) if len(row) == 3):
+            if name.startswith(prefix) and is_content(name):
+                found = _SHA256.fullmatch(digest)  # some tools write hexadecimal, against the standard
+                hexadecimal = base64.urlsafe_b64decode(f"{found[1]}=").hex() if found else digest.partition("=")[2]
+                yield name.removeprefix(prefix), hexadecimal, size
 
     def _prefix(self, package: Path) -> str:
         return f"{package.relative_to(self.folder.parent).as_posix()}/"
@@ -88,12 +99,3 @@ def _installs(name: str, path_entry: Path) -> Iterator[Install]:
     for folder in sorted(path_entry.glob("*.dist-info")):
         if folder.name.lower().replace("_", "-").startswith(f"{name}-"):
             yield Install(folder)
-
-
-def _differs(file: Path, recorded: str) -> bool:
-    algorithm, _, expected = recorded.partition("=")
-    try:
-        digest = hashlib.new(algorithm, file.read_bytes()).digest()
-    except (OSError, ValueError):
-        return True
-    return expected.rstrip("=") not in (base64.urlsafe_b64encode(digest).decode().rstrip("="), digest.hex())

@@ -14,8 +14,9 @@ from ascend_hil.subjects.stand_ins import pin_replaced_by
 
 __all__ = ["checkout_commit", "describe", "describe_subjects", "locate"]
 
-# Reading every file of the others, torch among them, would cost each run seconds.
-_SEARCHED_FOR_EDITS = ("verl", "transformers", "megatron-core", "megatron-bridge", "mindspeed", "slime")
+# An edit makes these dirty. In the others, which vendors' images patch, it changes only the digest.
+_PINNED = ("verl", "transformers", "megatron-core", "megatron-bridge", "mindspeed", "slime", "vllm", "vllm-ascend")
+_ALWAYS_READ = 1 << 20  # bytes, in a pinned package. Reading every library would cost each run seconds
 
 
 def describe_subjects(search_path: Sequence[str]) -> tuple[Subject, ...]:
@@ -36,16 +37,17 @@ def _from_install(name: str, package: Path, path_entry: Path) -> Subject | None:
     installs = installs_owning(name, package, path_entry)
     if not installs:
         return None
-    if name not in _SEARCHED_FOR_EDITS:
-        subject = Subject(name, installs[-1].version, str(package), installs[-1].commit)
-        return replace(subject, digest=digest_of(installs[-1].hashes(package)))
+    last = installs[-1]
+    if name not in _PINNED:
+        return Subject(name, last.version, str(package), last.commit, digest=digest_of(last.present(package, 0)))
     for install in installs:
-        if not install.was_edited(package):
-            subject = Subject(name, install.version, str(package), install.commit, dirty=False)
-            return _with_digest(subject, install.hashes(package))
+        present = install.present(package, _ALWAYS_READ)
+        if present == install.recorded(package):
+            digest = None if install.commit else digest_of(present)
+            return Subject(name, install.version, str(package), install.commit, dirty=False, digest=digest)
     # The files may be another release's, copied over this one.
-    version = _declared_version(package) or installs[-1].version
-    return _with_digest(Subject(name, version, str(package), installs[-1].commit, dirty=True), {})
+    version = _declared_version(package) or last.version
+    return Subject(name, version, str(package), last.commit, dirty=True, digest=digest_of(present))
 
 
 def _from_source(name: str, package: Path, path_entry: Path) -> Subject:
@@ -53,13 +55,8 @@ def _from_source(name: str, package: Path, path_entry: Path) -> Subject:
     version = _declared_version(package) or _project_version(name, root)
     commit = checkout_commit(root)
     dirty = checkout_is_dirty(root, package) if commit else None
-    return _with_digest(Subject(name, version, str(package), commit, dirty), {})
-
-
-def _with_digest(subject: Subject, known: dict[str, str]) -> Subject:
-    if subject.commit and subject.dirty is False:
-        return subject
-    return replace(subject, digest=digest_of(file_hashes(Path(subject.location), known)))
+    digest = None if dirty is False else digest_of(file_hashes(package, {}))
+    return Subject(name, version, str(package), commit, dirty, digest=digest)
 
 
 def _declared_version(package: Path) -> str | None:

@@ -24,7 +24,8 @@ def unpack():
 
     def unpacked(root, name, version, files):
         digests = {file: hashlib.sha256(text.encode()).digest() for file, text in files.items()}
-        rows = (f"{file},sha256={base64.urlsafe_b64encode(d).decode().rstrip('=')},1\n" for file, d in digests.items())
+        encoded = {file: base64.urlsafe_b64encode(digest).decode().rstrip("=") for file, digest in digests.items()}
+        rows = (f"{file},sha256={encoded[file]},{len(text)}\n" for file, text in files.items())
         info = f"{name.replace('-', '_')}-{version}.dist-info"
         metadata = {f"{info}/RECORD": "".join(rows), f"{info}/METADATA": f"Name: {name}\nVersion: {version}\n"}
         return _write(root, files | metadata)

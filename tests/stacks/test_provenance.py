@@ -1,11 +1,12 @@
 import importlib.util
 import json
+import os
 import sys
 
 import pytest
 
 from ascend_hil.stacks import with_stand_ins
-from ascend_hil.subjects.checkouts import checkout_is_dirty, write_manifest
+from ascend_hil.subjects.checkouts import MANIFEST, checkout_is_dirty, write_manifest
 from ascend_hil.subjects.packages import published_name
 from ascend_hil.subjects.provenance import checkout_commit, describe, locate
 
@@ -177,3 +178,47 @@ def test_the_digest_follows_the_sources_and_not_the_way_of_installing(tmp_path, 
 )
 def test_a_module_is_named_for_the_package_that_holds_it(module, name):
     assert published_name(module) == name
+
+
+FILES = {"__init__.py": "", "config/actor.yaml": "lr: 1", "version/version": "1", "ops/kernel.so": "x" * (2 << 20)}
+EDITS = {
+    "YAML": lambda package: (package / "config/actor.yaml").write_text("lr: 2"),
+    "no suffix": lambda package: (package / "version/version").write_text("2"),
+    "large library": lambda package: (package / "ops/kernel.so").write_text("y" * (2 << 20)),
+    "added": lambda package: (package / "config/critic.yml").write_text(""),
+    "added module": lambda package: (package / "patch.py").write_text(""),
+    "deleted": lambda package: (package / "config/actor.yaml").unlink(),
+    "renamed": lambda package: (package / "config/actor.yaml").rename(package / "config/other.yaml"),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+@pytest.mark.parametrize(("name", "kind"), [("verl", "pin"), ("verl", "wheel"), ("vllm", "wheel"), ("ray", "wheel")])
+def test_any_edit_of_any_file_shows(tmp_path, write, unpack, name, kind, edit):
+    files = {f"{name}/{file}": text for file, text in FILES.items()}
+    if kind == "pin":
+        write_manifest(write(tmp_path, files), SOME_COMMIT)
+    else:
+        installed = (unpack(tmp_path, name, "1", files) / f"{name}-1.dist-info/RECORD").stat().st_mtime
+        for path in tmp_path.rglob("*"):
+            os.utime(path, (installed - 60, installed - 60))
+    clean = describe(name, [str(tmp_path)])
+    write(tmp_path, {f"{name}/__pycache__/a.pyc": "", f"{name}/config/.actor.yaml.swp": ""})
+    assert describe(name, [str(tmp_path)]) == clean and not clean.dirty
+    EDITS[edit](tmp_path / name)
+    edited = describe(name, [str(tmp_path)])
+    assert edited.digest not in (None, clean.digest) and edited.dirty is (None if name == "ray" else True)
+
+
+def test_a_pin_that_was_unpacked_without_hashes_of_its_yaml_is_not_called_clean(tmp_path, write):
+    write_manifest(write(tmp_path, {"verl/__init__.py": ""}), SOME_COMMIT)
+    manifest = json.loads((tmp_path / MANIFEST).read_text())
+    write(tmp_path, {MANIFEST: json.dumps({key: manifest[key] for key in ("commit", "files")}), "verl/a.yaml": ""})
+    assert found("verl", tmp_path) == (None, SOME_COMMIT, None)
+
+
+def test_runs_and_libraries_beside_a_lab_archive_s_code_are_no_edit(tmp_path, write):
+    write_manifest(write(tmp_path, {"suites/a.py": "", "reports/policies/ci.toml": ""}), SOME_COMMIT)
+    write(tmp_path, {"lib/pytest/__init__.py": "", "reports/runs/1/run.json": "", "a5.zip": ""})
+    assert checkout_is_dirty(tmp_path, tmp_path) is False
+    assert checkout_is_dirty(write(tmp_path, {"suites/cases.yaml": ""}), tmp_path) is True
