@@ -1,13 +1,15 @@
-"""Whether several runs are evidence about the same thing: the same code, with the same limits."""
+"""Whether several runs are evidence about the same thing: the same code and conditions, with the same limits."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
+from ascend_hil.gate.conditions import conditions_of, differences
 from ascend_hil.gate.policy import Policy, Rule
 from ascend_hil.record.compare import is_looser, parse_version
 from ascend_hil.record.findings import Finding, Verdict
-from ascend_hil.record.model import Run, Subject
+from ascend_hil.record.model import JUDGED, NOT_JUDGED, Run, Subject
+from ascend_hil.record.rule import ended_normally
 from ascend_hil.text import figure
 
 _Limits = dict[tuple[str, str, bool, str | None], set[float]]
@@ -30,12 +32,36 @@ def mixed_commits(own: Sequence[Run], everywhere: Sequence[Run], policy: Policy)
     seen = {name: _identities(subjects) for name, subjects in copies.items()}
     seen["ascend-hil"] = {run.suite_version for run in everywhere}
     seen["ascend-hil's commit"] = {run.suite_commit for run in everywhere if run.suite_commit}
+    if len(seen["ascend-hil's commit"]) < 2:
+        seen["ascend-hil's code"] = {f"source digest {run.suite_digest[:12]}" for run in everywhere if run.suite_digest}
     for name, identities in seen.items():
         if len(identities) > 1:
             text = f"{name} differs between the runs: {', '.join(sorted(identities))}"
             yield Finding(_at_best(policy.mixed_commits), "mixed commits", text)
         elif name in policy.candidates and len(copies[name]) > 1:
             yield from _unverified(copies[name], policy)
+
+
+def mixed_conditions(
+    runs: Sequence[Run], generation: str, required: Collection[str], optional: Collection[str], policy: Policy
+) -> Iterator[Finding]:
+    """Runs under other conditions are further evidence, but cannot fill each other's gaps."""
+    groups: dict[frozenset[tuple[str, str]], list[Run]] = defaultdict(list)
+    for run in runs:
+        groups[frozenset(conditions_of(run, generation, optional).items())].append(run)
+    everything = _contribution(runs, required)
+    if len(groups) > 1 and all(_contribution(group, required) != everything for group in groups.values()):
+        first, *others = (conditions_of(group[0], generation, optional) for group in groups.values())
+        for text in dict.fromkeys(text for other in others for text in differences(first, other)):
+            yield Finding(_at_best(policy.mixed_commits), "mixed conditions", text)
+
+
+def _contribution(runs: Sequence[Run], required: Collection[str]) -> tuple[set[str], set[str], bool]:
+    """The checks that were judged, those that were judged or gave an excuse, and whether a run ended normally."""
+    checks = [check for run in runs for check in run.checks if check.id in required]
+    judged = {check.id for check in checks if check.outcome in JUDGED}
+    excused = {check.id for check in checks if check.outcome in NOT_JUDGED}
+    return judged, judged | excused, any(map(ended_normally, runs))
 
 
 def _identities(copies: Sequence[Subject]) -> set[str]:

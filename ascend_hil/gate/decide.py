@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
 from ascend_hil.gate import admission, consistency
+from ascend_hil.gate.conditions import optional_subjects
 from ascend_hil.gate.decision import Decision, GenerationVerdict
 from ascend_hil.gate.earlier import Earlier
 from ascend_hil.gate.must_pass import Entry
@@ -52,6 +53,7 @@ def decide_with(
     in_base, in_previous = Earlier([base]) if base else None, Earlier(previous)
     evidence = [_Evidence(runs, generation, policy, now) for generation in policy.generations]
     everywhere = [run for own in evidence for run in own.admitted]
+    optional = optional_subjects(must_pass)
     verdicts = []
     for own in evidence:
         required = {e.id: e for e in must_pass if e.generation == own.generation and policy.requires(e)}
@@ -60,6 +62,7 @@ def decide_with(
             *own.findings(),
             *lost_results(earlier),
             *consistency.mixed_commits(own.admitted, everywhere, policy),
+            *consistency.mixed_conditions(own.admitted, own.generation, required, optional, policy),
             *consistency.changed_limits(own.admitted, earlier, own.generation, policy),
         ]
         verdicts.append(_summary(own, required, judge(_areas(required.values()), runs, rules, found)))

@@ -2,30 +2,27 @@
 
 import dataclasses
 import json
-import re
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from decimal import ROUND_CEILING, Context, Decimal
 
 from ascend_hil.gate.decide import decide_with, waiver_book
 from ascend_hil.gate.decision import Decision
 from ascend_hil.gate.must_pass import Entry
 from ascend_hil.gate.policy import Policy
-from ascend_hil.gate.waiver_concerns import is_vague
-from ascend_hil.gate.waivers import Symptom, Waiver, WaiverBook
+from ascend_hil.gate.symptoms import Seen, Symptom
+from ascend_hil.gate.waivers import Waiver, WaiverBook
 from ascend_hil.record.describe import severity, words
 from ascend_hil.record.model import Run
-from ascend_hil.text import count, one_line, printable, some
+from ascend_hil.text import count, one_line, some
 
 DRAFT_DAYS = 30
-_LONGEST_ERROR = 160
 _UNSIGNED = "unsigned"  # only while the gate tries a draft; the file leaves these keys empty
 _HEADER = """\
 # Drafts from `ascend-hil gate`. The gate refuses this file until each waiver has an owner and a reason.
 # Delete each waiver that you do not accept. Put your tracker's issue in `link`, if you have one.
+# A waiver excuses only what `seen` lists, at no larger size. Delete that key to make it wider.
 """
 
 
@@ -75,7 +72,7 @@ class _Drafter:
         for symptom in book.unwaived_symptoms:
             if symptom.check.defect:
                 by_defect[symptom.check.defect].append(symptom)
-            elif error := _error_text(symptom):
+            elif error := symptom.headline:
                 by_error[error].append(symptom)
         for gap in dict.fromkeys(book.unwaived_gaps):
             check = self._checks.get(gap)
@@ -89,12 +86,12 @@ class _Drafter:
 
     def _for_error(self, error: str, symptoms: Sequence[Symptom]) -> Draft:
         failed = _places(symptoms)
-        waiver = self._waiver(failed, self._patterns(failed), error=error, up_to=_largest(symptoms))
+        waiver = self._waiver(failed, self._patterns(failed), error=error, symptoms=symptoms)
         return Draft(waiver, f"{count(len(failed), 'check')} {words(symptoms[0].check.outcome)}: {symptoms[0].text}")
 
     def _for_defect(self, defect_id: str, symptoms: Sequence[Symptom]) -> Draft:
         failed, defect = _places(symptoms), self._defects.get(defect_id)
-        waiver = self._waiver(failed, (), defect=defect_id, up_to=_largest(symptoms))
+        waiver = self._waiver(failed, (), defect=defect_id, symptoms=symptoms)
         note = f"Known defect in {count(len(failed), 'check')}"
         if defect is None:
             return Draft(waiver, note)
@@ -108,10 +105,10 @@ class _Drafter:
         defect: str | None = None,
         error: str | None = None,
         missing: bool = False,
-        up_to: float | None = None,
+        symptoms: Sequence[Symptom] = (),
     ) -> Waiver:
         generations = tuple(sorted({generation for generation, _ in places}))
-        scope = (generations, checks, defect, error, missing, up_to)
+        scope = (generations, checks, defect, error, missing, _largest(symptoms), _seen(symptoms))
         return Waiver(_UNSIGNED, self._evidence, _UNSIGNED, self._expires, *scope)
 
     def _patterns(self, places: Sequence[tuple[str, str]]) -> tuple[str, ...]:
@@ -130,24 +127,14 @@ def _places(symptoms: Sequence[Symptom]) -> list[tuple[str, str]]:
     return list(dict.fromkeys((symptom.check.generation, symptom.check.id) for symptom in symptoms))
 
 
-def _error_text(symptom: Symptom) -> str:
-    """A part of the message that names this failure. Empty if it has none."""
-    if symptom.breach:
-        return f"{symptom.breach.name} is{' not finite' if symptom.breach.value is None else ''}"
-    lines = symptom.text.strip().splitlines()[:20]
-    # A terminal's control codes cannot be typed in a waiver, so the text ends before one.
-    parts = (" ".join(part.split()) for line in lines for part in re.split(r"\x1b\[[0-9;]*m", line))
-    usable = (printable(part).partition("\ufffd")[0][:_LONGEST_ERROR].strip() for part in parts)
-    return min(filter(None, usable), key=is_vague, default="")
+def _seen(symptoms: Sequence[Symptom]) -> tuple[Seen, ...]:
+    return tuple(dict.fromkeys(symptom.as_seen() for symptom in symptoms))
 
 
 def _largest(symptoms: Sequence[Symptom]) -> float | None:
-    """The worst measurement, rounded up to two digits."""
-    values = [symptom.breach.value for symptom in symptoms if symptom.breach]
-    finite = [value for value in values if value is not None]
-    if not finite or len(finite) < len(values):
-        return None
-    return min(float(Context(prec=2, rounding=ROUND_CEILING).plus(Decimal(repr(max(finite))))), sys.float_info.max)
+    """The worst measurement. None if one was not finite."""
+    sizes = [symptom.as_seen().up_to for symptom in symptoms if symptom.breach]
+    return None if None in sizes else max(filter(None, sizes), default=None)
 
 
 def _format(draft: Draft) -> str:
@@ -159,7 +146,14 @@ def _format(draft: Draft) -> str:
     lines += ["missing = true"] if waiver.missing else []
     if waiver.checks:
         lines += ["checks = [", *(f"  {_toml(check)}," for check in waiver.checks), "]"]
+    if waiver.seen:
+        lines += ["seen = [", *(f"  {_inline(seen)}," for seen in waiver.seen), "]"]
     return "\n".join(lines) + "\n"
+
+
+def _inline(seen: Seen) -> str:
+    stated = (f"{key} = {_toml(value)}" for key, value in vars(seen).items() if value or key == "symptom")
+    return f"{{ {', '.join(stated)} }}"
 
 
 def _toml(value: object) -> str:

@@ -3,15 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ascend_hil.errors import Cause
-from ascend_hil.record.compare import grown_breaches, regression
-from ascend_hil.record.model import FAILURES, JUDGED, NOT_JUDGED, Check, Measurement, Outcome, Run
-
-_FAILING = FAILURES | {Outcome.KNOWN_DEFECT}
+from ascend_hil.gate.conditions import node_and_model
+from ascend_hil.record.compare import effect_of, grown_breaches
+from ascend_hil.record.model import JUDGED, Check, Measurement, Outcome, Run
+from ascend_hil.record.review import Effect
 
 
 class Earlier:
-    """A result is compared only with those of the same model, on the same kind of node."""
+    """A result is compared only with those of the same model, and simulated with simulated."""
 
     def __init__(self, runs: Iterable[Run]) -> None:
         self._results: dict[tuple[str, str], list[tuple[Run, Check]]] = defaultdict(list)
@@ -28,14 +27,15 @@ class Earlier:
         return any(old.outcome in JUDGED or old.outcome is Outcome.NOT_APPLICABLE for old in self._like(run, check))
 
     def had_failure(self, run: Run, check: Check) -> bool:
-        if not (check.raised or check.breaches or check.defect):  # nothing to compare
-            return False
-        return any(_same_kind(old, check) and regression(old, check) is None for old in self._like(run, check))
+        return any(effect_of(old, check) is Effect.STILL_FAILING for old in self._like(run, check))
 
-    def had_gap(self, run: Run, check: Check) -> bool:
-        if check.outcome not in NOT_JUDGED or check.excuse is None or check.excuse.cause is Cause.UNSTATED:
-            return False
-        return any((old.outcome, old.excuse) == (check.outcome, check.excuse) for old in self._like(run, check))
+    def excuses(self, run: Run, check: Check, effect: Effect) -> bool:
+        """Only on the very same kind of node: a failure under another driver may have another cause."""
+        return any(
+            effect_of(old, check) is effect
+            and node_and_model(other, check.generation) == node_and_model(run, check.generation)
+            for other, old in self._results.get((check.generation, check.id), ())
+        )
 
     def grown(self, run: Run, check: Check) -> list[Measurement]:
         """The errors that are larger than in every earlier failure that had errors."""
@@ -44,14 +44,8 @@ class Earlier:
 
     def _like(self, run: Run, check: Check) -> list[Check]:
         results = self._results.get((check.generation, check.id), ())
-        return [old for other, old in results if _conditions(other) == _conditions(run)]
+        return [old for other, old in results if _setting(other) == _setting(run)]
 
 
-def _conditions(run: Run) -> tuple[str | None, bool]:
+def _setting(run: Run) -> tuple[str | None, bool]:
     return run.model, any(node.simulated for node in run.nodes)
-
-
-def _same_kind(old: Check, new: Check) -> bool:
-    if new.outcome is Outcome.KNOWN_DEFECT and (new.raised or new.breaches):
-        return old.outcome in _FAILING and old.defect in (None, new.defect)
-    return (old.outcome, old.defect) == (new.outcome, new.defect)

@@ -22,7 +22,8 @@ BUILT_IN = ("release", "ci")
 MAX_WAIVERS = 1000
 MAX_PATTERNS = 4000  # the entries of `checks`, in all waivers together
 _LISTS = ("generations", "areas", "checks", "candidates", "may_be_absent")
-_VERBATIM = ("name", "must_pass", "stack", "reason", "link", "owner", "checks", "error", "defect")
+_VERBATIM = {"name", "must_pass", "stack", "reason", "link", "owner", "checks", "error", "defect"}
+_VERBATIM |= {"check", "symptom", "findings"}  # in `seen`
 
 
 @dataclass(frozen=True)

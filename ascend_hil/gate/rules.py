@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from ascend_hil.gate.conditions import node_and_model
 from ascend_hil.gate.earlier import Earlier
 from ascend_hil.gate.excuses import is_excused, may_be_absent
 from ascend_hil.gate.must_pass import Entry
@@ -12,6 +13,7 @@ from ascend_hil.record.describe import describe_breaches, words
 from ascend_hil.record.findings import Finding, Topic, Verdict, gap
 from ascend_hil.record.model import Check, Defect, Measurement, Run
 from ascend_hil.record.question import Requirement
+from ascend_hil.record.review import Effect
 from ascend_hil.record.rule import Attempt, Rules
 from ascend_hil.text import one_line
 
@@ -40,13 +42,13 @@ class PolicyRules(Rules):
     def on_failure(self, finding: Finding, attempt: Attempt, later: Sequence[Attempt]) -> Finding:
         check = attempt.check
         finding = replace(finding, at_best=Verdict.FAIL)  # an error too, since completing the run would not erase it
-        if any(each.passed and (each.check.hardware or not check.hardware) for each in later):
+        if any(each.passed and self._is_like(each, attempt) for each in later):
             finding = replace(finding, kind=f"{finding.kind}, then passed", topic=Topic.OTHER)
             if self.policy.pass_after_failure is Rule.SHOW:
                 return replace(finding, at_best=Verdict.PASS)
         if grown := self._grown(attempt):
             return self._growth(check, finding.kind, grown)
-        if self.base and self.base.had_failure(attempt.run, check):
+        if self.base and self.base.excuses(attempt.run, check, Effect.STILL_FAILING):
             return Finding(Verdict.PASS, f"{finding.kind}, as in the base run", finding.text, finding.checks)
         return _unless_waived(self.waivers.for_failure(check), finding)
 
@@ -72,7 +74,7 @@ class PolicyRules(Rules):
             kind, text = words(attempt.check.outcome), one_line(attempt.check.message)
             if is_excused(self.required[check_id], attempt.check, attempt.run, self.policy, judged_earlier):
                 return Finding(Verdict.PASS, kind, text, finding.checks, Topic.EXCUSE)
-            if self.base and self.base.had_gap(attempt.run, attempt.check):
+            if self.base and self.base.excuses(attempt.run, attempt.check, Effect.STILL_EXCUSED):
                 return Finding(Verdict.PASS, f"{kind}, as in the base run", text, finding.checks)
         return _unless_waived(self.waivers.for_gap(self.generation, check_id), finding)
 
@@ -86,6 +88,9 @@ class PolicyRules(Rules):
         text = f"no required check of {requirement.name} was judged; run them, or leave it out of the policy's `areas`"
         waivers = [self.waivers.for_gap(self.generation, check_id) for check_id in needed]
         return _unless_waived(waivers[0] if all(waivers) else None, gap("area not judged", text))
+
+    def _is_like(self, one: Attempt, other: Attempt) -> bool:
+        return node_and_model(one.run, self.generation) == node_and_model(other.run, self.generation)
 
     def _may_lack(self, attempt: Attempt) -> bool:
         return attempt.counts and may_be_absent(self.required[attempt.check.id], attempt.check, self.policy)

@@ -6,11 +6,8 @@ from datetime import date
 
 from ascend_hil.gate.must_pass import Entry
 from ascend_hil.gate.policy import Policy, Rule
+from ascend_hil.gate.symptoms import is_vague
 from ascend_hil.gate.waivers import Concern, Waiver
-
-# Text that unrelated failures share. An `error` that is part of one of these names no particular failure.
-_COMMON_TEXTS = ("; the limit is ", "assertionerror: assert ", "runtimeerror: ", "exception: ", " failed: ", " rank ")
-_SHORTEST_ERROR = 3
 
 
 def concerns(policy: Policy, must_pass: Sequence[Entry], today: date) -> dict[Waiver, list[Concern]]:
@@ -27,11 +24,6 @@ def concerns(policy: Policy, must_pass: Sequence[Entry], today: date) -> dict[Wa
             text = f"it lasts until {waiver.expires}, more than {policy.max_waiver_days} days"
             found[waiver].append(Concern("long_waiver", text, policy.long_waiver is Rule.REFUSE))
     return found
-
-
-def is_vague(error: str | None) -> bool:
-    text = " ".join((error or "").lower().split())
-    return bool(text) and (len(text.encode()) < _SHORTEST_ERROR or any(text in common for common in _COMMON_TEXTS))
 
 
 def _matching_most(waivers: Sequence[Waiver], generation: str, required: Sequence[str]) -> Iterator[tuple[Waiver, str]]:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from datetime import date
 from enum import StrEnum
 
+from ascend_hil.gate.symptoms import Seen, Symptom, symptoms_of
 from ascend_hil.node.generations import GENERATIONS
-from ascend_hil.record.describe import describe_breach
 from ascend_hil.record.model import Check, Measurement, Outcome
 from ascend_hil.validation import ShapeError
 
@@ -27,6 +27,7 @@ class Waiver:
     error: str | None = None  # text that the failure's message contains
     missing: bool = False
     up_to: float | None = None  # the largest measurement that it excuses
+    seen: tuple[Seen, ...] = ()  # if there are any, it excuses nothing else, and nothing larger
 
     def __post_init__(self) -> None:
         for key in ("reason", "link", "owner"):
@@ -38,8 +39,8 @@ class Waiver:
             raise ShapeError("give exactly one of 'defect', 'error' and 'missing = true'")
         if not self.checks and not self.defect:
             raise ShapeError("'checks' must name the checks that it applies to")
-        if self.missing and self.up_to is not None:
-            raise ShapeError("'up_to' limits a measurement, which a missing result does not have")
+        if self.missing and (self.up_to is not None or self.seen):
+            raise ShapeError("'up_to' and 'seen' limit a failure, which a missing result does not have")
 
     def in_scope(self, generation: str, check_id: str) -> bool:
         return generation in self.generations and _pattern(self.checks).match(check_id) is not None
@@ -48,16 +49,17 @@ class Waiver:
         """Those that `checks` matches."""
         return frozenset(filter(_pattern(self.checks).match, check_ids))
 
-    def explains(self, failure: Check, symptom: str) -> bool:
-        if self.defect:
-            return failure.defect == self.defect
-        return self.error is not None and _squeezed(self.error) in _squeezed(symptom)
-
-    def allows(self, breach: Measurement, has_grown: bool) -> bool:
-        """Whoever signed a waiver saw the error at its earlier size, unless the waiver states one."""
-        if self.up_to is None:
-            return not has_grown
-        return breach.value is not None and breach.value <= self.up_to
+    def excuses(self, symptom: Symptom, has_grown: bool) -> bool:
+        """`has_grown` says that it is larger than in an earlier run."""
+        if self.defect and symptom.check.defect != self.defect:
+            return False
+        if self.error and not self.defect and not _quotation(self.error).search(_squeezed(symptom.text)):
+            return False
+        if self.seen and not any(each.covers(symptom) for each in self.seen if each.check == symptom.check.id):
+            return False
+        if symptom.breach and self.up_to is not None:
+            return symptom.breach.value is not None and symptom.breach.value <= self.up_to
+        return bool(self.seen) or not has_grown  # whoever signed a waiver without a size saw the earlier one
 
 
 @functools.cache
@@ -74,13 +76,13 @@ def _regex(glob: str) -> str:
     return rf"{first}{middle}.*{rest[-1]}\Z"
 
 
-def _symptoms(failure: Check) -> list[tuple[str, Measurement | None]]:
-    """Each exceeded limit needs a waiver of its own, as does an exception. The text is what `error` is sought in."""
-    breaches = [(describe_breach(breach), breach) for breach in failure.breaches]
-    if breaches and failure.raised is None:
-        return [*breaches]
-    own_lines = {text for text, _ in breaches}
-    return [*breaches, ("\n".join(line for line in failure.message.splitlines() if line not in own_lines), None)]
+@functools.lru_cache(maxsize=4096)
+def _quotation(error: str) -> re.Pattern[str]:
+    """A number at either end must be the whole number: "2 bad weights" is no part of "142 bad weights"."""
+    text = _squeezed(error)
+    before = r"(?<!\d)(?<!\d[.,])" if text[0].isdigit() else ""
+    after = r"(?![.,]?\d|e[-+]\d)" if text[-1].isdigit() else ""
+    return re.compile(before + re.escape(text) + after)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -113,15 +115,6 @@ class WaiverUse:
     concerns: tuple[Concern, ...] = ()
 
 
-@dataclass(frozen=True)
-class Symptom:
-    """A part of a failure that needs a waiver: one exceeded limit, or the exception."""
-
-    check: Check
-    text: str
-    breach: Measurement | None
-
-
 class WaiverBook:
     """Finds the waiver for a problem, and remembers how each one was used and which problems had none."""
 
@@ -143,12 +136,11 @@ class WaiverBook:
         """`grown` are the errors that are larger than in an earlier run."""
         candidates = [waiver for waiver in self._for_check(check.generation, check.id) if not waiver.missing]
         found, unwaived = [], []
-        for text, breach in _symptoms(check):
-            fitting = (w for w in candidates if breach is None or w.allows(breach, breach in grown))
-            if waiver := next((w for w in fitting if w.explains(check, text)), None):
+        for symptom in symptoms_of(check):
+            if waiver := next((w for w in candidates if w.excuses(symptom, symptom.breach in grown)), None):
                 found.append(waiver)
             else:
-                unwaived.append(Symptom(check, text, breach))
+                unwaived.append(symptom)
         if unwaived:
             self.unwaived_symptoms += unwaived
             if check.outcome is not Outcome.KNOWN_DEFECT:

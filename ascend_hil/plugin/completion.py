@@ -11,7 +11,9 @@ import pytest
 
 from ascend_hil.errors import HilError
 from ascend_hil.gate.admission import never_counts
+from ascend_hil.gate.conditions import conditions_of, differences, optional_subjects
 from ascend_hil.gate.consistency import mixed_commits
+from ascend_hil.gate.must_pass import load_must_pass
 from ascend_hil.gate.policy_files import load_policy
 from ascend_hil.lab.lab import Lab
 from ascend_hil.plugin.options import effective_arguments
@@ -49,13 +51,16 @@ def continued(config: pytest.Config, run: Run, lab: Lab) -> Run:
     completion = config.pluginmanager.get_plugin(__name__)
     if not isinstance(completion, Completion):
         return run
+    nodes = tuple(lab.site(name).node for name in lab.generations) if lab.simulates else lab.found_nodes
     for earlier in completion.runs:
-        refuse_other_conditions(earlier, run, lab.generations, lab.simulates or lab.own_node.simulated)
+        refuse_other_conditions(earlier, dataclasses.replace(run, nodes=nodes))
     return dataclasses.replace(run, arguments=(*completion.inherited, *run.arguments))
 
 
-def refuse_other_conditions(earlier: Run, run: Run, generations: Sequence[str], simulated: bool) -> None:
+def refuse_other_conditions(earlier: Run, run: Run) -> None:
     """Refuse now what the gate would not merge after hours of running."""
+    generations = sorted({node.generation for node in run.nodes})
+    simulated, policy = any(node.simulated for node in run.nodes), load_policy("release")
     start = f"--complete cannot complete the run {one_line(earlier.id)}"
     if remark := next(iter(never_counts(earlier)), None):
         raise HilError(f"{start}, because no policy accepts it ({remark.kind})", "Make a new run without --complete.")
@@ -69,9 +74,14 @@ def refuse_other_conditions(earlier: Run, run: Run, generations: Sequence[str], 
         kinds = ("on hardware", "simulated") if simulated else ("simulated", "on hardware")
         raise HilError(f"{start}: it was {kinds[0]}, and this run is {kinds[1]}", "Use the same kind of node.")
     both = [earlier, run]
-    if mixed := next((f for f in mixed_commits(both, both, load_policy("release")) if not f.at_best.is_yes), None):
+    if mixed := next((f for f in mixed_commits(both, both, policy) if not f.at_best.is_yes), None):
         remedy = "Use the code that it tested (see --verl and --slime), or make a new run without --complete."
         raise HilError(f"{start}: {one_line(mixed.text)}", remedy)
+    optional = optional_subjects(load_must_pass(Path(policy.must_pass)))
+    for generation in (node.generation for node in earlier.nodes if node.generation in generations):
+        if found := differences(*(conditions_of(each, generation, optional) for each in both)):
+            remedy = "Use a node, model and stack like its own, or make a new run without --complete."
+            raise HilError(f"{start}: {one_line('; '.join(found))}", remedy)
 
 
 def inherited_options(runs: Sequence[Run]) -> dict[str, Any]:

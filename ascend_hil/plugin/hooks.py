@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import sysconfig
 import time
 from collections.abc import Generator
 from pathlib import Path
@@ -29,6 +30,7 @@ from ascend_hil.simulation import describe_simulated_subjects
 from ascend_hil.stacks import judge_stack, with_stand_ins
 from ascend_hil.subjects.checkouts import checkout_commit, checkout_is_dirty
 from ascend_hil.subjects.checkpoint import read_checkpoint
+from ascend_hil.subjects.digests import suite_digest
 from ascend_hil.subjects.provenance import describe_subjects
 from ascend_hil.validation import from_json
 
@@ -99,6 +101,8 @@ def _configure_controller(config: pytest.Config) -> None:
         suite_version=__version__,
         suite_commit=checkout_commit(root()),
         suite_dirty=checkout_is_dirty(root(), root()),
+        suite_digest=suite_digest(),
+        python=sysconfig.get_python_version(),
         started=time.time(),
         arguments=options.effective_arguments(config),
         level=lab.settings.level,

@@ -1,21 +1,16 @@
-"""When two results, or two limits, are the same. Only typed fields count, never a message."""
+"""Whether a result is worse than an earlier one, and a limit looser. Only typed fields count, never a message."""
 
 import math
 from collections import defaultdict
-from enum import StrEnum
 
 from packaging.version import Version
 
-from ascend_hil.record.model import Check, Measurement, Outcome, Raise, Run
+from ascend_hil.errors import Cause
+from ascend_hil.record.model import FAILURES, NOT_JUDGED, Check, Fault, Measurement, Outcome, Raise, Run
+from ascend_hil.record.review import Effect
 
 GROWTH_FACTOR = 1.5  # an error may vary this much between runs, and still be the same error
-
-
-class Regression(StrEnum):
-    """How a failure is worse than an earlier one."""
-
-    DIFFERENT = "different"  # another exception, another finding, another limit, or another place
-    GROWN = "grown"
+_FAILING = FAILURES | {Outcome.KNOWN_DEFECT}
 
 
 def by_check(run: Run | None) -> dict[tuple[str, str], list[Check]]:
@@ -31,19 +26,50 @@ def signature(check: Check) -> tuple[Outcome, str | None, Raise | None, frozense
     return check.outcome, check.defect, check.raised, frozenset(breach.name for breach in check.breaches)
 
 
-def regression(old: Check, new: Check) -> Regression | None:
-    """None if `old` already had all that is wrong in `new`."""
-    if grown_breaches(old, new):
-        return Regression.GROWN
-    # A known defect predicts its own exception, whose origin may move when the subject is refactored.
+def effect_of(old: Check, new: Check) -> Effect | None:
+    """The one rule for "worse", which the gate, `diff` and `review` share. None for a pass that fixes nothing."""
+    if _passed(new):
+        return Effect.FIXED if blames_the_subject(old) else None
+    if new.outcome not in _FAILING and not new.breaches:
+        stated = new.outcome in NOT_JUDGED and new.excuse and new.excuse.cause is not Cause.UNSTATED
+        same = (old.outcome, old.excuse) == (new.outcome, new.excuse)
+        return Effect.STILL_EXCUSED if stated and same else Effect.NOT_JUDGED
+    if _passed(old) or (old.outcome in NOT_JUDGED and blames_the_subject(new)):
+        return Effect.BROKEN  # whoever is blamed
+    if not (blames_the_subject(old) and blames_the_subject(new)):
+        return Effect.NOT_JUDGED  # two equal errors of the harness or the node say nothing of the subject
+    return Effect.STILL_FAILING if _had_all_of(old, new) else Effect.WORSE
+
+
+def blames_the_subject(check: Check) -> bool:
+    if check.outcome is Outcome.ERROR or check.fault not in (None, Fault.SUBJECT):
+        return False
+    return check.outcome in _FAILING or bool(check.breaches)
+
+
+def _passed(check: Check) -> bool:
+    return check.outcome is Outcome.PASSED and not check.breaches
+
+
+def _had_all_of(old: Check, new: Check) -> bool:
+    """Whether one failure already had all that is wrong in another."""
     same_defect = new.defect is not None and new.defect == old.defect
-    if new.raised not in (None, old.raised) and not (same_defect and old.raised):
-        return Regression.DIFFERENT
-    if new.raised and old.raised and not same_defect and set(new.raised.findings) - set(old.raised.findings):
-        return Regression.DIFFERENT
+    if not (new.raised or new.breaches):
+        return same_defect  # there is nothing else to compare
+    if old.defect and new.defect and not same_defect:
+        return False
+    if new.raised and not _had_exception(old.raised, new.raised, same_defect):
+        return False
     earlier = _breaches_by_name(old)
     known = all(any(_same_place(was, now) for was in earlier.get(now.name, ())) for now in new.breaches)
-    return None if known else Regression.DIFFERENT
+    return known and not grown_breaches(old, new)
+
+
+def _had_exception(old: Raise | None, new: Raise, same_defect: bool) -> bool:
+    # A known defect predicts its own exception, whose origin may move when the subject is refactored.
+    if old is None or (old != new and not same_defect):
+        return False
+    return set(new.findings) <= set(old.findings) or (same_defect and not old.findings)  # format version 1 kept none
 
 
 def grown_breaches(old: Check, new: Check) -> list[Measurement]:

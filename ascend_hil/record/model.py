@@ -220,6 +220,8 @@ class Run:
     complete: bool = False  # false until the run has ended normally
     errors: tuple[str, ...] = ()  # what belongs to no check: a collection error, a refusal, an interruption
     suite_dirty: bool | None = None  # whether the suite had uncommitted changes; None where it is no checkout
+    suite_digest: str | None = None  # of its code, which shows an edit between two runs
+    python: str | None = None  # as "3.11"
     model: str | None = None  # the checkpoint given with --model
     start_method: str | None = None  # of ranks on devices: "fork" or "spawn"
     fork_failure: str | None = None  # why forking did not work on this node

@@ -10,8 +10,9 @@ class Effect(StrEnum):
     BROKEN = "broken"
     WORSE = "worse"  # it failed on the base too, but less or in another way
     NOT_JUDGED = "not_judged"
-    MENDED = "mended"
+    FIXED = "mended"  # as stored records spell it
     STILL_FAILING = "still_failing"
+    STILL_EXCUSED = "still_excused"  # judged on neither side, for the same stated cause
 
     @property
     def blocks(self) -> bool:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ascend_hil.record.compare import by_check, is_looser, regression
+from ascend_hil.record.compare import by_check, effect_of, is_looser, signature
 from ascend_hil.record.model import FAILURES, JUDGED, Check, Measurement, Outcome, Run
+from ascend_hil.record.review import Effect
 from ascend_hil.report import facts
 from ascend_hil.report.plots import share_of_limit
 from ascend_hil.text import figure
@@ -93,14 +94,15 @@ def _compare(diff: Diff, old: Check, new: Check) -> None:
 
 def _outcome_changes(diff: Diff, old: Check, new: Check) -> list[Change] | None:
     """The list that this pair of results belongs in, if any."""
+    effect = effect_of(old, new)
+    if effect is Effect.FIXED:
+        return diff.fixes
+    if effect in (Effect.BROKEN, Effect.WORSE):
+        return diff.new_failures
     same = (old.outcome, old.defect) == (new.outcome, new.defect)
-    if new.outcome in _FAILING:
-        if old.outcome in FAILURES and new.outcome is Outcome.KNOWN_DEFECT and not regression(old, new):
-            return diff.other_outcomes  # the same failure, which now has a name
-        return diff.new_failures if not same or regression(old, new) else None
-    if same:
-        return None
-    return diff.fixes if old.outcome in JUDGED and new.outcome is Outcome.PASSED else diff.other_outcomes
+    if effect is Effect.NOT_JUDGED and new.outcome in _FAILING:
+        return None if signature(old) == signature(new) else diff.new_failures
+    return None if same else diff.other_outcomes
 
 
 def _outcome(check: Check) -> str:

@@ -12,7 +12,7 @@ from ascend_hil.report.shipping import candidate, caveats
 def review_answer(run: Run, review: Review, lang: Language) -> Answer:
     base = (run.review_of or "")[:9]
     grounds = lang("A review against {base}. No release policy has judged it.", base=base)
-    mended = [entry for entry in review.entries if entry.effect is Effect.MENDED]
+    mended = [entry for entry in review.entries if entry.effect is Effect.FIXED]
     fixes = tuple((_told(entry, lang), entry.checks) for entry in mended)
     lines = tuple((line, ()) for line in unreached_lines(review))
     changes = (

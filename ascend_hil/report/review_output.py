@@ -14,7 +14,7 @@ HEADINGS = {
     Effect.BROKEN: "Broken",
     Effect.WORSE: "Worse",
     Effect.NOT_JUDGED: "Could not be judged",
-    Effect.MENDED: "Mended",
+    Effect.FIXED: "Mended",
 }
 _MOST_ENTRIES, _MOST_FILES, _MOST_LINES = 5, 3, 6
 _WIDTH = 160

@@ -7,9 +7,9 @@ from ascend_hil.defects import KnownDefect
 from ascend_hil.errors import ApiMoved, Cause
 from ascend_hil.evidence import describe_divergence
 from ascend_hil.reach.map import Checks, name_of
-from ascend_hil.record.compare import grown_breaches, regression
+from ascend_hil.record.compare import effect_of, grown_breaches
 from ascend_hil.record.describe import describe_measurement, message_lines, words
-from ascend_hil.record.model import FAILURES, JUDGED, NOT_JUDGED, Check, Fault, Outcome
+from ascend_hil.record.model import FAILURES, NOT_JUDGED, Check, Fault, Outcome
 from ascend_hil.record.review import Effect, Entry
 from ascend_hil.text import one_line
 
@@ -24,28 +24,12 @@ def needs_base(new: Check, defects: Iterable[KnownDefect], subject: str) -> bool
     return new.outcome not in NOT_JUDGED or new.excuse is None or new.excuse.cause in _SUBJECT_CAN_CAUSE
 
 
-def effect_of(old: Check, new: Check) -> Effect | None:
-    if new.outcome is Outcome.PASSED:
-        return Effect.MENDED if _shows_a_fault(old) else None
-    if new.outcome in NOT_JUDGED:
-        return Effect.NOT_JUDGED if old.outcome in JUDGED else None
-    if new.outcome not in _FAILING:  # after an earlier check's failure, which has its own effect
-        return Effect.NOT_JUDGED if old.outcome in (Outcome.PASSED, Outcome.KNOWN_DEFECT) else None
-    if _api_is_absent(new) and (old.outcome in (Outcome.NOT_APPLICABLE, Outcome.NOT_RUN) or _api_is_absent(old)):
-        return Effect.STILL_FAILING  # but see `unjudged_parts`
-    if old.outcome is Outcome.PASSED or (old.outcome in NOT_JUDGED and _shows_a_fault(new)):
-        return Effect.BROKEN  # whoever is blamed: nothing else differs between the two runs
-    if not (_shows_a_fault(old) and _shows_a_fault(new)):
-        return Effect.NOT_JUDGED
-    return Effect.WORSE if regression(old, new) else Effect.STILL_FAILING
-
-
 def entries_of(base: Mapping[str, Check], checks: Sequence[Check], defects: Iterable[KnownDefect]) -> list[Entry]:
     """Those that block come first."""
     groups: dict[tuple[Effect, object], list[Check]] = defaultdict(list)
     for new in checks:
         if (old := base.get(new.id)) and (effect := effect_of(old, new)):
-            groups[effect, _common_cause(old if effect is Effect.MENDED else new)].append(new)
+            groups[effect, _common_cause(old if effect is Effect.FIXED else new)].append(new)
     titles = {defect.id: f"{defect.id}: {defect.title}" for defect in defects}
     entries = [_entry(effect, base[news[0].id], news, titles) for (effect, _), news in groups.items()]
     return sorted(entries, key=lambda entry: list(Effect).index(entry.effect))
@@ -78,7 +62,7 @@ def _common_cause(check: Check) -> object:
 
 def _entry(effect: Effect, old: Check, news: Sequence[Check], titles: Mapping[str, str]) -> Entry:
     new = news[0]
-    failing = old if effect is Effect.MENDED else new
+    failing = old if effect is Effect.FIXED else new
     breaches = grown_breaches(old, new) or failing.breaches
     measured = breaches[0].name if breaches else None
     title = titles.get(failing.defect or "", f"{new.area}: {new.title}")

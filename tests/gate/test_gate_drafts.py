@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 import pytest
 from hypothesis import given, settings
@@ -13,7 +13,10 @@ from ascend_hil.gate.decide import decide
 from ascend_hil.gate.drafts import draft_waivers, format_drafts
 from ascend_hil.gate.policy import Rule
 from ascend_hil.gate.policy_files import load_policy
-from ascend_hil.record.model import Measurement, Outcome
+from ascend_hil.gate.waivers import Waiver
+from ascend_hil.integrity.findings import Finding, MismatchKind, WeightsDiffer
+from ascend_hil.plugin.outcomes import raise_of
+from ascend_hil.record.model import Measurement, Outcome, Place, Raise
 from tools.sample_runs import ENTRIES, lab_run, simulated_run, with_result
 
 NOW = time.time()
@@ -122,3 +125,61 @@ def test_drafts_keep_to_a_strict_policy(file):
 def test_nothing_is_drafted_for_a_simulated_release():
     drafts, once_signed = draft_waivers([simulated_run()], POLICY, ENTRIES, NOW)
     assert (drafts, once_signed.verdict) == ([], "too little evidence")
+
+
+def lost(names, outcome=Outcome.FAILED, **changes):
+    error = WeightsDiffer([Finding(f"layers.{name}", MismatchKind.MISSING) for name in names])
+    return with_result(SOUND, "step", outcome, message=str(error), raised=raise_of(error), **changes)
+
+
+def over(*measurements, name="step", run=SOUND, outcome=Outcome.FAILED, **changes):
+    return with_result(run, name, outcome, measurements=measurements, **changes)
+
+
+def error(value, name="loss", **more):
+    return Measurement(name, value, 1e-4, **more)
+
+
+def raising(message, kind="KeyError", outcome=Outcome.FAILED):
+    return with_result(SOUND, "step", outcome, message=message, raised=Raise(kind, "verl/a.py:step"))
+
+
+LEAK = {"outcome": Outcome.KNOWN_DEFECT, "defect": "leak"}
+LARGE_ELSEWHERE = over(error(0.5), name="long")
+DRAFTED_AND_LATER = {
+    "more bad weights": (lost(range(2)), lost(range(142))),
+    "other bad weights": (lost([0, 1]), lost([0, 2])),
+    "many other bad weights": (lost(range(100)), lost(range(1, 101))),
+    "more bad weights of a known defect": (lost(range(2), **LEAK), lost(range(142), **LEAK)),
+    "a longer name": (raising("no lm"), raising("no lm_head")),
+    "a longer number": (raising("the count is 2"), raising("the count is 2.5")),
+    "another exception": (raising("no memory"), raising("no memory", "OSError")),
+    "a crash": (raising("no memory"), raising("no memory", outcome=Outcome.CRASHED)),
+    "another measurement": (over(error(0.5)), over(error(0.5, "value loss"))),
+    "another tensor": (over(error(0.5, place=Place("norm"))), over(error(0.5, place=Place("lm_head")))),
+    "more tokens": (over(error(0.5, series=(0.5, 0, 0))), over(error(0.5, series=(0.5, 0.5, 0.4)))),
+    "the size of another check": (over(error(0.01), run=LARGE_ELSEWHERE), over(error(0.5), run=LARGE_ELSEWHERE)),
+    "the size of another measurement": (
+        over(error(0.01), error(None, "gradient"), **LEAK),
+        over(error(9), error(None, "gradient"), **LEAK),
+    ),
+    "the defect in another check": (over(error(0.5), **LEAK), over(error(0.5), name="long", **LEAK)),
+}
+
+
+@pytest.mark.parametrize("case", DRAFTED_AND_LATER)
+def test_a_draft_excuses_no_larger_or_different_failure(file, case):
+    drafted, later = DRAFTED_AND_LATER[case]
+    policy = signed(file, drafted)
+    assert (verdict(drafted, policy), verdict(later, policy)) == ("pass with waivers", "fail")
+
+
+def test_a_draft_excuses_the_same_failure_when_it_is_smaller(file):
+    assert verdict(lost([1], **LEAK), signed(file, lost([0, 1], **LEAK))) == "pass with waivers"
+    assert verdict(measured(0.1), signed(file, measured(0.5))) == "pass with waivers"
+
+
+@pytest.mark.parametrize(("number", "expected"), [(2, "pass with waivers"), (12, "fail"), (142, "fail")])
+def test_a_stored_draft_without_seen_quotes_a_whole_number(number, expected):
+    stored = Waiver("reason", "link", "owner", date.max, ("a5",), ("*step*",), error="2 bad weights (missing)")
+    assert verdict(lost(range(number)), dataclasses.replace(POLICY, waiver=(stored,))) == expected

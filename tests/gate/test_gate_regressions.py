@@ -12,8 +12,9 @@ from ascend_hil.gate.policy_files import load_policy
 from ascend_hil.gate.waivers import Waiver
 from ascend_hil.integrity.findings import Finding, MismatchKind, WeightsDiffer
 from ascend_hil.plugin.outcomes import raise_of
-from ascend_hil.record.compare import Regression, regression
-from ascend_hil.record.model import Check, Measurement, Outcome, Place, Raise
+from ascend_hil.record.compare import effect_of
+from ascend_hil.record.model import Check, Fault, Measurement, Outcome, Place, Raise
+from ascend_hil.record.review import Effect
 from ascend_hil.record.store import format_run, parse_run
 from ascend_hil.report.diff import diff_runs
 from tools.sample_runs import ENTRIES, lab_run, simulated_run, with_result
@@ -138,6 +139,39 @@ def test_another_bad_weight_is_not_the_base_s_failure():
         return Check("id", "", "", "a5", "transfer", "quick", outcome=Outcome.FAILED, raised=raised)
 
     lost, stale = ("lm_head", MismatchKind.MISSING), ("lm_head", MismatchKind.STALE)
-    assert regression(failing(lost, stale), failing(lost)) is None
-    assert regression(failing(lost), failing(stale)) is Regression.DIFFERENT
-    assert regression(failing(lost), failing(lost, ("norm", MismatchKind.MISSING))) is Regression.DIFFERENT
+    assert effect_of(failing(lost, stale), failing(lost)) is Effect.STILL_FAILING
+    assert effect_of(failing(lost), failing(stale)) is Effect.WORSE
+    assert effect_of(failing(lost), failing(lost, ("norm", MismatchKind.MISSING))) is Effect.WORSE
+
+
+@pytest.mark.parametrize(
+    ("outcome", "fault"),
+    [
+        (Outcome.ERROR, Fault.HARNESS),
+        (Outcome.ERROR, Fault.ENVIRONMENT),
+        (Outcome.ERROR, None),
+        (Outcome.CRASHED, Fault.HARNESS),
+        (Outcome.FAILED, Fault.ENVIRONMENT),
+    ],
+)
+def test_a_base_excuses_only_the_subject_s_failures(outcome, fault):
+    stopped = with_result(CLEAN, "handle[a5]", outcome, fault=fault, raised=KEY_ERROR)
+    blamed = with_result(CLEAN, "handle[a5]", Outcome.FAILED, fault=Fault.SUBJECT, raised=KEY_ERROR)
+    assert verdict(stopped, base=stopped) == verdict(blamed, base=stopped) == verdict(stopped, base=blamed) == FAIL
+    assert verdict(blamed, base=blamed) == PASS
+    assert diff_runs(stopped, CLEAN).fixes == diff_runs(stopped, stopped).new_failures == []
+
+
+def test_a_base_on_another_driver_excuses_nothing_and_a_last_release_on_one_is_still_compared():
+    def on_old_driver(run):
+        nodes = tuple(dataclasses.replace(node, driver_version="23.0") for node in run.nodes)
+        return dataclasses.replace(run, nodes=nodes)
+
+    failed, known = failing(raised=KEY_ERROR), failing(error(1), defect="crash")
+    assert verdict(failed, base=on_old_driver(failed)) == verdict(known, previous=[on_old_driver(CLEAN)]) == FAIL
+    assert verdict(known, previous=[on_old_driver(known)]) == PASS
+
+
+def test_a_known_defect_with_further_bad_weights_is_not_the_base_s():
+    two, many = (failing(defect="leak", raised=Raise("WeightsDiffer", "", tuple(names))) for names in ("ab", "abc"))
+    assert (verdict(two, base=many), verdict(many, base=two)) == (PASS, FAIL)

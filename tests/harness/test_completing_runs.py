@@ -30,3 +30,10 @@ def test_a_record_that_is_not_there_is_one_error(project):
     assert done.output.strip().splitlines() == [
         "ERROR: --complete: cannot read the run record nowhere.zip: No such file or directory. Check the path."
     ]
+
+
+def test_a_node_with_another_driver_is_refused_before_anything_runs(project):
+    first = Pytest(project, "--node=a2", "-k", "first").finish()
+    done = Pytest(project, f"--complete={first.folder}", "--node=a2-old-driver", "-k", "last").finish()
+    assert done.status == pytest.ExitCode.USAGE_ERROR
+    assert "the driver differs between the runs: 25.5.1, 24.1.rc2" in done.output

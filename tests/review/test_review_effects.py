@@ -32,7 +32,7 @@ NO_IPC = result(Outcome.SKIPPED, excuse=Excuse(Cause.NODE_LACKS_FEATURE))
         (PASSED, KNOWN, Effect.BROKEN),
         (PASSED, ERROR, Effect.BROKEN),
         (result(Outcome.NOT_APPLICABLE), KNOWN, Effect.BROKEN),
-        (KNOWN, PASSED, Effect.MENDED),
+        (KNOWN, PASSED, Effect.FIXED),
         (KNOWN, KNOWN, Effect.STILL_FAILING),
         (KNOWN, failed(0.5), Effect.STILL_FAILING),  # a new version number leaves the defect's range
         (KNOWN, failed(5), Effect.WORSE),
@@ -41,11 +41,11 @@ NO_IPC = result(Outcome.SKIPPED, excuse=Excuse(Cause.NODE_LACKS_FEATURE))
         (PASSED, NOT_RUN, Effect.NOT_JUDGED),
         (ERROR, ERROR, Effect.NOT_JUDGED),
         (NOT_RUN, failed(0.5), Effect.NOT_JUDGED),
-        (NO_IPC, NO_IPC, None),
-        (NOT_RUN, NOT_RUN, None),
+        (NO_IPC, NO_IPC, Effect.STILL_EXCUSED),
+        (NOT_RUN, NOT_RUN, Effect.NOT_JUDGED),
         (PASSED, MOVED, Effect.BROKEN),
-        (MOVED, MOVED, Effect.STILL_FAILING),
-        (result(Outcome.NOT_APPLICABLE), MOVED, Effect.STILL_FAILING),
+        (MOVED, MOVED, Effect.NOT_JUDGED),
+        (result(Outcome.NOT_APPLICABLE), MOVED, Effect.NOT_JUDGED),
     ],
 )
 def test_the_effect_of_a_change(old, new, effect):
