@@ -66,5 +66,6 @@ def as_json(facts: Facts, findings: list[Finding]) -> dict[str, Any]:
             for device in facts.devices
         ],
         "findings": [dataclasses.asdict(finding) for finding in findings],
+        "cannot_run": [dataclasses.asdict(each) for each in facts.unmet],
         "silent_defects": [{"id": defect.id, "title": defect.title} for defect in silent_defects(facts)],
     }

@@ -8,19 +8,23 @@ import shutil
 import sys
 from pathlib import Path
 
-from ascend_hil.doctor.components import COMPONENTS, NOT_PYTHON
+from ascend_hil.doctor.components import COMPONENTS
 from ascend_hil.doctor.hccl_files import absent_hccl_files
 from ascend_hil.doctor.model import Facts, Verl
 from ascend_hil.doctor.pasted import facts_of_paste as facts_of_paste
 from ascend_hil.doctor.torch_child import ask_torch_npu
+from ascend_hil.doctor.variables import harmless_environment
 from ascend_hil.errors import HilError
 from ascend_hil.files import MIB, read_text
 from ascend_hil.node.probe import Readings, ascend_traces, read_node
+from ascend_hil.stacks.requirements import unmet_by
+from ascend_hil.subjects.lookup import Subjects
 from ascend_hil.subjects.packages import locate
-from ascend_hil.subjects.provenance import describe
+from ascend_hil.subjects.provenance import describe_subjects
 
 PASTE_LIMIT = 4 * MIB
 _LISTENING = "0A"
+_PROBED = {"torch", "torch-npu"}
 
 
 def gather(from_smi: str | None) -> Facts:
@@ -32,7 +36,7 @@ def gather(from_smi: str | None) -> Facts:
 
 
 def facts_of_this_node() -> Facts:
-    facts = Facts(live=True, architecture=platform.machine(), environment=dict(os.environ))
+    facts = Facts(live=True, architecture=platform.machine(), environment=harmless_environment(os.environ))
     if not ascend_traces():
         facts.failures["no-ascend"] = HilError(
             "this machine has no trace of Ascend: no torch_npu, npu-smi, /dev/davinci* or CANN",
@@ -43,8 +47,9 @@ def facts_of_this_node() -> Facts:
     if not facts.simulated:  # the simulated HCCL reads no file
         facts.absent_hccl_files = absent_hccl_files()
     facts.verl = installed_verl()
-    others = (name for name in COMPONENTS if name not in (*NOT_PYTHON, "torch", "torch-npu"))
-    facts.packages = {name: subject for name in others if (subject := describe(name, sys.path))}
+    subjects = describe_subjects(sys.path)
+    facts.packages = {subject.name: subject for subject in subjects if subject.name in COMPONENTS.keys() - _PROBED}
+    facts.unmet = unmet_by(Subjects(subjects, sys.path))
     facts.listening_ports = _listening_ports()
     with contextlib.suppress(OSError):
         facts.shm_free_mb = shutil.disk_usage("/dev/shm").free // MIB

@@ -64,6 +64,14 @@ _TAGGED = {
     "vllm-ascend": [("vllm-ascend", _pattern(rf"^v?{_IN_A_TAG}"))],
     "cann": [("cann", _pattern(rf"^{_IN_A_TAG}"))],
 }
+# The name of a ModelArts image, as in pytorch_2.7.1-cann_8.3.rc1-py_3.11-hce_2.0-aarch64-snt9b.
+_MODELARTS_IMAGE = _pattern(
+    r"\b(?:pytorch_(?P<torch>[\d.]{3,12})|mindspore_[\w.]{3,20})-cann_(?P<cann>[\w.]{3,20})-py_[\w.-]{0,120}"
+)
+# verl's diagnose.py imports verl between this heading and its version, so anything that the import prints lies between.
+_VERL_INFO = _pattern(r"(-----verl Info-{5,20}\n(?:(?!.*Info-----).*\n){0,200}?.{0,100}?)\bVersion :")
+# Only these take one version together: in "verl + vllm-ascend 0.11.0" it is the last name's alone.
+_SAME_NUMBERS = ({"vllm", "vllm-ascend"}, {"torch", "torch-npu"}, {"mindspeed", "megatron-core"}, {"driver", ""})
 _VENDOR_FILES = [
     ("driver", _pattern(rf"\bversion=({_VERSION})\s+ascendhal_version")),  # version.info
     ("driver", _pattern(rf"\bsoftware version ?: ?({_VERSION})")),  # npu-smi info -t board
@@ -73,11 +81,20 @@ _ONE_VERSION = _pattern(_VERSION)
 _VERSION_CELL = _pattern(rf"{_VERSION}(?=$| ?\()")
 # What a file name or a sentence joins to a version.
 _TAIL = _pattern(r"-(?!(?:rc|alpha|beta|post)\.?\d|dev).*|\.(?:whl|tar|run|dist|egg|x\b).*|(?<=\.)x$")
-_PRODUCT = r"(?:atlas[ \w]{0,8}|ascend |昇腾 ?|(?:hardware|硬件|npu) ?[:|] ?|\d-)"
+_HARDWARE = r"(?:hardware|npu|device|machine|server|硬件|设备|机器|服务器|芯片|平台|环境)"
+_IS = r" ?(?:[:|=]|is(?: an)?|是|为|用的是?) ?"
+_PRODUCT = rf"(?:atlas[ \w]{{0,8}}|ascend |昇腾 ?|{_HARDWARE}{_IS}|\bon (?:an )?|在 ?|\d-)"
+
+
+def _in_words(generation: str) -> str:
+    """A bare A2 could be anything, so it counts only beside a word for hardware."""
+    return rf"{_PRODUCT}{generation}\b|\b{generation} ?{_HARDWARE}"
+
+
 _CHIPS = {
-    "a2": _pattern(rf"(?<![a-wyz\d])(?:ascend)?910b(?![a-f\d]{{3}})|{_PRODUCT}a2\b"),
-    "a3": _pattern(rf"(?<![a-wyz\d])(?:ascend)?910(?:c\b|_93)|{_PRODUCT}a3\b"),
-    "a5": _pattern(rf"(?:ascend|昇腾) ?950|\b950(?:pr|dt)|{_PRODUCT}a5\b"),
+    "a2": _pattern(rf"(?<![a-wyz\d])(?:ascend)?910b(?![a-f\d]{{3}})|{_in_words('a2')}"),
+    "a3": _pattern(rf"(?<![a-wyz\d])(?:ascend)?910(?:c\b|_93)|{_in_words('a3')}"),
+    "a5": _pattern(rf"(?:ascend|昇腾) ?950|\b950(?:pr|dt)|{_in_words('a5')}"),
 }
 
 
@@ -93,13 +110,17 @@ def mentions_in(lines: Sequence[str]) -> Iterator[Mention]:
         if _IMAGE_SIGN.search(line):
             yield from _in_image_tags(line)
             line = _IMAGE.sub(lambda image: "" if _IMAGE_SIGN.search(image[0]) else image[0], line)
+        if image := _MODELARTS_IMAGE.search(line):
+            for name, version in image.groupdict("").items():
+                yield from mention(name, version, hint="an image's tag")
+            line = _MODELARTS_IMAGE.sub("", line)
         if "|" not in line:
             line = _DEMAND.sub("", line)
         if _INSTALL.search(line):
             yield from _in_statements(line, hint="an install command")
         else:
             stated.append(line)
-    text = "\n".join(stated)
+    text = _VERL_INFO.sub(r"\1verl", "\n".join(stated))
     yield from _in_statements(text)
     yield from _in_tables(stated)
     for name, pattern in _VENDOR_FILES:
@@ -129,7 +150,8 @@ def _in_statements(text: str, hint: str = "") -> Iterator[Mention]:
         names = [_name_of(each) for each in re.findall(_NAME, statement["names"], re.IGNORECASE | re.ASCII)]
         versions = _ONE_VERSION.findall(statement["versions"])
         if len(names) == 1 or len(versions) == 1:
-            pairs = list(itertools.product(names, versions))
+            sharing = next((group for group in _SAME_NUMBERS if names[-1] in group), {names[-1]})
+            pairs = list(itertools.product((name for name in names if name in sharing), versions))
         else:
             pairs = list(zip(names, versions, strict=False))
         for name, version in pairs:

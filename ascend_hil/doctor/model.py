@@ -12,6 +12,7 @@ from ascend_hil.node.mask import MASK_VARIABLE, visible_logical_ids
 from ascend_hil.node.model import Device
 from ascend_hil.node.smi_text import SmiInfo
 from ascend_hil.record.model import Subject
+from ascend_hil.stacks.requirements import UnmetRequirement
 
 Level = Literal["error", "warning", "note"]  # an error means that the node is not ready
 
@@ -51,12 +52,13 @@ class Facts:
     shm_free_mb: int | None = None
     listening_ports: frozenset[int] = frozenset()
     absent_hccl_files: tuple[str, ...] = ()  # of those that A5 needs
-    environment: Mapping[str, str] = field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict)  # the harmless part of each known variable
     failures: dict[str, HilError] = field(default_factory=dict)
     packages: Mapping[str, Subject] = field(default_factory=dict)  # the other components, by published name
     conflicts: dict[str, tuple[str, ...]] = field(default_factory=dict)  # a paste's answers, where it has several
     set_aside: tuple[Mention, ...] = ()  # versions in a paste that a better source contradicts
     named_generation: str | None = None  # by a paste's words, as in `Atlas 800T A2`
+    unmet: tuple[UnmetRequirement, ...] = ()  # what keeps checks from running
 
     @property
     def versions(self) -> dict[str, str]:

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 from ascend_hil.defects.versions import in_range
 from ascend_hil.doctor.answers import MOST_ANSWERS, Answers, cann_mentions, settle
+from ascend_hil.doctor.areas import absent_in, unmet_in_paste
 from ascend_hil.doctor.components import exact
 from ascend_hil.doctor.mentions import Mention, generation_in, mentions_in, plain
 from ascend_hil.doctor.model import Facts, Verl
-from ascend_hil.doctor.variables import TOOLKIT_VARIABLE, variables_in
+from ascend_hil.doctor.variables import TOOLKIT_VARIABLE, harmless, variables_in
 from ascend_hil.node import cann
 from ascend_hil.node.mask import MASK_VARIABLE
 from ascend_hil.node.paste import paste_lines
@@ -32,16 +33,19 @@ def facts_of_paste(text: str, source: str = "the text") -> Facts:
         no_table = error
     lines = plain(paste_lines(text))
     text = "\n".join(lines)
-    _add_variables(facts, variables_in(lines))
-    home = facts.environment.get(cann.HOME_VARIABLE) or facts.environment.get(TOOLKIT_VARIABLE)
-    from_files, stale = cann_mentions(text, home)
+    variables = variables_in(lines)
+    _add_variables(facts, variables)
+    homes = (variables.get(name, ()) for name in (cann.HOME_VARIABLE, TOOLKIT_VARIABLE))
+    from_files, stale = cann_mentions(text, next((each[0] for each in homes if len(each) == 1 and each[0]), None))
     mentions = [*mentions_in(lines), *from_files]
-    if no_table and not (mentions or facts.environment or facts.conflicts):
+    absent = absent_in(lines)
+    if no_table and not (mentions or variables or absent):
         raise no_table if no_table.begun else NoTable(f"{no_table.cause} and no version of an Ascend stack", _REMEDY)
     _add_versions(facts, settle(itertools.chain(_banners(facts, text), mentions), stale))
     architectures = set(_ARCHITECTURE.findall(text))
     facts.architecture = architectures.pop() if len(architectures) == 1 else None
     facts.named_generation = generation_in(lines)
+    facts.unmet = unmet_in_paste(facts.versions, absent - facts.conflicts.keys())
     return facts
 
 
@@ -54,8 +58,12 @@ def _banners(facts: Facts, text: str) -> Iterator[Mention]:
 def _add_variables(facts: Facts, variables: dict[str, tuple[str, ...]]) -> None:
     if facts.smi and not facts.smi.whole:
         variables.pop(MASK_VARIABLE, None)  # it may name the devices that were cut off
-    facts.environment = {name: values[0] for name, values in variables.items() if len(values) == 1}
-    facts.conflicts = {name: values[:MOST_ANSWERS] for name, values in variables.items() if len(values) > 1}
+    for name, values in variables.items():
+        kept = tuple(harmless(name, value) for value in values[:MOST_ANSWERS])
+        if len(kept) == 1:
+            facts.environment = {**facts.environment, name: kept[0]}
+        else:
+            facts.conflicts[name] = kept
 
 
 def _add_versions(facts: Facts, answers: Answers) -> None:

@@ -3,10 +3,12 @@
 import re
 
 from ascend_hil.defects import KnownDefect, load_defects
+from ascend_hil.defects.versions import in_range
 from ascend_hil.doctor.model import Facts
 from ascend_hil.node.generations import GENERATIONS, OTHER
 from ascend_hil.paths import root
 
+OLDEST_VERL = "0.7.1"  # that the known defects were tried on
 _GENERATION = re.compile(rf"\[({'|'.join(GENERATIONS)})\b")
 
 # These change log-probs, gradients or the rollout's weights. The most common settings come first.
@@ -25,9 +27,14 @@ WORST = (
 
 def silent_defects(facts: Facts) -> list[KnownDefect]:
     """Those that the versions are sure to have, worst first."""
-    subjects = facts.subjects
+    subjects = [each for each in facts.subjects if each.name != "verl" or not verl_is_unstudied(facts)]
     present = (each for each in load_defects(root() / "suites") if each.present_in(subjects))
     return sorted((each for each in present if each.severity == "silent" and _reaches(each, facts)), key=_rank)
+
+
+def verl_is_unstudied(facts: Facts) -> bool:
+    """A range such as `<0.9.0` was never tried on such a release, which may lack the code altogether."""
+    return in_range(facts.verl.version, f"<{OLDEST_VERL}") is True
 
 
 def _reaches(defect: KnownDefect, facts: Facts) -> bool:

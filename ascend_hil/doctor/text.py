@@ -8,10 +8,11 @@ from ascend_hil.doctor.components import label_of
 from ascend_hil.doctor.devices import id_list, is_busy, is_free
 from ascend_hil.doctor.diagnosis import is_ready
 from ascend_hil.doctor.model import Facts, Finding
-from ascend_hil.doctor.silent import silent_defects
+from ascend_hil.doctor.silent import OLDEST_VERL, silent_defects, verl_is_unstudied
 from ascend_hil.doctor.weights import weight_path
 from ascend_hil.node.generations import OTHER
 from ascend_hil.node.model import Device
+from ascend_hil.record.model import AREAS
 from ascend_hil.text import columns, count, printable
 
 _USERS_SHOWN = 3
@@ -29,6 +30,7 @@ def as_text(facts: Facts, findings: list[Finding]) -> str:
     blocks = [
         list(_verdict(facts, findings, defects)),
         list(_findings(findings)),
+        list(_unmet(facts)),
         list(_defects(defects)),
         [] if "no-ascend" in facts.failures else columns(list(_summary(facts))),
         _device_table(facts),
@@ -46,12 +48,16 @@ def _verdict(facts: Facts, findings: list[Finding], defects: Sequence[KnownDefec
         doubts.append(f"{count(len(defects), 'known defect')} that can make training wrong without an error")
     opening = "No error in this paste" if ready is None else "Ready (simulated)" if facts.simulated else "Ready"
     yield f"{opening}, but it has {', and '.join(doubts)}." if doubts else f"{opening}."
+    if areas := [area for area in AREAS if any(area in each.areas for each in facts.unmet)]:
+        yield f"These areas cannot run: {', '.join(areas)}."
     if ready:
         yield f"Free devices: {id_list(filter(is_free, facts.visible)) or 'none'}."
     else:
         yield "Only `ascend-hil doctor` on the node itself can show that it is ready."
     if not any(subject.name == "verl" for subject in facts.subjects):
         yield "verl's release is not known, so its known defects were not looked up."
+    elif verl_is_unstudied(facts):
+        yield f"verl is older than {OLDEST_VERL}, so its defects are not known."
 
 
 def _number(findings: list[Finding], level: str) -> int:
@@ -62,6 +68,13 @@ def _findings(findings: list[Finding]) -> Iterator[str]:
     for finding in findings:
         yield f"{finding.level.upper():<8} {finding.problem.rstrip('.')}."
         yield f"{'':<8} {finding.remedy}"
+
+
+def _unmet(facts: Facts) -> Iterator[str]:
+    for each in facts.unmet:
+        areas = ", ".join([*each.areas, *(f"part of {area}" for area in each.part_of)])
+        yield f"{'NOT RUN':<8} {areas}: {each.cause}."
+        yield f"{'':<8} {each.remedy}"
 
 
 def _defects(defects: Sequence[KnownDefect]) -> Iterator[str]:

@@ -28,9 +28,11 @@ from ascend_hil.ranks.processes import die_with_parent
 from ascend_hil.record.model import Run, Subject
 from ascend_hil.simulation import describe_simulated_subjects
 from ascend_hil.stacks import judge_stack, with_stand_ins
+from ascend_hil.stacks.requirements import require_verl
 from ascend_hil.subjects.checkouts import checkout_commit, checkout_is_dirty
 from ascend_hil.subjects.checkpoint import read_checkpoint
 from ascend_hil.subjects.digests import suite_digest
+from ascend_hil.subjects.lookup import Subjects
 from ascend_hil.subjects.provenance import describe_subjects
 from ascend_hil.validation import from_json
 
@@ -95,7 +97,7 @@ def _configure_controller(config: pytest.Config) -> None:
     subjects = (describe_simulated_subjects if lab.simulates else describe_subjects)(lab.settings.search_path)
     subjects = with_stand_ins(settings.stack, subjects)
     if not listing:
-        _require_subjects(subjects)
+        require_verl(Subjects(subjects, ()))
     run = Run(
         id=run_folder.new_run_id(),
         suite_version=__version__,
@@ -130,11 +132,6 @@ def _require_asserts() -> None:
         raise HilError(
             "Python is removing asserts, so checks could not fail", "Unset PYTHONOPTIMIZE, and leave out -O."
         )
-
-
-def _require_subjects(subjects: tuple[Subject, ...]) -> None:
-    if all(subject.name != "verl" for subject in subjects):
-        raise HilError("verl is not importable", "Run `make sim`, install it, or name a checkout with --verl=PATH.")
 
 
 def _configure_worker(config: pytest.Config) -> None:

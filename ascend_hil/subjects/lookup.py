@@ -23,9 +23,7 @@ class Subjects:
         """The folder of a package that a run may lack. Without it the check is not covered."""
         folder = locate(module, self.search_path)
         if folder is None:
-            raise NotCovered(
-                f"{module} is not installed", f"Install it with: {install}", absent(published_name(module))
-            )
+            raise not_installed(module, install)
         return folder
 
     def has(self, feature: Feature) -> bool:
@@ -37,3 +35,7 @@ class Subjects:
         """What to raise on finding that the feature is not there. It excuses only a release that is too old."""
         found = self.get(feature.subject)
         return missing_in(feature, found.version if found else None)
+
+
+def not_installed(module: str, install: str) -> NotCovered:
+    return NotCovered(f"{module} is not installed", f"Install it with: {install}", absent(published_name(module)))

@@ -7,8 +7,8 @@ import pytest
 from ascend_hil.errors import Cause, Excuse, NotCovered, Unmet
 from ascend_hil.node.model import Node
 from ascend_hil.node.versions import ipc_expected
+from ascend_hil.stacks.requirements import require_mooncake, require_slime
 from ascend_hil.subjects.lookup import Subjects
-from ascend_hil.subjects.verl_adapter.transfer import MOONCAKE
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def with_ipc(has_ipc: bool) -> None:
 
 @pytest.fixture
 def mooncake(subject: Subjects) -> Path:
-    return subject.require("mooncake", install=MOONCAKE)
+    return require_mooncake(subject)
 
 
 @pytest.fixture
@@ -44,6 +44,4 @@ def mooncake_for_ascend(mooncake: Path) -> None:
 
 @pytest.fixture
 def slime_checkout(subject: Subjects) -> Path:
-    """The folder that holds slime's package, docs and patches."""
-    remedy = "make sim (with GitHub in reach, or ASCEND_HIL_SOURCES), or give a checkout with --slime=PATH"
-    return subject.require("slime.backends", install=remedy).parents[1]  # the slime on PyPI is something else
+    return require_slime(subject)

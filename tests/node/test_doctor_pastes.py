@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from node_samples import quick, table_of
 
@@ -13,8 +13,11 @@ from ascend_hil.cli import main
 from ascend_hil.doctor.diagnosis import as_json, diagnose
 from ascend_hil.doctor.facts import facts_of_paste
 from ascend_hil.doctor.text import as_text
+from ascend_hil.doctor.variables import harmless_environment
 from ascend_hil.errors import HilError
+from ascend_hil.files import read_own_toml
 from ascend_hil.node.profile import load_profile
+from ascend_hil.paths import DATA
 
 A2 = table_of(load_profile("a2"))
 FORMS = {
@@ -66,6 +69,22 @@ FORMS = {
     "vllm-ascend's image": ("r.example/ascend/vllm-ascend:v0.13.0rc1-a3-openeuler", "vllm-ascend=0.13.0rc1"),
     "the driver's file": ("Version=25.2.0\nascendhal_version=7.35.23", "driver=25.2.0"),
     "CANN's folder": ("export ASCEND_HOME_PATH=/opt/Ascend/cann-9.0.0", "cann=9.0.0"),
+    "diagnose.py, with what verl's import printed": (
+        "-----Pip Info-----\nVersion : 26.0.1\n----------verl Info-----------\nno plugin for vllm\nVersion   : 0.9.0\n"
+        "Directory : /src/verl\n----------Platform Info----------\nversion : 1.2.0\nCANN:9.0.1\nHDK:25.5.0",
+        "verl=0.9.0 cann=9.0.1 driver=25.5.0",
+    ),
+    "diagnose.py, without verl": (
+        "-----verl Info-----\nNo module\n-----Platform Info-----\nVersion : 1.2.0\ntorch 2.9.0",
+        "torch=2.9.0",
+    ),
+    "a ModelArts image": (
+        "NPU 910B2\uff0cdriver 25.3.rc1, pytorch_2.7.1-cann_8.3.rc1-py_3.11-hce_2.0.0000-aarch64-snt9b",
+        "driver=25.3.rc1 torch=2.7.1 cann=8.3.rc1",
+    ),
+    "a ModelArts image, changed": ("pytorch_2.1.0-cann_8.0.rc1-py_3.9-euler\ntorch 2.7.1", "torch=2.7.1 cann=8.0.rc1"),
+    "two names and one version": ("With verl + vllm-ascend(v0.11.0) the answers get worse.", "vllm-ascend=0.11.0"),
+    "three names and one version": ("slime and vllm / vllm-ascend 0.11.0", "vllm=0.11.0 vllm-ascend=0.11.0"),
     "a driver and its build": (f"{A2}\nHDK: 25.5.1.B030", "driver=25.5.1.B030"),
 }
 
@@ -151,7 +170,18 @@ def test_what_is_installed_outranks_the_images_tag_and_both_are_shown():
 
 @pytest.mark.parametrize(
     ("words", "generation"),
-    [("Atlas 800T A2", "a2"), ("8x910B3", "a2"), ("硬件\uff1aA3", "a3"), ("950DT", "a5"), ("910B and 910C", "other")],
+    [
+        ("Atlas 800T A2", "a2"),
+        ("8x910B3", "a2"),
+        ("硬件\uff1aA3", "a3"),
+        ("950DT", "a5"),
+        ("910B and 910C", "other"),
+        ("硬件是A2、python=3.11、Cann 8.3.RC1", "a2"),
+        ("在A3上", "a3"),
+        ("it fails on an A5", "a5"),
+        ("A2服务器", "a2"),
+        ("see cell A2", "other"),
+    ],
 )
 def test_the_generation_is_the_only_one_that_the_text_names(words, generation):
     assert facts_of_paste(f"{words}\nverl 0.9.1").generation == generation
@@ -160,6 +190,47 @@ def test_the_generation_is_the_only_one_that_the_text_names(words, generation):
 def test_only_variables_that_are_judged_and_in_force_are_read():
     text = 'HF_TOKEN=s\n# export TASK_QUEUE_ENABLE=2\nASCEND_HOME_PATH=$HOME/a\n  ASCEND_LAUNCH_BLOCKING: "1"'
     assert facts_of_paste(text).environment == {"ASCEND_LAUNCH_BLOCKING": "1"}
+
+
+KNOWN = tuple(read_own_toml(DATA / "variables.toml")["harmless"])
+VALUES = ["", "1", "2", "0,1", "3-1", "XFORMERS", "expandable_segments:True", "/opt/Ascend/cann-9.0.0"]
+JOINTS = [";", "; ", ";export ", "&&", "|", ",", ":", " ", "\t", "/", "?", "\\;", "%3B", "\uff1b", "`", '","', ""]
+
+
+@settings(quick, max_examples=400)
+@given(
+    st.sampled_from(KNOWN),
+    st.sampled_from(VALUES),
+    st.sampled_from(JOINTS),
+    st.sampled_from(["HF_TOKEN=s3cr3t", "s3cr3t", "https://me:s3cr3t@host/", "KEY=98765432109"]),
+    st.sampled_from(["{}={}", 'export {}="{}"', "{}: {}", '{{"{}":"{}"}}', "| {} | {} |"]),
+    st.booleans(),
+    st.booleans(),
+)
+def test_a_secret_that_is_joined_to_a_variable_is_never_shown(name, value, joint, secret, form, first, twice):
+    joined = f"{secret}{joint}{value}" if first else f"{value}{joint}{secret}"
+    facts = facts_of_paste(f"{A2}\n{form.format(name, joined)}\n" + (f"{name}=7" if twice else ""))
+    assert "s3cr3t" not in repr(facts) and "98765432109" not in repr(facts)  # and every output is made from these
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_neither_output_shows_a_joined_secret(options, tmp_path, capsys):
+    settings = 'ASCEND_RT_VISIBLE_DEVICES="1,0;KEY=s3cr3t"\nPYTORCH_NPU_ALLOC_CONF=expandable_segments:True;KEY=s3cr3t'
+    (tmp_path / "paste").write_text(f"{A2}\n{settings}")
+    assert main(["doctor", "--paste", str(tmp_path / "paste"), *options]) == 0
+    said = capsys.readouterr().out
+    assert "s3cr3t" not in said and "hides every device" in said and "sleep mode" in said
+
+
+@pytest.mark.parametrize("joint", [";", "&&", ",", " "])
+def test_a_variable_is_still_judged_when_another_is_joined_to_it(joint):
+    text = joint.join(["ASCEND_RT_VISIBLE_DEVICES=0,1", "HF_TOKEN=$s", "VLLM_ASCEND_ENABLE_NZ=1", "KEY=k"])
+    assert facts_of_paste(text).environment == {"ASCEND_RT_VISIBLE_DEVICES": "0,1", "VLLM_ASCEND_ENABLE_NZ": "1"}
+
+
+def test_the_nodes_own_variables_are_cut_in_the_same_way():
+    environment = {"HF_TOKEN": "s3cr3t", "ASCEND_RT_VISIBLE_DEVICES": "0,1;HF_TOKEN=s3cr3t"}
+    assert harmless_environment(environment) == {"ASCEND_RT_VISIBLE_DEVICES": "0,1..."}
 
 
 @pytest.mark.parametrize(
@@ -197,4 +268,16 @@ def test_each_public_paste_is_read_as_its_index_expects(path, expected, capsys):
         {key: each[key] for key in keys} | {"pids": [process["pid"] for process in each["processes"]]}
         for each in report["devices"]
     ]
+    assert {key: report[key] for key in expected} == expected
+
+
+OURS = Path(__file__).with_name("pastes")
+
+
+@pytest.mark.parametrize("entry", json.loads((OURS / "index.json").read_text())["files"], ids=lambda each: each["file"])
+def test_each_paste_that_was_once_misread_gives_its_answer(entry, capsys):
+    assert main(["doctor", "--json", "--paste", str(OURS / entry["file"])]) == 0
+    report, expected = json.loads(capsys.readouterr().out), dict(entry["expected"])
+    report["finding_topics"] = [finding["topic"] for finding in report["findings"]]
+    assert {defect["id"] for defect in report["silent_defects"]}.isdisjoint(expected.pop("silent_defects_exclude", []))
     assert {key: report[key] for key in expected} == expected

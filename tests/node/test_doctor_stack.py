@@ -37,6 +37,7 @@ CASES = {
     "expandable segments": ("PYTORCH_NPU_ALLOC_CONF=a:1,expandable_segments:True", "warning:environment", "sleep"),
     "no expandable segments": ("PYTORCH_NPU_ALLOC_CONF=expandable_segments:False", "", ""),
     "NZ": ("export VLLM_ASCEND_ENABLE_NZ=1", "warning:environment", "VLLM_ASCEND_ENABLE_NZ=0"),
+    "NVIDIA's attention": ("export VLLM_ATTENTION_BACKEND=XFORMERS", "warning:environment", "V0 engine"),
     "the task queue": ("TASK_QUEUE_ENABLE=2", "warning:environment", "graph mode"),
     "the rollout's own queue": ("TASK_QUEUE_ENABLE=2 VLLM_ASCEND_TASK_QUEUE_ENABLE=1", "", ""),
     "one harmful value of two": (
@@ -76,6 +77,9 @@ def test_a_stack_that_trains_wrong_is_ready_but_says_so_first_and_on_one_screen(
     [
         ("verl 0.8.0", "a2", "verl-packed-without-boundaries", True),
         ("verl 0.9.1", "a2", "verl-packed-without-boundaries", False),
+        ("verl 0.7.1", "a2", "verl-packed-without-boundaries", False),  # it has no Qwen3.5
+        ("verl 0.7.1", "a2", "verl-mooncake-ack-in-weights", True),
+        ("verl 0.5.0", "a2", "verl-mooncake-ack-in-weights", False),  # it has no checkpoint engine
         ("verl 0.8", "a2", "verl-packed-without-boundaries", False),
         ("verl 0.9.1", "a2", "verl-card-1-without-a-list", False),  # it crashes
         ("torch_npu 2.9.0", "a5", "torch-npu-gelu-is-tanh-on-a5", True),
@@ -89,6 +93,55 @@ def test_a_defect_is_listed_if_silent_and_sure_for_these_versions_and_this_chip(
 def test_without_verls_release_the_verdict_says_what_it_could_not_look_up():
     facts = live("verl 0.9")
     assert "known defects were not looked up" in as_text(facts, diagnose(facts))
+
+
+def test_of_a_verl_older_than_any_that_was_tried_no_defect_is_claimed():
+    facts = live("verl 0.5.0")
+    assert silent_defects(facts) == []
+    assert "its defects are not known" in as_text(facts, diagnose(facts))
+
+
+def pip_list(*without):
+    rows = [
+        "accelerate 1.0",
+        "megatron-bridge 0.5.1",
+        "megatron_core 0.18.2",
+        "mooncake-transfer-engine-npu 0.3",
+        "pip 25.1",
+        "slime 0.3.1",
+        "transformers 5.10.4",
+        "verl 0.9.1 /src/verl",
+        "vllm 0.23.0",
+        "vllm_ascend 0.23.0",
+        "xxhash 3.5",
+    ]
+    return "\n".join(["Package Version", "------- -------", *(row for row in rows if not row.startswith(without))])
+
+
+@pytest.mark.parametrize(
+    ("text", "areas", "cause"),
+    [
+        (pip_list(), None, ""),
+        (pip_list("megatron-bridge"), ["megatron"], "no megatron-bridge"),
+        (pip_list("vllm"), ["rollout"], "no vllm and no vllm-ascend"),
+        (pip_list("slime"), [], "slime"),
+        (pip_list("mooncake"), [], "mooncake"),
+        (pip_list("pip", "vllm"), None, ""),  # filtered
+        (pip_list("vllm").replace("verl", "...\nverl"), None, ""),  # shortened
+        ("verl 0.9.1", None, ""),
+        ("verl 0.7.1", ["fsdp", "megatron", "rollout"], "Move to verl 0.8.0"),
+        ("transformers 4.57.6", ["fsdp", "megatron", "rollout"], "pip install transformers=="),
+        ("vllm 0.13.0, vllm-ascend 0.18.0", ["rollout"], "is made for vLLM 0.18"),
+        ("ModuleNotFoundError: No module named 'megatron.bridge'", ["megatron"], "no megatron-bridge"),
+        ("verl 0.9.1\nNo module named 'vllm._C'", None, ""),
+        ("WARNING: Package(s) not found: vllm_ascend, ray", ["rollout"], "no vllm-ascend"),
+        ("vllm\t : not found.", ["rollout"], "no vllm."),
+    ],
+)
+def test_an_area_is_said_not_to_run_only_where_the_paste_shows_it(text, areas, cause):
+    facts = facts_of_paste(text)
+    assert [list(each["areas"]) for each in as_json(facts, [])["cannot_run"]] == ([] if areas is None else [areas])
+    assert cause in as_text(facts, [])
 
 
 def test_the_worst_defects_are_known_and_silent():
