@@ -14,12 +14,13 @@ from ascend_hil.subjects.lookup import Subjects
 
 # Prints each check's area, and the names that it and its fixtures use.
 PLUGIN = """
-import json
+import inspect, json
 
 def pytest_collection_finish(session):
     for item in session.items:
         fixtures = [each.func for defined in item._fixtureinfo.name2fixturedefs.values() for each in defined]
-        names = {name for function in (item.function, *fixtures) for name in function.__code__.co_names}
+        functions = [inspect.unwrap(item.function), *fixtures]
+        names = {name for function in functions for name in function.__code__.co_names}
         print("USES", json.dumps([item.path.parent.name, [name for name in names if name.startswith("require_")]]))
 """
 # Its cases with a Megatron trainer ask in a helper of the check.
