@@ -17,7 +17,7 @@ from ascend_hil.record.model import AREAS, LEVELS, Outcome
 from ascend_hil.stacks.catalogue import stack_named
 from tools import hosted_ci
 from tools.lab.__main__ import IMAGES_PYTHON
-from tools.sample_runs import full_size_run, node, saved, with_result
+from tools.sample_runs import full_size_run, node, saved, with_checks, with_result
 
 WORKFLOWS = root() / ".github" / "workflows"
 
@@ -39,7 +39,7 @@ def healthy_run(generation, lacking):
     [level] = [each.partition("=")[2] for each in arguments_of("run") if each.startswith("--level=")]
     run = full_size_run(nodes=(node(generation, simulated=False),))
     selected = LEVELS[: LEVELS.index(level) + 1]
-    run.checks = [check for check in run.checks if check.generation == generation and check.level in selected]
+    run = with_checks(run, [c for c in run.checks if c.generation == generation and c.level in selected])
     for check in run.checks:
         if missing := [name for name in check.needs.optional if name in lacking]:
             check.outcome, check.defect, check.excuse = Outcome.NOT_COVERED, None, absent(missing[0])
