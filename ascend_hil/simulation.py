@@ -15,7 +15,7 @@ from types import MappingProxyType, ModuleType
 from ascend_hil.errors import HilError
 from ascend_hil.files import write_whole
 from ascend_hil.node.cann import HOME_VARIABLE
-from ascend_hil.node.probe import SIM_NODE_VARIABLE
+from ascend_hil.node.probe import SIM_NODE_VARIABLE, is_fake
 from ascend_hil.node.profile_model import NodeFiles, Profile, TorchNpu
 from ascend_hil.paths import root
 from ascend_hil.record.model import Subject
@@ -25,6 +25,7 @@ from ascend_hil.subjects.provenance import describe, describe_subjects
 INTERPRET_VARIABLE = "TRITON_INTERPRET"
 INTERPRETED_TRITON = "3.5.0"  # the release whose interpreter mocks/site/torch_npu/_toolchain patches
 _PLANNING_TORCH = "2.13."  # the release whose private names mocks/site/torch_npu/_plans.py uses
+_BESIDE_THE_WHEEL = ("cann/fake_cann_operators", "site/npu_formulas", "site/mindspeed", "site/acl")
 
 
 def light_node(
@@ -44,17 +45,8 @@ def light_node(
 def simulated_environment(profile: Profile, folder: Path, base: Mapping[str, str]) -> dict[str, str]:
     """The variables to set over `base` so that a process, and all its children, run on the full simulated node."""
     folder = folder.absolute()
-    files: NodeFiles = node_mocks().write_node_files(profile, folder)
-    description = folder / "node.json"
-    write_whole(description, json.dumps(_device_description(profile)))
-    environment = {
-        "PYTHONPATH": _put_first(_site(), base.get("PYTHONPATH", "")),
-        "PATH": _put_first(files.smi.parent, base.get("PATH", os.defpath)),
-        HOME_VARIABLE: str(files.cann_home),
-        SIM_NODE_VARIABLE: str(description),
-        "TORCHDYNAMO_DISABLE": "1",  # Inductor has no backend for the simulated device
-        "GLOO_SOCKET_IFNAME": "lo",  # the simulated HCCL runs over gloo, within this machine
-    }
+    environment = _node_variables(profile, folder, base)
+    environment["PYTHONPATH"] = _put_first(_site(), base.get("PYTHONPATH", ""))
     search_path = base.get("PYTHONPATH", "").split(os.pathsep)
     if runnable_vllm(search_path):
         environment[INTERPRET_VARIABLE] = "1"
@@ -66,6 +58,33 @@ def simulated_environment(profile: Profile, folder: Path, base: Mapping[str, str
             "TORCH_EXTENSIONS_DIR": str(folder / "extensions"),
         }
     return environment
+
+
+def real_wheel_environment(profile: Profile, folder: Path, base: Mapping[str, str]) -> dict[str, str]:
+    """The same, with the vendor's torch_npu over the fake CANN. The first call downloads one and builds the other."""
+    folder, cann = folder.absolute(), _mocks("cann")
+    search_path = [entry for entry in base.get("PYTHONPATH", "").split(os.pathsep) if entry and Path(entry) != _site()]
+    wheel, torch = cann.matching_wheel(search_path), locate("torch", search_path)
+    libraries = cann.built_libraries(wheel, torch)
+    environment = _node_variables(profile, folder, base)
+    environment |= cann.cann_variables(profile, folder, Path(environment[HOME_VARIABLE]), libraries, base)
+    if locate("torch_npu", search_path) is None:
+        search_path.insert(0, str(wheel.parent))
+    ours = [str(_holding_only(root() / "mocks" / package, folder)) for package in _BESIDE_THE_WHEEL]
+    return environment | {"PYTHONPATH": os.pathsep.join([*ours, *search_path])}
+
+
+def _node_variables(profile: Profile, folder: Path, base: Mapping[str, str]) -> dict[str, str]:
+    files: NodeFiles = node_mocks().write_node_files(profile, folder)
+    description = folder / "node.json"
+    write_whole(description, json.dumps(_device_description(profile)))
+    return {
+        "PATH": _put_first(files.smi.parent, base.get("PATH", os.defpath)),
+        HOME_VARIABLE: str(files.cann_home),
+        SIM_NODE_VARIABLE: str(description),
+        "TORCHDYNAMO_DISABLE": "1",  # Inductor has no backend for a simulated device
+        "GLOO_SOCKET_IFNAME": "lo",  # the ranks of a simulated node are all on this machine
+    }
 
 
 def runnable_mindspeed(search_path: Sequence[str]) -> Path | None:
@@ -94,15 +113,20 @@ def describe_simulated_subjects(search_path: Sequence[str]) -> tuple[Subject, ..
 
 def release_device() -> bool:
     """Whether imports have learnt this process's chip. If they initialised it, that is undone for its forks' sake."""
-    fake = sys.modules.get("torch_npu")
+    fake = _imported_fake()
     return bool(fake and fake._runtime.release())
 
 
 def share_sharding_plans(folder: Path) -> None:
     """Among all forks of this process, and of others that name the same folder. Only the simulated device can."""
-    fake = sys.modules.get("torch_npu")
+    fake = _imported_fake()
     if fake and fake.__version__.startswith(_PLANNING_TORCH) and "torch.distributed.tensor" in sys.modules:
         importlib.import_module("torch_npu._plans").share_in(folder)
+
+
+def _imported_fake() -> ModuleType | None:
+    torch_npu = sys.modules.get("torch_npu")
+    return torch_npu if torch_npu and is_fake(torch_npu) else None
 
 
 def prepare_device() -> None:
@@ -119,10 +143,14 @@ def prepare_device() -> None:
         raise HilError(cause, f"Run `{sys.executable} {script}` to see more.")
 
 
-@functools.cache
 def node_mocks() -> ModuleType:
-    """mocks/node, loaded by path: in a wheel it is data, and `mocks` may be another project's name."""
-    spec = importlib.util.spec_from_file_location("_ascend_hil_node_mocks", root() / "mocks" / "node" / "__init__.py")
+    return _mocks("node")
+
+
+@functools.cache
+def _mocks(name: str) -> ModuleType:
+    """A package of mocks/, loaded by path: in a wheel it is data, and `mocks` may be another project's name."""
+    spec = importlib.util.spec_from_file_location(f"_ascend_hil_{name}_mocks", root() / "mocks" / name / "__init__.py")
     assert spec is not None and spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

@@ -15,29 +15,34 @@ from pathlib import Path
 from ascend_hil.errors import HilError
 from ascend_hil.node.profile import Profile, built_in_profiles, load_profile
 from ascend_hil.paths import cache_dir, root
-from ascend_hil.simulation import prepare_device, simulated_environment
+from ascend_hil.simulation import prepare_device, real_wheel_environment, simulated_environment
 
 NOT_EXECUTABLE = 126
 NOT_FOUND = 127
+REAL_WHEEL = "--real-torch-npu"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "ascend-hil sim PROFILE -- COMMAND [ARGUMENT ...]"
+    parser.usage = "ascend-hil sim PROFILE [--real-torch-npu] -- COMMAND [ARGUMENT ...]"
     parser.add_argument("profile", metavar="PROFILE", help=f"a file, or one of: {', '.join(built_in_profiles())}")
+    parser.add_argument(REAL_WHEEL, action="store_true", help="use the vendor's torch_npu from PyPI, over a fake CANN")
     parser.add_argument("command", metavar="COMMAND", nargs=argparse.REMAINDER, help="what to run there")
 
 
 def run(args: argparse.Namespace) -> int:
-    profile = load_profile(args.profile)
-    if not args.command or not args.command[0]:
+    profile, command, real_wheel = load_profile(args.profile), args.command, args.real_torch_npu
+    if command[:1] == [REAL_WHEEL]:  # argparse gives the command all that follows the profile
+        real_wheel, command = True, command[2:] if command[1:2] == ["--"] else command[1:]
+    if not command or not command[0]:
         raise HilError("there is no command to run", f"Try `ascend-hil sim {args.profile} -- npu-smi info`.")
-    environment = dict(os.environ)
-    if importlib.util.find_spec("torch") is not None:
+    environment, has_torch = dict(os.environ), importlib.util.find_spec("torch") is not None
+    if has_torch:
         environment["PATH"] = _path_with_our_python()
-        if args.command[0] != "npu-smi":  # which must work on a lab node, where there is no compiler
-            prepare_device()
-    environment |= simulated_environment(profile, _folder_for(profile), environment)
-    return _become(args.command, environment)
+    if real_wheel:
+        return _become(command, environment | real_wheel_environment(profile, _folder_for(profile), environment))
+    if has_torch and command[0] != "npu-smi":  # which must work on a lab node, where there is no compiler
+        prepare_device()
+    return _become(command, environment | simulated_environment(profile, _folder_for(profile), environment))
 
 
 def _folder_for(profile: Profile) -> Path:

@@ -1,6 +1,7 @@
 """Finding out what this node is. Real and simulated nodes go through the same code."""
 
 import contextlib
+import ctypes
 import importlib
 import importlib.util
 import json
@@ -71,7 +72,8 @@ def read_torch_npu() -> TorchNpuAnswer:
     torch_npu = import_torch_npu()
     count = torch_npu.npu.device_count()
     soc_name = read_soc_name(torch_npu) if count else None
-    return TorchNpuAnswer(str(torch_npu.__version__), count, soc_name, is_fake(torch_npu))
+    simulated = is_fake(torch_npu) or fake_cann() is not None
+    return TorchNpuAnswer(str(torch_npu.__version__), count, soc_name, simulated)
 
 
 def read_node(ask_torch_npu: Callable[[], TorchNpuAnswer] = read_torch_npu) -> Readings:
@@ -146,6 +148,15 @@ def import_torch_npu() -> ModuleType:
 
 def is_fake(torch_npu: ModuleType) -> bool:
     return vars(torch_npu).get("__ascend_hil_simulated__") is True
+
+
+def fake_cann() -> ctypes.CDLL | None:
+    """The fake CANN, if this process has loaded it. The library itself says so, and no setting can change that."""
+    try:
+        library = ctypes.CDLL("libascendcl.so", os.RTLD_NOLOAD)
+    except OSError:
+        return None
+    return library if hasattr(library, "fake_cann_gaps") else None
 
 
 def read_soc_name(torch_npu: ModuleType) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType, ModuleType
 
+from ascend_hil.node.probe import fake_cann
 from ascend_hil.paths import root
 from ascend_hil.record.model import Fault
 from ascend_hil.subjects.packages import MODULES
@@ -25,7 +26,7 @@ def fault_of(error: BaseException) -> Fault:
             return Fault.ENVIRONMENT
         if _is_not_modelled(each):
             return Fault.HARNESS
-    return Fault.HARNESS if _is_our_mistake(error) else Fault.SUBJECT
+    return Fault.HARNESS if _fake_cann_lacked_something() or _is_our_mistake(error) else Fault.SUBJECT
 
 
 def origin_of(error: BaseException) -> str:
@@ -65,6 +66,12 @@ def _is_not_modelled(error: BaseException) -> bool:
     return _is_mock(getattr(sys.modules.get("torch_npu"), "__file__", None))
 
 
+def _fake_cann_lacked_something() -> bool:
+    """At any time in this process: the real torch_npu reports such a call late, and drops the work that follows it."""
+    library = fake_cann()
+    return library is not None and library.fake_cann_gaps() > 0
+
+
 def _is_our_mistake(error: BaseException) -> bool:
     """Only what no value from the subject can cause."""
     frames = _frames(error)
@@ -98,4 +105,4 @@ def _package(frame: FrameType) -> str:
 
 
 def _is_mock(file: str | None) -> bool:
-    return file is not None and Path(file).is_relative_to(root() / "mocks")
+    return file is not None and Path(file).resolve().is_relative_to(root() / "mocks")

@@ -37,7 +37,7 @@ ORDER = [
     "suites",
     "tools",
 ]
-LOADED_BY_PATH = {"ascend_hil.simulation": {"mocks.node"}}
+LOADED_BY_PATH = {"ascend_hil.simulation": {"mocks.node", "mocks.cann"}}
 
 
 @functools.cache
@@ -88,7 +88,7 @@ def test_a_package_imports_only_those_below_it():
 
 def test_no_modules_of_the_library_import_each_other():
     library = {module: imported for module, imported in imports().items() if module.startswith("ascend_hil")}
-    assert set(graphlib.TopologicalSorter(library).static_order()) == set(library) | {"mocks.node"}
+    assert set(graphlib.TopologicalSorter(library).static_order()) == set(library) | {"mocks.node", "mocks.cann"}
 
 
 def test_checks_and_fixtures_never_import_the_mocks():

@@ -1,11 +1,13 @@
+import json
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from ascend_hil.node.profile import load_profile
-from ascend_hil.simulation import prepare_device, simulated_environment
+from ascend_hil.simulation import prepare_device, real_wheel_environment, simulated_environment
 
 
 @pytest.fixture(scope="session")
@@ -21,5 +23,24 @@ def python_on_a2(tmp_path_factory):
         done = subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True, timeout=300)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def on_the_wheel(tmp_path_factory):
+    """Runs Python on the real torch_npu, over the fake CANN. The first use downloads one and builds the other."""
+
+    def run(*arguments, profile="a5", status=0, **variables):
+        folder = tmp_path_factory.mktemp("wheel")
+        base = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "ASCEND_RT_"))}
+        base |= {"OMP_NUM_THREADS": "1", "ASCEND_HIL_CANN_LOG": str(folder / "cann.jsonl")}
+        environment = base | real_wheel_environment(load_profile(profile), folder, base) | variables
+        command = [sys.executable, *map(str, arguments)]
+        done = subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True, timeout=300)
+        assert done.returncode == status, done.stdout + done.stderr
+        log = folder / "cann.jsonl"
+        events = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+        return SimpleNamespace(output=done.stdout, errors=done.stderr, events=events, folder=folder)
 
     return run

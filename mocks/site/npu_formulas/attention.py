@@ -11,7 +11,7 @@ from .limits import FLOATS, fused, not_modelled, on_host, require, require_tenso
 
 _RANKS = {"BSH": 3, "SBH": 3, "BSND": 4, "BNSD": 4, "TND": 3}
 _GIVEN_MASK, _WHOLE_MASK, _CAUSAL_FROM_TOP_LEFT, _CAUSAL_FROM_BOTTOM_RIGHT = range(4)
-_NO_BAND = 2147483647
+NO_BAND = 2147483647
 
 
 @fused(models="atten_mask scale pre_tockens next_tockens actual_seq_qlen actual_seq_kvlen sparse_mode")
@@ -145,7 +145,7 @@ def _check_shapes(q: Tensor, k: Tensor, v: Tensor, head_num: int) -> None:
 
 
 def _check_band(mask: Tensor | None, mode: int, before: int, after: int) -> None:
-    if mask is not None and mode == _GIVEN_MASK and min(before, after) < _NO_BAND:
+    if mask is not None and mode == _GIVEN_MASK and min(before, after) < NO_BAND:
         raise not_modelled("pre_tockens and next_tockens in sparse_mode 0")  # modes 1 to 3 ignore them
 
 

@@ -1,0 +1,10 @@
+"""A fake CANN, on which the vendor's own torch_npu wheel runs without an NPU. See docs/simulation.md.
+
+`ascend_hil.simulation` loads this package by path, so its imports of itself are relative.
+"""
+
+from .build import built_libraries
+from .node import cann_variables
+from .wheel import matching_wheel
+
+__all__ = ["built_libraries", "cann_variables", "matching_wheel"]
