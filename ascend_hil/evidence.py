@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ascend_hil.files import write_whole
-from ascend_hil.record.describe import describe_breach
-from ascend_hil.record.model import DeviceUse, Divergence, Launched, Log, Measurement, Place
+from ascend_hil.record.describe import describe_breach, describe_difference
+from ascend_hil.record.model import DeviceResult, DeviceUse, Difference, Divergence, Launched, Log, Measurement, Place
+from ascend_hil.text import figure, one_line
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,11 @@ class Measure:
     A `name` is for people and may be reworded. Known defects refer to the `quantity`, which defaults to the name.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, simulated_device: bool = True) -> None:
+        self.simulated_device = simulated_device
         self.measurements: list[Measurement] = []
         self.observations: dict[str, str] = {}
+        self.differences: list[Difference] = []
         self.divergence: Divergence | None = None
         self._quantities: dict[str, str] = {}  # by name
         self._places_over_limit: dict[int, list[tuple[Place, float]]] = {}  # by index in `measurements`
@@ -80,6 +83,26 @@ class Measure:
     def observe(self, name: str, fact: object) -> None:
         """What happened, where no source says what should."""
         self.observations[name] = str(fact)
+
+    def as_simulated(self, name: str, found: object, simulated: object, *, agrees: bool | None = None) -> None:
+        """For what only our model of the hardware says, such as a memory figure or an error's text.
+
+        Another answer fails the check on the simulated device. On any other it is reported as a difference.
+        `agrees` takes the place of `found == simulated`. Never use this for a result, which is right or wrong.
+        """
+        __tracebackhide__ = True
+        if not (found == simulated if agrees is None else agrees):
+            difference = Difference(name, one_line(str(simulated)), one_line(str(found)))
+            expect(not self.simulated_device, describe_difference(difference))
+            self.differences.append(difference)
+
+    def at_most_as_simulated(self, name: str, value: float, limit: float, *, unit: str, quantity: str = "") -> None:
+        """The same for a figure, whose limit only the simulated device must keep."""
+        if self.simulated_device:
+            self.at_most(name, value, limit, unit=unit, quantity=quantity)
+        else:
+            self.record(name, value, unit=unit, quantity=quantity)
+            self.as_simulated(name, f"{figure(value)} {unit}", f"at most {figure(limit)}", agrees=value <= limit)
 
     def breaches(self) -> list[str]:
         return [describe_breach(each) for each in self.measurements if not each.within_limit]
@@ -150,14 +173,22 @@ def _finite(value: float) -> float | None:
 
 
 class Evidence:
-    def __init__(self, run_folder: Path, key: str) -> None:
-        self.measure = Measure()
+    def __init__(self, run_folder: Path, key: str, simulated_device: bool = True) -> None:
+        self.measure = Measure(simulated_device)
         self.logs: list[Log] = []
         self.device_uses: list[DeviceUse] = []
         self.launches: list[Launched] = []
+        self.devices: list[DeviceResult] = []
         self.shared_launches: list[str] = []  # the keys of those that served this check, whoever started them
         self._run_folder = run_folder
         self._prefix = hashlib.sha256(key.encode()).hexdigest()[:12]
+
+    def add(self, other: "Evidence") -> None:
+        """Of launches that were made for this check before it began."""
+        self.logs += other.logs
+        self.device_uses += other.device_uses
+        self.launches += other.launches
+        self.devices += other.devices
 
     def attach(self, name: str, text: str) -> None:
         if text.strip():

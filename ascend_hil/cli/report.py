@@ -42,7 +42,8 @@ def run(args: argparse.Namespace) -> int:
     with contextlib.ExitStack() as cleanup:
         runs = [_open(path, cleanup) for path in distinct(args.runs)]
         records = [record for record, _ in runs]
-        policy = chosen_policy(args, default_policy(records))
+        asks_the_gate = args.policy is not None or args.waivers or args.generation
+        policy = chosen_policy(args, default_policy(records)) if asks_the_gate else None
         base, previous = args.base and open_run(args.base), [open_run(path) for path in args.previous]
         lang = Language(args.lang)
         answer, decision = answer_for(records, policy, args.as_of, base, previous, lang)

@@ -12,7 +12,7 @@ from pathlib import Path
 from ascend_hil.paths import root
 from ascend_hil.ranks.failures import HelperDied
 from ascend_hil.ranks.network import confine_to_loopback
-from ascend_hil.ranks.no_device import naming_by_index, without_a_device
+from ascend_hil.ranks.no_device import outside_the_runtime
 from ascend_hil.ranks.program import Imports
 from ascend_hil.ranks.server import Child, ForkServer, importing_for_forks
 from ascend_hil.simulation import release_device, runnable_vllm, share_sharding_plans
@@ -25,15 +25,14 @@ class Contents:
     imports: Imports
     variables: tuple[tuple[str, str], ...] = ()
     simulated: bool = False  # it gets a private network and the stand-ins
-    guarded: bool = False  # others may use the node, so it must initialise no device
-    names_chip: bool = False  # a guarded one may ask the runtime for the chip's name
+    soc_name: str | None = None  # of a node that was found, whose runtime it must stay out of
 
 
-class TouchesDevice(Exception):
-    """Importing `module` initialises a device, so no server can hold it."""
+class NeedsRuntime(Exception):
+    """Importing `module` enters the device's runtime, so no server can hold it."""
 
     def __init__(self, module: str) -> None:
-        super().__init__(f"importing {module} initialises a device")
+        super().__init__(f"importing {module} enters the device's runtime")
 
 
 def name_for(*key: object) -> str:
@@ -56,7 +55,7 @@ def ready_child(parent: ForkServer, name: str, contents: Contents, seconds: floa
                 raise
         else:
             return child
-    raise TouchesDevice(report.read_text())
+    raise NeedsRuntime(report.read_text())
 
 
 def learnt_node() -> Mapping[str, str] | None:
@@ -92,10 +91,12 @@ def _fill(name: str, contents: Contents) -> None:
         # Ranks outnumber cores. Without this, gloo's threads preempt the holder of the lock that they then spin on.
         with contextlib.suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    guard = without_a_device(Path.cwd() / _report_name(name)) if contents.guarded else contextlib.nullcontext()
-    with importing_for_forks(), guard, naming_by_index() if contents.names_chip else contextlib.nullcontext():
+    guard: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+    if contents.soc_name:
+        guard = outside_the_runtime(contents.soc_name, Path.cwd() / _report_name(name))
+    with importing_for_forks(), guard:
         load(contents.imports)
     if contents.simulated and contents.imports.device:
         share_sharding_plans(Path.cwd() / "plans")
-    if contents.simulated and not contents.guarded and release_device():
+    if contents.simulated and not contents.soc_name and release_device():
         _learnt["node"] = dict(contents.variables)

@@ -11,7 +11,7 @@ from types import MappingProxyType
 from typing import Any
 
 from ascend_hil.errors import NotRun
-from ascend_hil.lab.fork_servers import Contents, TouchesDevice, derive, learnt_node, load, name_for, ready_child
+from ascend_hil.lab.fork_servers import Contents, NeedsRuntime, derive, learnt_node, load, name_for, ready_child
 from ascend_hil.paths import temporary_dir
 from ascend_hil.ranks.failures import HelperTimedOut, ImportFailed, RankError, RankTimedOut
 from ascend_hil.ranks.network import confine_to_loopback, has_only_loopback
@@ -21,8 +21,9 @@ from ascend_hil.ranks.server import Child, ForkServer, Server, socket_file
 START_UP_SECONDS = 600.0  # imports from a cold network disk, on a busy node
 _NO_NODE: Mapping[str, str] = MappingProxyType({})
 _VERL = "verl"
-# Files among the run's sockets, by which all its processes fill servers alike. They stand for fields of Contents.
-_GUARDED, _NAMES_CHIP = "guarded", "names-chip"
+# Files among the run's sockets, by which all its processes act alike.
+_SOC_NAME = "soc-name"  # of a node that was found
+_SPAWN = "spawn"  # no rank is forked; with a suffix, none of one family
 
 
 class ChildProcesses:
@@ -44,31 +45,37 @@ class ChildProcesses:
     @property
     def forks_ranks(self) -> bool:
         """The same in all processes of a run."""
+        return self.has_verl and not (self.servers / _SPAWN).exists()
+
+    @property
+    def has_verl(self) -> bool:
         return socket_file(self.servers, _VERL).exists()
+
+    def spawns(self, imports: Imports) -> bool:
+        """Whether ranks with these imports start as new processes. References never do."""
+        return imports.device and (not self.forks_ranks or self._spawn_file(imports).exists())
 
     def preload_verl(self, simulation: Mapping[str, str]) -> None:
         """For nodes that the harness simulates."""
         self._own.append(Server(self._environment | dict(simulation), self.servers, preload=[_VERL]))
 
-    def preload_verl_without_a_device(self, variables: Mapping[str, str]) -> None:
+    def preload_verl_outside_the_runtime(self, soc_name: str, variables: Mapping[str, str]) -> None:
         """For a node that was found."""
-        (self.servers / _GUARDED).touch()
-        (self.servers / _NAMES_CHIP).touch()
-        self._verl_contents = Contents(Imports((_VERL,)), tuple(variables.items()), guarded=True)
+        (self.servers / _SOC_NAME).write_text(soc_name)
+        self._verl_contents = Contents(Imports((_VERL,)), tuple(variables.items()), soc_name=soc_name)
         derive(self._bare, _VERL, self._verl_contents)
 
     def wait_for_verl(self) -> None:
-        """Raises TouchesDevice if no server can hold it."""
+        """Raises NeedsRuntime if no server can hold it."""
         assert self._verl_contents
         ready_child(self._bare, _VERL, self._verl_contents, self._start_up).close()
 
-    def stop_naming_the_chip(self) -> None:
-        (self.servers / _NAMES_CHIP).unlink()
-        self._close_supervisors()
-        self._broken.clear()
+    def stop_forking(self, imports: Imports | None = None) -> None:
+        """For the ranks with these imports, or else for all."""
+        self._spawn_file(imports).touch()
 
-    def stop_forking(self) -> None:
-        socket_file(self.servers, _VERL).unlink()
+    def resume_forking(self) -> None:
+        self._spawn_file(None).unlink()
 
     def ask(self, imports: Imports, function: Callable[..., Any], *args: Any, seconds: float) -> Any:
         """Run a function that touches no device, in one long-lived child."""
@@ -94,7 +101,7 @@ class ChildProcesses:
         `node` has the variables that select a simulated node. Imports that initialise the device, as MindSpeed's do,
         remember its chip, so their supervisor serves that node alone.
         """
-        loaded = None if imports.device and not self.forks_ranks else imports
+        loaded = None if self.spawns(imports) else imports
         for_any_node, for_this_node = (loaded, None), (loaded, repr(node))
         for key in (for_any_node, for_this_node):
             if key in self._supervisors and self._supervisors[key][0].alive:
@@ -123,26 +130,27 @@ class ChildProcesses:
             raise
 
     def close(self) -> None:
-        self._close_supervisors()
+        for child, _ in self._supervisors.values():
+            child.close()
         self._bare.close()
         self._verl.close()
         for server in reversed(self._own):
             server.close()
         shutil.rmtree(self.scratch, ignore_errors=True)
 
-    def _close_supervisors(self) -> None:
-        for child, _ in self._supervisors.values():
-            child.close()
+    def _spawn_file(self, imports: Imports | None) -> Path:
+        return self.servers / (f"{_SPAWN}-{name_for(imports)}" if imports else _SPAWN)
 
     def _parent_for(self, imports: Imports) -> ForkServer:
         return self._verl if imports.device and self.forks_ranks else self._bare
 
     def _holding(self, imports: Imports, simulated: bool, node: Mapping[str, str]) -> Child:
-        guarded, names_chip = (imports.device and (self.servers / name).exists() for name in (_GUARDED, _NAMES_CHIP))
-        contents = Contents(imports, tuple(node.items()) if imports.device else (), simulated, guarded, names_chip)
+        named = self.servers / _SOC_NAME
+        soc_name = named.read_text() if imports.device and named.exists() else None
+        contents = Contents(imports, tuple(node.items()) if imports.device else (), simulated, soc_name)
         try:
             child = self._child_with(contents)
-        except TouchesDevice:  # each rank imports them once it has its device
+        except NeedsRuntime:  # each rank imports them once it has its device
             return self._child_with(dataclasses.replace(contents, imports=dataclasses.replace(imports, modules=())))
         if child.call(learnt_node, seconds=self._start_up) in (None, node):
             return child
@@ -150,7 +158,7 @@ class ChildProcesses:
         return self._child_with(contents, for_this_node=True)
 
     def _child_with(self, contents: Contents, for_this_node: bool = False) -> Child:
-        name = name_for(contents.imports, contents.names_chip, contents.variables if for_this_node else None)
+        name = name_for(contents.imports, contents.variables if for_this_node else None)
         return ready_child(self._parent_for(contents.imports), name, contents, self._start_up)
 
     def _working_here(self, child: Child) -> Child:

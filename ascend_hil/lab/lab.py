@@ -1,12 +1,14 @@
 """One pytest process's view of the nodes. Everything here is made on first use."""
 
 import functools
+import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+from ascend_hil.files import write_whole
 from ascend_hil.lab import choice
 from ascend_hil.lab.cluster.client import Cluster
 from ascend_hil.lab.helpers import START_UP_SECONDS, ChildProcesses
@@ -23,6 +25,7 @@ from ascend_hil.ranks.output import LOG_VARIABLE
 from ascend_hil.ranks.program import Imports
 from ascend_hil.simulation import prepare_device, simulated_environment
 
+_BAD_DEVICES = "bad-devices.json"
 _NO_NETWORK = {
     "HF_HUB_OFFLINE": "1",
     "HF_DATASETS_OFFLINE": "1",
@@ -69,6 +72,11 @@ class Lab:
     def simulates(self) -> bool:
         """True where the harness makes the nodes. Under `ascend-hil sim` it finds one, as it would on hardware."""
         return bool(self._profiles)
+
+    @property
+    def has_simulated_device(self) -> bool:
+        """Whether torch_npu is ours. The vendor's is not, whatever it runs on."""
+        return self.simulates or self.own_node.torch_npu_version.endswith("+simulated")
 
     @property
     def generations(self) -> tuple[str, ...]:
@@ -125,14 +133,16 @@ class Lab:
 
     def warm_up(self) -> None:
         """Start importing verl, so that it overlaps with collection."""
-        if self.settings.spawn or self.settings.ray or self.helpers.forks_ranks:
+        if self.settings.spawn or self.settings.ray or self.helpers.has_verl:
             return
         if self.simulates:
             self.helpers.preload_verl(self._simulation(self.generations[0]))
             return
-        # A library that reads these as it loads must still keep to the run's devices, and leave no log behind.
         devices = ",".join(str(device.logical_id) for device in self.pool(self.own_node.generation).devices)
-        self.helpers.preload_verl_without_a_device({MASK_VARIABLE: devices, LOG_VARIABLE: str(self.helpers.scratch)})
+        logs = self.helpers.servers / "cann"  # CANN chooses its folder as it loads, so forked ranks write here
+        logs.mkdir()
+        variables = {MASK_VARIABLE: devices, LOG_VARIABLE: str(logs)}
+        self.helpers.preload_verl_outside_the_runtime(self.own_node.soc_name, variables)
         self.helpers.end_questions()  # the probe's child has no verl
 
     def site(self, generation: str) -> Site:
@@ -147,6 +157,11 @@ class Lab:
         named = self.settings.devices
         devices = allowed_devices(self._profiles[generation].devices, named, os.environ.get(MASK_VARIABLE))
         return DevicePool(devices, named=named is not None)
+
+    def give_up_devices(self, reasons: Mapping[int, str]) -> None:
+        """On a node that was found, before the first check, so that every worker does without them."""
+        self.pool(self.own_node.generation).give_up(reasons)
+        write_whole(self.helpers.servers / _BAD_DEVICES, json.dumps(list(reasons.items())))
 
     def known_node(self, generation: str) -> Node | None:
         return self._sites[generation].node if generation in self._sites else None
@@ -168,7 +183,10 @@ class Lab:
         if self.cluster:
             return Site(node, {}, DevicePool(node.devices[: self.cluster.survey.members[0].devices]))
         leases = Leases(node.profile if node.simulated else None, self._run)
-        return Site(node, {}, found_pool(node.devices, self.settings, leases))
+        pool = found_pool(node.devices, self.settings, leases)
+        if self._servers and (self._servers / _BAD_DEVICES).exists():
+            pool.give_up(dict(json.loads((self._servers / _BAD_DEVICES).read_text())))
+        return Site(node, {}, pool)
 
     def _simulation(self, generation: str) -> dict[str, str]:
         if generation not in self._simulations:

@@ -1,6 +1,7 @@
 """The `ranks` fixture: programs on this node's devices, with their evidence kept."""
 
 import contextlib
+import dataclasses
 import functools
 import hashlib
 import pickle
@@ -33,12 +34,22 @@ _LEASE_SECONDS = 3600.0
 
 
 class Ranks:
-    def __init__(self, lab: Lab, generation: str, evidence: Evidence, most_devices: int, attempt: int = 1) -> None:
+    def __init__(
+        self,
+        lab: Lab,
+        generation: str,
+        evidence: Evidence,
+        most_devices: int,
+        attempt: int = 1,
+        exactly: Sequence[int] = (),
+    ) -> None:
+        """Launches take whichever devices are free, unless `exactly` has their logical ids."""
         self._lab = lab
         self._site = lab.site(generation)
         self._evidence = evidence
         self._most_devices = most_devices
         self._attempt = attempt
+        self._exactly = exactly
 
     def run(
         self,
@@ -74,12 +85,9 @@ class Ranks:
             for index, program in enumerate(each)
         )
         scale = self._lab.settings.deadline_scale
-        spawn = imports.device and not self._lab.helpers.forks_ranks
         if compiles and (not self._lab.simulates or INTERPRET_VARIABLE in self._site.environment):
             seconds += KERNEL_SECONDS
-        launch = Launch(
-            specs, len(specs), imports, dict(environment or {}), spawn, seconds * scale, START_UP_SECONDS * scale
-        )
+        launch = Launch(specs, len(specs), imports, dict(environment or {}), seconds * scale, START_UP_SECONDS * scale)
         with self._lab.helpers.importing(imports):
             start = functools.partial(self._launch, launch, devices, listens, nodes)
             return self._shared(launch, devices, nodes, start) if shared else self._values(launch, devices, start())
@@ -98,11 +106,14 @@ class Ranks:
 
     def _values(self, launch: Launch, devices: int, result: LaunchResult, shared: str | None = None) -> list[Any]:
         self._keep_logs(result)
-        method = "spawn" if launch.spawn else "fork, then import" if result.imported_late else "fork"
-        self._evidence.launches.append(Launched(method, devices, round(result.seconds, 2), shared))
+        self._evidence.launches.append(Launched(result.start_method, devices, round(result.seconds, 2), shared))
         return values_of(result, launch.imports)
 
     def _launch(self, launch: Launch, count: int, listens: bool, places: Sequence[Member]) -> LaunchResult:
+        spawn = self._lab.helpers.spawns(launch.imports)
+        launch = dataclasses.replace(
+            launch, spawn=spawn, verifies_mask=count > 0 and not (spawn or self._lab.simulates)
+        )
         if (cluster := self._lab.cluster) and count:
             result, uses = cluster.run(launch, places or [cluster.survey.members[0]] * launch.count)
             self._evidence.device_uses += uses
@@ -115,20 +126,25 @@ class Ranks:
                 "Allow user namespaces, or run in a container that has only loopback.",
                 Excuse(Cause.NODE_LACKS_FEATURE, feature="private network"),
             )
-        return self._on_devices(supervisor, launch, count) if count else _supervised(supervisor, launch)
+        result = self._on_devices(supervisor, launch, count) if count else _supervised(supervisor, launch)
+        if any(rank.ignores_mask for rank in result.ranks):  # their server entered the runtime, and left no sign of it
+            self._lab.helpers.stop_forking(launch.imports)
+            return self._launch(launch, count, listens, places)
+        return result
 
     def _on_devices(self, supervisor: Child, launch: Launch, count: int) -> LaunchResult:
         base = {"PYTHONPATH": self._lab.environment["PYTHONPATH"], **self._site.environment}
         with self._devices(count) as devices:
             result = _supervised(supervisor, placed(launch, self._site.node, devices, base))
-            if not self._lab.simulates and any(rank.value is None for rank in result.ranks):
+            if not self._lab.simulates and any(rank.value is None and not rank.ignores_mask for rank in result.ranks):
                 self._evidence.attach("npu-smi before", self._site.pool.last_listing)
                 self._evidence.attach("npu-smi after", smi_snapshot())
         return result
 
     @contextlib.contextmanager
     def _devices(self, count: int) -> Iterator[list[Device]]:
-        with self._site.pool.lend(count, _LEASE_SECONDS * self._lab.settings.deadline_scale) as devices:
+        pool, seconds = self._site.pool, _LEASE_SECONDS * self._lab.settings.deadline_scale
+        with pool.lend_exactly(self._exactly, seconds) if self._exactly else pool.lend(count, seconds) as devices:
             started = time.time()
             try:
                 yield devices

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 from ascend_hil.errors import Cause, Excuse, HilError, NotRun, Unmet
@@ -94,6 +94,9 @@ class DevicePool:
                 Excuse(Cause.TOO_FEW_DEVICES),
             )
 
+    def give_up(self, reasons: Mapping[int, str]) -> None:
+        self._lost |= reasons
+
     @contextmanager
     def lend(self, count: int, seconds: float) -> Iterator[list[Device]]:
         self.require(count)
@@ -103,9 +106,22 @@ class DevicePool:
         while True:
             with self._leases.hold([device.physical_id for device in self._remaining(count)], count, seconds) as ids:
                 lent = [device for device in self.devices if device.physical_id in ids]
-                if self._still_usable(lent):
+                if not (problems := self._problems(lent)):
                     yield lent
                     return
+                self._lost |= problems
+
+    @contextmanager
+    def lend_exactly(self, logical_ids: Sequence[int], seconds: float) -> Iterator[list[Device]]:
+        """These devices and no others, even if the run has given them up."""
+        lent = [device for device in self.devices if device.logical_id in logical_ids]
+        if self._leases is None:
+            yield lent
+            return
+        with self._leases.hold([device.physical_id for device in lent], len(lent), seconds):
+            if problems := self._problems(lent):
+                raise NotRun(next(iter(problems.values())), "See `ascend-hil doctor`.")
+            yield lent
 
     def _remaining(self, count: int) -> list[Device]:
         remaining = [device for device in self.devices if device.logical_id not in self._lost]
@@ -114,22 +130,19 @@ class DevicePool:
             raise NotRun(losses, "See `ascend-hil doctor`, then rerun what is missing.")
         return remaining
 
-    def _still_usable(self, devices: Sequence[Device]) -> bool:
+    def _problems(self, devices: Sequence[Device]) -> dict[int, str]:
         """A colleague may have started a job since the run began, and a crash may have taken a chip down."""
         end = time.monotonic() + _RELEASE_SECONDS * self._scale
         while True:
             try:
                 listed = {each.physical_id: each for each in (look_patiently(self._look) if self._look else devices)}
             except HilError as error:
-                self._lost |= {device.logical_id: error.cause for device in devices}
-                return False
+                return {device.logical_id: error.cause for device in devices}
             now = {device.logical_id: listed.get(device.physical_id) for device in devices}
             if not any(map(self._may_become_free, now.values())) or time.monotonic() >= end:
                 break
             time.sleep(0.5)
-        problems = {device: reason for device, state in now.items() if (reason := self._problem(state))}
-        self._lost |= problems
-        return not problems
+        return {device: reason for device, state in now.items() if (reason := self._problem(state))}
 
     def _may_become_free(self, device: Device | None) -> bool:
         return device is not None and is_healthy(device, self._named) and is_busy(device)

@@ -6,10 +6,12 @@ import os
 import pickle
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from ascend_hil.errors import HilError
 from ascend_hil.files import write_whole
-from ascend_hil.ranks.wire import LaunchResult
+
+Result = TypeVar("Result")
 
 _BYTES_KEPT = 256 << 20
 
@@ -21,12 +23,12 @@ class SharedLaunches:
         self._folder = folder
         folder.mkdir(exist_ok=True)
 
-    def result(self, key: str, launch: Callable[[], LaunchResult]) -> LaunchResult:
+    def result(self, key: str, launch: Callable[[], Result]) -> Result:
         file = self._folder / f"{key}.result"
         with file.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             with contextlib.suppress(FileNotFoundError):
-                stored: LaunchResult = pickle.loads(file.read_bytes())
+                stored: Result = pickle.loads(file.read_bytes())
                 os.utime(file)
                 return stored
             result = launch()

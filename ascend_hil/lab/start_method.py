@@ -2,14 +2,12 @@
 
 from ascend_hil.errors import HilError
 from ascend_hil.evidence import Evidence
-from ascend_hil.lab.fork_servers import TouchesDevice
+from ascend_hil.lab.fork_servers import NeedsRuntime
 from ascend_hil.lab.lab import Lab
 from ascend_hil.lab.launcher import Ranks
+from ascend_hil.lab.screening import first_problem, try_device
 from ascend_hil.ranks.failures import RankFailure
-from ascend_hil.ranks.program import RankModule
 from ascend_hil.text import one_line
-
-_proof = RankModule("ascend_hil.lab.fork_proof")
 
 
 def prove_forking(lab: Lab, on_devices: bool) -> str | None:
@@ -17,24 +15,24 @@ def prove_forking(lab: Lab, on_devices: bool) -> str | None:
 
     A run that needs no device leases none for this.
     """
-    failure = _failure_of(lab, on_devices)
-    if failure:  # naming the chip enters the runtime, which may be what a fork does not survive
-        lab.helpers.stop_naming_the_chip()
-        failure = _failure_of(lab, on_devices)
+    if not lab.helpers.forks_ranks:
+        return None
+    try:
+        lab.helpers.wait_for_verl()
+        failure = _problem_of_forked_ranks(lab) if on_devices else None
+    except (HilError, RankFailure, NeedsRuntime) as error:
+        failure = one_line(error.cause if isinstance(error, HilError) else str(error))
     if failure:
         lab.helpers.stop_forking()
     return failure
 
 
-def _failure_of(lab: Lab, on_devices: bool) -> str | None:
+def _problem_of_forked_ranks(lab: Lab) -> str | None:
     generation = lab.own_node.generation
-    counts = sorted({1, min(2, len(lab.pool(generation).devices))})  # one rank shows the mask, and two the collective
+    count = min(2, len(lab.pool(generation).devices))
     (lab.helpers.scratch / "logs").mkdir(exist_ok=True)
-    ranks = Ranks(lab, generation, Evidence(lab.helpers.scratch, "fork proof"), max(counts))
-    try:
-        lab.helpers.wait_for_verl()
-        for count in counts if on_devices else ():
-            ranks.run(_proof.compute, count=count)
-    except (HilError, RankFailure, TouchesDevice) as error:
-        return one_line(error.cause if isinstance(error, HilError) else str(error))
-    return None
+    ranks = Ranks(lab, generation, Evidence(lab.helpers.scratch, "fork proof"), count)
+    problems = [first_problem(steps) for steps in ranks.run(try_device, count=count)]
+    if lab.helpers.spawns(try_device.imports):
+        return "the runtime of a forked rank does not follow its mask"
+    return next(filter(None, problems), None)

@@ -10,8 +10,12 @@ import pytest
 
 from ascend_hil.errors import HilError
 from ascend_hil.files import write_whole
+from ascend_hil.gate.must_pass import load_must_pass
+from ascend_hil.gate.readiness import node_question
+from ascend_hil.lab.screening import give_up_bad_devices
 from ascend_hil.lab.settings import spell_devices
 from ascend_hil.lab.start_method import prove_forking
+from ascend_hil.paths import root
 from ascend_hil.plugin import allure, run_folder
 from ascend_hil.plugin.estimates import Estimates
 from ascend_hil.plugin.preview import fixed_defect_lines, preview_lines
@@ -20,7 +24,7 @@ from ascend_hil.plugin.selection import Selection
 from ascend_hil.plugin.state import PLANNED, Session
 from ascend_hil.plugin.workers import GroupScheduling
 from ascend_hil.ranks.failures import RankFailure
-from ascend_hil.record.model import FAILURES, Check, Outcome
+from ascend_hil.record.model import FAILURES, RECIPE, Check, Needs, Outcome
 from ascend_hil.report.index import write_index
 from ascend_hil.report.terminal import summary_lines
 from ascend_hil.subjects.checkpoint import read_checkpoint, refuse_too_big
@@ -128,6 +132,7 @@ class RunLifecycle:
             raise pytest.UsageError(str(refusal))
         self._prepare_nodes(checks)
         self._recorder.plan(checks)
+        self._ask_about_the_node(checks)
         try:
             self._recorder.open(self._pytest)
         except HilError as error:
@@ -135,12 +140,30 @@ class RunLifecycle:
         self._opened = True
         self._say(fixed_defect_lines(self._defects, list(checks.values()), self._subjects))
         self._linked = not self._config.option.run_dir and run_folder.point_latest_at(self._recorder.folder)
-        self._choose_start_method(any(check.needs.devices for check in checks.values()))
+        self._try_the_node([check.needs for check in checks.values()])
 
-    def _choose_start_method(self, uses_devices: bool) -> None:
-        run = self._recorder.run
-        if self._lab.helpers.forks_ranks and not self._lab.simulates:
+    def _ask_about_the_node(self, checks: dict[str, Check]) -> None:
+        """A first look, and any run in a lab but the one for a release. A review or a recipe has its own question."""
+        lab, run = self._lab, self._recorder.run
+        is_first_look = run.level == "quick" or (run.level == "standard" and not lab.simulates)
+        is_for_a_job = any(check.area == RECIPE for check in checks.values())
+        if is_first_look and not (run.question or run.review_of or is_for_a_job or self._config.option.complete):
+            hardware = not lab.simulates and not lab.own_node.simulated
+            generations = sorted({check.generation for check in checks.values()})
+            must_pass = load_must_pass(root() / "reports" / "must-pass.toml")
+            run.question = node_question(must_pass, generations, hardware, cluster=lab.cluster is not None)
+
+    def _try_the_node(self, needs: Sequence[Needs]) -> None:
+        run, uses_devices = self._recorder.run, any(each.devices for each in needs)
+        if not (self._lab.simulates or self._lab.cluster):
             run.fork_failure = prove_forking(self._lab, on_devices=uses_devices)
+            if any(each.every_device for each in needs) and (
+                bad := give_up_bad_devices(self._lab, self._recorder.folder)
+            ):
+                self._say([f"device {device} is left out of the other checks: {why}" for device, why in bad.items()])
+                if run.fork_failure:  # the proof may have met one of them
+                    self._lab.helpers.resume_forking()
+                    run.fork_failure = prove_forking(self._lab, on_devices=True)
         if run.fork_failure:
             self._say([f"ascend-hil: ranks are spawned, which is slower, because forking failed: {run.fork_failure}"])
         if uses_devices:

@@ -42,7 +42,7 @@ class Judge:
             return
         check = item.stash[PLANNED]
         item.stash[_RESULT] = dataclasses.replace(check, started=time.time())
-        item.stash[EVIDENCE] = Evidence(self._session.folder, item.nodeid)
+        item.stash[EVIDENCE] = Evidence(self._session.folder, item.nodeid, self._session.lab.has_simulated_device)
         site = self._session.lab.site(check.generation)
         simulated = self._session.lab.simulates or any(node.simulated for node in self._session.lab.found_nodes)
         item.stash[_RESULT].hardware = check.needs.devices > 0 and not simulated
@@ -144,7 +144,8 @@ class Judge:
         check.observations, check.divergence = evidence.measure.observations, evidence.measure.divergence
         check.logs, check.device_uses = tuple(evidence.logs), tuple(evidence.device_uses)
         check.launches = tuple(dict.fromkeys(evidence.launches))
-        if check.outcome is Outcome.PASSED:
+        check.devices, check.differences = tuple(evidence.devices), tuple(dict.fromkeys(evidence.measure.differences))
+        if check.outcome is Outcome.PASSED and not check.differences:  # one of those may be the defect
             check.no_longer_reproduces = attribution.contradicted(self._session, check)
         # Plain data on the report is what xdist carries to its controller.
         news = {

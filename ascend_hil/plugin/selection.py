@@ -114,6 +114,7 @@ class Selection:
                 cluster=_area(item) == "cluster",
                 optional=tuple(name for mark in item.iter_markers("optional") for name in mark.args),
                 mocked=mocked,
+                every_device="every_device" in item.fixturenames,
             ),
             attempt=parameters.get("attempt", 1),
             reproduce=command_for(check_id, level, self._lab.settings),
@@ -152,7 +153,7 @@ def _reliance(item: pytest.Item) -> Reliance:
 
 def _uses_the_node(item: pytest.Function) -> bool:
     """A check of pins or of documents shows nothing about hardware, wherever it runs."""
-    return bool({"ranks", "cluster"} & set(item.fixturenames) or item.get_closest_marker("hardware"))
+    return bool({"ranks", "cluster", "every_device"} & set(item.fixturenames) or item.get_closest_marker("hardware"))
 
 
 def _is_check(item: pytest.Item) -> bool:

@@ -93,6 +93,11 @@ class NodeLost(RankCrashed):
     fault = Fault.ENVIRONMENT
 
 
+class Unstoppable(HilError):
+    def __init__(self, pids: list[int]) -> None:
+        super().__init__(f"processes {pids} outlived SIGKILL", "The driver holds them; reset the device.")
+
+
 class ImportFailed(HilError):
     """A subject does not import, or its API has moved: one error, however many checks need it."""
 

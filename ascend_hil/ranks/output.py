@@ -1,5 +1,7 @@
 """Bounded logs: a rank's output, and the errors that CANN wrote beside it."""
 
+import os
+from collections.abc import Iterable
 from pathlib import Path
 
 LOG_VARIABLE = "ASCEND_PROCESS_LOG_PATH"
@@ -28,10 +30,18 @@ class BoundedOutput:
         return (self._head + gap + self._tail).decode(errors="replace")
 
 
-def cann_errors(folder: Path) -> str:
-    """The first error lines under ASCEND_PROCESS_LOG_PATH. They start `[ERROR] MODULE(pid,name):time`."""
+def inherited_logs(pids: Iterable[int]) -> list[Path]:
+    """CANN chooses its log folder as it loads, so a forked rank writes into its server's, under its own process id.
+
+    Source: src/dfx/log/liblog/slog/plog/plog_file_mgr.c in https://github.com/hicann/runtime, v9.1.0.
+    """
+    return [log for pid in pids for log in Path(os.environ[LOG_VARIABLE]).rglob(f"*-{pid}_*.log")]
+
+
+def cann_errors(logs: Iterable[Path]) -> str:
+    """The first error lines. They start `[ERROR] MODULE(pid,name):time`."""
     lines: list[str] = []
-    for log in sorted(folder.rglob("*.log")):
+    for log in sorted(logs):
         with log.open(errors="replace") as file:
             errors = (line[:2000].rstrip() for line in file if line.startswith("[ERROR]"))
             lines += [line for _, line in zip(range(_CANN_LINES), errors, strict=False)]

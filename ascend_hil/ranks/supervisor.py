@@ -18,7 +18,7 @@ from typing import NoReturn
 from ascend_hil.ranks import processes, rank_main
 from ascend_hil.ranks.extensions import extensions_folder
 from ascend_hil.ranks.network import free_port
-from ascend_hil.ranks.output import LOG_VARIABLE, BoundedOutput, cann_errors
+from ascend_hil.ranks.output import LOG_VARIABLE, BoundedOutput, cann_errors, inherited_logs
 from ascend_hil.ranks.program import LEFTOVERS_FILE
 from ascend_hil.ranks.wire import Launch, LaunchResult, RankResult, RankSpec
 
@@ -109,7 +109,7 @@ class _Supervision:
         self._shared_memory_before = processes.shared_memory()
 
     def run(self) -> LaunchResult:
-        outcome, started = LaunchResult([], imported_late=not self._launch.imports.loaded), time.monotonic()
+        outcome, started = LaunchResult([], start_method=self._start_method()), time.monotonic()
         try:
             self._start()
             outcome.expired_after = self._watch()
@@ -118,10 +118,19 @@ class _Supervision:
                 outcome.unstoppable = self._stop()
         outcome.seconds = time.monotonic() - started
         outcome.ranks = [self._final_result(rank) for rank in self._ranks]
-        outcome.cann_log = "" if self._succeeded() else cann_errors(self._folder / "cann")
+        inherited = inherited_logs(rank.pid for rank in self._ranks) if self._launch.verifies_mask else []
+        if not self._succeeded():
+            outcome.cann_log = cann_errors([*(self._folder / "cann").rglob("*.log"), *inherited])
+        for log in inherited:
+            log.unlink()
         if len(self._ranks) < self._launch.count:
             outcome.events = {path.name: path.read_bytes() for path in (self._folder / "shared").glob("event-*")}
         return outcome
+
+    def _start_method(self) -> str:
+        if self._launch.spawn:
+            return "spawn"
+        return "fork" if self._launch.imports.loaded else "fork, then import"
 
     def _start(self) -> None:
         for name in ("shared", "cann", "tmp"):

@@ -2,15 +2,14 @@
 
 from typing import Any
 
-from ascend_hil.errors import HilError
-from ascend_hil.ranks.failures import ImportFailed, RankCrashed, RankError, RankTimedOut
+from ascend_hil.ranks.failures import ImportFailed, RankCrashed, RankError, RankTimedOut, Unstoppable
 from ascend_hil.ranks.program import Imports
 from ascend_hil.ranks.wire import LaunchResult, RankResult, load_without_torch
 
 
 def values_of(result: LaunchResult, imports: Imports) -> list[Any]:
     if result.unstoppable:
-        raise HilError(f"processes {result.unstoppable} outlived SIGKILL", "The driver holds them; reset the device.")
+        raise Unstoppable(result.unstoppable)
     # A rank that raises stays alive, so it cannot have caused a crash; a crash does make its peers raise.
     for rank in result.ranks:
         if rank.death:

@@ -24,9 +24,10 @@ class Launch:
     count: int  # on all nodes together
     imports: Imports
     environment: dict[str, str]
-    spawn: bool  # else fork, from a process that has loaded `imports` unless they initialise a device
     seconds: float  # counted from when every rank has its imports
     start_up_seconds: float
+    spawn: bool = False  # else fork, from a process that has loaded `imports` unless they need the device's runtime
+    verifies_mask: bool = False  # each forked rank first shows that the runtime follows its mask
 
     @property
     def total_timeout(self) -> float:
@@ -40,6 +41,7 @@ class RankResult:
     value: bytes | None = None
     raised: Raised | None = None
     failed_import: bool = False
+    ignores_mask: bool = False  # so it opened no device, and must be spawned
     death: str | None = None  # how it ended, if without an answer
     signal: int | None = None  # that killed it
     output: str = ""
@@ -58,7 +60,7 @@ class LaunchResult:
     cann_log: str = ""
     unstoppable: list[int] = field(default_factory=list)
     events: dict[str, bytes] = field(default_factory=dict)  # for ranks on other nodes, which may still wait for them
-    imported_late: bool = False  # by each rank, and not by a server
+    start_method: str = "fork"  # as in the record
     seconds: float = 0.0
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from enum import StrEnum
 
 from ascend_hil.node.model import Node
-from ascend_hil.record.model import Check, Defect, Measurement, Outcome
+from ascend_hil.record.model import Check, Defect, Difference, Measurement, Outcome
 from ascend_hil.text import figure, one_line
 
 
@@ -70,3 +70,7 @@ def describe_breach(breach: Measurement) -> str:
     value = "not finite" if breach.value is None else f"{breach.value:.3g}"
     where = f" at {breach.where}" if breach.where else ""
     return f"{breach.name} is {value}{where}; the limit is {breach.limit:.3g} {breach.unit}".rstrip()
+
+
+def describe_difference(difference: Difference) -> str:
+    return f"{difference.name}: {difference.found}, where the simulated device has {difference.simulated}"

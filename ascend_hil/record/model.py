@@ -50,6 +50,7 @@ class Needs:
     cluster: bool = False
     optional: tuple[str, ...] = ()  # subjects that a run may lack: slime, mooncake
     mocked: bool = False  # brings its own mocked node, so it never counts as run on hardware
+    every_device: bool = False  # tries all of the run's devices, before any other check uses one
 
 
 @dataclass(frozen=True)
@@ -122,10 +123,29 @@ class DeviceUse:
 
 
 @dataclass(frozen=True)
+class DeviceResult:
+    """How one device of the run did when all were tried."""
+
+    logical_id: int
+    passed: tuple[str, ...] = ()  # of "copy", "compute" and "collective"
+    problem: str = ""  # what is wrong with it
+    not_tried: str = ""  # why the run left it alone
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A node's answer that is not the simulated device's, and not a wrong result."""
+
+    name: str
+    simulated: str
+    found: str
+
+
+@dataclass(frozen=True)
 class Launched:
     """A launch that served a check."""
 
-    start_method: str  # "fork", "spawn", or "fork, then import" where the ranks' imports initialise a device
+    start_method: str  # "fork", "spawn", or "fork, then import" where the ranks' imports need the runtime
     devices: int  # 0 for a reference on the host
     seconds: float  # without the wait for its devices
     shared: str | None = None  # the same in all checks that one launch served
@@ -162,6 +182,8 @@ class Check:
     explained_by: str | None = None  # the id of the failed runtime check that explains this failure
     divergence: Divergence | None = None  # for a training check with a measurement over its limit
     launches: tuple[Launched, ...] = ()
+    devices: tuple[DeviceResult, ...] = ()  # for the check that tries every device
+    differences: tuple[Difference, ...] = ()
 
     @property
     def breaches(self) -> list[Measurement]:

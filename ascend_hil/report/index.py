@@ -10,12 +10,14 @@ from ascend_hil.files import write_whole
 from ascend_hil.gate.decision import Decision
 from ascend_hil.gate.policy import Policy
 from ascend_hil.gate.policy_files import load_policy
+from ascend_hil.gate.readiness import asks_about_its_node
 from ascend_hil.record.model import RECIPE, Outcome, Run
 from ascend_hil.record.rule import judge, requirements_of
 from ascend_hil.report import index_details, index_measurements, index_verdict
 from ascend_hil.report.answer import Answer, Ruling
 from ascend_hil.report.blockers import blockers_of, gap_lines
 from ascend_hil.report.language import ENGLISH, Language
+from ascend_hil.report.node_answer import devices_section, differences_section, node_answer
 from ascend_hil.report.review_answer import review_answer
 from ascend_hil.report.shipping import candidate, caveats, judged, shipping_answer
 from ascend_hil.report.templates import render
@@ -62,6 +64,8 @@ def answer_for(
         return review_answer(runs[0], runs[0].review, lang), None
     if {check.area for run in runs for check in run.checks} == {RECIPE}:
         return _recipe_answer(runs, lang), None
+    if len(runs) == 1 and asks_about_its_node(runs[0]) and not (policy or base or previous):
+        return node_answer(runs[0], lang), None
     policy = policy or load_policy(default_policy(runs))
     decision = judged(runs, policy, time.time() if now is None else now, base, previous)
     return shipping_answer(runs, decision, [base] if base else previous, lang), decision
@@ -78,7 +82,9 @@ def page_of(
     checks = [check for run in runs for check in run.checks]
     sections = [
         index_verdict.cards(runs, decision, {page.stem for page in pages}, lang),
+        devices_section(checks, lang),
         index_details.failures(runs, lang),
+        differences_section(checks, lang),
         index_verdict.findings(decision, lang=lang) if decision else Markup(),
         index_verdict.areas(runs, checks, lang),
         index_details.open_defects(runs, lang),

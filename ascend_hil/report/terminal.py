@@ -6,10 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ascend_hil.gate.readiness import asks_about_its_node
 from ascend_hil.record.model import NOT_JUDGED, Check, Outcome, Run
 from ascend_hil.report import facts
-from ascend_hil.report.answer import Answer
+from ascend_hil.report.answer import Answer, Ruling
 from ascend_hil.report.language import ENGLISH, Language
+from ascend_hil.report.node_answer import device_rows, differences, node_answer
 from ascend_hil.text import columns, count, one_line, printable, some
 
 _LISTED = 10
@@ -19,7 +21,16 @@ _WIDTH = 118
 def summary_lines(run: Run, folder: Path | None = None) -> list[str]:
     """Without a failure, it fits 40 lines together with pytest's own last lines. `folder` holds the run."""
     context = [*_not_judged(run), *_open_defects(run, folder), *_steady_repeats(run)]
-    blocks = [_environment(run), _table([run]), context, _unsteady_repeats(run), _errors(run), _failures(run)]
+    blocks = [
+        _environment(run),
+        _table([run]),
+        context,
+        _differences(run),
+        _unsteady_repeats(run),
+        _errors(run),
+        _failures(run),
+        _readiness(run),
+    ]
     lines = [line for block in map(list, blocks) if block for line in ("", *block)][1:]
     return [*lines, *_node_kind(run)]  # so that nobody takes the end of a simulated run for hardware
 
@@ -32,13 +43,15 @@ def table_lines(runs: Sequence[Run]) -> list[str]:
 def answer_lines(answer: Answer, lang: Language = ENGLISH) -> list[str]:
     """The top of the index, for the terminal."""
     lines = ["; ".join(filter(None, [answer.candidate, answer.provenance]))]
-    for ruling in (answer.ruling, *answer.other_rulings):
-        word = ruling.word(lang)
-        word = lang("{word}, {but}", word=word, but=ruling.but) if ruling.but else word
-        lines.append(lang("{question} {word}. {grounds}", question=ruling.question, word=word, grounds=ruling.grounds))
+    lines += [_ruling_line(ruling, lang) for ruling in (answer.ruling, *answer.other_rulings)]
     lines += [note.text for note in answer.notes]
     blockers = [f"{each.generations}: {each.kind} - {each.text}" for each in answer.blockers]
     return [*map(one_line, lines), *_titled(lang("Blocked by:"), [one_line(line) for line in lang.some(blockers, 5)])]
+
+
+def _ruling_line(ruling: Ruling, lang: Language) -> str:
+    word = lang("{word}, {but}", word=ruling.word(lang), but=ruling.but) if ruling.but else ruling.word(lang)
+    return lang("{question} {word}. {grounds}", question=ruling.question, word=word, grounds=ruling.grounds)
 
 
 def _titled(title: str, lines: list[str]) -> Iterator[str]:
@@ -62,6 +75,23 @@ def _environment(run: Run) -> Iterator[str]:
     others = sorted((s for s in described if s.name != "verl"), key=lambda s: not (s.dirty or s.stand_in_for))
     text = one_line("; ".join(described[s] for s in others if s.version or s.commit or s.dirty), 1000)
     yield from textwrap.wrap(text, _WIDTH, max_lines=3, placeholder=" ...", break_on_hyphens=False)
+
+
+def _differences(run: Run) -> Iterator[str]:
+    found = [one_line(text) for text in differences(run.checks)]
+    yield from _titled("Differences from the simulation, which are no faults. Please report them:", some(found, 5))
+
+
+def _readiness(run: Run) -> Iterator[str]:
+    """A run that asks another question shows only the devices that need attention."""
+    asked = asks_about_its_node(run)
+    rows = [row for row in device_rows(run.checks) if asked or row.tone != "good"]
+    if rows:
+        yield from columns([[f"{one_line(row.generation)} device {row.ids}", row.state, row.details] for row in rows])
+    if asked:
+        ruling = node_answer(run).ruling
+        yield from (one_line(f"Not checked: {line}") for line in some(ruling.gaps, 3))
+        yield _ruling_line(ruling, ENGLISH)
 
 
 def _open_defects(run: Run, folder: Path | None) -> Iterator[str]:

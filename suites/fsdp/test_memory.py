@@ -26,4 +26,5 @@ def test_offloaded_model_stays_off_the_device(case, trial, measure):
         if trial.setup.strategy == "fsdp2":  # FSDP1 can only gather on the device
             held["as an export starts"] = export_peak
         for moment, size in held.items():
-            measure.at_most(f"rank {rank}: memory held {moment}", size / shard, 0.1, unit="shards", quantity=moment)
+            name = f"rank {rank}: memory held {moment}"
+            measure.at_most_as_simulated(name, size / shard, 0.1, unit="shards", quantity=moment)

@@ -6,12 +6,12 @@ from suites.megatron.words import cases
 # Only bf16 goes through MindSpeed's delta rule and fused weight gradient. Triton's interpreter takes minutes for each
 # linear layer, so those cases are short or shallow.
 PADDED = [
+    *cases("dense tp2 ppo recompute | 4layers temperatures cosine micro4", level="quick"),
     *cases(
         "dense one-rank | 4layers micro4",
         "dense one-rank warm-up | untied 4layers 4rows offload",
         "dense one-rank images | 4layers micro4",
         "dense dp2 ppo dynamic offload | 4layers temperatures cosine",
-        "dense tp2 ppo recompute | 4layers temperatures cosine micro4",
         "dense pp2 | 4layers micro4",
         "dense tp2 bf16 | 4layers real_heads 1step rows:81,22,37,13 micro4",
         "moe ep2 bf16 | 4layers real_heads 1step rows:81,22,37,13 micro1",  # so that the fused gradient accumulates

@@ -12,6 +12,9 @@ REDUCTIONS: dict[str, Callable[[int, int], float]] = {
     "MAX": max,
     "MIN": min,
     "PRODUCT": operator.mul,
+    "BAND": operator.and_,
+    "BOR": operator.or_,
+    "BXOR": operator.xor,
     "AVG": lambda first, second: (first + second) / 2,
 }
 MOVES = {
@@ -33,4 +36,5 @@ def expected(collective: str, dtype: str, reduction: str) -> list[list[float]]:
         return [list(row) for row in MOVES[collective]]
     whole = list(map(REDUCTIONS[reduction], FIRST, SECOND))
     whole = list(map(bool, whole)) if dtype == "bool" else whole
+    whole = whole[::2] if collective == "all_reduce_strided" else whole
     return [whole[:2], whole[2:]] if collective.startswith("reduce_scatter") else [whole, whole]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+from ascend_hil.evidence import Measure
 from ascend_hil.ranks.failures import Raised, RankError
 from ascend_hil.record.model import Fault
 
@@ -46,6 +47,18 @@ class Outcome:
         if self.error is None:
             raise AssertionError(f"the call was expected to raise, and returned {self.returned!r}")
         return self.error
+
+    def require_refusal(self, measure: Measure, call: str, words: str) -> None:
+        """The call must raise. Only our model says in which words."""
+        __tracebackhide__ = True
+        measure.as_simulated(f"the error of {call}", self.refusal, words, agrees=words in self.refusal)
+
+    def is_refused_as_simulated(self, measure: Measure, call: str, words: str) -> bool:
+        """Only our model says that the call raises. Where it does not, the check must hold it to the right result."""
+        __tracebackhide__ = True
+        self.require_judged()
+        measure.as_simulated(call, self.error or "accepted", words, agrees=words in (self.error or ""))
+        return self.error is not None
 
     def __str__(self) -> str:
         return self.error.splitlines()[0] if self.error else "accepted"

@@ -1,4 +1,4 @@
-"""A process's first steps with torch_npu. Counting under another mask asks only the driver, and touches no device."""
+"""A process's first steps with torch_npu. No step shows the runtime a device that the launch has not leased."""
 
 import multiprocessing
 import os
@@ -15,10 +15,13 @@ from .outcomes import Outcome, attempt
 
 def walk_through(masks: Sequence[str | None]) -> dict[str, Any]:
     seen: dict[str, Any] = {"counts": {mask: under_mask(mask, torch.npu.device_count) for mask in masks}}
-    seen["available_without_device"] = under_mask("", torch.npu.is_available)
-    seen["name_without_device"] = under_mask("", torch.npu.get_device_name)
+    # These may enter the runtime, which would keep their mask for good.
+    seen["available_without_device"] = in_a_fork(_without_a_device, torch.npu.is_available)
+    seen["name_without_device"] = in_a_fork(_without_a_device, torch.npu.get_device_name)
+    seen["runtime_count_in_a_fork_before"] = in_a_fork(_without_a_device, torch_npu._C._npu_getDeviceCount)
     seen["name_past_the_count"] = attempt(torch.npu.get_device_name, torch.npu.device_count())
     seen["name_by_index"] = attempt(torch.npu.get_device_name, 0)
+    seen["runtime_count_in_a_fork_after"] = in_a_fork(_without_a_device, torch_npu._C._npu_getDeviceCount)
     torch.npu.is_available()
     torch.manual_seed(0)
     seen["initialised_by_questions"] = torch.npu.is_initialized()
@@ -34,8 +37,12 @@ def walk_through(masks: Sequence[str | None]) -> dict[str, Any]:
 
 
 def compute_in_a_fork() -> Outcome:
+    return in_a_fork(_one_plus_one)
+
+
+def in_a_fork(case: Callable[..., Any], *args: Any) -> Outcome:
     ours, theirs = multiprocessing.Pipe()
-    child = multiprocessing.get_context("fork").Process(target=lambda: theirs.send(attempt(_one_plus_one)))
+    child = multiprocessing.get_context("fork").Process(target=lambda: theirs.send(attempt(case, *args)))
     child.start()
     theirs.close()
     answer = attempt(ours.recv)
@@ -48,16 +55,19 @@ def _one_plus_one() -> float:
     return (torch.ones(1, device="npu") + 1).item()
 
 
+def _without_a_device(question: Callable[[], Any]) -> Any:
+    os.environ[MASK_VARIABLE] = ""
+    return question()
+
+
 def under_mask(mask: str | None, question: Callable[[], Any]) -> Outcome:
-    lent = os.environ.get(MASK_VARIABLE)
-    _set_mask(mask)
+    """torch_npu and verl read the mask from os.environ. CANN asks the C library, where the leased one stays."""
+    leased = os.environ[MASK_VARIABLE]
+    del os.environ[MASK_VARIABLE]
+    if mask is not None:
+        os.environ[MASK_VARIABLE] = mask
+    os.putenv(MASK_VARIABLE, leased)
     try:
         return attempt(question)
     finally:
-        _set_mask(lent)
-
-
-def _set_mask(mask: str | None) -> None:
-    os.environ.pop(MASK_VARIABLE, None)
-    if mask is not None:
-        os.environ[MASK_VARIABLE] = mask
+        os.environ[MASK_VARIABLE] = leased

@@ -106,13 +106,15 @@ def test_data_reaches_the_right_rank_in_every_dtype(outcomes, collective):
 
 @pytest.mark.parametrize("name", REFUSED)
 def test_hccl_refuses_what_it_cannot_do(outcomes, generation, measure, name):
-    """Code that relies on these works on gloo or NCCL, and must fail here."""
+    """Code that relies on these works on gloo or NCCL, and fails here. A node that takes one must get it right."""
     case, words = REFUSED[name]
     if name == "float64" and MAY_REDUCE_FLOAT64[generation] and not outcomes[case][0].error:
         measure.observe("float64 all_reduce", "accepted")
         assert_exact(outcomes, [case])
-    else:
-        assert all(words in outcome.refusal for outcome in outcomes[case]), list(map(str, outcomes[case]))
+        return
+    refused = [outcome.is_refused_as_simulated(measure, name, words) for outcome in outcomes[case]]
+    if not all(refused):
+        assert_exact(outcomes, [case])
 
 
 @pytest.mark.level("full")

@@ -13,9 +13,11 @@ def test_the_device_computes_and_differentiates(device):
     assert device["arithmetic"].value == ("npu:0", [1.0, 4.0, 9.0], [2.0, 4.0, 6.0])
 
 
-def test_host_and_device_tensors_do_not_mix(device):
+def test_host_and_device_tensors_do_not_mix(device, measure):
     """A host tensor is refused as an operand, unless it is a scalar or an index."""
-    assert "same device" in device["host_and_device_added"].refusal
+    mixed = device["host_and_device_added"]
+    if not mixed.is_refused_as_simulated(measure, "adding a host tensor", "same device"):
+        assert mixed.value == [2.0, 2.0]
     assert device["host_scalar_and_index"].value == [6.0, 2.0]
 
 
@@ -24,9 +26,9 @@ def test_moving_a_tensor_copies_it(device):
     assert device["copies_after_writes"].value == ([0.0, 0.0], [1.0, 1.0])
 
 
-def test_a_cast_to_float64_gives_float32(device):
+def test_a_cast_to_float64_gives_float32(device, measure):
     """No generation has double precision, and torch_npu narrows the cast without an error."""
-    assert device["float64_cast"].value == "torch.float32"
+    measure.as_simulated("a cast to float64", device["float64_cast"].value, "torch.float32")
 
 
 def test_bfloat16_rounds_ties_to_even(device):
@@ -41,10 +43,13 @@ def test_a_float8_cast_is_refused_or_right(device, measure):
     assert cast.declined or cast.value == [0.5, 1.125, -448.0]
 
 
-def test_autocast_lowers_products_and_widens_softmax(device):
+def test_autocast_lowers_products_and_widens_softmax(device, measure):
     """Mixed precision follows the same rules as on CUDA."""
     lowered, wide = "torch.bfloat16", "torch.float32"
-    assert device["autocast_dtypes"].value == {"linear": lowered, "softmax": wide, "add": lowered, "addcmul": wide}
+    dtypes = device["autocast_dtypes"].value
+    assert dtypes["linear"] == lowered
+    for operator, dtype in {"softmax": wide, "add": lowered, "addcmul": wide}.items():
+        measure.as_simulated(f"{operator} under autocast", dtypes[operator], dtype)
 
 
 def test_histc_counts_integer_expert_ids(device):
@@ -105,23 +110,32 @@ def test_device_draws_leave_the_host_generator_alone(device):
     assert not device["host_generator_moved_by_device_draws"].value
 
 
-def test_memory_is_counted_while_it_is_held(device):
+def test_memory_is_counted_while_it_is_held(device, measure):
     """Allocated memory rises by a tensor's size and falls again, and the peak remembers it."""
     change = device["memory_around_64_mib"].value
-    assert 64 * MIB <= change["held"] <= 64 * MIB + ALLOCATOR_ROUNDING
-    assert change["reserved"] >= change["held"] == change["peak"]
-    assert change["after"] == 0
+    assert change["after"] < 64 * MIB <= change["held"] <= change["peak"]
+    measure.at_most_as_simulated(
+        "allocated beyond the size", change["held"] - 64 * MIB, ALLOCATOR_ROUNDING, unit="bytes"
+    )
+    measure.as_simulated("bytes at the peak", change["peak"], change["held"])
+    measure.as_simulated("bytes left afterwards", change["after"], 0)
+    reserved = change["reserved"]
+    measure.as_simulated("bytes reserved", reserved, "at least those allocated", agrees=reserved >= change["held"])
 
 
 def test_capacity_is_within_what_npu_smi_reports(device, node, measure):
     """The runtime may keep some memory back, so its share of the total is only recorded."""
     free, total = device["free_and_total"].value
     listed = max(chip.memory_total_mb or 0 for chip in node.devices) * MIB
-    assert 0 < free < total <= listed
-    measure.record("share of npu-smi's total", total / listed)
+    assert 0 < free <= total
+    measure.as_simulated(
+        "free and total bytes", (free, total), f"a total up to {listed}", agrees=free < total <= listed
+    )
+    if listed:
+        measure.record("share of npu-smi's total", total / listed)
 
 
-def test_running_out_of_memory_raises_and_leaves_the_device_usable(device):
+def test_running_out_of_memory_raises_and_leaves_the_device_usable(device, measure):
     """An allocation past the process's limit fails in torch_npu's words, and the next one works."""
-    assert "NPU out of memory. Tried to allocate" in device["allocation_past_the_limit"].refusal
+    device["allocation_past_the_limit"].require_refusal(measure, "allocating", "NPU out of memory. Tried to allocate")
     assert device["sum_after_out_of_memory"].value == MIB

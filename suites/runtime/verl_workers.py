@@ -9,11 +9,10 @@ import ray
 import torch
 from verl.single_controller.base.worker import Worker
 
-from ascend_hil.node.mask import MASK_VARIABLE
 from ascend_hil.ranks.program import Rank
 
-from .outcomes import Outcome, attempt
-from .startup_cases import compute_in_a_fork
+from .outcomes import Outcome
+from .startup_cases import compute_in_a_fork, under_mask
 
 
 def _no_cluster(*_: Any, **__: Any) -> NoReturn:
@@ -24,15 +23,12 @@ ray.init = _no_cluster  # most of Ray's calls would start a cluster, or join the
 
 
 def device_of_worker(rank: Rank, mask: str, assigned: str) -> tuple[list[int], Outcome]:
-    """The indices that verl asks for, and the device that it ends on.
-
-    The runtime has read the real mask already, so this one reaches verl alone and exposes no other device.
-    """
-    torch.npu.device_count()
-    os.environ |= {MASK_VARIABLE: mask, "RAY_EXPERIMENTAL_NOSET_ASCEND_RT_VISIBLE_DEVICES": "1"}
+    """The indices that verl asks for, and the device that it ends on."""
+    os.environ["RAY_EXPERIMENTAL_NOSET_ASCEND_RT_VISIBLE_DEVICES"] = "1"
+    torch.npu.device_count()  # which is now fixed
     ray.get_runtime_context = lambda: SimpleNamespace(get_accelerator_ids=lambda: {"NPU": [assigned]})
     with patch.object(torch.npu, "set_device", wraps=torch.npu.set_device) as set_device:
-        built = attempt(Worker)
+        built = under_mask(mask, Worker)
     requested = [call.args[0] for call in set_device.call_args_list]
     return requested, built if built.error else Outcome(torch.npu.current_device())
 

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from ascend_hil.errors import Cause, Excuse
 from ascend_hil.gate.decide import decide
 from ascend_hil.gate.policy_files import load_policy
+from ascend_hil.gate.readiness import judge_node, node_question
 from ascend_hil.gate.waivers import Waiver
 from ascend_hil.record.model import Fault, Outcome
 from ascend_hil.record.store import format_run, parse_run
@@ -29,7 +30,12 @@ def ships(runs, policy, **earlier):
     return decide(runs, policy, ENTRIES, time.time(), **earlier).verdict.is_yes
 
 
+def first_look():
+    return dataclasses.replace(lab_run("a5"), question=node_question(ENTRIES, ["a5"], hardware=True, cluster=False))
+
+
 QUESTIONS = {
+    "node": (first_look, lambda run: judge_node(run).verdict.is_yes),
     "gate": (simulated_run, lambda run: ships([run], CI)),
     "gate, for one generation": (simulated_run, lambda run: ships([run], dataclasses.replace(CI, generations=("a5",)))),
     "gate, with every gap waived": (simulated_run, lambda run: ships([run], ALL_GAPS_WAIVED)),

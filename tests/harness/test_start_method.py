@@ -6,19 +6,22 @@ from planted_project import Pytest
 from ascend_hil.errors import HilError
 from ascend_hil.lab.choice import profiles_to_simulate
 from ascend_hil.lab.settings import Settings
+from ascend_hil.ranks.leases import Leases
 from ascend_hil.record.model import Outcome
 
-# A runtime that reads the mask as it loads, and never again.
-EARLY_MASK = "from torch_npu import _node; seen = _node.visible_devices(); _node.visible_devices = lambda: seen"
-_FIXES_MASK = f"exec({EARLY_MASK!r}, {{}}) or ask(*_)"
+# CANN before 9.0 may load no library as its runtime starts, so that no server notices.
+UNNOTICED = "from torch_npu import _runtime; _runtime.enter().library.close()"
 
 
 @pytest.mark.parametrize(
     ("environment", "why"),
     [
         ({"ASCEND_HIL_SIM_FORKS": "0"}, "HCCL cannot start in the fork"),
-        ({"PLANTED_ON_IMPORT": EARLY_MASK}, "a forked rank sees devices beyond its mask"),
-        ({"PLANTED_ON_IMPORT": "import torch; torch.ones(1, device='npu')"}, "importing verl initialises a device"),
+        ({"PLANTED_ON_IMPORT": UNNOTICED}, "does not follow its mask"),
+        (
+            {"PLANTED_ON_IMPORT": "import torch; torch.ones(1, device='npu')"},
+            "importing verl enters the device's runtime",
+        ),
     ],
     ids=["collective", "mask", "import"],
 )
@@ -32,12 +35,25 @@ def test_a_node_that_cannot_fork_falls_back_in_one_line_and_passes(project, envi
     assert done.leftovers() == []
 
 
-def test_where_only_naming_the_chip_breaks_a_fork_each_rank_names_it(project):
-    naming = f"import torch; torch.npu.get_device_name = lambda *_, ask=torch.npu.get_device_name: {_FIXES_MASK}"
-    done = Pytest(project, "-k", "names_the_chip", on="a5", environment={"PLANTED_ON_IMPORT": naming}).finish()
-    [check] = done.run.checks
-    assert (check.outcome, done.run.fork_failure) == (Outcome.PASSED, None)
-    assert check.launches[0].start_method == "fork, then import"
+@pytest.mark.parametrize(
+    ("on_import", "method"),
+    [
+        ("torch.npu.get_device_name(0), torch.npu.get_device_name(), torch_npu._C._npu_getDeviceCount()", "fork"),
+        ("torch_npu._runtime.enter()", "fork, then import"),
+        ("assert torch_npu._runtime.enter().visible", "fork, then import"),
+        (UNNOTICED, "spawn"),
+    ],
+    ids=["question", "compiled library", "library that needs a device", "unnoticed"],
+)
+def test_a_rank_opens_only_its_lease_whatever_its_imports_do(project, tmp_path, monkeypatch, on_import, method):
+    monkeypatch.setenv("ASCEND_HIL_LOCKS", str(tmp_path))
+    environment = {"PLANTED_IN_A_FAMILY": on_import, "ASCEND_HIL_LOCKS": str(tmp_path)}
+    with Leases("a5").hold([4, 5], 2, seconds=1):
+        done = Pytest(project, "-k", "test_lease_", "--devices=4-7", on="a5", environment=environment).finish()
+    both, other = done.check("test_lease_is_kept[a5]"), done.check("test_lease_of_one_device[a5]")
+    assert both.observations["opened and leased"] == "[(6, '6,7'), (7, '6,7')]"
+    assert (both.launches[0].start_method, other.launches[0].start_method) == (method, "fork")
+    assert (done.status, done.run.fork_failure, done.leftovers()) == (0, None, [])
 
 
 def test_spawn_is_refused_where_the_harness_simulates():

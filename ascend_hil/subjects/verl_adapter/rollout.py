@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import os
 import uuid
 from collections.abc import Iterator
 from types import SimpleNamespace
@@ -21,7 +22,12 @@ _IMPORTED_LATE = (
 
 
 def import_ahead() -> None:
-    """What vLLM's workers import as they start. Called before ranks are forked, it saves each of them seconds."""
+    """What vLLM's workers import as they start, which saves each of them seconds where they are forked.
+
+    On a node that was found they are spawned. There it would only enter the runtime, and change torch_npu's options.
+    """
+    if os.environ.get("VLLM_WORKER_MULTIPROC_METHOD") != "fork":
+        return
     for name in _IMPORTED_LATE:
         with contextlib.suppress(ImportError):  # if it matters, the engine will say so
             importlib.import_module(name)

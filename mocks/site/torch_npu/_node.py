@@ -1,5 +1,6 @@
 """The simulated node, and the devices that ASCEND_RT_VISIBLE_DEVICES leaves of it. Nothing here is cached."""
 
+import ctypes
 import json
 import os
 import re
@@ -9,6 +10,7 @@ from pathlib import Path
 
 NODE_VARIABLE = "ASCEND_HIL_SIM_NODE"
 MASK_VARIABLE = "ASCEND_RT_VISIBLE_DEVICES"
+BROKEN_VARIABLE = "ASCEND_HIL_SIM_BROKEN_DEVICES"
 MAX_DEVICES = 64
 _REMEDY = "Start the program with `ascend-hil sim PROFILE -- COMMAND`."
 
@@ -86,10 +88,22 @@ def read() -> Node:
         raise RuntimeError(f"{NODE_VARIABLE}={path} describes no node ({error!r}). {_REMEDY}") from None
 
 
-def visible_devices() -> list[int]:
+def visible_devices(mask: str | None) -> list[int]:
     """Logical ids. A fork server imports verl before it has a node, and must find some device then."""
     present = len(read().memory_total_mb) if os.environ.get(NODE_VARIABLE) else MAX_DEVICES
-    return apply_mask(os.environ.get(MASK_VARIABLE), min(present, MAX_DEVICES))
+    return apply_mask(mask, min(present, MAX_DEVICES))
+
+
+def compiled_code_mask() -> str | None:
+    """From the C library, where CANN reads it. os.environ is only Python's copy."""
+    getenv = ctypes.CDLL(None).getenv
+    getenv.restype = ctypes.c_char_p
+    mask = getenv(MASK_VARIABLE.encode())
+    return None if mask is None else os.fsdecode(mask)
+
+
+def broken_devices() -> list[int]:
+    return [int(each) for each in re.findall(r"\d+", os.environ.get(BROKEN_VARIABLE, ""))]
 
 
 def apply_mask(mask: str | None, present: int) -> list[int]:

@@ -1,7 +1,9 @@
-"""The compiled device and its life: not started, started, or lost in a fork."""
+"""The compiled device and its life: the runtime entered, the device started, or the device lost in a fork."""
 
 import ctypes
+import mmap
 import os
+import tempfile
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,6 +28,18 @@ class Memory:
 
 
 @dataclass(frozen=True)
+class Entered:
+    """What the first call of CANN's runtime fixes, for this process and its forks. It opens no device.
+
+    Source: Runtime::GetVisibleDevices and RuntimeKeeper::BootRuntime in https://github.com/hicann/runtime, v9.1.0.
+    """
+
+    mask: str | None
+    visible: list[int]
+    library: mmap.mmap  # shows in /proc/self/maps, as the one that CANN then loads
+
+
+@dataclass(frozen=True)
 class Started:
     """What initialisation fixes for the rest of the process."""
 
@@ -33,6 +47,7 @@ class Started:
     memories: list[Memory]
 
 
+entered: Entered | None = None
 started: Started | None = None
 in_bad_fork = False
 _chip_is_remembered = False
@@ -54,11 +69,34 @@ def remembered_node() -> _node.Node:
 
 def release() -> bool:
     """Let this process's forks start devices of their own, and say whether it has learnt which chip it is on."""
+    global entered
+    entered = None
     return stop() or _chip_is_remembered
 
 
+def enter() -> Entered:
+    global entered
+    with _lock:
+        if entered is None:
+            mask = _node.compiled_code_mask()
+            with tempfile.NamedTemporaryFile(suffix="-libruntime_v100.so") as file:
+                file.truncate(1)
+                entered = Entered(mask, _node.visible_devices(mask), mmap.mmap(file.fileno(), 1))
+        return entered
+
+
 def device_count() -> int:
-    return len(started.memories if started else _node.visible_devices())
+    """Until a device starts, torch_npu asks the driver and applies the mask itself."""
+    return len(started.memories if started else _node.visible_devices(os.environ.get(_node.MASK_VARIABLE)))
+
+
+def open_device(index: int) -> None:
+    """CANN's TSD client reads the mask for itself, as the first device opens, and refuses an index beyond it."""
+    visible = enter().visible
+    beyond = started is None and len(_node.visible_devices(_node.compiled_code_mask())) <= index < len(visible)
+    start()
+    if beyond or (index < len(visible) and visible[index] in _node.broken_devices()):
+        raise RuntimeError(f"Failed to open device npu:{index}, error code is 507033")
 
 
 def start() -> Started:
@@ -89,9 +127,8 @@ def limit_memory(index: int, fraction: float) -> None:
 
 
 def _describe() -> Started:
-    described, visible = _node.read(), _node.visible_devices()
+    described, mask, visible = _node.read(), enter().mask, enter().visible
     if not visible:
-        mask = os.environ.get(_node.MASK_VARIABLE)
         raise RuntimeError(
             f"No NPU is visible ({_node.MASK_VARIABLE}={mask!r}, {len(described.memory_total_mb)} on the node). "
             "The mask takes logical ids, and it must be configured in ascending order."

@@ -12,6 +12,7 @@ programs = RankModule("suites.runtime.programs")
 moved = RankModule("suites.runtime.moved")
 asks_on_import = RankModule("suites.runtime.asks_on_import")
 names_on_import = RankModule("suites.runtime.names_on_import")
+enters_on_import = RankModule("suites.runtime.enters_on_import")
 
 
 def test_first(ranks):
@@ -126,3 +127,16 @@ def test_is_long():
 
 def test_last(ranks):
     assert ranks.run(programs.hold, 0) == [None]
+
+
+@pytest.mark.devices(2)
+def test_lease_is_kept(ranks, measure):
+    measure.observe("opened and leased", ranks.run(enters_on_import.opened_and_leased, count=2))
+
+
+def test_lease_of_one_device(ranks, measure):
+    measure.observe("opened and leased", ranks.run(programs.opened_and_leased))
+
+
+def test_guess_about_hardware(measure):
+    measure.as_simulated("bytes left", 512, 0)

@@ -12,6 +12,8 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
+_CANN_LOGS = os.environ.get("ASCEND_PROCESS_LOG_PATH")
+
 
 def note(name, text=""):
     Path(os.environ["PLANTED_NOTES"], name).write_text(text)
@@ -60,8 +62,12 @@ def flood(rank):
 
 
 def log_to_cann_and_fail(rank):
-    log = Path(os.environ["ASCEND_PROCESS_LOG_PATH"], "debug", "plog", "plog-1.log")
-    log.parent.mkdir(parents=True)
+    """CANN keeps the folder that it found as it loaded. On a node that the harness simulates, no server has one."""
+    folder = Path(_CANN_LOGS or os.environ["ASCEND_PROCESS_LOG_PATH"], "debug", "plog")
+    folder.mkdir(parents=True, exist_ok=True)
+    if _CANN_LOGS not in (None, os.environ["ASCEND_PROCESS_LOG_PATH"]):  # the server's, which all launches share
+        (folder / "plog-1_20260101.log").write_text("[ERROR] RUNTIME(1,python):2026-01-01 of another launch\n")
+    log = folder / f"plog-{os.getpid()}_20260101.log"
     log.write_text("[INFO] RUNTIME(1,python):2026-01-01 fine\n[ERROR] RUNTIME(1,python):2026-01-01 aicore timeout\n")
     raise RuntimeError("ACL stream synchronize failed")
 
@@ -96,3 +102,10 @@ def add_up(rank):
     total = torch.tensor([rank.index + 1.0], device="npu")
     dist.all_reduce(total)
     return total.item()
+
+
+def opened_and_leased(rank):
+    """The simulated device's own account of the device that this rank computes on, and the launch's."""
+    from torch_npu import _runtime
+
+    return _runtime.enter().visible[rank.device_index], os.environ["ASCEND_RT_VISIBLE_DEVICES"]

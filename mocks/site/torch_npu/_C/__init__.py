@@ -3,6 +3,7 @@
 import torch
 from npu_formulas.limits import unusable
 
+from .. import _runtime
 from . import _distributed_c10d as _distributed_c10d
 
 _NPUTaskGroupHandle = unusable("graphs")
@@ -13,4 +14,14 @@ def _npu_init() -> None:
 
 
 def _npu_setDevice(index: int) -> None:
+    _runtime.open_device(index)
     torch._C._accelerator_setDeviceIndex(index)
+
+
+def _npu_getDeviceCount() -> int:
+    return len(_runtime.enter().visible)
+
+
+def _npu_getDeviceName() -> str:
+    _runtime.enter()
+    return _runtime.remembered_node().soc_name

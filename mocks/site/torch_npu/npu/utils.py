@@ -39,7 +39,6 @@ def current_device() -> int:
 
 def set_device(device: Any) -> None:
     if (index := _index(device)) >= 0:
-        init()
         _C._npu_setDevice(index)
 
 
@@ -67,7 +66,7 @@ def ipc_collect() -> None:
 
 def get_device_name(device_name: Any = None) -> str:
     _valid_index(device_name)
-    return _runtime.node().soc_name
+    return _C._npu_getDeviceName()
 
 
 def get_device_properties(device_name: Any = None) -> _Properties:

@@ -1,0 +1,89 @@
+"""One bad device is named, and the others are still judged."""
+
+import shutil
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from planted_project import Pytest, copy_project
+
+from ascend_hil.lab.screening import find_bad_devices, first_problem
+from ascend_hil.paths import root
+from ascend_hil.record.model import Fault, Outcome
+
+RIGHT = {"copy": "", "compute": ""}
+EVERY_DEVICE = "test_every_device_copies_computes_and_joins_a_collective[a5]"
+
+
+def node_with(hanging=(), miscomputing=(), cut_off=(), launches=None):
+    """A launch as hardware would end it: a hang stops every rank, and a bad link spoils every rank's sum."""
+
+    def attempt(devices):
+        if launches is not None:
+            launches.append(list(devices))
+        if set(devices) & set(hanging):
+            return [{"launch": "no answer"}] * len(devices)
+        joined = {"collective": "wrong" if set(devices) & set(cut_off) else ""} if len(devices) > 1 else {}
+        return [RIGHT | {"compute": "wrong" if device in miscomputing else ""} | joined for device in devices]
+
+    return attempt
+
+
+def test_a_healthy_node_takes_one_launch():
+    launches = []
+    found = find_bad_devices([4, 5, 6, 7], node_with(launches=launches))
+    assert launches == [[4, 5, 6, 7]]
+    assert found == dict.fromkeys([4, 5, 6, 7], RIGHT | {"collective": ""})
+
+
+@settings(derandomize=True, max_examples=300)
+@given(st.lists(st.sampled_from(["good", "good", "hanging", "miscomputing", "cut_off"]), min_size=1, max_size=8))
+def test_no_bad_device_passes_and_two_good_neighbours_clear_every_good_one(kinds):
+    of = {kind: [device for device, own in enumerate(kinds) if own == kind] for kind in set(kinds)}
+    good = of.pop("good", [])
+    found = find_bad_devices(range(len(kinds)), node_with(**of))
+    cleared = [device for device, steps in found.items() if not first_problem(steps)]
+    assert {device for device, steps in found.items() if steps.get("collective") == ""} <= set(good)
+    working = [kind for kind in kinds if kind in ("good", "cut_off")]
+    if len(working) > 1:
+        assert set(cleared) <= set(good)
+    if "good good" in " ".join(working):
+        assert cleared == good
+        assert all("collective" in found[device] for device in good)
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = copy_project(tmp_path_factory.mktemp("project"))
+    shutil.copy(root() / "suites" / "runtime" / "test_devices.py", folder / "suites" / "runtime")
+    return folder
+
+
+def test_a_device_that_does_not_open_is_named_and_no_worker_uses_it(project):
+    broken = {"ASCEND_HIL_SIM_BROKEN_DEVICES": "4"}  # the first, which the fork proof meets too
+    selection = "every_device or test_lease_"
+    done = Pytest(project, "-k", selection, "--devices=4-6", "-n2", on="a5", environment=broken).finish()
+    check = done.check(EVERY_DEVICE)
+    assert (done.status, check.outcome, check.fault) == (1, Outcome.ERROR, Fault.ENVIRONMENT)
+    assert "device 4 is bad" in check.message
+    assert "--devices 5-6" in check.message
+    assert [(row.logical_id, "507033" in row.problem, len(row.passed)) for row in check.devices] == [
+        (4, True, 0),
+        (5, False, 3),
+        (6, False, 3),
+    ]
+    others = [each for each in done.run.checks if each is not check and "test_lease_" in each.id]
+    assert [each.outcome for each in others] == [Outcome.PASSED] * 2
+    assert all(4 not in use.logical_ids for each in others for use in each.device_uses)
+    assert (done.run.start_method, done.run.fork_failure) == ("fork", None)
+
+
+def test_a_device_that_computes_wrongly_is_named(project):
+    wrong_on_6 = (
+        "import torch, torch_npu; right = torch.Tensor.__matmul__; torch.Tensor.__matmul__ = lambda a, b: "
+        "right(a, b) + (torch_npu._runtime.enter().visible[a.device.index] == 6)"
+    )
+    planted = {"PLANTED_ON_IMPORT": wrong_on_6}
+    done = Pytest(project, "-k", "every_device", "--devices=4-6", on="a5", environment=planted).finish()
+    problems = {row.logical_id: row.problem for row in done.check(EVERY_DEVICE).devices}
+    assert problems == {4: "", 5: "", 6: "compute: 65,536 of 65,536 values are wrong"}
