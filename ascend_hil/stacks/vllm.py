@@ -4,7 +4,7 @@ from packaging.version import InvalidVersion, Version
 
 from ascend_hil.errors import NotCovered, absent
 from ascend_hil.record.model import Subject
-from ascend_hil.stacks.catalogue import stack_named
+from ascend_hil.stacks.catalogue import DEFAULT, stack_named
 from ascend_hil.subjects.lookup import Subjects
 
 _VLLM, _PLUGIN = "vllm", "vllm-ascend"
@@ -13,7 +13,7 @@ _VLLM, _PLUGIN = "vllm", "vllm-ascend"
 def require_vllm(subjects: Subjects) -> None:
     """One reason, whichever package is absent."""
     if lacking := [name for name in (_VLLM, _PLUGIN) if subjects.get(name) is None]:
-        remedy = f"Run `make sim STACK=image`, or on a lab node: pip install {_known_pair()}"
+        remedy = f"Run `make sim`, or on a lab node: pip install {_known_pair()}"
         raise NotCovered(f"vLLM is not installed: no {' and no '.join(lacking)}", remedy, absent(lacking[0]))
 
 
@@ -41,4 +41,4 @@ def _release(subject: Subject | None) -> Version | None:
 
 
 def _known_pair() -> str:
-    return " ".join(pin.package + pin.versions for pin in stack_named("image").pins if pin.package in (_VLLM, _PLUGIN))
+    return " ".join(pin.package + pin.versions for pin in stack_named(DEFAULT).pins if pin.package in (_VLLM, _PLUGIN))

@@ -73,7 +73,7 @@ def test_every_pin_can_be_looked_up_and_installed(stack):
 
 
 def test_the_lock_holds_the_releases_of_stack_current():
-    locked = (root() / "requirements" / "lock.txt").read_text().splitlines()
+    locked = [line for file in root().glob("requirements/*.txt") for line in file.read_text().split()]
     assert {pin.package + pin.versions for pin in stack_named("current").pins if pin.versions} <= set(locked)
 
 

@@ -10,13 +10,14 @@ from pathlib import Path
 
 from ascend_hil.errors import HilError
 from ascend_hil.files import write_whole
-from ascend_hil.paths import root
 from ascend_hil.stacks.catalogue import DEFAULT, FALLBACKS_FILE, SIMULATED_VERSION, Pin, StackPins, stack_named
 from ascend_hil.subjects.provenance import describe
 from tools.install.commands import pip_install, say
 from tools.install.sources import Unavailable, folder_of, source_of
-from tools.install.wheels import AS_LOCKED, download_vendor_wheel, unpacked_requirements, unpacked_wheel
+from tools.install.wheels import AS_LOCKED, download_vendor_wheel, unpacked_wheel
 
+# In requirements/. Where one cannot be installed, the rest of the environment still works.
+OPTIONAL_LISTS = {"optional.txt": "the optional subjects", "rollout.txt": "vLLM and vllm-ascend"}
 # Python reads .pth files in name order. This one comes last, after the project's own folder.
 _PINS_FILE = "zz_ascend_hil_pins.pth"
 _COMMANDS = {"pytest": "pytest", "ascend-hil": "ascend_hil"}
@@ -61,7 +62,8 @@ def build_base(folder: Path, project: Path) -> Venv:
         _install_locked(base, project)
         stamp.write_text(wanted)
     stack = stack_named(DEFAULT)
-    base.extend_path(filter(None, [_commit(pin, project / ".tools") for pin in stack.pins if pin.commit]))
+    commits = filter(None, [_commit(pin, project / ".tools") for pin in stack.pins if pin.commit])
+    base.extend_path([*commits, _WITHOUT_VISION_OPERATORS])
     return base
 
 
@@ -75,13 +77,10 @@ def build_overlay(base: Venv, stack: StackPins, tools: Path) -> Venv:
     releases = [_release(pin, stack, tools) for pin in pins if not pin.commit and pin.package not in kept]
     checkouts = [folder for pin, folder in commits.items() if pin.package not in kept]
     folders = [folder for folder in (*checkouts, *releases) if folder]
-    if (needed := root() / "requirements" / "stacks" / f"{stack.name}.txt").is_file():
-        folders.append(unpacked_requirements(needed, tools))
     overlay.create(with_pip=False)
     if overlay.site_packages.parent.name != base.site_packages.parent.name:
         raise HilError(f"{overlay.folder} and {base.folder} have different Pythons", "Delete both, and run this again.")
-    preludes = [*_hiding(folders), *[_WITHOUT_VISION_OPERATORS] * bool(stack.pin("torchvision") in pins)]
-    overlay.extend_path([*folders, *preludes, f"import site; site.addsitedir({str(base.site_packages)!a})"])
+    overlay.extend_path([*folders, *_hiding(folders), f"import site; site.addsitedir({str(base.site_packages)!a})"])
     fallbacks = {
         f"{pin.package}=={default.pin(pin.package) or SIMULATED_VERSION}": pin.target
         for pin in pins
@@ -113,16 +112,18 @@ def _fingerprint(project: Path) -> str:
 
 
 def _install_locked(base: Venv, project: Path) -> None:
-    lock, optional = project / "requirements" / "lock.txt", project / "requirements" / "optional.txt"
+    lock = project / "requirements" / "lock.txt"
     say("Installing the locked packages. The first time, this takes a few minutes")
     pip_install(base.python, "the locked packages", *AS_LOCKED, "--requirement", lock)
     # The index decides which build of torch this is, and a CUDA build needs libraries that the lock leaves out.
     pip_install(base.python, "what torch needs", "--constraint", lock, "torch")
     pip_install(base.python, "the project", "--no-deps", "--no-build-isolation", "--editable", project)
-    try:
-        pip_install(base.python, "the optional subjects", "--no-deps", "--only-binary=:all:", "--requirement", optional)
-    except HilError as error:
-        say(f"{error.cause}. Their checks will show as not covered")
+    # After torch, because a CUDA build brings another triton than the one that the simulated device interprets.
+    for file, what in OPTIONAL_LISTS.items():
+        try:
+            pip_install(base.python, what, *AS_LOCKED, "--only-binary=:all:", "--requirement", lock.with_name(file))
+        except HilError as error:
+            say(f"{error.cause}. Their checks will show as not covered")
     try:
         download_vendor_wheel(base.python, project / ".tools")
     except HilError as error:

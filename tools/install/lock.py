@@ -5,10 +5,10 @@ import sysconfig
 from importlib import metadata
 
 from ascend_hil.paths import root
+from tools.install.environments import OPTIONAL_LISTS
 
-_OPTIONAL = {"mooncake-transfer-engine-non-cuda"}
 # A CUDA build of torch brings its own libraries, which no other build wants.
-_LEFT_OUT = re.compile(r"pip|ascend-hil|triton|cuda-.*|nvidia-(?!modelopt|ml-py).*")
+_LEFT_OUT = re.compile(r"pip|ascend-hil|cuda-.*|nvidia-(?!modelopt|ml-py).*")
 _HEADING = "# Written by `python -m tools.install.lock`, and installed with --no-deps: see docs/stacks.md.\n"
 
 
@@ -20,9 +20,12 @@ def held_versions(folder: str) -> dict[str, str]:
 
 def main() -> None:
     versions = held_versions(sysconfig.get_path("purelib"))
-    for file, optional in (("lock.txt", False), ("optional.txt", True)):
-        lines = [f"{name}=={version}\n" for name, version in versions.items() if (name in _OPTIONAL) == optional]
-        (root() / "requirements" / file).write_text(_HEADING + "".join(lines))
+    folder = root() / "requirements"
+    # A package stays in the list that has it, and a new one goes to the lock.
+    homes = {line.partition("==")[0]: file for file in OPTIONAL_LISTS for line in (folder / file).read_text().split()}
+    for file in ("lock.txt", *OPTIONAL_LISTS):
+        lines = [f"{name}=={version}\n" for name, version in versions.items() if homes.get(name, "lock.txt") == file]
+        (folder / file).write_text(_HEADING + "".join(lines))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Single releases, unpacked without their dependencies, to be laid over an environment."""
 
-import hashlib
 import re
 import sys
 from pathlib import Path
@@ -30,17 +29,6 @@ def unpacked_wheel(name: str, version: str, tools: Path) -> Path:
         with appearing_whole(folder) as staging:
             parts = [f"{part}=={version}" for part in (name, *_OTHER_PARTS.get(name, ()))]
             pip_install(sys.executable, parts[0], *AS_LOCKED, "--only-binary=:all:", "--target", staging, *parts)
-    return folder
-
-
-def unpacked_requirements(file: Path, tools: Path) -> Path:
-    """One folder with every release that the file lists."""
-    folder = tools / "wheels" / f"{file.stem}-{hashlib.sha256(file.read_bytes()).hexdigest()[:12]}"
-    if not folder.is_dir():
-        say(f"Unpacking the packages of {file.name}")
-        with appearing_whole(folder) as staging:
-            options = ("--only-binary=:all:", "--target", staging, "--requirement", file)
-            pip_install(sys.executable, f"the packages of {file.name}", *AS_LOCKED, *options)
     return folder
 
 
