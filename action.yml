@@ -9,8 +9,8 @@ inputs:
     description: The commit to review it against; by default, the one that the pull request builds on. Without one, every check runs
     default: ${{ github.event.pull_request.base.sha }}
   level:
-    description: quick, standard or full
-    default: standard
+    description: quick, standard or full. Without it, a review chooses from every level, and a whole run is at standard
+    default: ""
   areas:
     description: The areas that a review chooses from, such as "fsdp, transfer". Without it, all
     default: ""

@@ -21,7 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--stack", default=DEFAULT)
     parser.add_argument("--verl", default="", help="a verl checkout, in place of the stack's release")
     parser.add_argument("--base", default="", help="a commit of that checkout, to review it against")
-    parser.add_argument("--level", default="standard")
+    parser.add_argument("--level", default="", help="default: any for a review, else standard")
     parser.add_argument("--areas", default="")
     parser.add_argument("--policy", default="ci", help="for a run without a base")
     parser.add_argument("pytest_arguments", nargs="*", metavar="-- PYTEST_ARGUMENT", help="for a run without a base")
@@ -35,7 +35,9 @@ def _review(args: argparse.Namespace, summary: list[str]) -> int:
     if git(Path(args.verl), "cat-file", "-e", "--end-of-options", base).returncode:  # the checkout is shallow
         git(Path(args.verl), "fetch", "--quiet", "--depth=1", "--end-of-options", "origin", base)
     run = args.out / "run"
-    options = [f"--verl={args.verl}", f"--run-dir={run}", f"--level={args.level}", f"--areas={args.areas}", *summary]
+    options = [f"--verl={args.verl}", f"--run-dir={run}", f"--areas={args.areas}", *summary]
+    if args.level:
+        options.append(f"--level={args.level}")
     status = _ascend_hil("review", *options, "--", base)
     if (run / JUNIT_NAME).exists():
         (run / JUNIT_NAME).replace(args.out / JUNIT_NAME)
@@ -70,7 +72,8 @@ def _run_and_gate(args: argparse.Namespace, summary: list[str]) -> int:
         raise HilError("a run without a base is judged by a policy, which needs all checks", "Give `verl` and `base`.")
     run = args.out / "run"
     subject = f"--verl={args.verl}" if args.verl else f"--stack={args.stack}"
-    options = ["--node=sim", f"--run-dir={run}", f"--level={args.level}", f"--junitxml={args.out / JUNIT_NAME}"]
+    level = args.level or "standard"
+    options = ["--node=sim", f"--run-dir={run}", f"--level={level}", f"--junitxml={args.out / JUNIT_NAME}"]
     status = _ascend_hil("run", subject, *options, *args.pytest_arguments)
     if not (run / RECORD_NAME).exists():
         return status

@@ -17,7 +17,7 @@ _INSTALL = "Run `pip install pydantic jinja2 charset-normalizer packaging`, or u
 COMMANDS = {
     "run": "run the suites from any folder; takes pytest's arguments",
     "recipe": "say whether a job of yours will train correctly on this stack",
-    "review": "say what a change to verl or slime breaks and mends",
+    "review": "say what a change to verl or slime breaks and fixes",
     "doctor": "say what this node is, whether it is ready, and what to fix",
     "record": "write this node, or a pasted `npu-smi info`, as a node profile",
     "sim": "run any command on a simulated node",

@@ -1,4 +1,4 @@
-"""`ascend-hil review`: exit 0 if nothing got worse since BASE, and 1 if something did or could not be judged."""
+"""`ascend-hil review`: exit 0 if every changed file was judged and nothing got worse since BASE, and else 1."""
 
 import argparse
 import re
@@ -12,14 +12,14 @@ from ascend_hil.paths import cache_dir
 from ascend_hil.plugin import run_folder
 from ascend_hil.plugin.signals import interrupt_on_signals
 from ascend_hil.record.model import AREAS, LEVELS
+from ascend_hil.record.review_rules import judge_review
 from ascend_hil.record.store import save_run
 from ascend_hil.report import review_output
 from ascend_hil.report.document import Item, Section
 from ascend_hil.report.index import write_index
 from ascend_hil.review.checkout import Checkout
-from ascend_hil.review.course import Request, Reviewer
+from ascend_hil.review.reviewer import Request, Reviewer
 from ascend_hil.review.runner import Runner
-from ascend_hil.validation import to_json
 
 JUNIT_NAME = "junit.xml"
 _AREAS = tuple(area for area in AREAS if area != "cluster")
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     subject.add_argument("--verl", metavar="PATH", help="a git checkout of verl")
     subject.add_argument("--slime", metavar="PATH", help="a git checkout of slime")
     add("--bisect", action="store_true", help="name the first bad commit of each breakage")
-    add("--level", default="standard", choices=LEVELS, help="choose among the checks of this level (default: standard)")
+    add("--level", default=LEVELS[-1], choices=LEVELS, help="choose only among the checks up to this level")
     add("--areas", default="", metavar="AREA,...", help=f"choose only among these: {', '.join(_AREAS)}")
     add("--run-dir", type=Path, metavar="DIR", help=f"where the record, the page and {JUNIT_NAME} go")
     add("-n", dest="workers", metavar="N", help="pytest's workers (default: one for each core, if the run is long)")
@@ -51,11 +51,15 @@ def run(args: argparse.Namespace) -> int:
     assert record.review
     out.mkdir(exist_ok=True)  # pytest removes the folder of a run that it refuses
     save_run(record, out)
-    write_whole(out / JUNIT_NAME, review_output.junit(record, record.review))
-    page = Section("Report", [Item(str(write_index([record], out)))])
-    data = {"passes": record.review.passes, "base": record.review_of, **to_json(record.review), "folder": str(out)}
-    emit(args, review_output.headline(record, record.review), [*review_output.document(record.review), page], data)
-    return 0 if record.review.passes else 1
+    judgement = judge_review(record, record.review)
+    write_whole(out / JUNIT_NAME, review_output.junit(record, record.review, judgement))
+    blocks = [
+        *review_output.document(record.review, judgement),
+        Section("Report", [Item(str(write_index([record], out)))]),
+    ]
+    data = review_output.review_json(record, record.review, judgement) | {"folder": str(out)}
+    emit(args, review_output.headline(record, record.review, judgement), blocks, data)
+    return 0 if judgement.verdict.is_yes else 1
 
 
 def areas_in(text: str) -> list[str]:

@@ -21,6 +21,7 @@ from ascend_hil.ranks.server import Child, ForkServer, Server, socket_file
 START_UP_SECONDS = 600.0  # imports from a cold network disk, on a busy node
 _NO_NODE: Mapping[str, str] = MappingProxyType({})
 _VERL = "verl"
+_WORKER = "PYTEST_XDIST_WORKER"
 # Files among the run's sockets, by which all its processes act alike.
 _SOC_NAME = "soc-name"  # of a node that was found
 _SPAWN = "spawn"  # no rank is forked; with a suffix, none of one family
@@ -162,7 +163,7 @@ class ChildProcesses:
         return ready_child(self._parent_for(contents.imports), name, contents, self._start_up)
 
     def _working_here(self, child: Child) -> Child:
-        child.call(os.chdir, self.scratch, seconds=self._start_up)
+        child.call(_work_for, self.scratch, os.environ.get(_WORKER, ""), seconds=self._start_up)
         return child
 
     def _load(self, child: Child, imports: Imports) -> None:
@@ -171,3 +172,9 @@ class ChildProcesses:
         except RankError as error:
             child.close()
             raise ImportFailed(", ".join(imports.modules), error.raised) from None
+
+
+def _work_for(folder: Path, worker: str) -> None:
+    """All workers share the servers, so a child learns only now whose it is. A trace needs to know."""
+    os.chdir(folder)
+    os.environ[_WORKER] = worker

@@ -2,13 +2,13 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ascend_hil.node.generations import GENERATIONS
 from ascend_hil.reach.change import Change, Edit, Files
 from ascend_hil.reach.dependents import Dependents
-from ascend_hil.reach.map import MAPPED_SUBJECT, Checks, ReachMap, name_of
+from ascend_hil.reach.map import MAPPED_SUBJECT, Checks, FileReach, ReachMap, name_of
 from ascend_hil.reach.outline import Kind
 from ascend_hil.record.model import Check, Subject
 from ascend_hil.text import some
@@ -28,7 +28,8 @@ class Choice:
     in_every_generation: frozenset[str] = frozenset()
     names_a_chip: bool = False  # then the checks that the map does not know run in every generation too
     needing: str | None = None  # only the checks of this optional subject
-    by_part: Mapping[str, Checks] = field(default_factory=dict)  # the checks of each changed part
+    only: frozenset[str] | None = None  # exactly the checks with these ids
+    by_file: Mapping[str, Checks] = field(default_factory=dict)  # those that reach each changed file's changes
     reasons: Sequence[str] = ()  # why more runs than reaches the changed functions
 
     def of(self, checks: Sequence[Check]) -> list[Check]:
@@ -40,7 +41,13 @@ class Choice:
             places.setdefault(name.partition("::")[0], place)
         return sorted(chosen, key=lambda check: places[check.id.partition("::")[0]])
 
+    def expected(self, file: str, checks: Sequence[Check]) -> list[str]:
+        """The ids of those that should judge the change to this file. Without a map, that is all of them."""
+        return [check.id for check in checks if self.needing or name_of(check.id) in self.by_file.get(file, ())]
+
     def _wants(self, check: Check, exists_in_the_one: bool) -> bool:
+        if self.only is not None:
+            return check.id in self.only
         name = name_of(check.id)
         if not self.needed or name in self.left_out or (self.needing and self.needing not in check.needs.optional):
             return False
@@ -50,8 +57,8 @@ class Choice:
         )
 
 
-def choose(change: Change, reach: ReachMap, subjects: Sequence[Subject]) -> Choice:
-    """`subjects` are the installed ones."""
+def choose(change: Change, reach: ReachMap, subjects: Sequence[Subject], edited: Collection[str] = ()) -> Choice:
+    """`subjects` are the installed ones. `edited` are the files of checks that have changed since they were traced."""
     edits = list(change.edits())
     if not edits and not change.data:
         return Choice(needed=False)
@@ -62,16 +69,23 @@ def choose(change: Change, reach: ReachMap, subjects: Sequence[Subject]) -> Choi
     scores: Counter[str] = Counter()
     for checks in affected.values():
         scores.update(dict.fromkeys(checks, 1 / max(len(checks), 1)))
-    chosen = set(reach.seconds if change.data else scores)
+    by_file: dict[str, Checks] = defaultdict(frozenset)
+    for edit, checks in affected.items():
+        by_file[edit.file] |= checks
+    for file in change.data:
+        by_file[file] = reach.files.get(file, FileReach()).importers
+    # Under another release, or once a new config exists, any check may read what it did not read before.
+    unknown_data = [file for file in change.data if stale or file not in change.old]
+    chosen = set(reach.seconds) if unknown_data else set().union(*by_file.values())
     for file in {edit.file for edit in edits if edit.runs_on_import}:
         chosen |= _one_for_each_area(dependents.importers(file), chosen, reach)
     return Choice(
         likeliest=tuple(sorted(chosen, key=lambda name: (-scores[name], reach.seconds[name], name))),
-        left_out=frozenset(reach.seconds.keys() - chosen),
+        left_out=frozenset(name for name in reach.seconds.keys() - chosen if name.partition("::")[0] not in edited),
         in_every_generation=frozenset(name for edit in edits if edit.names_a_chip for name in affected[edit]),
         names_a_chip=any(edit.names_a_chip for edit in edits),
-        by_part={f"{edit.file}: {edit.part.key}": checks for edit, checks in affected.items()},
-        reasons=_reasons(change, [edit for edit in edits if affected[edit]], reach if stale else None),
+        by_file=dict(by_file),
+        reasons=_reasons(unknown_data, [edit for edit in edits if affected[edit]], stale, edited),
     )
 
 
@@ -95,11 +109,12 @@ def _one_for_each_area(importers: Checks, chosen: set[str], reach: ReachMap) -> 
     return set({name.split("/")[1]: name for name in slowest_first}.values())
 
 
-def _reasons(change: Change, edits: Iterable[Edit], stale_map: ReachMap | None) -> tuple[str, ...]:
+def _reasons(data: Sequence[str], edits: Iterable[Edit], stale: bool, edited: Collection[str]) -> tuple[str, ...]:
     on_import = sorted({edit.file for edit in edits if edit.part.kind is Kind.EFFECT})
     reasons = {
-        f"all checks, for {', '.join(some(change.data, 2))}": change.data,
+        f"all checks, for {', '.join(some(data, 2))}": data,
         f"all that import {', '.join(some(on_import, 2))}, for code that runs on import": on_import,
-        "callers found by name, as the map is of another version": stale_map,
+        "callers found by name, as the map is of another version": stale,
+        f"all of {', '.join(some(sorted(edited), 1))}, which changed after the last `make reach`": edited,
     }
     return tuple(reason for reason, applies in reasons.items() if applies)

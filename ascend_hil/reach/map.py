@@ -31,7 +31,8 @@ class FileReach:
 class ReachMap:
     subjects: dict[str, str] = field(default_factory=dict)  # what was traced: each one's version and digest
     seconds: dict[str, float] = field(default_factory=dict)  # of every traced check
-    files: dict[str, FileReach] = field(default_factory=dict)  # only those that some check imported
+    files: dict[str, FileReach] = field(default_factory=dict)  # only those that some check imported or read
+    suites: dict[str, str] = field(default_factory=dict)  # the digest of each file of checks, as it was traced
 
 
 def map_file() -> Path:
@@ -47,7 +48,7 @@ def load_map() -> ReachMap:
         file: FileReach(groups[importers], groups[loaders], digests, {key: groups[at] for key, at in callers.items()})
         for file, (importers, loaders, digests, callers) in stored["files"].items()
     }
-    return ReachMap(stored["subjects"], stored["seconds"], files)
+    return ReachMap(stored["subjects"], stored["seconds"], files, stored["suites"])
 
 
 def format_map(reach: ReachMap) -> str:
@@ -64,7 +65,12 @@ def format_map(reach: ReachMap) -> str:
         for file, it in sorted(reach.files.items())
     }
     spans = ",\n".join(json.dumps(_spans(places[name] for name in checks)) for checks in groups)
-    tables: dict[str, Mapping[str, object]] = {"subjects": reach.subjects, "seconds": seconds, "files": files}
+    tables: dict[str, Mapping[str, object]] = {
+        "subjects": reach.subjects,
+        "suites": reach.suites,
+        "seconds": seconds,
+        "files": files,
+    }
     written = "".join(f'"{name}": {{\n{_one_line_each(table)}\n}},\n' for name, table in tables.items())
     return f'{{\n{written}"groups": [\n{spans}\n]\n}}\n'
 

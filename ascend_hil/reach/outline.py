@@ -10,9 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from ascend_hil.reach.tracing import is_docstring
+from ascend_hil.reach.statements import UNPARSABLE, Function, is_docstring
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef
 # Any other decorator may register its function somewhere, which matters even to those who never call it.
 _ONLY_WRAPS = re.compile(
     r"(\w+\.)*(dataclass|(async)?contextmanager|(lru_)?cache|no_grad|compile|jit|remote|deprecated)\b"
@@ -59,7 +58,7 @@ def module_of(file: str) -> str:
 def outline_of(file: str, source: bytes) -> Outline:
     try:
         module = ast.parse(source)
-    except SyntaxError:
+    except UNPARSABLE:
         broken = Part(Kind.EFFECT, "syntax error", _digest(source.decode(errors="replace")))
         return {broken.key: broken}
     for node in ast.walk(module):

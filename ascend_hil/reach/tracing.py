@@ -7,6 +7,7 @@ import ast
 import bisect
 import contextlib
 import importlib.util
+import itertools
 import marshal
 import re
 from collections.abc import Iterable
@@ -14,50 +15,55 @@ from pathlib import Path
 
 from ascend_hil.files import write_whole
 from ascend_hil.reach import probe
+from ascend_hil.reach.statements import UNPARSABLE, is_docstring
 
 Line = tuple[str, int]
+LOADED = 0  # in place of a line: the module's import began, or the file was opened
 _UNCHECKED = (1).to_bytes(4, "little")  # PEP 552: use this bytecode, whatever the source's date
 _MARKS = ".ascend-hil-marks"
 
 
 class Tracer:
-    """Instruments `files`, which are relative to `folder`."""
+    """Instruments `files`, which are relative to `folder`. One that is not Python needs its package's __init__.py."""
 
     def __init__(self, folder: Path, files: Iterable[str]) -> None:
+        folder = folder.resolve()
         self.marks = folder / _MARKS
         self._files = sorted(files)
-        self._offsets = [0]
-        for file in self._files:
-            source = (folder / file).read_bytes()
-            with contextlib.suppress(SyntaxError):  # its import will say so
-                _write_bytecode(folder / file, source, self._offsets[-1], self.marks)
-            self._offsets.append(self._offsets[-1] + len(source.splitlines()) + 1)
-        self.marks.write_bytes(bytes(self._offsets[-1] + 1))
+        sizes = (len((folder / file).read_bytes().splitlines()) if file.endswith(".py") else 0 for file in self._files)
+        self._offsets = [0, *itertools.accumulate(size + 1 for size in sizes)]
+        offsets = dict(zip(self._files, self._offsets, strict=False))
+        data = {str(folder / file): offset for file, offset in offsets.items() if not file.endswith(".py")}
+        calls = f"__import__({probe.__name__!r}, fromlist=['attach'])"
+        for file in (file for file in self._files if file.endswith(".py")):
+            prelude = f"{calls}.attach({str(self.marks)!r}, {self._offsets[-1]}); {probe.MARK}({offsets[file]})"
+            if data and file.partition("/")[2] == "__init__.py":
+                prelude += f"; {calls}.watch({data!r})"
+            with contextlib.suppress(*UNPARSABLE):  # its import will say so
+                _write_bytecode(folder / file, offsets[file], prelude)
 
     def lines(self, indexes: Iterable[int]) -> set[Line]:
         places = ((index, bisect.bisect(self._offsets, index) - 1) for index in indexes)
         return {(self._files[place], index - self._offsets[place]) for index, place in places}
 
     def reached(self) -> set[Line]:
-        """The first line of each statement that has run."""
+        """The first line of each statement that has run, other than in a further worker."""
         return self.lines(take_marks(self.marks))
 
 
-def take_marks(path: Path) -> list[int]:
-    """Reads the marks, and clears them."""
+def take_marks(marks: Path) -> list[int]:
+    """Reads this worker's marks, and clears them."""
+    if not (path := Path(probe.own_marks(marks))).exists():
+        return []
     with path.open("r+b") as file:
-        marks = file.read()
+        content = file.read()
         file.seek(0)
-        file.write(bytes(len(marks)))
-    return [match.start() for match in re.finditer(b"\1", marks)]
+        file.write(bytes(len(content)))
+    return [match.start() for match in re.finditer(b"\1", content)]
 
 
-def is_docstring(statement: ast.AST) -> bool:
-    value = statement.value if isinstance(statement, ast.Expr) else None
-    return isinstance(value, ast.Constant) and isinstance(value.value, str)
-
-
-def _write_bytecode(path: Path, source: bytes, offset: int, marks: Path) -> None:
+def _write_bytecode(path: Path, offset: int, prelude: str) -> None:
+    source = path.read_bytes()
     module = ast.parse(source)
     start = next((place for place, each in enumerate(module.body) if not _must_lead(each)), len(module.body))
     leading, module.body = module.body[:start], module.body[start:]
@@ -65,8 +71,7 @@ def _write_bytecode(path: Path, source: bytes, offset: int, marks: Path) -> None
         for name, block in ast.iter_fields(node):
             if isinstance(block, list) and block and isinstance(block[0], ast.stmt):
                 setattr(node, name, [each for statement in block for each in _marked(statement, offset)])
-    attach = f"__import__({probe.__name__!r}, fromlist=['attach']).attach({str(marks)!r}); {probe.MARK}({offset})"
-    module.body[:0] = [*leading, *ast.parse(attach).body]  # line 0 stands for the import itself
+    module.body[:0] = [*leading, *ast.parse(prelude).body]
     code = compile(ast.fix_missing_locations(module), path, "exec", dont_inherit=True)
     cached = Path(importlib.util.cache_from_source(path))
     cached.parent.mkdir(parents=True, exist_ok=True)
@@ -79,6 +84,8 @@ def _must_lead(statement: ast.stmt) -> bool:
 
 
 def _marked(statement: ast.stmt, offset: int) -> list[ast.stmt]:
+    if any(inner.lineno == statement.lineno for inner in getattr(statement, "body", ())):
+        return [statement]  # in `def f(): return 1`, the line has run only when the body has
     call = ast.Call(ast.Name(probe.MARK, ast.Load()), [ast.Constant(offset + statement.lineno)], [])
     mark = ast.copy_location(ast.Expr(call), statement)
     return [statement, mark] if is_docstring(statement) else [mark, statement]

@@ -12,6 +12,7 @@ FORMAT = "ascend-hil-run"
 FORMAT_VERSION = 3
 AREAS = ("identity", "ipc", "runtime", "stack", "algorithm", "fsdp", "megatron", "transfer", "rollout", "cluster")
 RECIPE = "recipe"  # the area of `ascend-hil recipe`, which no policy can require
+REVIEW = "review"  # the area of the checks that `ascend-hil review` makes itself
 LEVELS = ("quick", "standard", "full")
 EXPLAINED_BY = "explained by"  # the observation that held `Check.explained_by` in format version 1
 

@@ -1,4 +1,4 @@
-"""What `ascend-hil review` concluded. It is part of the record, so that every output gives the same verdict."""
+"""How a review's results compare with the base's. It is part of the record, and the verdict is derived from it."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -15,8 +15,8 @@ class Effect(StrEnum):
     STILL_EXCUSED = "still_excused"  # judged on neither side, for the same stated cause
 
     @property
-    def blocks(self) -> bool:
-        return self in (Effect.BROKEN, Effect.WORSE, Effect.NOT_JUDGED)
+    def is_regression(self) -> bool:
+        return self in (Effect.BROKEN, Effect.WORSE)
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,4 @@ class Review:
     entries: tuple[Entry, ...]
     unreached: dict[str, tuple[int, ...]]  # by file, the changed statements that no check ran
     notes: tuple[str, ...]  # what ran, and why
-
-    @property
-    def passes(self) -> bool:
-        return not any(entry.effect.blocks for entry in self.entries)
+    narrowed_to: str = ""  # the areas and the level, where the user left checks out

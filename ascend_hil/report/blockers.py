@@ -1,5 +1,6 @@
 """What blocks a verdict, with one entry for each cause."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
@@ -46,7 +47,8 @@ def blockers_of(runs: Sequence[Run], judgement: Judgement, lang: Language = ENGL
 def finding_blocker(runs: Sequence[Run], finding: Finding, lang: Language = ENGLISH) -> Blocker:
     ids = set(finding.checks)
     generations = facts.generations(check for run in runs for check in run.checks if check.id in ids)
-    return _of_one_kind([(finding, ", ".join(generations).upper() or "-")], (), lang)
+    blocker = _of_one_kind([(finding, ", ".join(generations).upper() or "-")], (), lang)
+    return dataclasses.replace(blocker, text=one_line(lang.phrase(finding.text), 600))
 
 
 def gap_lines(findings: Iterable[Finding], lang: Language = ENGLISH) -> tuple[str, ...]:

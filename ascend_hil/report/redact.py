@@ -37,7 +37,7 @@ _IDENTIFYING_KEYS = frozenset(
     {"format", "id", "generation", "area", "level", "outcome", "fault", "defect", "no_longer_reproduces", "severity"}
     | {"seen_in", "needs", "soc_name", "commit", "suite_commit", "version", "suite_version", "stand_in_for"}
     | {"driver_version", "cann_version", "torch_npu_version", "digest", "excuse", "raised", "place", "explained_by"}
-    | {"plan", "judged_by", "about", "suite_digest", "python"}
+    | {"plan", "judged_by", "about", "suite_digest", "python", "effect"}
 )
 
 

@@ -1,38 +1,37 @@
 """The top of a review's page: may this be merged?"""
 
-from ascend_hil.record.findings import Verdict
 from ascend_hil.record.model import Run
 from ascend_hil.record.review import Effect, Entry, Review
+from ascend_hil.record.review_rules import judge_review
 from ascend_hil.report.answer import Answer, Blocker, Changes, News, Note, Ruling
+from ascend_hil.report.blockers import finding_blocker, gap_lines
 from ascend_hil.report.language import Language
-from ascend_hil.report.review_output import HEADINGS, notes, unreached_lines
+from ascend_hil.report.review_output import HEADINGS, notes
 from ascend_hil.report.shipping import candidate, caveats
 
 
 def review_answer(run: Run, review: Review, lang: Language) -> Answer:
-    base = (run.review_of or "")[:9]
+    judgement, base = judge_review(run, review), (run.review_of or "")[:9]
     grounds = lang("A review against {base}. No release policy has judged it.", base=base)
-    mended = [entry for entry in review.entries if entry.effect is Effect.FIXED]
-    fixes = tuple((_told(entry, lang), entry.checks) for entry in mended)
-    lines = tuple((line, ()) for line in unreached_lines(review))
-    changes = (
-        Changes(lang("Mended"), sum(len(entry.checks) for entry in mended), "good", fixes),
-        Changes(lang("Changed lines that no check reached"), sum(map(len, review.unreached.values())), "warn", lines),
-    )
+    if review.narrowed_to:
+        grounds += lang(" It ran only {part}.", part=review.narrowed_to)
+    fixed = [entry for entry in review.entries if entry.effect is Effect.FIXED]
+    fixes = tuple((_told(entry, lang), entry.checks) for entry in fixed)
+    changes = Changes(lang("Fixed"), sum(len(entry.checks) for entry in fixed), "good", fixes)
+    broken = (_blocker(run, entry, lang) for entry in review.entries if entry.effect.is_regression)
     return Answer(
         *candidate([run], [review.subject], lang),
-        ruling=Ruling(lang("May this be merged?"), Verdict.PASS if review.passes else Verdict.FAIL, grounds),
-        blockers=tuple(_blocker(run, entry, lang) for entry in review.entries if entry.effect.blocks),
+        ruling=Ruling(lang("May this be merged?"), judgement.verdict, grounds, gaps=gap_lines(judgement.gaps, lang)),
+        blockers=(*broken, *(finding_blocker([run], gap, lang) for gap in judgement.gaps)),
         notes=(*caveats([run], lang), Note(" ".join(notes(review)), "info")),
-        news=News(base, tuple(each for each in changes if each.items)),
+        news=News(base, (changes,)) if fixed else None,
     )
 
 
 def _blocker(run: Run, entry: Entry, lang: Language) -> Blocker:
     generations = sorted({check.generation.upper() for check in run.checks if check.id in entry.checks})
     details = tuple(filter(None, (entry.reproduce, *entry.checks)))
-    is_failure = entry.effect is not Effect.NOT_JUDGED
-    return Blocker(", ".join(generations) or "-", lang(HEADINGS[entry.effect]), _told(entry, lang), details, is_failure)
+    return Blocker(", ".join(generations) or "-", lang(HEADINGS[entry.effect]), _told(entry, lang), details)
 
 
 def _told(entry: Entry, lang: Language) -> str:

@@ -1,51 +1,54 @@
-"""A review's conclusion in one screen, and as JUnit."""
+"""A review's answer in one screen, as JSON and as JUnit. Each has the verdict and the gaps of one `Judgement`."""
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 from xml.etree import ElementTree
 
 from ascend_hil.record.describe import cause
+from ascend_hil.record.findings import Verdict
 from ascend_hil.record.model import Outcome, Run
 from ascend_hil.record.review import Effect, Entry, Review
+from ascend_hil.record.rule import Judgement
+from ascend_hil.report.blockers import gap_lines
 from ascend_hil.report.document import Block, Item, Section
-from ascend_hil.text import count, one_line, some
+from ascend_hil.text import count, one_line
+from ascend_hil.validation import to_json
 
-HEADINGS = {
-    Effect.BROKEN: "Broken",
-    Effect.WORSE: "Worse",
-    Effect.NOT_JUDGED: "Could not be judged",
-    Effect.FIXED: "Mended",
+HEADINGS = {Effect.BROKEN: "Broken", Effect.WORSE: "Worse", Effect.FIXED: "Fixed"}
+_VERDICTS = {
+    Verdict.FAIL: "FAIL",
+    Verdict.TOO_LITTLE_EVIDENCE: "NOT FULLY CHECKED",
+    Verdict.PASS: "PASS: nothing got worse",
 }
-_MOST_ENTRIES, _MOST_FILES, _MOST_LINES = 5, 3, 6
+_MOST_ENTRIES = 5
 _WIDTH = 160
 
 
-def headline(run: Run, review: Review) -> str:
+def headline(run: Run, review: Review, judgement: Judgement) -> str:
     checks: Counter[Effect] = Counter()
     for entry in review.entries:
         checks[entry.effect] += len(entry.checks) or 1
-    counts = ", ".join(f"{checks[effect]} {name.lower()}" for effect, name in HEADINGS.items() if checks[effect])
-    verdict = "PASS: nothing got worse" if review.passes else "FAIL"
-    return f"{verdict} since {(run.review_of or '')[:9]}{counts and f': {counts}'}"
+    counts = [f"{checks[effect]} {name.lower()}" for effect, name in HEADINGS.items() if checks[effect]]
+    if judgement.gaps:
+        counts.append(count(len(judgement.gaps), "gap"))
+    text = f"{_VERDICTS[judgement.verdict]} since {(run.review_of or '')[:9]}"
+    if review.narrowed_to:
+        text += f" (only {review.narrowed_to})"
+    return f"{text}: {', '.join(counts)}" if counts else text
 
 
-def document(review: Review) -> list[Block]:
-    shown = review.entries[:_MOST_ENTRIES]  # those that block come first
+def document(review: Review, judgement: Judgement) -> list[Block]:
+    shown = [entry for entry in review.entries if entry.effect in HEADINGS][:_MOST_ENTRIES]  # the worst come first
     sections: list[Block] = []
     for effect, heading in HEADINGS.items():
         entries = [entry for entry in review.entries if entry.effect is effect]
         told = [entry for entry in entries if entry in shown]
         more = [Item(f"and {count(len(entries) - len(told), 'more cause')}, on the page")] if told != entries else []
         sections.append(Section(heading, [*map(_item, told), *more]))
-    unreached = Section(
-        "Changed lines that no check reached", list(map(Item, some(unreached_lines(review), _MOST_FILES)))
-    )
-    return [*sections, unreached, Section("Scope", list(map(Item, notes(review))))]
-
-
-def unreached_lines(review: Review) -> list[str]:
-    files = sorted(review.unreached.items(), key=lambda pair: -len(pair[1]))
-    return [f"{file}: {', '.join(some(list(map(str, lines)), _MOST_LINES))}" for file, lines in files]
+    lines = zip(gap_lines(judgement.gaps), judgement.gaps, strict=True)
+    gaps = Section("Not checked", [Item(line, gap.checks[:1]) for line, gap in lines])
+    return [*sections, gaps, Section("Scope", list(map(Item, notes(review))))]
 
 
 def notes(review: Review) -> Iterator[str]:
@@ -54,22 +57,33 @@ def notes(review: Review) -> Iterator[str]:
         yield f"Failing as on the base, which is not this change's doing: {count(old, 'check')}."
 
 
-def junit(run: Run, review: Review) -> bytes:
-    """A check fails here only if it blocks the review. The first case is the review as a whole."""
+def review_json(run: Run, review: Review, judgement: Judgement) -> dict[str, Any]:
+    verdict = {"passes": judgement.verdict.is_yes, "verdict": judgement.verdict.value, "gaps": to_json(judgement.gaps)}
+    return {**verdict, "base": run.review_of, **to_json(review)}
+
+
+def junit(run: Run, review: Review, judgement: Judgement) -> bytes:
+    """The first case is the review as a whole. A gap is an error, and a check fails only if it got worse."""
     suite = ElementTree.Element("testsuite", name="ascend-hil review")
     whole = ElementTree.SubElement(suite, "testcase", classname="review", name="nothing got worse")
-    if not review.passes:
-        ElementTree.SubElement(whole, "failure", message=headline(run, review))
-    blocking = {check: entry for entry in review.entries if entry.effect.blocks for check in entry.checks}
+    if not judgement.verdict.is_yes:
+        ElementTree.SubElement(whole, "failure", message=headline(run, review, judgement))
+    for number, line in enumerate(gap_lines(judgement.gaps), start=1):
+        case = ElementTree.SubElement(suite, "testcase", classname="review", name=f"gap {number}")
+        ElementTree.SubElement(case, "error", message=line)
+    failed, unjudged = (
+        {id_ for each in found for id_ in each.checks} for found in (judgement.failures, judgement.gaps)
+    )
     for check in run.checks:
         file, _, name = check.id.partition("::")
         case = ElementTree.SubElement(suite, "testcase", classname=file, name=name, time=f"{check.duration:.3f}")
-        if entry := blocking.get(check.id):
-            failure = ElementTree.SubElement(case, "failure", message=f"{HEADINGS[entry.effect]}: {cause(check)}")
-            failure.text = one_line(check.reproduce, 1000)
+        if check.id in failed:
+            ElementTree.SubElement(case, "failure", message=cause(check)).text = one_line(check.reproduce, 1000)
         elif check.outcome is not Outcome.PASSED:
-            ElementTree.SubElement(case, "skipped", message=f"not this change's doing: {cause(check)}")
-    for attribute, path in (("tests", "testcase"), ("failures", "*/failure"), ("skipped", "*/skipped")):
+            why = "not judged" if check.id in unjudged else "not this change's doing"
+            ElementTree.SubElement(case, "skipped", message=f"{why}: {cause(check)}")
+    totals = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
+    for attribute, path in totals.items():
         suite.set(attribute, str(len(suite.findall(path))))
     written: bytes = ElementTree.tostring(suite, encoding="utf-8", xml_declaration=True)
     return written

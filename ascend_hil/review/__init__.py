@@ -1,1 +1,1 @@
-"""`ascend-hil review`: what a change to verl or slime breaks and mends."""
+"""`ascend-hil review`: what a change to verl or slime breaks and fixes."""

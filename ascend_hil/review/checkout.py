@@ -16,6 +16,7 @@ MOST_BYTES = 256 * MIB
 _PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf")
 # For each subject, where checks read, and what they never read there. Some hold slime's docs and scripts to its code.
 _SCOPES = {"verl": ("verl", (*_PICTURES, ".md", ".rst", ".pyc")), "slime": (".", (*_PICTURES, ".pyc"))}
+_LINK, _SUBMODULE = "120000", "160000"  # git's modes
 _SET_IN_HOOKS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
 
@@ -71,6 +72,23 @@ class Checkout:
         paths = {name: path for name, path in paths.items() if path.is_file() and not path.is_symlink()}
         self._refuse_too_much(path.stat().st_size for path in paths.values())
         return {name: path.read_bytes() for name, path in paths.items()}
+
+    def changed_links(self, commit: str) -> list[str]:
+        """The package's symbolic links and submodules that differ from the commit's. The files above lack them."""
+        old, new = {}, {}
+        for entry in filter(None, self.text("ls-tree", "-r", "-z", commit, "--", self.subject).split("\0")):
+            fields, name = entry.split("\t", 1)
+            mode, _, target = fields.split()
+            if mode in (_LINK, _SUBMODULE):
+                old[name] = self.text("cat-file", "blob", target) if mode == _LINK else target
+        for name in filter(
+            None, self.text("ls-files", "-z", "-co", "--exclude-standard", "--", self.subject).split("\0")
+        ):
+            if (path := self.folder / name).is_symlink():
+                new[name] = str(path.readlink())
+            elif path.is_dir():
+                new[name] = self.text("ls-files", "--stage", "--", name).partition(" ")[2].partition(" ")[0]
+        return sorted(name for name in old | new if old.get(name) != new.get(name) and self._matters(name))
 
     def text(self, *arguments: str) -> str:
         done = git(self.folder, *arguments)

@@ -1,19 +1,17 @@
 """The first bad commit of each breakage."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from ascend_hil.record.compare import effect_of
 from ascend_hil.record.model import Check
 from ascend_hil.record.review import Effect, Entry
 from ascend_hil.review.bisection import Mark, suspects
 from ascend_hil.review.checkout import Checkout
-from ascend_hil.review.effects import effect_of
 from ascend_hil.review.results import Results
 from ascend_hil.review.runner import NoImport, Runner, Version
 from ascend_hil.text import some
-
-_BAD = (Effect.BROKEN, Effect.WORSE)
 
 
 @dataclass(frozen=True)
@@ -24,9 +22,9 @@ class Search:
     base: Version
     head: Version
 
-    def with_first_bad(self, entries: Sequence[Entry], checks: Mapping[str, Check]) -> list[Entry]:
+    def with_first_bad(self, entries: Sequence[Entry], checks: Mapping[str, Check]) -> Iterator[Entry]:
         """One check stands for each entry. A commit runs them all at once, since their searches overlap."""
-        witnesses = [checks[entry.checks[0]] for entry in entries if entry.effect in _BAD]
+        witnesses = [checks[entry.checks[0]] for entry in entries if entry.effect.is_regression]
         old = self.results.of(self.base, witnesses)
 
         @functools.cache
@@ -39,7 +37,9 @@ class Search:
         def first_bad(check: str) -> str:
             def judge(commit: str) -> Mark:
                 effect = effect_of(old[check], results_at(commit)[check]) if results_at(commit) else Effect.NOT_JUDGED
-                return "bad" if effect in _BAD else "skip" if effect is Effect.NOT_JUDGED else "good"
+                if effect and effect.is_regression:
+                    return "bad"
+                return "skip" if effect is Effect.NOT_JUDGED else "good"
 
             if self.head.dirty and judge(self.head.commit) == "good":
                 return "your uncommitted changes"
@@ -47,7 +47,8 @@ class Search:
                 suspects(self.checkout, self.base.commit, self.head.commit, judge, self.runner.new_folder())
             )
 
-        return [replace(each, first_bad=first_bad(each.checks[0])) if each.effect in _BAD else each for each in entries]
+        for entry in entries:
+            yield replace(entry, first_bad=first_bad(entry.checks[0])) if entry.effect.is_regression else entry
 
     def _named(self, commits: Sequence[str]) -> str:
         if not commits:

@@ -1,16 +1,16 @@
 """What a change did to each check, from its results on both sides."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ascend_hil.defects import KnownDefect
-from ascend_hil.errors import ApiMoved, Cause
+from ascend_hil.errors import Cause
 from ascend_hil.evidence import describe_divergence
-from ascend_hil.reach.map import Checks, name_of
 from ascend_hil.record.compare import effect_of, grown_breaches
 from ascend_hil.record.describe import describe_measurement, message_lines, words
-from ascend_hil.record.model import FAILURES, NOT_JUDGED, Check, Fault, Outcome
+from ascend_hil.record.model import FAILURES, NOT_JUDGED, REVIEW, Check, Outcome
 from ascend_hil.record.review import Effect, Entry
+from ascend_hil.review.own_checks import module_of_check
 from ascend_hil.text import one_line
 
 _FAILING = FAILURES | {Outcome.KNOWN_DEFECT}
@@ -25,38 +25,22 @@ def needs_base(new: Check, defects: Iterable[KnownDefect], subject: str) -> bool
 
 
 def entries_of(base: Mapping[str, Check], checks: Sequence[Check], defects: Iterable[KnownDefect]) -> list[Entry]:
-    """Those that block come first."""
+    """One for each cause."""
     groups: dict[tuple[Effect, object], list[Check]] = defaultdict(list)
     for new in checks:
-        if (old := base.get(new.id)) and (effect := effect_of(old, new)):
+        old = base.get(new.id)
+        effect = effect_of(old, new) if old else None
+        if old and effect and effect is not Effect.STILL_EXCUSED:
             groups[effect, _common_cause(old if effect is Effect.FIXED else new)].append(new)
     titles = {defect.id: f"{defect.id}: {defect.title}" for defect in defects}
-    entries = [_entry(effect, base[news[0].id], news, titles) for (effect, _), news in groups.items()]
-    return sorted(entries, key=lambda entry: list(Effect).index(entry.effect))
-
-
-def unjudged_parts(checks_by_part: Mapping[str, Checks], checks: Sequence[Check]) -> Iterator[Entry]:
-    """Checks that cannot run on either side must not leave a changed part without any check."""
-    for part, names in checks_by_part.items():
-        own = [check for check in checks if name_of(check.id) in names]
-        stopped = [check for check in own if check.outcome in (Outcome.ERROR, Outcome.NOT_RUN)]
-        if stopped and not any(check.outcome is Outcome.PASSED or _shows_a_fault(check) for check in own):
-            ids, first = tuple(check.id for check in stopped), stopped[0]
-            yield Entry(Effect.NOT_JUDGED, f"no check could judge {part}", ids, "", _result(first), first.reproduce)
-
-
-def _api_is_absent(check: Check) -> bool:
-    """A development version may have a higher number than a release, and yet lack its features."""
-    return check.raised is not None and check.raised.kind == ApiMoved.__name__
-
-
-def _shows_a_fault(check: Check) -> bool:
-    return check.outcome in _FAILING and check.fault is Fault.SUBJECT
+    return [_entry(effect, base[news[0].id], news, titles) for (effect, _), news in groups.items()]
 
 
 def _common_cause(check: Check) -> object:
     if check.outcome not in _FAILING:
         return check.outcome, check.excuse
+    if check.area == REVIEW:
+        return check.message  # one error stops every module that imports its own
     return check.defect or check.raised or check.area
 
 
@@ -66,6 +50,8 @@ def _entry(effect: Effect, old: Check, news: Sequence[Check], titles: Mapping[st
     breaches = grown_breaches(old, new) or failing.breaches
     measured = breaches[0].name if breaches else None
     title = titles.get(failing.defect or "", f"{new.area}: {new.title}")
+    if new.area == REVIEW and effect is not Effect.FIXED:
+        title = f"{module_of_check(new.id)} does not import"
     ids = tuple(check.id for check in news)
     return Entry(effect, title, ids, _result(old, measured), _result(new, measured), new.reproduce)
 

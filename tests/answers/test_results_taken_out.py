@@ -17,8 +17,11 @@ from ascend_hil.gate.policy_files import load_policy
 from ascend_hil.gate.readiness import judge_node, node_question
 from ascend_hil.gate.waivers import Waiver
 from ascend_hil.record.model import Fault, Outcome
+from ascend_hil.record.question import About, Question, Requirement
+from ascend_hil.record.review import Effect, Entry, Review
 from ascend_hil.record.store import format_run, parse_run
-from tools.sample_runs import ENTRIES, lab_run, simulated_run, with_checks
+from ascend_hil.report.index import answer_for
+from tools.sample_runs import ENTRIES, lab_run, simulated_run, with_checks, with_result
 
 CI, RELEASE = load_policy("ci"), dataclasses.replace(load_policy("release"), generations=("a5",))
 ALL_GAPS_WAIVED = dataclasses.replace(
@@ -34,7 +37,20 @@ def first_look():
     return dataclasses.replace(lab_run("a5"), question=node_question(ENTRIES, ["a5"], hardware=True, cluster=False))
 
 
+def review():
+    """The file's only check passes, another fails as on the base, and no requirement names the third."""
+    run = with_result(simulated_run([ENTRIES[0], ENTRIES[1], ENTRIES[3]]), "handle", Outcome.FAILED)
+    run.question = Question(About.CHANGE, (Requirement("verl/engine.py", (ENTRIES[3].id,)),))
+    run.review = Review("verl", (Entry(Effect.STILL_FAILING, "", (ENTRIES[1].id,), "", "", ""),), {}, ())
+    return run
+
+
+def on_its_page(run):
+    return answer_for([run])[0].ruling.yes
+
+
 QUESTIONS = {
+    "review": (review, on_its_page),
     "node": (first_look, lambda run: judge_node(run).verdict.is_yes),
     "gate": (simulated_run, lambda run: ships([run], CI)),
     "gate, for one generation": (simulated_run, lambda run: ships([run], dataclasses.replace(CI, generations=("a5",)))),

@@ -10,14 +10,15 @@ import pytest
 from review_samples import write
 
 from ascend_hil.reach import map as maps
+from ascend_hil.reach import suite_digests
 from ascend_hil.reach.change import Change
 from ascend_hil.reach.choice import Choice, choose, choose_without_map, identity_of
 from ascend_hil.reach.map import ReachMap, format_map, load_map, name_of
+from ascend_hil.reach.recorder import Traced
 from ascend_hil.reach.tracing import Tracer
 from ascend_hil.record.model import Check, Needs
 from tools.reach.installed import installed_files
 from tools.reach.mapping import with_traces
-from tools.reach.trace import Traced
 
 PACKAGE = {
     "verl/__init__.py": "",
@@ -132,7 +133,7 @@ def differing(tmp_path, old, new):
         ("# a comment", "# another", ""),
         ('"""One step."""', '"""A step,\n        told at length."""', ""),
         ("# The rate.", "# The learning rate.\r\n", ""),
-        ("rate: 23", "rate: 32", "step fast clip mean chip"),
+        ("rate: 23", "rate: 32", ""),
         ("def unused():", "def unused(size: Missing):", "clip mean"),
         ("class Fast(Base):\n", "class Fast(Base):\n    def rate(self):\n        return 0\n", "step fast clip mean"),
         ('@register("mean")', '@register("max")', "step fast clip mean"),
@@ -201,9 +202,35 @@ def test_a_subject_without_a_map_gets_all_of_its_own_checks():
     assert choice.of([check("fsdp/step"), own]) == [own]
 
 
-def test_the_changed_statements_are_those_whose_own_text_differs():
-    changed = edited(edited(PACKAGE, "+ 17", "+ 71"), "# a comment", "\n\n")
-    assert Change(encoded(PACKAGE), encoded(changed)).statements() == {("verl/engine.py", 20)}
+def test_an_edited_check_runs_whatever_its_old_trace_says(toy_map):
+    change = Change(encoded(PACKAGE), encoded(edited(PACKAGE, "+ 17", "+ 71")))
+    choice = choose(change, toy_map, [], {"suites/transfer/test_chip.py"})
+    assert choice.of([check(name) for name in CHECKS]) == [check("fsdp/clip"), check("transfer/chip")]
+    assert "make reach" in choice.reasons[0]
+
+
+@pytest.mark.parametrize(
+    ("file", "stale"),
+    [
+        ("suites/fsdp/test_a.py", "a"),
+        ("suites/fsdp/cases.txt", "a b"),
+        ("suites/training/plain.py", "a b"),
+        ("fixtures/lab.py", "a b c"),
+        ("suites/known_defects.toml", ""),
+    ],
+)
+def test_an_edit_of_a_check_or_of_what_it_uses_makes_the_map_stale(tmp_path, monkeypatch, file, stale):
+    def digests():
+        suite_digests._helpers.cache_clear()
+        return suite_digests.digests_of_test_files.__wrapped__()
+
+    names = ("fsdp/test_a.py", "fsdp/test_b.py", "ipc/test_c.py", "training/plain.py")
+    write(tmp_path, {f"suites/{name}": "" for name in names} | {"suites/fsdp/worker.py": "import suites.training"})
+    monkeypatch.setattr(suite_digests, "root", lambda: tmp_path)
+    before = digests()
+    write(tmp_path, {file: "edited"})
+    assert [name[-4] for name, digest in digests().items() if digest != before[name]] == stale.split()
+    suite_digests._helpers.cache_clear()
 
 
 def test_the_map_is_read_as_it_was_written(toy_map, tmp_path, monkeypatch):

@@ -1,7 +1,8 @@
 """`ascend-hil review` and the Action, on checkouts of the real verl and of a toy."""
 
 import json
-import tempfile
+import re
+import shutil
 from xml.etree import ElementTree
 
 import pytest
@@ -9,7 +10,6 @@ from review_samples import commit, contents, write
 
 from ascend_hil import cli
 from ascend_hil.record.store import load_run
-from ascend_hil.review import course, culprits
 from ascend_hil.review.runner import Runner
 from tools import hosted_ci
 from tools.reach.installed import installed_files
@@ -31,6 +31,7 @@ def review(tmp_path, monkeypatch, capsys):
     return review
 
 
+@pytest.mark.slow
 def test_a_pull_request_gets_one_verdict_on_what_it_broke_and_not_on_what_its_base_had(tmp_path, monkeypatch):
     checkout, out, summary = tmp_path / "verl", tmp_path / "out", tmp_path / "summary.md"
     had = installed_files()[DEVICE].replace(b'"Ascend910_93" in', b'"Ascend910_94" in')
@@ -44,10 +45,10 @@ def test_a_pull_request_gets_one_verdict_on_what_it_broke_and_not_on_what_its_ba
     )
 
     review = load_run(out / "run").review
-    broken = {check for entry in review.entries if entry.effect.blocks for check in entry.checks}
+    broken = {check for entry in review.entries if entry.effect.is_regression for check in entry.checks}
     assert status == 1 and "suites/identity/test_live.py::test_generation_of_this_node[a5]" in broken
     assert "suites/identity/test_live.py::test_generation_of_this_node[a3]" not in broken
-    assert review.unreached == {DEVICE: (had.count(b"\n") + 2,)}
+    assert review.unreached == {DEVICE: (had.count(b"\n") + 1, had.count(b"\n") + 2)}
     assert summary.read_text().startswith("## FAIL") and f"--verl={checkout}" in review.entries[0].reproduce
     assert len(ElementTree.parse(out / "junit.xml").findall("*/failure")) == len(broken) + 1
     assert review.entries[0].title.partition(":")[0] in (out / "run/index.html").read_text()
@@ -101,17 +102,33 @@ def test_a_version_that_does_not_import(review, tmp_path, base, status, said):
     assert done[0] == status and said in done[1]
 
 
-def test_an_interrupted_bisection_leaves_nothing(review, tmp_path, monkeypatch):
-    def interrupted(self, copy, choice):
-        def judge(_):
-            raise KeyboardInterrupt
+def without_the_load(files):
+    file, call = "verl/workers/rollout/vllm_rollout/utils.py", b"model.load_weights(param_updates)"
+    assert call in files[file]
+    return files | {file: files[file].replace(call, b"pass")}
 
-        culprits.suspects(self._request.checkout, commits[0], commits[-1], judge, self._runner.new_folder())
 
-    commits = [commit(tmp_path / "verl", {"verl/__init__.py": f"size = {size}"}) for size in range(3)]
-    (tmp_path / "tmp").mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
-    monkeypatch.setattr(course.Reviewer, "_compared", interrupted)
-    before = contents(tmp_path / "verl")
-    assert review(commits[0], "--bisect")[0] == cli.INTERRUPTED
-    assert (contents(tmp_path / "verl"), contents(tmp_path / "tmp")) == (before, {})
+def with_the_decorator_last(files):
+    file = "verl/trainer/ppo/core_algos.py"
+    [decorator] = re.findall(rb"^def register_adv_est.*?(?=^def )", files[file], re.MULTILINE | re.DOTALL)
+    return files | {file: files[file].replace(decorator, b"") + decorator}
+
+
+REAL_CHANGES = {
+    "no load": (without_the_load, "rollout: "),
+    "syntax error": (lambda files: files | {"verl/trainer/main_ppo.py": b"def ("}, "main_ppo does not import"),
+    "no v1": (lambda files: {name: files[name] for name in files if "ppo/v1/" not in name}, "verl/trainer/ppo/v1/"),
+    "decorator last": (with_the_decorator_last, "'register_adv_est' is not defined"),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", REAL_CHANGES)
+def test_a_change_that_breaks_the_real_verl_does_not_pass(review, tmp_path, change):
+    make, said = REAL_CHANGES[change]
+    commit(tmp_path / "verl", installed_files())
+    shutil.rmtree(tmp_path / "verl/verl")
+    write(tmp_path / "verl", make(dict(installed_files())))
+    narrowed = ("--areas=rollout", "--level=standard") if change == "no load" else ("--areas=stack", "--level=quick")
+    status, text = review("HEAD", *narrowed)
+    assert status == 1 and said in text, text

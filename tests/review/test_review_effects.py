@@ -1,11 +1,12 @@
-"""What counts as broken, worse and mended."""
+"""What counts as broken, worse and fixed."""
 
 import pytest
 
 from ascend_hil.errors import Cause, Excuse
+from ascend_hil.record.compare import effect_of
 from ascend_hil.record.model import Check, Divergence, Fault, Measurement, Outcome, Phase, Raise
 from ascend_hil.record.review import Effect
-from ascend_hil.review.effects import effect_of, entries_of, needs_base, unjudged_parts
+from ascend_hil.review.effects import entries_of, needs_base
 
 
 def result(outcome, error=None, id="a", **more):
@@ -62,9 +63,3 @@ def test_checks_with_one_cause_are_one_entry_with_both_measurements_and_the_firs
     [entry] = entries_of({"a": PASSED, "b": PASSED}, news, [])
     assert (entry.checks, entry.before) == (("a", "b"), "passed: gradient 0.001 (limit 0.01)")
     assert "layer 2 MLP" in entry.after and entry.after.endswith("gradient 0.5 (limit 0.01)")
-
-
-def test_a_changed_part_whose_checks_all_lack_their_api_is_not_judged():
-    parts = {"alone": frozenset("a"), "covered": frozenset("ab"), "unreached": frozenset()}
-    [entry] = unjudged_parts(parts, [MOVED, result(Outcome.PASSED, id="b")])
-    assert (entry.effect, entry.title) == (Effect.NOT_JUDGED, "no check could judge alone")

@@ -7,6 +7,7 @@ from pathlib import Path
 from ascend_hil.reach.change import Change, Files
 from ascend_hil.reach.choice import Choice, choose
 from ascend_hil.reach.map import MAPPED_SUBJECT, load_map
+from ascend_hil.reach.suite_digests import edited_test_files
 from ascend_hil.simulation import describe_simulated_subjects
 from ascend_hil.subjects.packages import locate
 
@@ -26,4 +27,4 @@ def installed_files() -> Files:
 
 def choice_for(changed: Mapping[str, bytes]) -> Choice:
     """As `ascend-hil review` would choose, if verl had these files."""
-    return choose(Change(installed_files(), changed), load_map(), subjects())
+    return choose(Change(installed_files(), changed), load_map(), subjects(), edited_test_files(load_map().suites))

@@ -2,12 +2,12 @@
 
 import ast
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from ascend_hil.reach.change import Files
 from ascend_hil.reach.map import Checks, FileReach, ReachMap, name_of
 from ascend_hil.reach.outline import outline_of
-from tools.reach.trace import Traced
+from ascend_hil.reach.recorder import Traced
 
 
 def with_traces(reach: ReachMap, traces: Sequence[Traced], files: Files) -> ReachMap:
@@ -22,13 +22,28 @@ def with_traces(reach: ReachMap, traces: Sequence[Traced], files: Files) -> Reac
         file: _file_reach(file, files[file], ran[file], reach.files.get(file, FileReach()), frozenset(seconds))
         for file in {*ran, *reach.files}
     }
-    return ReachMap(reach.subjects, reach.seconds | seconds, merged)
+    return ReachMap(reach.subjects, reach.seconds | seconds, merged, reach.suites)
+
+
+def without(reach: ReachMap, test_files: Collection[str]) -> ReachMap:
+    """Less the checks of these files, which may have been renamed or deleted since."""
+    seconds = {name: value for name, value in reach.seconds.items() if name.partition("::")[0] not in test_files}
+    kept = frozenset(seconds)
+    files = {
+        file: FileReach(
+            it.importers & kept, it.loaders & kept, it.digests, {k: c & kept for k, c in it.callers.items()}
+        )
+        for file, it in reach.files.items()
+    }
+    return ReachMap(reach.subjects, seconds, files, {f: d for f, d in reach.suites.items() if f not in test_files})
 
 
 def _file_reach(file: str, source: bytes, ran: dict[int, set[str]], old: FileReach, traced: Checks) -> FileReach:
     def checks(lines: Iterable[int], before: Checks) -> Checks:
         return (before - traced).union(*(ran.get(line, ()) for line in lines))
 
+    if not file.endswith(".py"):
+        return FileReach(importers=checks(ran, old.importers))
     outline = outline_of(file, source)
     callers = {
         key: checks((line for span in part.lines for line in span), old.callers.get(key, frozenset()))

@@ -1,0 +1,131 @@
+"""A toy package and its checks, which a review really traces, imports and runs. Only pytest and torch are left out."""
+
+import json
+import os
+import pickle
+import subprocess
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ascend_hil.errors import absent
+from ascend_hil.reach import recorder
+from ascend_hil.reach.choice import identity_of
+from ascend_hil.reach.map import ReachMap
+from ascend_hil.reach.tracing import take_marks
+from ascend_hil.record.model import Check, Fault, Needs, Outcome, Raise
+from ascend_hil.review.runner import Runner, Version
+from tools.reach.mapping import with_traces
+from tools.sample_runs import simulated_run
+
+FILES = {
+    "verl/__init__.py": "",
+    "verl/limits.py": "CLIP = 11\nTIMEOUT = 12\n",
+    "verl/engine.py": '''"""Engines."""
+import pathlib
+
+from verl.limits import CLIP, TIMEOUT
+
+TABLE = {}
+
+def register(function):
+    return TABLE.setdefault(function.__name__, function)
+
+@register
+def mean():
+    return 18
+
+class Config:
+    rate = 2
+    patience = 3
+
+def step(weights, lora=False):
+    engine = []
+    engine.extend(weights)  # load
+    spare = 0
+    if lora:
+        engine.append("adapter")
+    return min(sum(engine) * Config.rate, CLIP)
+
+def wait(seconds=5):
+    return seconds + TIMEOUT + Config.patience + helper()
+
+def helper():
+    return 1
+
+def short(): return 1
+
+def crash():
+    size = 1
+    raise KeyError(size)
+
+def serve():
+    return 20
+
+def default():
+    return pathlib.Path(__file__).with_name("read.yaml").read_text().split()[-1]
+''',
+    "verl/main.py": "def main():\n    from verl.v1.loop import run\n    return run()\n",
+    "verl/v1/__init__.py": "from .loop import run\n",
+    "verl/v1/loop.py": "def run():\n    return 1\n",
+    "verl/tool.py": "from verl.limits import TIMEOUT\nfrom verl.v1 import run\n",
+    "verl/sglang.py": "import not_installed\nSIZE = 1\n",
+    "verl/read.yaml": "# The rate.\nname: a\nrate: 23\n",
+    "verl/unread.yaml": "rate: 23\n",
+}
+CHECKS = {
+    "fsdp/step": "from verl.engine import *; assert step([1, 2]) == 6 and helper() == 1",
+    "fsdp/config": "from verl.engine import *; assert default() == '23'",
+    "fsdp/crash": "from verl.engine import *; crash()",
+    "algorithm/mean": "from verl.engine import *; assert TABLE['mean']() == 18",
+    "rollout/serve": "from verl.engine import *; assert serve() == 20 and helper() == 1",
+}
+LEVEL_FULL = "rollout/serve"
+
+
+def encoded(files, subject="verl"):
+    return {name.replace("verl", subject): text.replace("verl", subject).encode() for name, text in files.items()}
+
+
+@dataclass(frozen=True)
+class ToyRunner(Runner):
+    lacks_vllm: bool = False
+
+    def run(self, copy, selection, seconds, folder=None, **variables):
+        checks = [self._planned(name) for name in CHECKS if self.level == "full" or name != LEVEL_FULL]
+        if "-m" in selection and "not cluster" not in (markers := selection[selection.index("-m") + 1]):
+            checks = [check for check in checks if check.area in markers]
+        for argument in (argument for argument in selection if argument.startswith("--choice=")):
+            checks = pickle.loads(Path(argument.removeprefix("--choice=")).read_bytes()).of(checks)
+        results = [self._result(check, copy, variables.get(recorder.MARKS_VARIABLE)) for check in checks]
+        return simulated_run([], checks=results, review_of="b" * 40)
+
+    def _planned(self, name):
+        area, _, test = name.partition("/")
+        needs = Needs(optional=(self.subject,))
+        return Check(f"suites/{area}/test_{test}.py::test[a5]", name, "", "a5", area, "standard", needs)
+
+    def _result(self, check, copy, marks):
+        if self.lacks_vllm and check.area == "rollout":
+            return replace(check, outcome=Outcome.NOT_COVERED, excuse=absent("vllm"), message="vLLM is not installed")
+        command = [sys.executable, "-B", "-c", CHECKS[check.title].replace("verl", self.subject)]
+        done = subprocess.run(command, cwd=copy, capture_output=True, text=True)
+        if marks:
+            with Path(f"{marks}.jsonl").open("a") as notes:
+                print(json.dumps([check.id, [], take_marks(Path(marks))]), file=notes)
+        if done.returncode == 0:
+            return replace(check, outcome=Outcome.PASSED)
+        message = done.stderr.splitlines()[-1]
+        raised = Raise(message.partition(":")[0], "")
+        return replace(check, outcome=Outcome.FAILED, fault=Fault.SUBJECT, message=message, raised=raised)
+
+    def _ascend_hil(self, arguments, variables):
+        """The toy needs no simulated node."""
+        return subprocess.run(arguments[arguments.index("--") + 1 :], env=os.environ | variables, capture_output=True)
+
+
+def traced_map(folder):
+    files = encoded(FILES)
+    run, lines = ToyRunner("verl", folder, "full").traced(Version("0" * 40, files), files, [], 0)
+    traces = [recorder.Traced(check, lines[check.id]) for check in run.checks]
+    return with_traces(ReachMap(identity_of(files, [])), traces, files)
