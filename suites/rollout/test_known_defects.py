@@ -8,7 +8,7 @@ from suites.rollout.comparisons import differences
 from suites.rollout.policies import DENSE, MANY_HEADS, MANY_HEADS_ON_TWO_RANKS, MOE, SQUARE_EXPERTS
 from suites.rollout.setups import VERSIONS, Engine, Setup
 
-pytestmark = pytest.mark.optional("vllm", "vllm-ascend")
+pytestmark = [pytest.mark.level("full"), pytest.mark.optional("vllm", "vllm-ascend")]
 
 FIRST = VERSIONS[0]
 

@@ -20,16 +20,16 @@ def case(name, setup, *marks):
 
 
 FULL, HARDWARE = pytest.mark.level("full"), pytest.mark.hardware
-AWAKE = case("dense-tp2-shm-awake", Setup(Engine(tp=2), trainer="fsdp", shared_memory=True, sleep="never"))
-ASLEEP = case("moe-ep2", Setup(EP2))
-DEEP_SLEEP = case("moe-deep-sleep", Setup(Engine(MOE), sleep="deep"))
+AWAKE = case("dense-tp2-shm-awake", Setup(Engine(tp=2), trainer="fsdp", shared_memory=True, sleep="never"), FULL)
+ASLEEP = case("moe-ep2", Setup(EP2))  # the one case at level standard: it sleeps as verl chooses
+DEEP_SLEEP = case("moe-deep-sleep", Setup(Engine(MOE), sleep="deep"), FULL)
 CASES = [
     AWAKE,
     ASLEEP,
-    case("moe-ep2-from-megatron", Setup(EP2, trainer="megatron")),
+    case("moe-ep2-from-megatron", Setup(EP2, trainer="megatron"), FULL),
     DEEP_SLEEP,
-    case("lora-merged", Setup(Engine(lora="merged"), bucket_mib=2)),
-    case("lora-adapter", Setup(Engine(MANY_HEADS, lora="adapter"), bucket_mib=16)),
+    case("lora-merged", Setup(Engine(lora="merged"), bucket_mib=2), FULL),
+    case("lora-adapter", Setup(Engine(MANY_HEADS, lora="adapter"), bucket_mib=16), FULL),
     case("dense-deep-sleep", Setup(sleep="deep"), FULL),
     case("dense-tp2-from-megatron", Setup(Engine(tp=2), trainer="megatron"), FULL),
     case("moe-tp2-awake", Setup(Engine(MOE, tp=2), sleep="never"), FULL),

@@ -1,4 +1,4 @@
-"""The simulated node below the real vLLM, and the harness around it. These run in .venv-image."""
+"""The simulated node below the real vLLM, and the harness around it."""
 
 import os
 import subprocess
@@ -15,7 +15,7 @@ from ascend_hil.record.store import load_run
 from ascend_hil.simulation import runnable_vllm, simulated_environment
 from tools.faults.plant import installed_file, plant
 
-pytestmark = pytest.mark.skipif(not runnable_vllm([]), reason="needs the real vLLM: use .venv-image")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not runnable_vllm([]), reason="needs the real vLLM")]
 WORKER = "verl/workers/rollout/vllm_rollout/utils.py"
 RECEIVING = "receiver.receive_weights(on_bucket_received=on_bucket_received)"
 
@@ -37,6 +37,7 @@ def test_an_engine_that_stops_in_an_update_fails_with_its_log_and_leaves_nothing
     last_words = "print('last words', os.getpid(), os.getppid(), self._get_zmq_handle(), flush=True)"
     plant(WORKER, installed_file(WORKER).read_text().replace(RECEIVING, f"{last_words}; {ending}"), tmp_path / "site")
     command = [sys.executable, "-m", "pytest", "--node=sim", "-m", "a5", f"--run-dir={tmp_path / 'run'}"]
+    command += ["--level=full"]
     command += ["-p", "no:cacheprovider", "--deadline-scale=0.15", "suites/rollout", "-k", "tensors and lora-merged"]
     with tempfile.TemporaryDirectory(prefix="hil-") as scratch:  # short, for the sockets
         subprocess.run(command, cwd=root(), env=os.environ | {"PYTHONPATH": str(tmp_path / "site"), "TMPDIR": scratch})
