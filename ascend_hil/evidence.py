@@ -8,7 +8,18 @@ from pathlib import Path
 
 from ascend_hil.files import write_whole
 from ascend_hil.record.describe import describe_breach, describe_difference
-from ascend_hil.record.model import DeviceResult, DeviceUse, Difference, Divergence, Launched, Log, Measurement, Place
+from ascend_hil.record.model import (
+    AttachedFile,
+    DeviceResult,
+    DeviceUse,
+    Difference,
+    Divergence,
+    Launched,
+    Log,
+    Measurement,
+    Place,
+    Step,
+)
 from ascend_hil.text import figure, one_line
 
 
@@ -176,6 +187,8 @@ class Evidence:
     def __init__(self, run_folder: Path, key: str, simulated_device: bool = True) -> None:
         self.measure = Measure(simulated_device)
         self.logs: list[Log] = []
+        self.steps: list[Step] = []
+        self.attachments: list[AttachedFile] = []
         self.device_uses: list[DeviceUse] = []
         self.launches: list[Launched] = []
         self.devices: list[DeviceResult] = []
@@ -195,3 +208,11 @@ class Evidence:
             path = f"logs/{self._prefix}-{len(self.logs)}.log"
             write_whole(self._run_folder / path, text)
             self.logs.append(Log(name, path))
+
+    def attach_file(self, name: str, content: bytes, media_type: str, step: int | None) -> None:
+        """Text is told from the rest because `pack` can remove secrets only from text."""
+        is_text = media_type.startswith("text/") or content.decode(errors="ignore").encode() == content
+        path = f"logs/{self._prefix}-attached-{len(self.attachments)}.{'log' if is_text else 'bin'}"
+        write_whole(self._run_folder / path, content)
+        default = "text/plain" if is_text else "application/octet-stream"
+        self.attachments.append(AttachedFile(name, path, media_type or default, step))

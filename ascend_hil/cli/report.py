@@ -2,22 +2,26 @@
 
 import argparse
 import contextlib
+import functools
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 
 from ascend_hil.cli._options import add_language_option, add_policy_options, chosen_policy
 from ascend_hil.errors import HilError
 from ascend_hil.files import temporary_folder, write_whole
+from ascend_hil.gate.decision import Decision
 from ascend_hil.record.archive import unpack_archive
+from ascend_hil.record.logs import RESULTS_FOLDER
 from ascend_hil.record.model import Run
 from ascend_hil.record.sources import distinct, folder_of, is_archive, open_run
 from ascend_hil.report import allure_tool
-from ascend_hil.report.allure_pages import render_pages
-from ascend_hil.report.allure_results import RESULTS_FOLDER, reconcile
+from ascend_hil.report.answer import Answer
 from ascend_hil.report.index import INDEX_NAME, answer_for, default_policy, page_of
 from ascend_hil.report.language import Language
 from ascend_hil.report.log_links import with_logs_beside
 from ascend_hil.report.terminal import answer_lines
+from ascend_hil.text import some
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
         print(*answer_lines(answer, lang), sep="\n", flush=True)
         pages: list[Path] = []
         try:
-            pages = _allure_pages(args, runs, out)
+            pages = _allure_pages(args, runs, functools.partial(_doubt, answer, decision, lang), out)
         finally:  # the index does not depend on Allure
             write_whole(out / INDEX_NAME, page_of(linked, answer, decision, pages, lang))
             print(*pages, out / INDEX_NAME, sep="\n")
@@ -64,7 +68,10 @@ def _open(path: Path, cleanup: contextlib.ExitStack) -> tuple[Run, Path]:
         scratch = cleanup.enter_context(temporary_folder("ascend-hil-report-"))
         return unpack_archive(path, scratch), scratch
     record, folder = open_run(path), folder_of(path)
-    if not record.complete and (folder / RESULTS_FOLDER).is_dir():  # a killed run never got to this
+    # A killed run never got to write its results.
+    if not record.complete and (folder / RESULTS_FOLDER).is_dir() and allure_tool.has_packages():
+        from ascend_hil.report.allure_results import reconcile
+
         with contextlib.suppress(OSError):  # the pages are made from the record, so a read-only folder will do
             reconcile(record, folder)
     return record, folder
@@ -81,13 +88,29 @@ def _output_folder(args: argparse.Namespace) -> Path:
     return out
 
 
-def _allure_pages(args: argparse.Namespace, runs: list[tuple[Run, Path]], out: Path) -> list[Path]:
+def _doubt(answer: Answer, decision: Decision | None, lang: Language, generation: str) -> str:
+    """Empty only where the index answers yes for this generation."""
+    for own in decision.generations if decision else ():
+        if own.generation == generation:
+            reasons = [lang.phrase(finding.text) for finding in own.findings if not finding.at_best.is_yes]
+            return "" if own.verdict.is_yes else "\n".join([lang.phrase(own.verdict), *some(reasons, 10)])
+    return "" if answer.ruling.yes else "\n".join([answer.ruling.grounds, *answer.ruling.gaps])
+
+
+def _allure_pages(
+    args: argparse.Namespace, runs: list[tuple[Run, Path]], doubt: Callable[[str], str], out: Path
+) -> list[Path]:
+    if not allure_tool.has_packages():
+        print(f"Allure's pages were not rendered: this Python has no allure-pytest. {allure_tool.INSTALL_PACKAGES}")
+        return []
+    from ascend_hil.report.allure_pages import render_pages
+
     beside = runs[0][1].resolve().parent
     history = args.history or (beside.parent / "history" if beside.name == "runs" else None)
     try:
         if args.install_allure:
             allure_tool.install()
-        return render_pages(runs, out, history, Language(args.lang))
+        return render_pages(runs, doubt, out, history, Language(args.lang))
     except allure_tool.AllureMissingError as missing:
         later = shlex.join(str(path.resolve()) for path in args.runs)
         print(f"Allure's pages were not rendered: {missing} {later}")

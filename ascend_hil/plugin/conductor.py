@@ -212,7 +212,7 @@ class RunLifecycle:
     def _write_pages(self) -> HilError | None:
         folder, run = self._recorder.folder, self._recorder.run
         try:
-            allure.reconcile(run, folder)
+            allure.write_results(run, folder)
             index = write_index([run], folder)
         except HilError as error:
             return error

@@ -124,7 +124,7 @@ def _configure_controller(config: pytest.Config) -> None:
     if not listing:
         lab.warm_up()  # a found node has been probed by now
         run_folder.prepare(folder)
-        allure.configure(config, folder)
+    allure.configure(config, folder)
 
 
 def _require_asserts() -> None:

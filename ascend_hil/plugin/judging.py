@@ -143,6 +143,7 @@ class Judge:
         check.measurements = tuple(evidence.measure.measurements)
         check.observations, check.divergence = evidence.measure.observations, evidence.measure.divergence
         check.logs, check.device_uses = tuple(evidence.logs), tuple(evidence.device_uses)
+        check.steps, check.attachments = tuple(evidence.steps), tuple(evidence.attachments)
         check.launches = tuple(dict.fromkeys(evidence.launches))
         check.devices, check.differences = tuple(evidence.devices), tuple(dict.fromkeys(evidence.measure.differences))
         if check.outcome is Outcome.PASSED and not check.differences:  # one of those may be the defect

@@ -95,7 +95,7 @@ class Selection:
         assert isinstance(item, pytest.Function)
         parameters = _parameters(item)
         check_id = _ATTEMPT.sub("]", item.nodeid)
-        level = _closest(item, "level", "standard")
+        level = level_of(item)
         if level not in LEVELS:
             raise pytest.UsageError(f"{check_id}: write @pytest.mark.level with one of {', '.join(LEVELS)}")
         case = check_id.partition("[")[2].removesuffix("]").partition("-")[2]
@@ -162,6 +162,10 @@ def _is_check(item: pytest.Item) -> bool:
 
 def _parameters(item: pytest.Item) -> dict[str, Any]:
     return item.callspec.params if hasattr(item, "callspec") else {}
+
+
+def level_of(item: pytest.Item) -> str:
+    return _closest(item, "level", "standard")
 
 
 def _closest(item: pytest.Item, name: str, default: Any) -> Any:

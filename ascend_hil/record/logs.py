@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 LOGS_FOLDER = "logs"
+RESULTS_FOLDER = "allure-results"
 
 
 def find_log(run_folder: Path, relative: str) -> Path | None:

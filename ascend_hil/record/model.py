@@ -116,6 +116,31 @@ class Log:
 
 
 @dataclass(frozen=True)
+class Step:
+    """An `allure.step` of a check."""
+
+    title: str
+    started: float  # seconds since the epoch
+    parent: int | None = None  # the index of the step that it is in
+    duration: float = 0.0
+    error: str | None = "it did not end"  # None where it ended well
+
+
+@dataclass(frozen=True)
+class AttachedFile:
+    """An `allure.attach` of a check."""
+
+    name: str
+    path: str  # relative to the run folder
+    media_type: str
+    step: int | None = None  # the index of the step that it is in
+
+    @property
+    def is_text(self) -> bool:
+        return self.path.endswith(".log")
+
+
+@dataclass(frozen=True)
 class DeviceUse:
     hostname: str
     logical_ids: tuple[int, ...]
@@ -185,6 +210,8 @@ class Check:
     launches: tuple[Launched, ...] = ()
     devices: tuple[DeviceResult, ...] = ()  # for the check that tries every device
     differences: tuple[Difference, ...] = ()
+    steps: tuple[Step, ...] = ()
+    attachments: tuple[AttachedFile, ...] = ()
 
     @property
     def breaches(self) -> list[Measurement]:

@@ -3,28 +3,28 @@
 import dataclasses
 import hashlib
 from html import escape
-from typing import Any
 
+from allure_commons.model2 import (
+    ExecutableItem,
+    Label,
+    Link,
+    Parameter,
+    Status,
+    StatusDetails,
+    TestResult,
+    TestStepResult,
+)
+from allure_commons.types import LinkType, Severity
+
+from ascend_hil.errors import Cause
 from ascend_hil.record.describe import NodeKind
 from ascend_hil.record.model import Check, Defect, Measurement, Outcome, Run
 from ascend_hil.report import facts
 from ascend_hil.report.language import ENGLISH, Language
-from ascend_hil.text import is_web_link, printable
+from ascend_hil.text import is_web_link, one_line, printable
 
-_STATUS = {
-    Outcome.PASSED: "passed",
-    Outcome.FAILED: "failed",
-    Outcome.ERROR: "broken",
-    Outcome.CRASHED: "broken",
-    Outcome.TIMED_OUT: "broken",
-    Outcome.INTERRUPTED: "broken",
-    Outcome.NOT_RUN: "unknown",
-    Outcome.KNOWN_DEFECT: "skipped",  # as allure-pytest shows any expected failure
-    Outcome.SKIPPED: "skipped",
-    Outcome.NOT_COVERED: "skipped",
-    Outcome.NOT_APPLICABLE: "skipped",
-}
-_SEVERITY_BY_LEVEL = {"quick": "critical", "standard": "normal", "full": "minor"}
+SEVERITY_BY_LEVEL = {"quick": Severity.CRITICAL, "standard": Severity.NORMAL, "full": Severity.MINOR}
+_DEEPEST_STEP = 16
 
 
 def digest(text: str) -> str:
@@ -35,33 +35,67 @@ def milliseconds(seconds: float) -> int:
     return round(min(max(seconds, 0), 1e11) * 1000)  # within what a JavaScript date holds
 
 
-def allure_result(run: Run, check: Check, attempt: int | None = None, lang: Language = ENGLISH) -> dict[str, Any]:
+def allure_result(run: Run, check: Check, attempt: int | None = None, lang: Language = ENGLISH) -> TestResult:
     """`attempt` renumbers the check, for a page that shows several runs."""
     check = dataclasses.replace(check, attempt=attempt) if attempt else check
     defect = next((known for known in run.defects if known.id == check.defect), None)
     parameters = _parameters(run, check)
     on_hardware = not check.needs.mocked and facts.node_kind(run.nodes, check.generation) is NodeKind.HARDWARE
     start = milliseconds(check.started or run.started)
-    return {
-        "uuid": digest(f"{run.id} {check.id} {check.attempt}"),
-        "testCaseId": digest(check.id),
-        "historyId": digest(f"{check.id} {parameters}"),
-        "fullName": check.id,
-        "name": check.title,
-        "status": _STATUS[check.outcome],
-        "statusDetails": _details(check, defect, lang),
-        "descriptionHtml": _description(check, defect, parameters["node"], on_hardware, lang),
-        "start": start,
-        "stop": start + milliseconds(check.duration),
-        "parameters": _pairs(parameters),
-        "labels": _pairs(_labels(check, defect)),
-        "links": _links(defect),
-        "steps": [_step(measurement) for measurement in check.measurements],
-    }
+    return TestResult(
+        uuid=digest(f"{run.id} {check.id} {check.attempt}"),
+        testCaseId=digest(check.id),
+        historyId=digest(f"{check.id} {parameters}"),
+        fullName=printable(check.id),
+        name=printable(check.title),
+        status=_status(check),
+        statusDetails=_details(check, defect, lang),
+        descriptionHtml=_description(check, defect, parameters["node"], on_hardware, lang),
+        start=start,
+        stop=start + milliseconds(check.duration),
+        parameters=[Parameter(name, printable(value)) for name, value in parameters.items() if value],
+        labels=[Label(name, printable(value)) for name, value in _labels(check, defect).items() if value],
+        links=_links(defect),
+        steps=[*_own_steps(check), *map(_step, check.measurements)],
+    )
 
 
-def _pairs(values: dict[str, str]) -> list[dict[str, str]]:
-    return [{"name": name, "value": value} for name, value in values.items() if value]
+def unfinished_result(run: Run, why: str, lang: Language) -> TestResult:
+    """What stands for the checks that the record lacks."""
+    start = milliseconds(run.started)
+    return TestResult(
+        uuid=digest(run.id),
+        historyId=digest("not fully checked"),
+        name=lang("Not fully checked"),
+        status=Status.BROKEN,
+        statusDetails=StatusDetails(message=printable(why)),
+        start=start,
+        stop=start,
+        labels=[Label("outcome", Outcome.NOT_RUN.value)],
+    )
+
+
+def holder_of(result: TestResult, step: int | None) -> ExecutableItem:
+    """The check's own step of that index, or else the result."""
+    pending = list(result.steps) if step is not None else []
+    while pending:
+        candidate = pending.pop()
+        if candidate.id == str(step):
+            return candidate
+        pending += candidate.steps
+    return result
+
+
+def _status(check: Check) -> str:
+    """Allure's rate leaves out skipped and unknown results, so a check that was not judged is broken."""
+    if check.outcome is Outcome.PASSED:
+        return Status.PASSED
+    if check.outcome in (Outcome.FAILED, Outcome.KNOWN_DEFECT):
+        return Status.FAILED
+    too_old = check.excuse is not None and check.excuse.cause is Cause.RELEASE_TOO_OLD
+    if check.outcome is Outcome.NOT_APPLICABLE and not too_old:  # there is nothing to judge
+        return Status.SKIPPED
+    return Status.BROKEN
 
 
 def _parameters(run: Run, check: Check) -> dict[str, str]:
@@ -79,7 +113,7 @@ def _labels(check: Check, defect: Defect | None) -> dict[str, str]:
         "parentSuite": check.area,
         "suite": "" if check.title == test_title else test_title,
         "area": check.area,
-        "severity": "blocker" if silent else _SEVERITY_BY_LEVEL.get(check.level, "normal"),
+        "severity": (Severity.BLOCKER if silent else SEVERITY_BY_LEVEL.get(check.level, Severity.NORMAL)).value,
         "level": check.level,
         "outcome": check.outcome.value,
         "fault": check.fault.value if check.fault else "",
@@ -88,17 +122,17 @@ def _labels(check: Check, defect: Defect | None) -> dict[str, str]:
     }
 
 
-def _details(check: Check, defect: Defect | None, lang: Language) -> dict[str, Any]:
+def _details(check: Check, defect: Defect | None, lang: Language) -> StatusDetails | None:
+    """Never with `known`: Allure 3 takes that for "accepted", and leaves the failure out of its ring."""
     if check.outcome is Outcome.PASSED:
-        return {}
-    known = check.outcome is Outcome.KNOWN_DEFECT
-    parts = [
-        "" if check.outcome is Outcome.FAILED else lang.phrase(facts.words(check.outcome)).capitalize(),
-        check.message,
-    ]
-    if known and defect:
-        parts[1] = f"{lang.phrase(defect.title)}\n{check.message}"
-    return {"message": printable(": ".join(filter(None, parts))), "trace": printable(check.traceback), "known": known}
+        return None
+    outcome = "" if check.outcome is Outcome.FAILED else lang.phrase(facts.words(check.outcome)).capitalize()
+    message = check.message
+    if check.outcome is Outcome.KNOWN_DEFECT and defect:
+        message = f"{lang.phrase(defect.title)}\n{message}"
+    return StatusDetails(
+        message=printable(": ".join(filter(None, [outcome, message]))), trace=printable(check.traceback)
+    )
 
 
 def _description(check: Check, defect: Defect | None, node: str, on_hardware: bool, lang: Language) -> str:
@@ -119,14 +153,34 @@ def _description(check: Check, defect: Defect | None, node: str, on_hardware: bo
     return printable("".join(lines))
 
 
-def _links(defect: Defect | None) -> list[dict[str, str]]:
+def _links(defect: Defect | None) -> list[Link]:
     if defect is None or not defect.link or not is_web_link(defect.link):
         return []
-    return [{"type": "issue", "name": defect.id, "url": defect.link}]
+    return [Link(LinkType.ISSUE, printable(defect.link), printable(defect.id))]
 
 
-def _step(measurement: Measurement) -> dict[str, str]:
-    return {
-        "name": f"{measurement.name}: {facts.describe_measurement(measurement)}",
-        "status": "passed" if measurement.within_limit else "failed",
-    }
+def _own_steps(check: Check) -> list[TestStepResult]:
+    """Those of `allure.step`, as a tree."""
+    top: list[TestStepResult] = []
+    made: dict[int | None, tuple[list[TestStepResult], int]] = {}  # by index: its children, and their depth
+    for index, step in enumerate(check.steps):
+        start = milliseconds(step.started)
+        result = TestStepResult(
+            id=str(index),
+            name=one_line(step.title),
+            status=Status.PASSED if step.error is None else Status.FAILED,
+            statusDetails=StatusDetails(message=one_line(step.error)) if step.error else None,
+            start=start,
+            stop=start + milliseconds(step.duration),
+        )
+        siblings, depth = made.get(step.parent, (top, 0))
+        siblings.append(result)
+        made[index] = (result.steps, depth + 1) if depth < _DEEPEST_STEP else (siblings, depth)
+    return top
+
+
+def _step(measurement: Measurement) -> TestStepResult:
+    return TestStepResult(
+        name=printable(f"{measurement.name}: {facts.describe_measurement(measurement)}"),
+        status=Status.PASSED if measurement.within_limit else Status.FAILED,
+    )

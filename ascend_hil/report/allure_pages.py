@@ -2,15 +2,17 @@
 
 import json
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
+
+from allure_commons.model2 import TestResult
 
 from ascend_hil.errors import HilError
 from ascend_hil.files import temporary_folder, write_whole
 from ascend_hil.node.generations import GENERATIONS, OTHER
-from ascend_hil.record.model import Run
+from ascend_hil.record.model import Outcome, Run
 from ascend_hil.report import allure_history, allure_results, allure_tool, facts
 from ascend_hil.report.language import ENGLISH, Language, catalogue
 from ascend_hil.text import moment, one_line
@@ -29,9 +31,13 @@ _NOTHING_REMOTE = (
 
 
 def render_pages(
-    runs: Sequence[tuple[Run, Path]], out_folder: Path, history_folder: Path | None, lang: Language = ENGLISH
+    runs: Sequence[tuple[Run, Path]],
+    doubt: Callable[[str], str],
+    out_folder: Path,
+    history_folder: Path | None,
+    lang: Language = ENGLISH,
 ) -> list[Path]:
-    """`runs` pairs each record with the folder that holds its logs."""
+    """`runs` pairs each record with the folder of its logs. `doubt` says why a generation's answer is not yes."""
     allure = allure_tool.command()
     oldest_first = sorted(runs, key=lambda pair: pair[0].started)
     present = {check.generation for run, _ in runs for check in run.checks}
@@ -39,7 +45,7 @@ def render_pages(
     def render(generation: str) -> Path:
         own = [(run, folder) for run, folder in oldest_first if any(c.generation == generation for c in run.checks)]
         page = out_folder / f"{generation}.html"
-        write_whole(page, _offline(_render(allure, own, generation, history_folder, lang)))
+        write_whole(page, _offline(_render(allure, own, generation, doubt(generation), history_folder, lang)))
         return page
 
     with ThreadPoolExecutor() as pool:
@@ -47,13 +53,19 @@ def render_pages(
 
 
 def _render(
-    allure: list[str], runs: list[tuple[Run, Path]], generation: str, history_folder: Path | None, lang: Language
+    allure: list[str],
+    runs: list[tuple[Run, Path]],
+    generation: str,
+    doubt: str,
+    history_folder: Path | None,
+    lang: Language,
 ) -> str:
     latest = runs[-1][0]
     entry = allure_history.entry_path(history_folder, latest, generation) if history_folder else None
     with temporary_folder("ascend-hil-allure-") as scratch:
-        _export(runs, generation, scratch / "results", lang)
-        (scratch / "page.json").write_text(json.dumps(_heading([run for run, _ in runs], generation, lang)))
+        results = allure_results.export(runs, generation, scratch / "results", doubt, lang)
+        settings = _heading([run for run, _ in runs], generation, lang) | {"knownIssues": _known_issues(results)}
+        (scratch / "page.json").write_text(json.dumps(settings))
         if entry:
             allure_history.write_earlier(entry, scratch / "history.jsonl")
         arguments = [*allure, "generate", "results", "--config", str(allure_tool.SETTINGS / "allurerc.mjs")]
@@ -68,17 +80,22 @@ def _render(
         return page.read_text(encoding="utf-8")
 
 
-def _export(runs: list[tuple[Run, Path]], generation: str, results: Path, lang: Language) -> None:
-    """Attempts are numbered across the runs, so that a later pass stands beside an earlier failure."""
-    results.mkdir()
-    attempts: Counter[str] = Counter()
-    for run, folder in runs:
-        numbered = []
-        for check in run.checks:
-            if check.generation == generation:
-                attempts[check.id] += 1
-                numbered.append((check, attempts[check.id]))
-        allure_results.export(run, folder, numbered, results, lang)
+def _known_issues(results: Sequence[TestResult]) -> list[dict[str, Any]]:
+    """A rule of Allure's for each known defect. Its resolution `issue` is the only one that stays in the ring."""
+    rules: dict[str, dict[str, Any]] = {}
+    for result in results:
+        labels = {label.name: label.value for label in result.labels}
+        if labels["outcome"] == Outcome.KNOWN_DEFECT and (defect := one_line(labels.get("defect", ""))):
+            heading = result.statusDetails.message.partition("\n")[0]
+            rule = {
+                "resolution": "issue",
+                "issue": {"id": defect, "type": "defect"},
+                "comment": heading,
+                "messageRegexp": f"^{re.escape(heading)}",  # another attempt at the same check may fail otherwise
+                "testCaseId": [],
+            }
+            rules.setdefault(defect, rule)["testCaseId"].append(result.testCaseId)
+    return list(rules.values())
 
 
 def _heading(runs: list[Run], generation: str, lang: Language) -> dict[str, object]:

@@ -1,5 +1,6 @@
-"""Finding and installing the pinned Allure, which needs Node."""
+"""Finding and installing the pinned Allure, which needs Node; finding its Python packages."""
 
+import functools
 import hashlib
 import os
 import shutil
@@ -13,6 +14,7 @@ from ascend_hil.errors import HilError
 from ascend_hil.text import one_line
 
 SETTINGS = paths.root() / "reports" / "allure"
+INSTALL_PACKAGES = "Run `pip install -U allure-pytest`, or use the archive from `make lab`."
 _OLDEST_NODE = 20
 _INSTALL_SECONDS = 300
 _ENTRY_POINT = "node_modules/allure/cli.js"
@@ -23,6 +25,17 @@ class AllureMissingError(HilError):
 
     def __init__(self, cause: str) -> None:
         super().__init__(cause, f"With Node {_OLDEST_NODE} or later and npm, run: ascend-hil report --install-allure")
+
+
+@functools.cache
+def has_packages() -> bool:
+    """A bare checkout in a vendor's image has no allure-pytest, or one that is too old."""
+    try:
+        import allure_pytest  # noqa: F401
+        from allure_commons.model2 import Globals  # noqa: F401
+    except ImportError:
+        return False
+    return True
 
 
 def command() -> list[str]:

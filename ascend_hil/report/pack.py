@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import itertools
 import json
 import os
 import socket
@@ -13,10 +14,9 @@ from pathlib import Path
 from ascend_hil.errors import HilError
 from ascend_hil.files import MIB, write_whole
 from ascend_hil.record import archive
-from ascend_hil.record.logs import LOGS_FOLDER, both_ends, find_log
+from ascend_hil.record.logs import LOGS_FOLDER, RESULTS_FOLDER, both_ends, find_log
 from ascend_hil.record.model import Run
 from ascend_hil.record.store import RECORD_NAME, format_run
-from ascend_hil.report.allure_results import RESULTS_FOLDER
 from ascend_hil.report.index import INDEX_NAME, index_page
 from ascend_hil.report.language import ENGLISH, Language
 from ascend_hil.report.log_links import COPIES_FOLDER, with_logs
@@ -39,8 +39,9 @@ def pack_run(run: Run, folder: Path, target: Path, anonymous: bool, lang: Langua
     digests: dict[str, str] = {}
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as output:
-        for name, text in _members(run, folder, redactor, packed.notes, lang):
-            data = text.encode(errors="backslashreplace")
+        texts = _members(run, folder, redactor, packed.notes, lang)
+        members = ((name, text.encode(errors="backslashreplace")) for name, text in texts)
+        for name, data in itertools.chain(members, _images(run, folder, anonymous, packed.notes)):
             size += len(data)
             if size > archive.MAX_BYTES - 16 * MIB or len(digests) + 2 > archive.MAX_FILES:
                 limits = f"{archive.MAX_FILES} files or {archive.MAX_BYTES // MIB} MiB"
@@ -61,7 +62,8 @@ def _members(run: Run, folder: Path, redactor: Redactor, notes: list[str], lang:
     yield RECORD_NAME, format_run(clean)
     kept = set()
     logs = {log.path for check in run.checks for log in check.logs}
-    for name in sorted(logs):
+    attached = [each for check in run.checks for each in check.attachments]
+    for name in sorted(logs | {each.path for each in attached if each.is_text}):
         try:
             if (path := _own_log(folder, name)) is None:
                 notes.append(f"left out {name}: it is missing, or is not a regular file under {LOGS_FOLDER}/")
@@ -74,7 +76,21 @@ def _members(run: Run, folder: Path, redactor: Redactor, notes: list[str], lang:
         except OSError as error:
             notes.append(f"left out {name}: {error.strerror}")
     yield INDEX_NAME, index_page([with_logs(clean, lambda log: log.path if log.path in kept else None)], lang=lang)
-    notes += [f"left out {name}: the record does not name it" for name in _other_files(folder) if name not in logs]
+    named = logs | {each.path for each in attached}
+    notes += [f"left out {name}: the record does not name it" for name in _other_files(folder) if name not in named]
+
+
+def _images(run: Run, folder: Path, anonymous: bool, notes: list[str]) -> Iterator[tuple[str, bytes]]:
+    """Only text can be cleaned. Of other attachments only images go, and not into an anonymous archive."""
+    for each in {each.path: each for check in run.checks for each in check.attachments if not each.is_text}.values():
+        path = _own_log(folder, each.path)
+        if anonymous or not each.media_type.startswith("image/"):
+            notes.append(f"left out {each.path}: it is not text, so it cannot be cleaned")
+        elif path is None or path.stat().st_size > MAX_LOG_BYTES:
+            notes.append(f"left out {each.path}: it is missing, or larger than {MAX_LOG_BYTES // MIB} MiB")
+        else:
+            notes.append(f"packed the image {each.path} as it is")
+            yield each.path, path.read_bytes()
 
 
 def _own_log(folder: Path, name: str) -> Path | None:

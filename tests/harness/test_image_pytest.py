@@ -1,6 +1,5 @@
 """A bare checkout on the pytest and xdist that triton-ascend pins, with no allure-pytest and with unrelated plugins."""
 
-import json
 import os
 import subprocess
 import sys
@@ -10,7 +9,9 @@ import pytest
 from ascend_hil.paths import root
 from ascend_hil.record.model import Outcome
 from ascend_hil.record.store import load_run
+from ascend_hil.report.allure_results import export
 from tools.install.wheels import parse_release, unpacked_wheel
+from tools.sample_runs import lab_run, saved
 
 PINNED = ("pytest==8.3.2", "pytest-xdist==3.6.1")
 # -P, since the `pytest` script does not put the working directory on the path.
@@ -52,13 +53,29 @@ def test_a_bare_checkout_runs_on_the_images_pytest(project, image, tmp_path, com
     (tmp_path / "imports").touch()
     environment = os.environ | {"PYTHONPATH": image, "STRAY_IMPORTS": str(tmp_path / "imports")}
     environment.pop("PYTEST_DISABLE_PLUGIN_AUTOLOAD", None)
-    folders = [f"--verl={project / 'subject'}", f"--run-dir={tmp_path / 'run'}", f"--alluredir={tmp_path / 'allure'}"]
+    folders = [f"--verl={project / 'subject'}", f"--run-dir={tmp_path / 'run'}"]
     arguments = ["-m", "a5", "-k", "first or last", "-p", "no:cacheprovider", *folders]
     done = subprocess.run([*command, *arguments], cwd=project, env=environment, capture_output=True, text=True)
 
     assert done.returncode == 0, done.stdout + done.stderr
     assert "pytest-8.3.2" in done.stdout
     assert [check.outcome for check in load_run(tmp_path / "run").checks] == [Outcome.PASSED] * 2
-    results = [json.loads(path.read_text()) for path in (tmp_path / "allure").glob("*-result.json")]
-    assert [result["status"] for result in results] == ["passed"] * 2
+    assert not (tmp_path / "run" / "allure-results").exists()
+    results = export([(load_run(tmp_path / "run"), tmp_path / "run")], "a5", tmp_path / "elsewhere")
+    assert [result.status for result in results] == ["passed"] * 2
     assert len((tmp_path / "imports").read_text()) == stray_imports
+
+
+def test_without_allure_pytest_the_commands_work_or_name_it(project, image, tmp_path):
+    def command(*arguments):
+        environment = os.environ | {"PYTHONPATH": image}
+        words = [sys.executable, "-m", "ascend_hil", *map(str, arguments)]
+        return subprocess.run(words, cwd=project, env=environment, capture_output=True, text=True)
+
+    folder = saved(lab_run("a5"), tmp_path / "run")
+    assert command("pack", folder, "-o", tmp_path / "run.zip").returncode == 0
+    report = command("report", folder)
+    assert report.returncode == 0 and "pip install -U allure-pytest" in report.stdout
+    assert (folder / "index.html").is_file()
+    refused = command("run", "--alluredir", tmp_path / "allure")
+    assert refused.returncode == 4 and "pip install -U allure-pytest" in refused.stderr

@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
+from ascend_hil.errors import Cause, Excuse
 from ascend_hil.paths import root
-from ascend_hil.record.model import Log, Outcome
+from ascend_hil.record.model import AttachedFile, Log, Outcome, Step
 from ascend_hil.record.store import load_run
 from ascend_hil.report.allure_check import allure_result
 from ascend_hil.report.allure_results import export, reconcile
@@ -26,7 +27,14 @@ def step_result(folder):
 
 @pytest.mark.parametrize(
     ("outcome", "status"),
-    [("interrupted", "broken"), ("crashed", "broken"), ("not_run", "unknown"), ("known_defect", "skipped")],
+    [
+        ("interrupted", "broken"),
+        ("crashed", "broken"),
+        ("not_run", "broken"),
+        ("not_covered", "broken"),
+        ("skipped", "broken"),
+        ("known_defect", "failed"),
+    ],
 )
 def test_a_false_pass_is_corrected_and_missing_results_are_added(tmp_path, outcome, status):
     run = with_result(lab_run("a5"), "step", Outcome(outcome))
@@ -56,7 +64,7 @@ def test_a_real_run_leaves_one_result_for_each_attempt_and_copies_them_to_allure
 def test_no_two_attempts_generations_or_kinds_of_node_share_a_history():
     fake, real = simulated_run(), lab_run("a5")
     fake.checks += [dataclasses.replace(check, attempt=2) for check in fake.checks]
-    ids = [allure_result(run, c)["historyId"] for run in (fake, real) for c in run.checks if not c.needs.mocked]
+    ids = [allure_result(run, c).historyId for run in (fake, real) for c in run.checks if not c.needs.mocked]
     assert len(set(ids)) == len(ids)
 
 
@@ -70,7 +78,7 @@ def test_logs_are_attached_only_from_inside_the_run(tmp_path):
     logs = tuple(Log(path, path) for path in ("rank.log", "../private", str(tmp_path / "private"), "link", "gone"))
     run = with_result(lab_run("a5"), "step", Outcome.FAILED, logs=logs)
     reconcile(run, folder)
-    export(run, folder, [(check, 1) for check in run.checks], out)
+    export([(run, folder)], "a5", out)
     assert [attached["name"] for attached in step_result(folder / "allure-results")["attachments"]] == ["rank.log"]
     plot, log = step_result(out)["attachments"]
     assert (plot["type"], (out / log["source"]).read_text()) == ("image/svg+xml", "step 1")
@@ -78,6 +86,45 @@ def test_logs_are_attached_only_from_inside_the_run(tmp_path):
 
 def test_a_defect_brings_its_link_unless_that_is_no_web_address():
     run = with_result(lab_run("a5"), "step", Outcome.KNOWN_DEFECT, defect="crash")
-    assert [link["url"] for link in allure_result(run, run.checks[3])["links"]] == ["https://example.org/1"]
+    assert [link.url for link in allure_result(run, run.checks[3]).links] == ["https://example.org/1"]
     run.defects = (dataclasses.replace(run.defects[1], link="javascript:alert(1)"),)
-    assert allure_result(run, run.checks[3])["links"] == []
+    assert allure_result(run, run.checks[3]).links == []
+
+
+def test_no_result_is_marked_known_since_allure_would_leave_it_out_of_the_ring(tmp_path):
+    reconcile(with_result(lab_run("a5"), "step", Outcome.KNOWN_DEFECT, defect="crash"), tmp_path)
+    assert "known" not in step_result(tmp_path / "allure-results")["statusDetails"]
+
+
+@pytest.mark.parametrize(("cause", "status"), [(Cause.NOT_IN_STACK, "skipped"), (Cause.RELEASE_TOO_OLD, "broken")])
+def test_only_a_check_with_nothing_to_judge_is_left_out_of_the_rate(cause, status):
+    run = with_result(lab_run("a5"), "step", Outcome.NOT_APPLICABLE, excuse=Excuse(cause))
+    assert allure_result(run, run.checks[3]).status == status
+
+
+@pytest.mark.parametrize(
+    ("changes", "doubt", "said"),
+    [
+        ({}, "", None),
+        ({}, "3 checks are missing", "3 checks"),
+        ({"complete": False}, "", "incomplete"),
+        ({"errors": ("no import",)}, "", "no import"),
+    ],
+)
+def test_results_are_all_good_only_if_the_run_is(tmp_path, changes, doubt, said):
+    run = lab_run("a5", **changes)
+    run.checks = [dataclasses.replace(check, outcome=Outcome.PASSED) for check in run.checks]
+    export([(run, tmp_path)], "a5", tmp_path / "out", doubt)
+    others = [each["statusDetails"]["message"] for each in results(tmp_path / "out") if each["status"] != "passed"]
+    assert [said in message for message in others] == ([True] if said else [])
+
+
+def test_steps_and_attachments_of_a_damaged_record_still_render(tmp_path):
+    steps = (Step("its own parent", 0, 0), Step("\ud800", 0, 99), *(Step("deep", 0, n) for n in range(1, 900)))
+    outside = (AttachedFile("private", "../private.log", "text/plain", step=5000),)
+    (tmp_path / "private.log").write_text("the reader's own file")
+    run = with_result(lab_run("a5"), "step", Outcome.PASSED, steps=steps, attachments=outside)
+    export([(run, tmp_path / "run")], "a5", tmp_path / "out")
+    found = step_result(tmp_path / "out")
+    assert json.dumps(found).count('"deep"') == 899
+    assert "left out" in (tmp_path / "out" / found["attachments"][-1]["source"]).read_text()

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from ascend_hil.cli import main
 from ascend_hil.gate.must_pass import format_must_pass
-from ascend_hil.record.model import Fault, Log, Measurement, Outcome, Place, Subject
+from ascend_hil.record.model import AttachedFile, Fault, Log, Measurement, Outcome, Place, Step, Subject
 from ascend_hil.report import allure_tool
 from tools.sample_runs import ENTRIES, SILENT, saved, simulated_run, with_result
 
@@ -26,6 +26,8 @@ def failing_run():
     evidence = {
         "measurements": (Measurement(MARKUP, 3, 1, where="token 1", series=(0.1, 3, None), place=Place(token=1)),),
         "logs": (Log("rank 0", "0.log"),),
+        "steps": (Step(f"outer {MARKUP}", 0, error=None), Step("inner", 0, parent=0, error=None)),
+        "attachments": (AttachedFile("a page", "1.log", "text/html", step=1),),
     }
     return with_result(run, "step[a3]", Outcome.FAILED, message=PLANTED, traceback=MARKUP, promise=MARKUP, **evidence)
 
@@ -40,6 +42,9 @@ def report(tmp_path_factory):
     earlier.started -= 600
     folder = saved(failing_run(), top / "runs" / "failing")
     (folder / "0.log").write_text(f"the rank said {MARKUP}")
+    (folder / "1.log").write_text(
+        "<p>attached text</p><script>console.error(1)</script><img src=x onerror=console.error(1)>"
+    )
     previous = saved(earlier, top / "runs" / "earlier")
     for arguments in ([previous], [folder, "--lang=zh", "-o", folder / "zh"], [folder, "--previous", previous]):
         assert main(["report", *map(str, arguments), "--policy", str(top / "policy.toml")]) == 0
@@ -90,7 +95,7 @@ def test_the_index_fits_a_phone_and_a_sheet_of_paper(visit, width, media):
     expect(page.locator("#failures").get_by_text(PLANTED)).to_be_visible()
 
 
-@pytest.mark.parametrize(("generation", "failures"), [("a2", 0), ("a3", 1), ("a5", 0)])
+@pytest.mark.parametrize(("generation", "failures"), [("a2", 1), ("a3", 2), ("a5", 1)])  # one is the known defect
 def test_each_allure_page_is_labelled_and_has_only_its_own_failures(visit, report, generation, failures):
     page = visit(generation)
     expect(page.get_by_text(f"{generation.upper()}, simulated node").first).to_be_visible()
@@ -112,6 +117,22 @@ def test_a_check_in_allure_has_its_promise_measurement_log_command_and_history(v
     expect(page.get_by_text(f"the rank said {MARKUP}")).to_be_visible()
     page.get_by_text("History").first.click()
     expect(page.get_by_test_id("test-result-history-item")).to_have_count(1)
+
+
+def test_a_known_defect_is_a_known_issue_that_stays_in_the_ring(visit):
+    page = visit("a2")
+    expect(page.get_by_text("%").first).to_be_visible()
+    expect(page.get_by_text("100%")).to_have_count(0)
+    page.get_by_text("Resolutions").first.click()
+    expect(page.get_by_text("leak", exact=True).first).to_be_visible()
+
+
+def test_a_checks_own_steps_and_attachments_are_on_the_page(visit):
+    page = visit("a3")
+    page.get_by_text("The step check").click()
+    for name in (f"outer {MARKUP}", "inner", "a page"):
+        page.get_by_text(name, exact=True).click()
+    expect(page.frame_locator("iframe").last.get_by_text("attached text")).to_be_visible()
 
 
 def test_allure_tells_whose_problem_each_failure_is(visit):

@@ -161,7 +161,7 @@ def test_any_value_in_any_place_is_refused_or_can_be_shown(value):
         with contextlib.suppress(HilError):
             run = parse_run(json.dumps(data), "run.json")
             assert "\n".join(summary_lines(run)).encode()
-            assert all(allure_result(run, check)["status"] for check in run.checks)
+            assert all(allure_result(run, check).status for check in run.checks)
             assert index_measurements.by_token(run.checks) + index_details.run_list([run])
             assert decide([run], CI, ENTRIES, SMALL.started).verdict is not Verdict.PASS
         holder[key] = original
