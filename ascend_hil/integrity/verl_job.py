@@ -6,7 +6,8 @@ The trainer's fingerprints travel as the last tensor of each sync, so they take 
 import functools
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -53,35 +54,93 @@ class Sending:
 
 
 class Receiving:
-    """One engine rank's part in one stream."""
+    """One engine rank's part in one stream. This class sees only what arrives, as it must for a quantised engine."""
+
+    claim = "{weights} arrived; its loader is not verified, since the engine is quantised"
 
     def __init__(self) -> None:
         self.received: list[Fingerprint] = []
-        self.loaded: set[str] = set()
-        self._manifest: dict[str, Any] | None = None
+        self.manifest: dict[str, Any] | None = None
 
-    @property
-    def step(self) -> int | None:
-        return self._manifest["step"] if self._manifest else None
-
-    def unsigned(self, bucket: list[Named]) -> list[Named]:
+    def take(self, bucket: list[Named], handle: Callable[[list[Named]], None]) -> None:
+        """`handle` is verl's code for a bucket."""
         for name, tensor in bucket:
             if name == MANIFEST:
-                self._manifest = json.loads(bytes(tensor.byte().tolist()))
-        weights = [(name, tensor) for name, tensor in bucket if name != MANIFEST]
-        self.received += fingerprints(weights)
-        return weights
+                self.manifest = json.loads(bytes(tensor.byte().tolist()))
+        self._pass_on([(name, tensor) for name, tensor in bucket if name != MANIFEST], handle)
 
-    def findings(self, parameters: Iterable[str]) -> list[Finding]:
-        """`parameters` are the engine's own names of those that this stream had to fill."""
-        if self._manifest is None:
+    def _pass_on(self, weights: list[Named], handle: Callable[[list[Named]], None]) -> None:
+        self.received += fingerprints(weights)
+        handle(weights)
+
+    def watching(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def findings(self) -> list[Finding]:
+        if self.manifest is None:
             detail = "the end of the stream did not come, or the trainer has not loaded this module"
             return [Finding("the trainer's list of weights", MismatchKind.MISSING, detail)]
-        unloaded = (name for name in parameters if name not in self.loaded)
-        return [
-            *compare(self._manifest["weights"], self.received, tied=()),
-            *(Finding(name, MismatchKind.STALE, "the engine loaded nothing into it") for name in unloaded),
-        ]
+        return compare(_unwrapped(self.manifest["weights"]), _unwrapped(self.received), ordered=False, tied=())
+
+
+def _unwrapped(weights: Iterable[Sequence[Any]]) -> Iterator[Sequence[Any]]:
+    """Under LoRA, verl adds or removes this part of a name to suit the engine."""
+    return ((name.replace(".base_layer.", "."), *rest) for name, *rest in weights)
+
+
+class ReceivingModel(Receiving):
+    """Takes the fingerprints where vLLM's loader reads the weights, after all that verl does to them."""
+
+    claim = "its loader received {weights}, and wrote all of every parameter"
+
+    def __init__(self, model: Any) -> None:
+        from ascend_hil.integrity.writes import ParameterWrites
+
+        super().__init__()
+        self._model, self._writes = model, ParameterWrites(model)
+
+    def _pass_on(self, weights: list[Named], handle: Callable[[list[Named]], None]) -> None:
+        """verl copies buffers itself, so one counts as received when the model holds it."""
+        handle(weights)
+        buffers = dict(self._model.named_buffers())
+        loaded = {each.name for each in self.received}
+        for name, tensor in weights:
+            if name in buffers and name not in loaded and buffers[name].equal(tensor.to(buffers[name])):
+                self.received += fingerprints([(name, tensor)])
+
+    def watching(self) -> AbstractContextManager[object]:
+        load = self._model.load_weights
+
+        def load_weights(weights: Iterable[Named]) -> Any:
+            with self._writes.watching():
+                return load(fingerprinting(weights, self.received))
+
+        return patch.object(self._model, "load_weights", load_weights)
+
+    def findings(self) -> list[Finding]:
+        return [*super().findings(), *self._writes.findings()]
+
+
+class ReceivingAdapter(Receiving):
+    """Takes the fingerprints where vLLM builds its adapter. `adapters` is its class LoRAModel."""
+
+    claim = "its LoRA loader received {weights}"
+
+    def __init__(self, adapters: Any) -> None:
+        super().__init__()
+        self._adapters = adapters
+
+    def _pass_on(self, weights: list[Named], handle: Callable[[list[Named]], None]) -> None:
+        handle(weights)
+
+    def watching(self) -> AbstractContextManager[object]:
+        build = self._adapters.from_lora_tensors
+
+        def from_lora_tensors(*, tensors: dict[str, Any], **options: Any) -> Any:
+            self.received = fingerprints(tensors)  # each adapter replaces the last
+            return build(tensors=tensors, **options)
+
+        return patch.object(self._adapters, "from_lora_tensors", from_lora_tensors)
 
 
 def _verify_sending(workers: ModuleType) -> None:
@@ -116,43 +175,48 @@ def _verify_receiving(utils: ModuleType) -> None:
     update = utils.vLLMColocateWorkerExtension.update_weights_from_ipc
 
     @functools.wraps(update)
-    def update_weights_from_ipc(worker: Any, peft_config: Any = None, *args: Any, **options: Any) -> None:
+    def update_weights_from_ipc(
+        worker: Any, peft_config: Any = None, base_sync_done: bool = False, *args: Any, **options: Any
+    ) -> None:
         from verl.workers.rollout.vllm_rollout.bucketed_weight_transfer import BucketedWeightReceiver
 
-        receiving, model = Receiving(), worker.model_runner.get_model()
-        receive, load = BucketedWeightReceiver.receive_weights, model.load_weights
+        receiving = _receiving(worker, is_adapter=bool(peft_config and base_sync_done))
+        receive = BucketedWeightReceiver.receive_weights
 
         def receive_weights(receiver: Any, on_bucket_received: Callable[..., None]) -> None:
-            receive(receiver, lambda bucket, *more: on_bucket_received(receiving.unsigned(bucket), *more))
+            def take(bucket: list[Named], *more: Any) -> None:
+                receiving.take(bucket, lambda weights: on_bucket_received(weights, *more))
 
-        def load_weights(weights: Iterable[Named]) -> set[str]:
-            names: set[str] = load(weights)
-            receiving.loaded.update(names)
-            return names
+            receive(receiver, take)
 
-        with (
-            patch.object(BucketedWeightReceiver, "receive_weights", receive_weights),
-            patch.object(model, "load_weights", load_weights),
-        ):
-            update(worker, peft_config, *args, **options)
-        # As in vLLM's own check of a checkpoint: quantised layers and adapters load under other names.
-        is_plain = not (peft_config or worker.vllm_config.model_config.quantization)
+        with patch.object(BucketedWeightReceiver, "receive_weights", receive_weights), receiving.watching():
+            update(worker, peft_config, base_sync_done, *args, **options)
         # Only now may it raise: verl's sender waits for ever on a receiver that fails between buckets.
-        assert_intact(receiving.findings(dict(model.named_parameters()) if is_plain else ()))
+        assert_intact(receiving.findings())
         _report(receiving, worker.rank)
 
     utils.vLLMColocateWorkerExtension.update_weights_from_ipc = update_weights_from_ipc
 
 
+def _receiving(worker: Any, is_adapter: bool) -> Receiving:
+    if is_adapter:
+        return ReceivingAdapter(worker.model_runner.lora_manager._lora_model_cls)
+    if worker.vllm_config.model_config.quantization:  # verl converts the weights before the loader sees them
+        return Receiving()
+    return ReceivingModel(worker.model_runner.get_model())
+
+
 def _report(receiving: Receiving, rank: int) -> None:
-    listed = json.dumps(receiving.received).encode()
+    assert receiving.manifest
+    step, sent = receiving.manifest["step"], receiving.manifest["weights"]
+    listed = json.dumps(sent).encode()
     whole = digest(Exact("uint8", (len(listed),), listed))[:16]
-    count = len(receiving.received)
-    print(f"ascend-hil: step {receiving.step}: engine rank {rank} has the {count} weights sent ({whole})", flush=True)
+    claim = receiving.claim.format(weights=f"the {len(sent)} weights sent")
+    print(f"ascend-hil: step {step}: engine rank {rank}: {claim} ({whole})", flush=True)
     if folder := os.environ.get(LOG_VARIABLE):
         Path(folder).mkdir(parents=True, exist_ok=True)
         replica = os.environ.get("VERL_REPLICA_RANK", "0")
-        write_whole(Path(folder, f"step-{receiving.step}-replica-{replica}-rank-{rank}.json"), listed)
+        write_whole(Path(folder, f"step-{step}-replica-{replica}-rank-{rank}.json"), listed)
 
 
 # verl imports this module from its own __init__, in every process. Most of them never need vLLM or a training engine.
