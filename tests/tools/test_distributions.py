@@ -63,6 +63,7 @@ def test_the_lab_archive_runs_its_own_pytest_and_no_other_plugin(unpacked, tmp_p
     assert_passes(command, tmp_path, PYTHON=sys.executable, PYTHONPATH=str(image), PYTEST_PLUGINS="stray")
 
     assert not list(image.rglob("*.pyc"))
+    assert (unpacked / "lib" / "allure_pytest" / "plugin.py").is_file()
 
 
 def test_the_lab_archive_refuses_another_python(unpacked):
