@@ -92,7 +92,8 @@ def _doubt(answer: Answer, decision: Decision | None, lang: Language, generation
     """Empty only where the index answers yes for this generation."""
     for own in decision.generations if decision else ():
         if own.generation == generation:
-            reasons = [lang.phrase(finding.text) for finding in own.findings if not finding.at_best.is_yes]
+            against = (finding for finding in own.findings if not finding.at_best.is_yes)
+            reasons = [f"{lang.phrase(finding.kind)}: {lang.phrase(finding.text)}" for finding in against]
             return "" if own.verdict.is_yes else "\n".join([lang.phrase(own.verdict), *some(reasons, 10)])
     return "" if answer.ruling.yes else "\n".join([answer.ruling.grounds, *answer.ruling.gaps])
 

@@ -37,7 +37,7 @@ def reconcile(run: Run, run_folder: Path) -> None:
     for check in run.checks:
         result = allure_result(run, check)
         result.attachments += captured.get((check.id, str(check.attempt)), [])
-        files = [(log.name, log.path, _TEXT, None) for log in check.logs]
+        files: list[tuple[str, str, str, int | None]] = [(log.name, log.path, _TEXT, None) for log in check.logs]
         files += [(each.name, each.path, each.media_type, each.step) for each in check.attachments]
         for number, (name, relative, media_type, step) in enumerate(files):
             source = f"log-{result.uuid}-{number}-attachment{_suffix(media_type)}"

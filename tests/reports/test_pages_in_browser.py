@@ -127,6 +127,15 @@ def test_a_known_defect_is_a_known_issue_that_stays_in_the_ring(visit):
     expect(page.get_by_text("leak", exact=True).first).to_be_visible()
 
 
+def test_a_narrowed_run_that_passed_leaves_no_green_ring(visit, report):
+    entries = [entry for entry in ENTRIES if entry.generation == "a2"][:1]
+    folder = saved(simulated_run(entries), report / "narrowed")
+    assert main(["report", str(folder), "--policy", str(report.parents[1] / "policy.toml")]) == 0
+    page = visit("narrowed/a2")
+    expect(page.get_by_text("50%").first).to_be_visible()
+    expect(page.get_by_text("Not fully checked").first).to_be_visible()
+
+
 def test_a_checks_own_steps_and_attachments_are_on_the_page(visit):
     page = visit("a3")
     page.get_by_text("The step check").click()
