@@ -151,7 +151,16 @@ def test_in_the_real_vllm_a_healthy_sync_passes_and_each_fault_stops_it(tmp_path
     check = f"suites/rollout/test_updates.py::test_engine_sleeps_as_configured[a5-{case}]"
     if case == "lora-adapter":
         check = check.replace("engine_sleeps_as_configured", "log_probs_are_those_of_transformers")
-    command = [sys.executable, "-m", "pytest", "--node=sim", "-p", "no:cacheprovider", f"--run-dir={tmp_path / 'run'}"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "--node=sim",
+        "--level=full",
+        "-p",
+        "no:cacheprovider",
+        f"--run-dir={tmp_path / 'run'}",
+    ]
     with tempfile.TemporaryDirectory(prefix="hil-") as scratch:  # short, for the sockets
         variables = {
             "VERL_USE_EXTERNAL_MODULES": "ascend_hil.integrity.verl_job,sync_faults",
