@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from ascend_hil.errors import Cause
 from ascend_hil.record.findings import Finding, Topic, Verdict, gap
-from ascend_hil.record.model import JUDGED, REVIEW, Defect, Outcome, Run
+from ascend_hil.record.model import JUDGED, REVIEW, Check, Defect, Outcome, Run
 from ascend_hil.record.question import Requirement
 from ascend_hil.record.review import Effect, Review
 from ascend_hil.record.rule import Attempt, Judgement, Rules, judge
@@ -21,9 +22,8 @@ class ReviewRules(Rules):
         return self._against_the_base(finding, attempt)
 
     def on_missing_result(self, finding: Finding, check_id: str, attempts: Sequence[Attempt]) -> Finding:
-        """A release that never had a feature needs no check of it. A check that this machine cannot run is a gap."""
-        never_had = any(attempt.check.outcome is Outcome.NOT_APPLICABLE for attempt in attempts)
-        if never_had and check_id not in self._effects:
+        """A check that this machine cannot run is a gap. One that has nothing to say about this code is none."""
+        if any(_is_beside_the_point(attempt.check) for attempt in attempts) and check_id not in self._effects:
             return replace(finding, at_best=Verdict.PASS, topic=Topic.EXCUSE)
         return finding
 
@@ -41,6 +41,11 @@ def judge_review(run: Run, review: Review) -> Judgement:
     if stopped := [check for entry in review.entries if entry.effect is Effect.NOT_JUDGED for check in entry.checks]:
         requirements.append(Requirement("the checks that could not be compared with the base", tuple(stopped)))
     return judge(requirements, [run], ReviewRules(review), _without_checks(review))
+
+
+def _is_beside_the_point(check: Check) -> bool:
+    """The release never had the feature, or the check compares with a pin, from which a changed copy always differs."""
+    return check.outcome is Outcome.NOT_APPLICABLE or bool(check.excuse and check.excuse.cause is Cause.STACK_NOT_NAMED)
 
 
 def _before_format_3(run: Run, review: Review) -> Iterator[Requirement]:

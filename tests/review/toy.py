@@ -8,7 +8,7 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ascend_hil.errors import absent
+from ascend_hil.errors import Cause, Excuse, absent
 from ascend_hil.reach import recorder
 from ascend_hil.reach.choice import identity_of
 from ascend_hil.reach.map import ReachMap
@@ -79,6 +79,7 @@ CHECKS = {
     "fsdp/crash": "from verl.engine import *; crash()",
     "algorithm/mean": "from verl.engine import *; assert TABLE['mean']() == 18",
     "rollout/serve": "from verl.engine import *; assert serve() == 20 and helper() == 1",
+    "stack/pin": "",
 }
 LEVEL_FULL = "rollout/serve"
 
@@ -106,6 +107,8 @@ class ToyRunner(Runner):
         return Check(f"suites/{area}/test_{test}.py::test[a5]", name, "", "a5", area, "standard", needs)
 
     def _result(self, check, copy, marks):
+        if check.area == "stack":
+            return replace(check, outcome=Outcome.SKIPPED, excuse=Excuse(Cause.STACK_NOT_NAMED))
         if self.lacks_vllm and check.area == "rollout":
             return replace(check, outcome=Outcome.NOT_COVERED, excuse=absent("vllm"), message="vLLM is not installed")
         command = [sys.executable, "-B", "-c", CHECKS[check.title].replace("verl", self.subject)]
@@ -127,5 +130,5 @@ class ToyRunner(Runner):
 def traced_map(folder):
     files = encoded(FILES)
     run, lines = ToyRunner("verl", folder, "full").traced(Version("0" * 40, files), files, [], 0)
-    traces = [recorder.Traced(check, lines[check.id]) for check in run.checks]
+    traces = [recorder.Traced(check, lines[check.id]) for check in run.checks if check.id in lines]
     return with_traces(ReachMap(identity_of(files, [])), traces, files)
