@@ -39,6 +39,7 @@ WITHOUT_A_CASE = {
     "verl-square-experts-transposed": [f"{ROLLOUT}.tensor_model_parallel_size=1"],
     "verl-host-weight-over-the-bucket": [f"{MODEL}.lora_rank=8"],
     "vllm-gathers-a-whole-adapter": [f"{MODEL}.lora_rank=8"],
+    "vllm-ascend-a5-has-no-lora-kernels": [f"{MODEL}.lora_rank=64"],
     "torch-npu-gelu-is-tanh": [],
     "torch-npu-gelu-is-tanh-on-a5": [],
 }

@@ -30,7 +30,8 @@ def npu_add_rms_norm_bias(
 
 @custom(
     "(Tensor input, int org_vocab_start_index, int org_vocab_end_index, int num_org_vocab_padding, "
-    "int added_vocab_start_index, int added_vocab_end_index) -> (Tensor masked_input, Tensor mask)"
+    "int added_vocab_start_index, int added_vocab_end_index) -> (Tensor masked_input, Tensor mask)",
+    direct=True,
 )
 def get_masked_input_and_mask(*_: Any) -> tuple[Tensor, Tensor]:
     """vllm-ascend adds a Meta kernel to it, and Qwen3.5 never calls it."""

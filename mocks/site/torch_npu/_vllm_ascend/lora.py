@@ -9,7 +9,7 @@ from .library import custom
 _RANKS = (8, 16, 32, 64)  # csrc/kernels/bgmv_expand.cpp
 
 
-@custom("(Tensor! x, Tensor! weight, Tensor! indices, Tensor! y, float scale) -> ()")
+@custom("(Tensor! x, Tensor! weight, Tensor! indices, Tensor! y, float scale) -> ()", direct=True)
 def bgmv_shrink(x: Tensor, weight: Tensor, indices: Tensor, y: Tensor, scale: float) -> None:
     require_tensor("x", x, HALVES, 2)
     require_tensor("y", y, (torch.float32,), 2)
@@ -18,7 +18,9 @@ def bgmv_shrink(x: Tensor, weight: Tensor, indices: Tensor, y: Tensor, scale: fl
         y[rows] = x[rows].float() @ matrix.T * scale
 
 
-@custom("(Tensor! x, Tensor! weight, Tensor! indices, Tensor! y, int slice_offset, int slice_size) -> Tensor")
+@custom(
+    "(Tensor! x, Tensor! weight, Tensor! indices, Tensor! y, int slice_offset, int slice_size) -> Tensor", direct=True
+)
 def bgmv_expand(x: Tensor, weight: Tensor, indices: Tensor, y: Tensor, slice_offset: int, slice_size: int) -> Tensor:
     require_tensor("x", x, (torch.float32,), 2)
     require_tensor("y", y, HALVES, 2)
@@ -33,14 +35,15 @@ def bgmv_expand(x: Tensor, weight: Tensor, indices: Tensor, y: Tensor, slice_off
     return y
 
 
-@custom("(Tensor! x, Tensor! weight, Tensor! lora_indices, Tensor! seq_len, Tensor! y, float scale) -> ()")
+@custom("(Tensor! x, Tensor! weight, Tensor! lora_indices, Tensor! seq_len, Tensor! y, float scale) -> ()", direct=True)
 def sgmv_shrink(x: Tensor, weight: Tensor, lora_indices: Tensor, seq_len: Tensor, y: Tensor, scale: float) -> None:
     bgmv_shrink(x, weight, _for_each_token(lora_indices, seq_len, len(x)), y, scale)
 
 
 @custom(
     "(Tensor! x, Tensor! weight, Tensor! lora_indices, Tensor! seq_len, Tensor! y, int slice_offset, int slice_size) "
-    "-> Tensor"
+    "-> Tensor",
+    direct=True,
 )
 def sgmv_expand(
     x: Tensor, weight: Tensor, lora_indices: Tensor, seq_len: Tensor, y: Tensor, slice_offset: int, slice_size: int
