@@ -1,9 +1,5 @@
 """What every FSDP check does: launch a case, and compare its traces with the reference."""
 
-import tempfile
-from collections.abc import Iterator
-from pathlib import Path
-
 import pytest
 
 from ascend_hil.evidence import Measure
@@ -22,10 +18,3 @@ def _applicable(verl_trains_qwen3_5: None) -> None:
 @pytest.fixture
 def trial(case: Case, ranks: Ranks, model: ModelChoice, subject: Subjects, measure: Measure) -> Trial:
     return Trial(case.recipe(model), case.setup, ranks, subject, measure)
-
-
-@pytest.fixture
-def folder() -> Iterator[Path]:
-    """Removed at once, unlike `tmp_path`: a real model's checkpoint takes many gigabytes."""
-    with tempfile.TemporaryDirectory(prefix="ascend-hil-checkpoint-") as name:
-        yield Path(name)

@@ -13,14 +13,14 @@ _full = pytest.mark.level("full")
 
 
 @pytest.fixture
-def check_resuming(trial_of, model, tmp_path):
+def check_resuming(trial_of, model, folder):
     """Save after the first step, take the second in new processes, and compare both with an uninterrupted run."""
 
     def check(case, resuming, loads):
         recipe = with_user_model(model, with_user_model(model, case.tiny_recipe, case.setup), resuming.setup)
-        trial, folder = trial_of(Case(recipe, case.setup)), tmp_path / "step-1"
-        before = trial.run(programs.train_and_save, folder)
-        after = trial_of(Case(recipe, resuming.setup)).run(programs.resume, folder, loads)
+        trial, saved = trial_of(Case(recipe, case.setup)), folder / "step-1"
+        before = trial.run(programs.train_and_save, saved)
+        after = trial_of(Case(recipe, resuming.setup)).run(programs.resume, saved, loads)
         pairs = zip(before, after, strict=True)
         traces = [dataclasses.replace(trace, steps=trace.steps | {1: step}) for trace, step in pairs]
         trial.against_reference(traces).everything()

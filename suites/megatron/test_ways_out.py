@@ -28,27 +28,27 @@ def saved_hf_model(folder):
         ),
     ],
 )
-def test_hf_model_loads_in_plain_transformers(trial, tmp_path):
+def test_hf_model_loads_in_plain_transformers(trial, folder):
     """It has every trained tensor and the generation config, and gives the trainer's log-probs."""
-    trained = trial.run(train_and_save, tmp_path)
-    assert_is_the_trained_model(trial, saved_hf_model(tmp_path), trained)
+    trained = trial.run(train_and_save, folder)
+    assert_is_the_trained_model(trial, saved_hf_model(folder), trained)
 
 
 @pytest.mark.parametrize("case", cases(f"dense published | {HF_MODEL}"))
-def test_hf_model_keeps_the_shards_that_held_an_untrained_mtp_head(trial, tmp_path):
+def test_hf_model_keeps_the_shards_that_held_an_untrained_mtp_head(trial, folder):
     """With verl's defaults, MTP is off and the save is strict. The rest of the model is saved all the same."""
-    trained = trial.run(train_and_save, tmp_path)
-    assert_is_the_trained_model(trial, saved_hf_model(tmp_path), trained)
+    trained = trial.run(train_and_save, folder)
+    assert_is_the_trained_model(trial, saved_hf_model(folder), trained)
 
 
 @pytest.mark.parametrize(
     "case", cases(f"dense | {HF_MODEL} {ACTOR}.checkpoint.save_contents=[model,hf_model]", level="full")
 )
-def test_merged_checkpoint_loads_in_plain_transformers(trial, tmp_path, ranks):
+def test_merged_checkpoint_loads_in_plain_transformers(trial, folder, ranks):
     """From a distributed checkpoint, verl.model_merger writes the trained model."""
     trained = trial.run(
-        program_in("suites.megatron.ways_out", "save_distributed", beside=programs.train), tmp_path / "shards"
+        program_in("suites.megatron.ways_out", "save_distributed", beside=programs.train), folder / "shards"
     )
     merge = program_in("suites.training.verl_saving", "merge", beside=programs.train)
-    ranks.run(merge, "megatron", tmp_path / "shards", tmp_path / "merged", seconds=trial.recipe.seconds)
-    assert_is_the_trained_model(trial, tmp_path / "merged", trained)
+    ranks.run(merge, "megatron", folder / "shards", folder / "merged", seconds=trial.recipe.seconds)
+    assert_is_the_trained_model(trial, folder / "merged", trained)
