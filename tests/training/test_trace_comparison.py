@@ -7,9 +7,21 @@ from hypothesis import strategies as st
 
 from ascend_hil.evidence import Measure
 from suites.training.compare import compare
-from suites.training.recipe import Recipe
+from suites.training.recipe import Ppo, Recipe
 from suites.training.reference import Reference
-from suites.training.trace import GRADIENT_NORM, KEPT_WHOLE, LOG_PROBS, LOSS, Step, Trace, digest
+from suites.training.trace import (
+    ENTROPY_TERM,
+    GRADIENT_NORM,
+    KEPT_WHOLE,
+    KL_TERM,
+    LOG_PROBS,
+    LOSS,
+    NEXT_RATE,
+    POLICY_LOSS,
+    Step,
+    Trace,
+    digest,
+)
 
 SIZES = {"large": 10.0, "middling": 1.0, "small": 0.1, "unused": 0.0}
 
@@ -127,7 +139,7 @@ def test_one_noisy_tensor_does_not_excuse_another():
         (lambda step: step.gradients.update(extra=np.ones(1)), "should not be there, such as extra"),
         (lambda step: step.gradients.update(small=np.ones(1)), "small has the shape"),
         (lambda step: step.tokens.clear(), "2 of 2 are missing"),
-        (lambda step: step.scalars.clear(), "nothing to compare"),
+        (lambda step: step.scalars.clear(), "no rank reports the loss"),
     ],
 )
 def test_what_is_missing_does_not_pass(damage, message):
@@ -135,6 +147,26 @@ def test_what_is_missing_does_not_pass(damage, message):
     damage(trace.steps[0])
     with pytest.raises(AssertionError, match=message):
         breaches([trace])
+
+
+def compare_without(metric, ppo):
+    exact = made_up()
+    exact.steps[0].scalars |= dict.fromkeys((POLICY_LOSS, ENTROPY_TERM, KL_TERM, NEXT_RATE), 1.0)
+    engine, measure = copy.deepcopy(exact), Measure()
+    del engine.steps[0].scalars[metric]
+    compare(measure, [engine], Reference(Recipe(ppo=ppo), exact, None))
+    return measure.breaches()
+
+
+@pytest.mark.parametrize("metric", [POLICY_LOSS, ENTROPY_TERM, KL_TERM, NEXT_RATE])
+def test_metric_that_the_engine_stops_reporting_fails(metric):
+    with pytest.raises(AssertionError, match=f"no rank reports the {metric}"):
+        compare_without(metric, Ppo())
+
+
+@pytest.mark.parametrize(("metric", "ppo"), [(ENTROPY_TERM, Ppo(entropy_bonus=0)), (KL_TERM, Ppo(kl_penalty=0))])
+def test_term_that_is_off_need_not_be_reported(metric, ppo):
+    assert compare_without(metric, ppo) == []
 
 
 def test_ranks_may_each_bring_their_own_sequences():
