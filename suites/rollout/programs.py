@@ -22,7 +22,7 @@ verl.import_ahead()
 
 
 def load_fresh(rank: Rank, engine: Engine, version: int) -> EngineState:
-    return _from_disk(rank, engine, version, lambda server: server.state(prompts_for(engine.model.config)))
+    return _from_disk(rank, engine, version, lambda server: server.state(prompts_for(engine.model.config), engine.nz))
 
 
 def sleep_and_wake(rank: Rank, engine: Engine, version: int) -> tuple[EngineState, EngineState]:
@@ -88,7 +88,7 @@ async def _update(rank: Rank, setup: Setup) -> list[EngineState]:
         dist.barrier()
         await worker.update_weights(global_steps=version)
         if rank.index == 0:
-            states.append(await server.state.remote(prompts_for(setup.engine.model.config)))
+            states.append(await server.state.remote(prompts_for(setup.engine.model.config), setup.engine.nz))
         dist.barrier()
     if rank.index == 0:
         server.close()

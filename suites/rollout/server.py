@@ -6,6 +6,7 @@ import os
 import uuid
 from collections.abc import AsyncIterator
 from typing import Any
+from unittest.mock import patch
 
 from omegaconf import DictConfig
 from PIL import Image
@@ -22,11 +23,11 @@ from suites.rollout.prompts import NEW_TOKENS, Answer, EngineState, Prompt
 class Server(vLLMHttpServer):
     _slept = False
 
-    async def state(self, prompts: list[Prompt]) -> EngineState:
+    async def state(self, prompts: list[Prompt], nz: bool = False) -> EngineState:
         """One request at a time, so that two engines compute on the same batches."""
         # A real device faults on memory that is still released. The simulated one would compute in it.
         assert not await self.engine.is_sleeping(), "the engine's weights or its cache are still asleep"
-        tensors = await self.engine.collective_rpc(_tensors)
+        tensors = [] if nz else await self.engine.collective_rpc(_tensors)  # fingerprints are untried in that layout
         return EngineState(tensors, [await self._answer(each) for each in prompts], self._slept)
 
     async def rest(self, deeply: bool = False) -> None:
@@ -40,10 +41,18 @@ class Server(vLLMHttpServer):
         greedy = {"temperature": 0.0, "max_tokens": NEW_TOKENS, "ignore_eos": True, "logprobs": True}
         sampling = greedy | {"prompt_logprobs": 0 if prompt.scored else None}
         images = [Image.fromarray(prompt.image)] if prompt.has_image else None
-        output = await self.generate(list(prompt.tokens), sampling, uuid.uuid4().hex, image_data=images)
+        generate, cached = self.engine.generate, []
+
+        async def noting_the_cache(*args: Any, **options: Any) -> AsyncIterator[Any]:
+            """verl passes vLLM's count on only from 0.9.1."""
+            async for each in generate(*args, **options):
+                cached.append(each.num_cached_tokens)
+                yield each
+
+        with patch.object(self.engine, "generate", noting_the_cache):
+            output = await self.generate(list(prompt.tokens), sampling, uuid.uuid4().hex, image_data=images)
         scores = tuple(score for [score] in output.extra_fields.get("prompt_logprobs", [])[:-1])  # less verl's padding
-        cached = output.extra_fields.get("num_cached_tokens")
-        return Answer(prompt, tuple(output.token_ids), scores, tuple(output.log_probs), cached)
+        return Answer(prompt, tuple(output.token_ids), scores, tuple(output.log_probs), cached[-1])
 
 
 @contextlib.asynccontextmanager

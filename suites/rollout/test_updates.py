@@ -36,8 +36,9 @@ CASES = [
     case("lora-sharded-adapter-tp2", Setup(SHARDED_ADAPTER, bucket_mib=32), FULL),
     case("dense-graphs", Setup(Engine(graphs=True)), HARDWARE),
     case("moe-ep2-graphs", Setup(Engine(MOE, tp=2, ep=True, graphs=True)), HARDWARE),
-    case("dense-nz-awake", Setup(Engine(nz=True), sleep="never"), HARDWARE),  # vllm-ascend refuses to wake with NZ
 ]
+# vllm-ascend refuses to wake or to update with NZ. verl's own update of an engine that stays awake gets past that.
+NZ = case("dense-nz-awake", Setup(Engine(nz=True), sleep="never"), HARDWARE, FULL)
 
 
 @pytest.mark.parametrize("setup", CASES)
@@ -52,13 +53,13 @@ def test_experts_are_those_of_the_checkpoint(rollout, setup):
     rollout.holds_published_experts(setup)
 
 
-@pytest.mark.parametrize("setup", CASES)
+@pytest.mark.parametrize("setup", [*CASES, NZ])
 def test_log_probs_are_those_of_a_fresh_engine(rollout, setup):
     """After each update, the engine answers as one that has loaded the same weights from disk."""
     rollout.answers_as_fresh(setup)
 
 
-@pytest.mark.parametrize("setup", CASES)
+@pytest.mark.parametrize("setup", [*CASES, NZ])
 def test_log_probs_are_those_of_transformers(rollout, setup):
     """After each update, prompt and decoded tokens have plain transformers' log-probs, with an image too."""
     rollout.answers_as_transformers(setup.engine, rollout.updates(setup))

@@ -3,6 +3,7 @@
 import pytest
 
 from ascend_hil.ranks import RankModule
+from ascend_hil.subjects.features import Feature, require_release
 
 from .test_operators import LIMITS
 
@@ -27,6 +28,14 @@ OF_VLLM_ASCEND = [
     "chunked_delta_rule",
     "lora",
 ]
+# The first tag whose csrc/torch_binding.cpp has the operator with these arguments. 0.13.0 has the others.
+SINCE = {
+    "gemma_rms_norm": "0.18.0",
+    "recurrent_delta_rule": "0.20.2",
+    "chunked_delta_rule": "0.20.2",
+    "delta_gates": "0.22.1",
+    "causal_convolution": "0.23.0",
+}
 
 
 @pytest.mark.parametrize("operator", OF_TORCH_NPU)
@@ -40,8 +49,10 @@ def test_an_inference_operator_follows_its_formula(device, measure, operator):
 @pytest.mark.a3  # on A5, vllm-ascend 0.23 turns most of them off
 @pytest.mark.optional("vllm", "vllm-ascend")
 @pytest.mark.parametrize("operator", OF_VLLM_ASCEND)
-def test_an_operator_of_vllm_ascend_follows_its_formula(vllm_runs_on_ascend, ranks, measure, operator):
+def test_an_operator_of_vllm_ascend_follows_its_formula(vllm_runs_on_ascend, ranks, subject, measure, operator):
     """The same for the operators that vllm-ascend brings with it."""
     [outcomes] = ranks.run(vllm_ascend.on_one_device, shared=True)
+    if outcomes[operator].error and operator in SINCE:  # a build from a branch can be newer than its version says
+        require_release(Feature("vllm-ascend", f"{operator} in this form", SINCE[operator]), subject.get("vllm-ascend"))
     for name, error in outcomes[operator].value.items():
         measure.at_most(f"relative error of the {name}", error, LIMITS["bfloat16"])
