@@ -27,6 +27,7 @@ from ascend_hil.ranks.failures import RankFailure
 from ascend_hil.record.model import FAILURES, RECIPE, Check, Needs, Outcome
 from ascend_hil.report.index import write_index
 from ascend_hil.report.terminal import summary_lines
+from ascend_hil.stacks.megatron import untried_lines
 from ascend_hil.subjects.checkpoint import read_checkpoint, refuse_too_big
 from ascend_hil.validation import from_json, to_json
 
@@ -114,6 +115,7 @@ class RunLifecycle:
         if self._config.option.preview:
             self._prepare_nodes(checks)
             self._say(fixed_defect_lines(self._defects, list(checks.values()), self._subjects))
+            self._say(untried_lines(list(checks.values()), self._subjects))
             self._say(
                 preview_lines(
                     self._lab, list(checks.values()), run_folder.RUNS, self._config.getoption("numprocesses", None)
@@ -139,6 +141,7 @@ class RunLifecycle:
             raise pytest.UsageError(str(error)) from None
         self._opened = True
         self._say(fixed_defect_lines(self._defects, list(checks.values()), self._subjects))
+        self._say(untried_lines(list(checks.values()), self._subjects))
         self._linked = not self._config.option.run_dir and run_folder.point_latest_at(self._recorder.folder)
         self._try_the_node([check.needs for check in checks.values()])
 

@@ -1,13 +1,16 @@
 """Whether Megatron is installed, and which bridge goes with the core that is."""
 
+from collections.abc import Sequence
+
 from ascend_hil.errors import NotCovered, absent
-from ascend_hil.record.model import Subject
+from ascend_hil.record.model import Check, Subject
 from ascend_hil.stacks.catalogue import Pin, stack_named
 from ascend_hil.subjects.lookup import Subjects
 
 _CORE, _BRIDGE = "megatron-core", "megatron-bridge"
 MEGATRON = (_CORE, _BRIDGE)  # for `pytest.mark.optional`
 _STACKS = ("current", "pinned")  # whose core and bridge are known to train Qwen3.5 together
+_UNTRIED = ("megatron-adaptor", "mindspeed-ops", "mindspeed-bridge")  # they come with MindSpeed for core 0.18
 
 
 def require_megatron(subjects: Subjects) -> None:
@@ -15,6 +18,17 @@ def require_megatron(subjects: Subjects) -> None:
     if lacking := [name for name in MEGATRON if subjects.get(name) is None]:
         cause = f"Megatron is not installed: no {' and no '.join(lacking)}"
         raise NotCovered(cause, _remedy(subjects.get(_CORE)), absent(lacking[0]))
+
+
+def untried_lines(checks: Sequence[Check], subjects: Sequence[Subject]) -> list[str]:
+    """Said before the run, so that nobody takes the first result on these packages for a broken node."""
+    found = [subject.name for subject in subjects if subject.name in _UNTRIED]
+    if not found or not any(_BRIDGE in check.needs.optional for check in checks):
+        return []
+    return [
+        f"ascend-hil: no Megatron check has yet run with {', '.join(found)}, which this stack has",
+        "  a failure there may be the check's own: please report it, with `ascend-hil pack`",
+    ]
 
 
 def _remedy(core: Subject | None) -> str:

@@ -1,5 +1,6 @@
 """The rank programs of the Megatron checks."""
 
+import contextlib
 import dataclasses
 from pathlib import Path
 
@@ -22,8 +23,12 @@ _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 def describe_engine(rank: Rank, recipe: Recipe, setup: Setup) -> dict[str, object]:
     engine = start_trainer(rank.folder, recipe, setup).worker.engine
     parameters = [parameter for chunk in engine.module for parameter in chunk.parameters()]
+    classes = {type(module) for chunk in engine.module for module in chunk.modules()}
     return {
         "engine": type(engine).__name__,
+        "model": sorted(
+            f"{it.__module__}.{it.__name__}" for it in classes if it.__name__.endswith(("Model", "DeltaNet"))
+        ),
         "devices": sorted({str(tensor.device) for each in parameters for tensor in (each, each.main_grad)}),
         "gradients_in": sorted({str(each.main_grad.dtype).removeprefix("torch.") for each in parameters}),
         "betas": sorted({tuple(group["betas"]) for group in engine.optimizer.param_groups}),
@@ -46,13 +51,25 @@ def bytes_held_between_calls(rank: Rank, recipe: Recipe, setup: Setup) -> dict[s
     return memory.held_between_calls(start_trainer(rank.folder, recipe, setup))
 
 
-def peak_before_the_model(rank: Rank, recipe: Recipe, setup: Setup) -> int:
-    """The most bytes that verl takes to prepare a forward pass. The model's own share depends on its kernels."""
+def peaks_before_the_model(rank: Rank, recipe: Recipe, setup: Setup, lengths: tuple[int, ...]) -> list[int]:
+    """For a row of each length, the most bytes that verl takes to prepare a forward pass. The model never runs."""
     trainer, peaks = start_trainer(rank.folder, recipe, setup), []
-    peak_so_far = memory.watch_peak()
-    trainer.worker.engine.module[0].register_forward_pre_hook(lambda *_: peaks.append(peak_so_far()))
-    trainer.run()
-    return peaks[0]
+    trainer.worker.engine.module[0].register_forward_pre_hook(_stop_at_the_model)
+    for length in lengths:
+        trainer.recipe = dataclasses.replace(recipe, lengths=(length,))
+        peak_so_far = memory.watch_peak()
+        with contextlib.suppress(_ReachedTheModel):
+            trainer.infer(0)
+        peaks.append(peak_so_far())
+    return peaks
+
+
+class _ReachedTheModel(Exception):
+    """The model's own share of memory depends on its kernels."""
+
+
+def _stop_at_the_model(*_: object) -> None:
+    raise _ReachedTheModel
 
 
 def convert(rank: Rank, recipe: Recipe, setup: Setup) -> list[Returned]:

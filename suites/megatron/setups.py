@@ -1,5 +1,6 @@
 """How verl's Megatron engine is set up. Nothing here may change what training computes."""
 
+import importlib.util
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -80,7 +81,9 @@ class Setup(EngineSetup):
     def transformer_overrides(self, precision: Precision) -> dict[str, Any]:
         needed = MINDSPEED_OPTIONS | (FP32_OPTIONS if precision == "fp32" else {})
         left_out = (*self.left_out, "deterministic_mode") if self.packed else self.left_out  # it refuses packed rows
-        return {name: value for name, value in needed.items() if name not in left_out} | self.transformer_options
+        options = {name: value for name, value in needed.items() if name not in left_out}
+        kernel = {} if options.get("deterministic_mode") else delta_rule_options()
+        return options | kernel | self.transformer_options
 
     def _engine(self, recipe: Recipe) -> Options:
         layout = self.layout
@@ -124,6 +127,11 @@ class Setup(EngineSetup):
             "use_checkpoint_opt_param_scheduler": True,
             "override_optimizer_config": {"adam_eps": adam.epsilon, **betas, **self.optimizer_options},
         }
+
+
+def delta_rule_options() -> Options:
+    """MindSpeed-Bridge brings its own Qwen3.5, which takes a kernel only if told to. As run_qwen3_8_27b_megatron.sh."""
+    return {"use_triton_gdn": True, "use_ascend_gdn": False} if importlib.util.find_spec("mindspeed_bridge") else {}
 
 
 def _model(recipe: Recipe) -> Options:

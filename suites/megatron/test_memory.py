@@ -8,7 +8,8 @@ from suites.megatron.cases import programs
 from suites.megatron.words import case_of
 
 _OFFLOADED = case_of("moe 1step 2rows offload")
-_LONG_ROW = case_of("dense no_linear_attention 1step rows:2048 micro1 forward_only")
+_ONE_ROW = case_of("dense no_linear_attention 1step micro1 forward_only")
+_SHORTER, _LONGER = 4096, 8192  # tokens; a mask of the shorter row is as large as a workspace
 _OPTIM = "actor_rollout_ref.actor.optim"
 _BF16_GRADIENTS = f"published-optimizer {_OPTIM}.use_precision_aware_optimizer=True {_OPTIM}.main_grads_dtype=bf16"
 
@@ -23,9 +24,11 @@ def test_offloaded_model_and_optimizer_leave_the_device(trial_of, measure):
 
 def test_long_row_needs_no_more_than_its_boolean_masks(trial_of, measure):
     """verl builds a padded row's attention mask from four arrays at most, with one byte for each pair of tokens."""
-    trial = trial_of(_LONG_ROW)
-    (peak,) = trial.run(programs.peak_before_the_model)
-    measure.at_most("peak memory", peak / max(trial.recipe.lengths) ** 2, 4.5, unit="bytes for each pair of tokens")
+    # The allocator also counts each operator's workspace, 16 MiB for `tril` on A5, so only the growth is verl's.
+    ((shorter, longer),) = trial_of(_ONE_ROW).run(programs.peaks_before_the_model, (_SHORTER, _LONGER))
+    assert longer > shorter, f"the allocator's peak does not grow with the row: {shorter} and {longer} bytes"
+    growth = (longer - shorter) / (_LONGER**2 - _SHORTER**2)
+    measure.at_most("peak memory", growth, 4.5, unit="bytes for each further pair of tokens")
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,8 @@ def test_replayed_routes_train_as_in_plain_transformers(case, trial_of):
     trial.against_reference(trial.run(programs.train)).everything()
 
 
-@pytest.mark.parametrize("case", cases(f"moe padded replay_r2 | ppo {_ONE_STEP}"))
+# The routes that verl pads with name one expert twice. What CANN's fused permutation then does is not defined.
+@pytest.mark.parametrize("case", cases(f"moe padded replay_r2 | ppo {_ONE_STEP} unfused_permute"))
 def test_replay_keeps_the_policy_of_the_forward_pass(case, trial_of):
     """With R2 and unchanged weights, the update sees the log-probs of the forward pass. The KL term shows them."""
     trial = trial_of(case)

@@ -2,7 +2,6 @@ import pytest
 
 from ascend_hil.evidence import Mismatch
 from ascend_hil.ranks import RankModule
-from ascend_hil.stacks.catalogue import stack_named
 from suites.training.models import DENSE, MOE
 from suites.training.saved_names import without_nesting
 
@@ -15,15 +14,13 @@ _EXPERTS = ".mlp.experts."
 
 
 @_BOTH
-def test_attention_gets_the_text_positions(tiny, ranks, subject):
+def test_attention_gets_the_text_positions(tiny, ranks):
     """The behaviour that the transformers pin is there for: flash attention finds packed sequences by this one row."""
     (seen,) = ranks.run(probes.positions_that_attention_gets, tiny, (3, 4))
     found = [None if positions is None else positions.tolist() for positions in seen]
     if found == [[[0, 1, 2, 0, 1, 2, 3]]]:
         return
     shapes = [None if positions is None else positions.shape for positions in seen]
-    if subject.get("transformers").commit == stack_named("pinned").pin("transformers").commit:
-        pytest.fail(f"the probe fails on the pinned commit itself, so it does not hold the fix we inferred: {shapes}")
     rotary = [[[position + 100 for position in (0, 1, 2, 0, 1, 2, 3)]]] * 3
     message = f"attention gets positions of shape {shapes}, and not the one row of text positions"
     raise Mismatch(message, positions="rotary" if found == [rotary] else "other")
