@@ -4,14 +4,17 @@ verl decides while it is imported, and a rank gets its device after its imports,
 """
 
 import importlib.util
+import os
 import sys
 from types import SimpleNamespace
 from typing import Any, NoReturn
+from unittest.mock import patch
 
 import ray
 import torch
 import torch_npu  # noqa: F401  (older releases do not load with torch)
 
+from ascend_hil.node.mask import MASK_VARIABLE
 from ascend_hil.ranks.program import Rank
 
 from .outcomes import Outcome, attempt
@@ -56,4 +59,5 @@ def choices(rank: Rank) -> Outcome:
 
 
 ray.init = _no_cluster  # most of Ray's calls would start a cluster, or join the lab's
-_CHOICES = under_mask("", _ask)
+with patch.dict(os.environ, {MASK_VARIABLE: os.environ.get(MASK_VARIABLE, "")}):  # a simulated node's server has none
+    _CHOICES = under_mask("", _ask)
