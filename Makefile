@@ -11,10 +11,13 @@ LAB_ARCH ?= aarch64
 BIN := .venv/bin
 STACK_BIN := $(if $(filter current,$(STACK)),.venv,.venv-$(STACK))/bin
 
-.PHONY: sim test lint report gate lab bench faults regressions mutate matrix steady margins must-pass reach environment
+.PHONY: sim rehearse test lint report gate lab bench faults regressions mutate matrix steady margins must-pass reach environment
 
 sim: environment  ## run simulated A2, A3 and A5, and render the reports
 	@$(PYTHON) -m tools.sim $(STACK_BIN) --stack=$(STACK) -n $(WORKERS) $(ARGS)
+
+rehearse: environment  ## run a lab's commands on the real torch_npu, over a fake CANN; ARGS=--quick is the short form
+	$(BIN)/python -m tools.rehearse $(ARGS)
 
 test: environment  ## test ascend-hil itself
 	$(BIN)/pytest tests -n $(WORKERS) $(ARGS)

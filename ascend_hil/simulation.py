@@ -15,6 +15,7 @@ from types import MappingProxyType, ModuleType
 from ascend_hil.errors import HilError
 from ascend_hil.files import write_whole
 from ascend_hil.node.cann import HOME_VARIABLE
+from ascend_hil.node.model import Node
 from ascend_hil.node.probe import SIM_NODE_VARIABLE, is_fake
 from ascend_hil.node.profile_model import NodeFiles, Profile, TorchNpu
 from ascend_hil.paths import root
@@ -72,6 +73,10 @@ def real_wheel_environment(profile: Profile, folder: Path, base: Mapping[str, st
         search_path.insert(0, str(wheel.parent))
     ours = [str(_holding_only(root() / "mocks" / package, folder)) for package in _BESIDE_THE_WHEEL]
     return environment | {"PYTHONPATH": os.pathsep.join([*ours, *search_path])}
+
+
+def is_on_the_fake_cann(node: Node) -> bool:
+    return node.simulated and not node.torch_npu_version.endswith("+simulated")
 
 
 def _node_variables(profile: Profile, folder: Path, base: Mapping[str, str]) -> dict[str, str]:

@@ -55,7 +55,7 @@ def _build(wheel: Path, torch: Path, log: Path, folder: Path, environment: Mappi
 
     for_operators = [f"{name}.o" for name in (*_OPERATOR_SOURCES, "kernel_stubs")]
     link("libascendcl.so", *(f"{file.stem}.o" for file in sources if f"{file.stem}.o" not in for_operators), "-ldl")
-    dependencies = [
+    dependencies: list[str | Path] = [
         folder / "libascendcl.so",
         f"-L{wheel}/lib",
         "-ltorch_npu",

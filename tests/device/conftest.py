@@ -6,8 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from ascend_hil.errors import HilError
 from ascend_hil.node.profile import load_profile
+from ascend_hil.paths import root
 from ascend_hil.simulation import prepare_device, real_wheel_environment, simulated_environment
+from mocks.cann import matching_wheel
 
 
 @pytest.fixture(scope="session")
@@ -30,11 +33,16 @@ def python_on_a2(tmp_path_factory):
 @pytest.fixture(scope="session")
 def on_the_wheel(tmp_path_factory):
     """Runs Python on the real torch_npu, over the fake CANN. The first use downloads one and builds the other."""
+    try:
+        matching_wheel([])
+    except HilError as error:  # as beside a CUDA build of torch
+        pytest.skip(str(error))
 
     def run(*arguments, profile="a5", status=0, **variables):
         folder = tmp_path_factory.mktemp("wheel")
         base = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "ASCEND_RT_"))}
         base |= {"OMP_NUM_THREADS": "1", "ASCEND_HIL_CANN_LOG": str(folder / "cann.jsonl")}
+        base["PYTHONPATH"] = str(root())  # which need not be installed
         environment = base | real_wheel_environment(load_profile(profile), folder, base) | variables
         command = [sys.executable, *map(str, arguments)]
         done = subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True, timeout=300)

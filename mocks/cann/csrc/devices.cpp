@@ -249,6 +249,11 @@ aclError aclrtDeviceCanAccessPeer(int32_t* can, int32_t, int32_t) {
   return in_runtime([&] { *can = 1; });
 }
 
+// From A2 on, chips have infinities and bfloat16, and kernels that are compiled already.
+aclError aclGetCannAttribute(aclCannAttr attribute, int32_t* value) {
+  return in_runtime([&] { *value = attribute != ACL_CANN_ATTR_JIT_COMPILE; });
+}
+
 aclError aclrtGetSysParamOpt(aclSysParamOpt, int64_t* value) {
   return in_runtime([&] { *value = 0; });
 }

@@ -1,4 +1,5 @@
 // HCCL's collectives, each made of sends and receives. A call returns when this rank's part is done.
+#include <acl/acl.h>
 #include <c10/util/BFloat16.h>
 #include <c10/util/Half.h>
 
@@ -186,6 +187,11 @@ HcclResult HcclCommDestroy(HcclComm comm) {
 HcclResult HcclGetCommAsyncError(HcclComm, HcclResult* error) {
   *error = HCCL_SUCCESS;
   return HCCL_SUCCESS;
+}
+
+// For vllm-ascend, which calls HCCL by itself.
+const char* HcclGetErrorString(HcclResult) {
+  return aclGetRecentErrMsg();
 }
 
 HcclResult HcclGetCommName(HcclComm comm, char* name) {

@@ -44,7 +44,7 @@ def npu_fusion_attention_v3(
     sparse_mode: int = 0,
 ) -> tuple[Tensor | None, ...]:
     """What the wheel makes of scaled_dot_product_attention."""
-    band = {"pre_tockens": pre_tockens, "next_tockens": next_tockens, "sparse_mode": sparse_mode}
+    band: dict[str, Any] = {"pre_tockens": pre_tockens, "next_tockens": next_tockens, "sparse_mode": sparse_mode}
     results = attention.npu_fusion_attention(
         query, key, value, head_num, input_layout, atten_mask=atten_mask, scale=scale, **band
     )
