@@ -6,11 +6,12 @@ import pytest
 
 from ascend_hil.lab.launcher import Ranks
 from ascend_hil.ranks import RankModule
-from ascend_hil.ranks.failures import Raised, RankError
+from ascend_hil.ranks.failures import RankError
 from ascend_hil.subjects.features import Feature, require_release
 from ascend_hil.subjects.lookup import Subjects
 from suites.algorithm.cases import Case
 from suites.algorithm.questions import Question
+from suites.runtime.batches import outcomes_of
 
 programs = RankModule("suites.algorithm.programs", without=("megatron", "mindspeed"))
 
@@ -29,7 +30,7 @@ def found(request: pytest.FixtureRequest, question: Question, ranks: Ranks, subj
     given = (each.params.get("question") for each in asked if each)
     questions = list({id(each): each for each in given if isinstance(each, Question)}.values())
     plain = [(each.about, each.case, each.arguments) for each in questions]
-    answer = ranks.run(programs.answer, plain, shared=True)[0][questions.index(question)]
-    if isinstance(answer, Raised):
-        raise RankError(str(answer), answer.traceback, answer)
-    return answer
+    outcome = outcomes_of(ranks, programs.answer, plain)[0][questions.index(question)]
+    if outcome.raised:
+        raise RankError(str(outcome.raised), outcome.trace, outcome.raised)
+    return outcome.returned

@@ -1,15 +1,16 @@
 """The one rank program of the area."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from ascend_hil.ranks import Rank
-from ascend_hil.ranks.failures import Raised
 from suites.algorithm import verl_inputs, verl_losses, verl_trainer
 from suites.algorithm.cases import Case
+from suites.runtime.batches import Batch, attempt_from
 
 
-def answer(rank: Rank, questions: Sequence[tuple[str, Case, tuple[Any, ...]]]) -> list[Any]:
+def answer(rank: Rank, start: int, questions: Sequence[tuple[str, Case, tuple[Any, ...]]]) -> Batch:
     """An exception is the answer to its own question, and spoils no other."""
     functions: dict[str, Callable[..., Any]] = {
         "advantages": verl_trainer.advantages,
@@ -25,10 +26,5 @@ def answer(rank: Rank, questions: Sequence[tuple[str, Case, tuple[Any, ...]]]) -
         "tool calls": verl_inputs.tool_calls,
         "stored response": verl_inputs.stored_response,
     }
-    answers = []
-    for name, case, arguments in questions:
-        try:
-            answers.append(functions[name](case, *arguments))
-        except Exception as error:
-            answers.append(Raised.of(error))
-    return answers
+    cases = [partial(functions[name], case, *arguments) for name, case, arguments in questions]
+    return attempt_from(rank, start, dict(enumerate(cases)))

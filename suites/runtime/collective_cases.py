@@ -88,7 +88,13 @@ def gather(mine: Tensor) -> Tensor:
 
 def scatter(mine: Tensor) -> Tensor:
     (share,) = _blanks(mine, 2, count=1)
-    dist.scatter(share, [mine[0::2], mine[1::2]] if dist.get_rank() == 1 else None, 1)  # strided, as Megatron's are
+    dist.scatter(share, list(mine.chunk(2)) if dist.get_rank() == 1 else None, 1)
+    return share
+
+
+def scatter_transposed(mine: Tensor) -> Tensor:
+    (share,), parts = _blanks(mine, 4, count=1), [row.view(2, 2).T for row in (mine, mine.flip(0))]
+    dist.scatter(share.view(2, 2), parts if dist.get_rank() == 1 else None, 1)
     return share
 
 

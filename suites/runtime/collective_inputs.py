@@ -23,15 +23,20 @@ MOVES = {
     "all_gather_into_tensor": [FIRST + SECOND, FIRST + SECOND],
     "all_gather_object": [FIRST + SECOND, FIRST + SECOND],
     "gather": [[0] * 8, FIRST + SECOND],
-    "scatter": [SECOND[0::2], SECOND[1::2]],
+    "scatter": [SECOND[:2], SECOND[2:]],
     "all_to_all": [FIRST[:2] + SECOND[:2], FIRST[2:] + SECOND[2:]],
     "all_to_all_uneven": [FIRST[:1] + SECOND[:1], FIRST[1:] + SECOND[1:]],
     "exchange": [SECOND, FIRST],
     "send": [SECOND, SECOND],
 }
+# The parts of `scatter_transposed`: in the order of their memory, and of their elements.
+AS_STORED = [SECOND, SECOND[::-1]]
+_TRANSPOSED = [[*row[0::2], *row[1::2]] for row in AS_STORED]
 
 
 def expected(collective: str, dtype: str, reduction: str) -> list[list[float]]:
+    if collective == "scatter_transposed":
+        return [list(row) for row in _TRANSPOSED]
     if not reduction:
         return [list(row) for row in MOVES[collective]]
     whole = list(map(REDUCTIONS[reduction], FIRST, SECOND))

@@ -8,6 +8,7 @@ from ascend_hil.errors import HilError
 from ascend_hil.lab.launcher import Ranks
 from ascend_hil.ranks.program import RankModule
 
+from .batches import outcomes_of
 from .outcomes import Outcome
 
 programs = RankModule("suites.runtime.programs")
@@ -21,7 +22,7 @@ EITHER_SIDE = (
 @pytest.fixture
 def device(ranks: Ranks) -> dict[str, Outcome]:
     """The outcome of each case that needs one device and only torch."""
-    return ranks.run(programs.on_one_device, shared=True)[0]
+    return outcomes_of(ranks, programs.on_one_device)[0]
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -10,7 +10,6 @@ import torch_npu
 from torch import Tensor
 
 from . import formulas
-from .outcomes import Outcome, attempt
 
 EPSILON = 0.25  # large enough that an operator which ignored it would be seen
 SCALE = 0.2
@@ -122,9 +121,9 @@ CASES = {
 }
 
 
-def attempt_all() -> dict[str, Outcome]:
+def in_each_dtype() -> dict[str, Callable[[], dict[str, float]]]:
     return {
-        f"{name}-{dtype}": attempt(errors, case, getattr(torch, dtype))
+        f"{name}-{dtype}": partial(errors, case, getattr(torch, dtype))
         for name, case in CASES.items()
         for dtype in ("float32", "bfloat16")
     }

@@ -1,4 +1,4 @@
-"""Many cases share one launch, because a launch on hardware pays for its imports. Each keeps its own outcome."""
+"""What became of one case, in a launch that serves many."""
 
 import inspect
 import re
@@ -14,7 +14,7 @@ from ascend_hil.record.model import Fault
 # The vendor raises RuntimeError for everything, so only its text tells a refusal from a device fault or a time-out.
 _UNSUPPORTED = re.compile(
     r"unsupported|not (been )?support|not implemented for|can't be cast"
-    r"|this chip has no|has no IPC|failed to find function"
+    r"|this chip has no|failed to find function"
     r"|\bERR\d\d007\b"  # torch_npu: feature not supported
     r"|\b207000\b"  # ACL_ERROR_RT_FEATURE_NOT_SUPPORT
     r"|error code is [15]\b",  # HCCL_E_PARA and HCCL_E_NOT_SUPPORT
@@ -28,11 +28,12 @@ class Outcome:
     error: str | None = None  # "Kind: message"
     trace: str = ""
     declined: bool = False  # the runtime said that it does not support the call; no other error counts
-    not_judged: Raised | None = None  # an error of the harness or the environment, which says nothing of the runtime
+    raised: Raised | None = None
 
     def require_judged(self) -> None:
-        if self.not_judged:
-            raise RankError(str(self.not_judged), self.trace, self.not_judged)
+        """An error of the harness or the environment says nothing of the runtime."""
+        if self.raised and self.raised.fault is not Fault.SUBJECT:
+            raise RankError(str(self.raised), self.trace, self.raised)
 
     @property
     def value(self) -> Any:
@@ -70,13 +71,13 @@ def attempt(case: Callable[..., Any], *args: Any) -> Outcome:
     except Exception as error:
         declined = type(error) is RuntimeError and _UNSUPPORTED.search(str(error)) is not None
         raised = Raised.of(error)
-        return Outcome(None, str(raised), raised.traceback, declined, None if raised.fault is Fault.SUBJECT else raised)
+        return Outcome(None, str(raised), raised.traceback, declined, raised)
 
 
-def attempt_each(module: ModuleType) -> dict[str, Outcome]:
+def cases_in(module: ModuleType) -> dict[str, Callable[[], Any]]:
     """Every public function of the module, in the order written."""
     return {
-        name: attempt(case)
-        for name, case in list(vars(module).items())
+        name: case
+        for name, case in vars(module).items()
         if inspect.isfunction(case) and case.__module__ == module.__name__ and not name.startswith("_")
     }

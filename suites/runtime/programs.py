@@ -3,6 +3,7 @@
 import os
 import pickle
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,13 +14,14 @@ from torch.multiprocessing import reductions
 from ascend_hil.ranks.program import Rank
 
 from . import collective_cases, inference_cases, kernel_cases, operator_cases, tensor_cases
+from .batches import Batch, attempt_from
 from .fresh import in_fresh_process
-from .outcomes import Outcome, attempt, attempt_each
+from .outcomes import Outcome, attempt, cases_in
 
 
-def on_one_device(rank: Rank) -> dict[str, Outcome]:
-    operators = operator_cases.attempt_all() | attempt_each(inference_cases)
-    return operators | attempt_each(kernel_cases) | attempt_each(tensor_cases)
+def on_one_device(rank: Rank, start: int) -> Batch:
+    operators = operator_cases.in_each_dtype() | cases_in(inference_cases)
+    return attempt_from(rank, start, operators | cases_in(kernel_cases) | cases_in(tensor_cases))
 
 
 def start_up(rank: Rank, masks: Sequence[str | None]) -> dict[str, Any]:
@@ -30,9 +32,9 @@ def fork_after_importing_verl(rank: Rank) -> Outcome:
     return in_fresh_process(rank.folder, "suites.runtime.verl_workers", "fork_after_import")
 
 
-def collectives(rank: Rank, cases: Sequence[tuple[str, str, str]]) -> dict[tuple[str, str, str], Outcome]:
+def collectives(rank: Rank, start: int, cases: Sequence[tuple[str, str, str]]) -> Batch:
     dist.init_process_group("hccl", os.environ["DIST_INIT_METHOD"], rank=rank.index, world_size=rank.count)
-    return {case: attempt(collective_cases.run, *case) for case in cases}
+    return attempt_from(rank, start, {case: partial(collective_cases.run, *case) for case in cases})
 
 
 def export_view(rank: Rank) -> Outcome:
@@ -55,6 +57,7 @@ def open_view(rank: Rank) -> Outcome:
 def _read_and_negate(handle: bytes) -> list[list[float]]:
     rebuild, fields = pickle.loads(handle)
     view = rebuild(*fields[:6], torch.npu.current_device(), *fields[7:])  # as verl does
+    view.as_strided([1], [1]).cpu()  # unlike a kernel, a plain copy has its address checked
     seen = view.tolist()
     view.neg_()
     torch.npu.synchronize()

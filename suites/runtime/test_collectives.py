@@ -5,9 +5,11 @@ Sources: Ascend/pytorch, torch_npu/csrc/distributed/ProcessGroupHCCL.cpp; hicann
 
 import pytest
 
+from ascend_hil.evidence import expect
 from ascend_hil.ranks.program import RankModule
 
-from .collective_inputs import MOVES, expected
+from .batches import outcomes_of
+from .collective_inputs import AS_STORED, MOVES, expected
 
 programs = RankModule("suites.runtime.programs")
 pytestmark = pytest.mark.devices(2)
@@ -38,6 +40,7 @@ WIDENED = [("all_reduce", "uint8", "SUM"), ("all_reduce", "bool", "SUM")]
 PRODUCTS = [("all_reduce", dtype, "PRODUCT") for dtype in ("float32", "float16", "int32", "int64")]
 MOVED = {collective: [(collective, dtype, "") for dtype in [*NUMBERS, "uint8"]] for collective in MOVES}
 MOVED["broadcast"].append(("broadcast", "float64", ""))
+STRIDED = ("scatter_transposed", "float32", "")
 
 # torch_npu raises these on every rank before HCCL is called, so the group survives them.
 REFUSED = {
@@ -61,9 +64,9 @@ DOUBTFUL = {
 @pytest.fixture
 def outcomes(ranks, generation):
     """For each case, the outcome on both ranks."""
-    cases = [case for table in (REDUCED, MOVED) for group in table.values() for case in group] + WIDENED
+    cases = [case for table in (REDUCED, MOVED) for group in table.values() for case in group] + [*WIDENED, STRIDED]
     cases += (PRODUCTS if HAS_PRODUCT[generation] else []) + [case for case, _ in REFUSED.values()]
-    first, second = ranks.run(programs.collectives, cases, count=2, shared=True)
+    first, second = outcomes_of(ranks, programs.collectives, cases, count=2)
     return {case: (first[case], second[case]) for case in cases}
 
 
@@ -104,6 +107,15 @@ def test_data_reaches_the_right_rank_in_every_dtype(outcomes, collective):
     assert_exact(outcomes, MOVED[collective])
 
 
+def test_a_scatter_of_strided_parts_is_refused_or_exact(outcomes):
+    """A transposed weight is such a part, and so is a chunk of columns. Wrong data without an error fails."""
+    both = outcomes[STRIDED]
+    if not all(each.error and "contiguous" in each.refusal for each in both):
+        got = [each.value for each in both]
+        message = f"got {got}, expected {expected(*STRIDED)}"
+        expect(got == expected(*STRIDED), message, order="as stored" if got == AS_STORED else "another")
+
+
 @pytest.mark.parametrize("name", REFUSED)
 def test_hccl_refuses_what_it_cannot_do(outcomes, generation, measure, name):
     """Code that relies on these works on gloo or NCCL, and fails here. A node that takes one must get it right."""
@@ -121,7 +133,7 @@ def test_hccl_refuses_what_it_cannot_do(outcomes, generation, measure, name):
 @pytest.mark.parametrize("case", DOUBTFUL.values(), ids=DOUBTFUL)
 def test_a_doubtful_call_is_refused_or_exact(ranks, measure, case):
     """Which of the two is recorded. A wrong result without an error fails."""
-    both = [outcomes[case] for outcomes in ranks.run(programs.collectives, [case], count=2)]
+    both = [outcomes[case] for outcomes in outcomes_of(ranks, programs.collectives, [case], count=2)]
     measure.observe(" ".join(case).strip(), both[0])
     if not all(outcome.declined for outcome in both):
         assert_exact({case: both}, [case])

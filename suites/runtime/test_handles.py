@@ -14,18 +14,20 @@ WHOLE_AFTER_NEGATING_THE_VIEW = [[0, 1, 2, 3], [-4, 5, -6, 7], [-8, 9, -10, 11]]
 
 @pytest.mark.explains("ipc/test_live.py::test_ipc_works*", "transfer/*ipc*")
 def test_a_handle_shares_exactly_its_view_where_the_versions_allow(ranks, node, measure):
-    """Past the driver and CANN floors, a handle keeps its offset and strides. Below them, sharing raises.
+    """Past the driver and CANN floors, a handle keeps its offset and strides. Below them, sharing may raise.
 
-    The vendor's documents disagree about A5, so a refusal there is recorded and does not fail.
+    There, torch_npu only warns that it cannot export or open, so the error can be any, and as late as the first read.
+    The vendor's documents disagree about A5, so a refusal there is recorded too. A wrong result always fails.
     """
     exporter, importer = ranks.run([programs.export_view, programs.open_view], devices=1)
     measure.observe("export", exporter)
     measure.observe("import", importer)
-    refused = exporter.declined or importer.declined
-    if not ipc_expected(node.generation, node.driver_version, node.cann_version):
-        assert refused, (
-            f"driver {node.driver_version} with CANN {node.cann_version} should refuse: {exporter}, {importer}"
-        )
-    elif not (refused and MAY_REFUSE[node.generation]):
-        assert exporter.value == WHOLE_AFTER_NEGATING_THE_VIEW
+    exporter.require_judged()
+    importer.require_judged()
+    if ipc_expected(node.generation, node.driver_version, node.cann_version):
+        refused = MAY_REFUSE[node.generation] and (exporter.declined or importer.declined)
+    else:
+        refused = exporter.error or importer.error
+    if not refused:
         assert importer.value == VIEW
+        assert exporter.value == WHOLE_AFTER_NEGATING_THE_VIEW

@@ -5,6 +5,7 @@ import pytest
 from ascend_hil.ranks import RankModule
 from ascend_hil.subjects.features import Feature, require_release
 
+from .batches import outcomes_of
 from .test_operators import LIMITS
 
 vllm_ascend = RankModule("suites.runtime.vllm_ascend_programs")
@@ -51,7 +52,7 @@ def test_an_inference_operator_follows_its_formula(device, measure, operator):
 @pytest.mark.parametrize("operator", OF_VLLM_ASCEND)
 def test_an_operator_of_vllm_ascend_follows_its_formula(vllm_runs_on_ascend, ranks, subject, measure, operator):
     """The same for the operators that vllm-ascend brings with it."""
-    [outcomes] = ranks.run(vllm_ascend.on_one_device, shared=True)
+    [outcomes] = outcomes_of(ranks, vllm_ascend.on_one_device)
     if outcomes[operator].error and operator in SINCE:  # a build from a branch can be newer than its version says
         require_release(Feature("vllm-ascend", f"{operator} in this form", SINCE[operator]), subject.get("vllm-ascend"))
     for name, error in outcomes[operator].value.items():

@@ -30,7 +30,7 @@ def ended(project, tmp_path_factory):
         ("take_too_many_arguments", Fault.HARNESS),
         ("no_such_program", Fault.HARNESS),
         ("use_what_is_not_modelled", Fault.HARNESS),
-        ("ask_for_a_philox_offset", Fault.HARNESS),
+        ("use_a_dtype_that_the_cpu_lacks", Fault.HARNESS),
         ("call_a_missing_operator", Fault.HARNESS),
         ("fill_the_disk", Fault.ENVIRONMENT),
         ("kill_the_supervisor", Fault.ENVIRONMENT),

@@ -63,4 +63,5 @@ def npu_moe_init_routing_v2(
     order = chosen.where(active, expert_num).argsort(stable=True)
     counts = (chosen[:, None] == torch.arange(first, last, device=x.device)).sum(0)
     rows = x[order // expert_idx.shape[1]].where(active[order, None], torch.nan)  # the rest is undefined
-    return rows, order.argsort().where(active, -1).int(), counts, x.new_empty(0, dtype=torch.float32)
+    scales = x.new_full(chosen.shape, torch.nan, dtype=torch.float32)  # undefined without quantisation
+    return rows, order.argsort().where(active, -1).int(), counts, scales

@@ -78,6 +78,18 @@ def test_a_deferred_copy_of_the_wrong_shape_raises_at_once():
         torch.ones(2, device="npu").copy_(torch.ones(3), non_blocking=True)
 
 
+def test_an_export_is_kept_until_each_of_its_handles_has_been_opened():
+    owner = torch.ones(4, device="npu")
+    (rebuild, first), (_, second) = reductions.reduce_tensor(owner), reductions.reduce_tensor(owner)
+    del owner
+    assert rebuild(*first).tolist() == [1] * 4
+    reductions.reduce_tensor(torch.ones(4, device="npu"))  # each export frees those that are done with
+    assert rebuild(*second).tolist() == [1] * 4
+    reductions.reduce_tensor(torch.ones(4, device="npu"))
+    with pytest.raises(RuntimeError, match="Stale"):
+        rebuild(*second)
+
+
 def test_an_opened_handle_is_not_charged_and_a_stale_one_raises():
     owner = torch.ones(1000, device="npu")
     rebuild, fields = reductions.reduce_tensor(owner)

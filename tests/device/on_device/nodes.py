@@ -109,13 +109,17 @@ def test_a_dtype_depends_on_the_chip(on_node, dtype, having, lacking):
     ("changes", "answer"),
     [
         ({"driver_version": "25.3.rc1", "cann_version": "8.3.RC1"}, "shared"),
-        ({"driver_version": "25.2.3"}, "driver 25.2.3 has no IPC"),
+        ({"driver_version": "25.2.3"}, "aclrtIpcMemImportByKey: Feature is not supported"),
         ({"cann_version": "8.2.RC2"}, "Failed to find function aclrtIpcMemGetExportKey"),
         (A5, "shared"),
     ],
 )
 def test_ipc_follows_the_floors_except_on_a5(on_node, changes, answer):
-    assert answer in on_node(lambda: reductions.reduce_tensor(torch.ones(1, device="npu")) and "shared", **changes)
+    def share():
+        rebuild, fields = reductions.reduce_tensor(torch.ones(1, device="npu"))
+        return rebuild(*fields) and "shared"
+
+    assert answer in on_node(share, **changes)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ programs = RankModule("suites.runtime.programs")
         "take_too_many_arguments",
         "no_such_program",
         "use_what_is_not_modelled",
-        "ask_for_a_philox_offset",
+        "use_a_dtype_that_the_cpu_lacks",
         "call_a_missing_operator",
         "fill_the_disk",
         "kill_the_supervisor",

@@ -32,8 +32,8 @@ def use_what_is_not_modelled(rank):
     torch.npu.Event(interprocess=True)
 
 
-def ask_for_a_philox_offset(rank):
-    torch.Generator("npu").get_offset()
+def use_a_dtype_that_the_cpu_lacks(rank):
+    torch.ones(2, dtype=torch.uint16, device="npu").neg()
 
 
 def call_a_missing_operator(rank):

@@ -23,6 +23,7 @@ class Collective:
     name: str  # as in HCCL's errors
     tensors: int = 1  # how many leading arguments hold tensors; the first is the output
     contiguous: tuple[int, ...] = (0,)  # which of them must be contiguous
+    dense: tuple[int, ...] = ()  # which must have no gaps, in any order of their axes
     reduces: bool = False
     widens: bool = False  # whether bool and uint8 are reduced, as int32
 
@@ -31,11 +32,11 @@ COLLECTIVES = {
     "allreduce_": Collective("allreduce", reduces=True, widens=True),
     "allreduce_coalesced_": Collective("allreduce_coalesced", contiguous=(), reduces=True, widens=True),
     "reduce_": Collective("reduce", reduces=True, widens=True),
-    "reduce_scatter_": Collective("reduce_scatter", 2, reduces=True),
+    "reduce_scatter_": Collective("reduce_scatter", 2, (0, 1), dense=(1,), reduces=True),
     "_reduce_scatter_base_": Collective("_reduce_scatter_base", 2, (1,), reduces=True),
     "reduce_scatter_tensor_coalesced_": Collective("reduce_scatter_tensor_coalesced", 2, (), reduces=True),
     "broadcast_": Collective("broadcast"),
-    "allgather_": Collective("allgather", 2, (1,)),
+    "allgather_": Collective("allgather", 2, (1,), dense=(0,)),
     "_allgather_base_": Collective("_allgather_base", 2, (0, 1)),
     "allgather_into_tensor_coalesced_": Collective("allgather_into_tensor_coalesced", 2, ()),
     "gather_": Collective("gather", 2, (1,)),  # torch_npu's dist.gather makes it of an allgather
@@ -57,6 +58,8 @@ def collective(operator: str) -> Collective:
 def check_tensor(call: Collective, position: int, tensor: torch.Tensor) -> None:
     if not tensor.is_npu:
         raise RuntimeError(f"HCCL {call.name}: Tensors must be NPU and dense, but one is on {tensor.device}")
+    if position in call.dense and not torch.ops.aten.is_non_overlapping_and_dense(tensor):
+        raise RuntimeError(f"HCCL {call.name}: Tensors must be non-overlapping and dense")
     if position in call.contiguous and not _is_contiguous(tensor):
         raise RuntimeError(f"HCCL {call.name}: Tensors must be contiguous")
     if tensor.dtype not in _CARRIED:
