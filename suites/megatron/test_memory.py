@@ -19,7 +19,8 @@ def test_offloaded_model_and_optimizer_leave_the_device(trial_of, measure):
     trial = trial_of(_OFFLOADED)
     (held,) = trial.run(programs.bytes_held_between_calls)
     for moment, size in held.items():
-        measure.at_most(f"memory held {moment}", size / (4 * trial.recipe.model.parameters), 0.1, unit="models")
+        share = size / (4 * trial.recipe.model.parameters)
+        measure.at_most_as_simulated(f"memory held {moment}", share, 0.1, unit="models")
 
 
 def test_long_row_needs_no_more_than_its_boolean_masks(trial_of, measure):
@@ -28,7 +29,7 @@ def test_long_row_needs_no_more_than_its_boolean_masks(trial_of, measure):
     ((shorter, longer),) = trial_of(_ONE_ROW).run(programs.peaks_before_the_model, (_SHORTER, _LONGER))
     assert longer > shorter, f"the allocator's peak does not grow with the row: {shorter} and {longer} bytes"
     growth = (longer - shorter) / (_LONGER**2 - _SHORTER**2)
-    measure.at_most("peak memory", growth, 4.5, unit="bytes for each further pair of tokens")
+    measure.at_most_as_simulated("peak memory", growth, 4.5, unit="bytes for each further pair of tokens")
 
 
 @pytest.mark.parametrize(

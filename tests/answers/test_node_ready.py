@@ -60,6 +60,13 @@ def test_a_bad_device_is_a_no_and_its_text_stays_text():
     assert "&lt;b&gt;3" in index_page([run])
 
 
+def test_the_manuals_answer_is_what_the_summary_prints():
+    shown = (root() / "docs" / "lab.md").read_text().partition("```text\n")[2].partition("```")[0].splitlines()
+    devices = (GOOD[0], DeviceResult(5, ("copy",), problem="compute: 212 of 65,536 values are wrong"))
+    printed = summary_lines(with_result(first_look(), "every_device", Outcome.ERROR, devices=devices))
+    assert shown == printed[-4:-1]
+
+
 @pytest.mark.parametrize(
     ("run", "gap"),
     [
