@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ascend_hil.files import write_whole
 from ascend_hil.reach import probe
-from ascend_hil.reach.statements import UNPARSABLE, is_docstring
+from ascend_hil.reach.statements import UNPARSABLE, Function, is_docstring
 
 Line = tuple[str, int]
 LOADED = 0  # in place of a line: the module's import began, or the file was opened
@@ -35,12 +35,13 @@ class Tracer:
         offsets = dict(zip(self._files, self._offsets, strict=False))
         data = {str(folder / file): offset for file, offset in offsets.items() if not file.endswith(".py")}
         calls = f"__import__({probe.__name__!r}, fromlist=['attach'])"
+        attach = f"{calls}.attach({str(self.marks)!r}, {self._offsets[-1]})"
         for file in (file for file in self._files if file.endswith(".py")):
-            prelude = f"{calls}.attach({str(self.marks)!r}, {self._offsets[-1]}); {probe.MARK}({offsets[file]})"
+            prelude = f"{attach}; {probe.MARK}({offsets[file]})"
             if data and file.partition("/")[2] == "__init__.py":
                 prelude += f"; {calls}.watch({data!r})"
             with contextlib.suppress(*UNPARSABLE):  # its import will say so
-                _write_bytecode(folder / file, offsets[file], prelude)
+                _write_bytecode(folder / file, offsets[file], prelude, attach)
 
     def lines(self, indexes: Iterable[int]) -> set[Line]:
         places = ((index, bisect.bisect(self._offsets, index) - 1) for index in indexes)
@@ -62,7 +63,7 @@ def take_marks(marks: Path) -> list[int]:
     return [match.start() for match in re.finditer(b"\1", content)]
 
 
-def _write_bytecode(path: Path, offset: int, prelude: str) -> None:
+def _write_bytecode(path: Path, offset: int, prelude: str, attach: str) -> None:
     source = path.read_bytes()
     module = ast.parse(source)
     start = next((place for place, each in enumerate(module.body) if not _must_lead(each)), len(module.body))
@@ -71,6 +72,9 @@ def _write_bytecode(path: Path, offset: int, prelude: str) -> None:
         for name, block in ast.iter_fields(node):
             if isinstance(block, list) and block and isinstance(block[0], ast.stmt):
                 setattr(node, name, [each for statement in block for each in _marked(statement, offset)])
+        if isinstance(node, Function):  # Ray may send it to a process that has imported none of its package
+            [guard] = ast.parse(f"try: {probe.MARK}\nexcept NameError: {attach}").body
+            node.body.insert(1 if is_docstring(node.body[0]) else 0, guard)
     module.body[:0] = [*leading, *ast.parse(prelude).body]
     code = compile(ast.fix_missing_locations(module), path, "exec", dont_inherit=True)
     cached = Path(importlib.util.cache_from_source(path))

@@ -233,6 +233,18 @@ def test_an_edit_of_a_check_or_of_what_it_uses_makes_the_map_stale(tmp_path, mon
     suite_digests._helpers.cache_clear()
 
 
+def test_a_traced_function_runs_in_a_process_that_never_imported_its_package(tmp_path):
+    """As Ray sends a remote function: by its code."""
+    write(tmp_path, PACKAGE)
+    tracer = Tracer(tmp_path, ["verl/device.py"])
+    send = "import marshal, sys, verl.device; sys.stdout.buffer.write(marshal.dumps(verl.device.chip.__code__))"
+    code = subprocess.check_output([sys.executable, "-c", send], cwd=tmp_path)
+    tracer.reached()
+    call = "import marshal, sys, types; types.FunctionType(marshal.loads(sys.stdin.buffer.read()), {})('a')"
+    subprocess.run([sys.executable, "-c", call], input=code, check=True)
+    assert tracer.reached() == {("verl/device.py", 2)}
+
+
 def test_the_map_is_read_as_it_was_written(toy_map, tmp_path, monkeypatch):
     (tmp_path / "map").write_text(format_map(toy_map))
     monkeypatch.setattr(maps, "map_file", lambda: tmp_path / "map")
