@@ -9,6 +9,9 @@ from suites.training.compare import same_tensors
 from suites.training.layout import published_shapes
 from suites.training.limits import ROUNDING
 from suites.training.saved_names import without_nesting
+from suites.training.setups import MODEL
+
+_ADAPTERS_EVERYWHERE = f"padded sdpa sft 4rows {MODEL}.exclude_modules=null"
 
 
 def assert_published_names(export, recipe):
@@ -48,6 +51,19 @@ def test_export_for_rollout_is_the_trained_model(trial, measure):
     trial.against_reference(traces).everything()
     for rank, export in enumerate(exports):
         assert_published_names(export, trial.recipe)
+        compare_values(measure, rank, export)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        *cases(f"dense fsdp2 1rank lora merged | {_ADAPTERS_EVERYWHERE}"),
+        *cases(f"dense fsdp1 2ranks lora merged | {_ADAPTERS_EVERYWHERE}", level="full"),
+    ],
+)
+def test_merged_export_has_the_adapters_of_the_vision_tower(trial, measure):
+    """By default verl puts adapters on the vision tower too. The rollout gets every one of them merged in."""
+    for rank, (_, export) in enumerate(trial.run(programs.train_around_an_export)):
         compare_values(measure, rank, export)
 
 

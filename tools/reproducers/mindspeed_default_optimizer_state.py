@@ -27,6 +27,7 @@ if __name__ == "__main__":  # saving starts a process
         dist_checkpointing.save(state, folder)
         state = dist_checkpointing.load(optimizer.sharded_state_dict({}, is_loading=True, metadata=metadata), folder)
     try:
-        optimizer.load_state_dict(state)
+        with torch.no_grad():  # in fp32, the shards are views of the parameters
+            optimizer.load_state_dict(state)
     except NotImplementedError as error:
         raise SystemExit(f"loading the state that core saved: {error!r}") from None
