@@ -38,14 +38,24 @@ class OptionTable:
 
     def find(self, key: str) -> Option | None:
         """The entry for a whole key, such as `actor_rollout_ref.actor.optim.lr`. None for one that is unclassified."""
-        matches = [
-            (len(prefix), option)
-            for option in self.options
-            for place in self.places[option.section]
-            for prefix in [f"{place}.{option.field}".removeprefix(".").removesuffix("*")]
-            if (f"{key}.".startswith(prefix) if option.field.endswith("*") else key == prefix)
-        ]
-        return max(matches, key=lambda match: match[0])[1] if matches else None
+        if key in self._by_key:
+            return self._by_key[key]
+        return next((option for prefix, option in self._by_prefix if f"{key}.".startswith(prefix)), None)
+
+    @functools.cached_property
+    def _by_key(self) -> dict[str, Option]:
+        """Where two sections have a key, the first one's entry counts."""
+        return {key: option for key, option in reversed(self._entries()) if not key.endswith("*")}
+
+    @functools.cached_property
+    def _by_prefix(self) -> list[tuple[str, Option]]:
+        """The longest first."""
+        found = [(key.removesuffix("*"), option) for key, option in self._entries() if key.endswith("*")]
+        return sorted(found, key=lambda entry: -len(entry[0]))
+
+    def _entries(self) -> list[tuple[str, Option]]:
+        places = ((place, option) for option in self.options for place in self.places[option.section])
+        return [(f"{place}.{option.field}".removeprefix("."), option) for place, option in places]
 
 
 @dataclass(frozen=True)

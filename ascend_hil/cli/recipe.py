@@ -14,6 +14,7 @@ if importlib.util.find_spec("hydra") is None:  # it comes with verl
 
 from ascend_hil.cli.run import pytest_arguments
 from ascend_hil.defects import load_defects
+from ascend_hil.doctor.variables import harmless_environment
 from ascend_hil.files import MIB, decode, read_text
 from ascend_hil.lab.choice import profiles_to_simulate
 from ascend_hil.lab.settings import Settings, package_folder, parse_devices
@@ -21,21 +22,20 @@ from ascend_hil.node import smi
 from ascend_hil.node.generations import OTHER
 from ascend_hil.node.profile import Profile
 from ascend_hil.paths import root, temporary_dir
-from ascend_hil.plugin import autoload
 from ascend_hil.recipe.acceptance import require_accepted
-from ascend_hil.recipe.answer import Answer, Verdict
+from ascend_hil.recipe.answer import RecipeAnswer, answer_from, record_without_a_run
 from ascend_hil.recipe.composing import job_from
 from ascend_hil.recipe.encounters import Catalogue
-from ascend_hil.recipe.job import CONFIG_NAMES, Job
-from ascend_hil.recipe.keys import can_matter
+from ascend_hil.recipe.job import CONFIG_NAMES
 from ascend_hil.recipe.paste import Paste, read_paste
-from ascend_hil.recipe.reading import overrides, read
-from ascend_hil.recipe.roles import policy_of
-from ascend_hil.recipe.running import Inquiry, run_checks
+from ascend_hil.recipe.reading import JobRequest, read
+from ascend_hil.recipe.running import run_checks
 from ascend_hil.recipe.screen import screen
-from ascend_hil.recipe.shapes import PUBLISHED, published, shape_at
-from ascend_hil.report.redact import Redactor
+from ascend_hil.recipe.shapes import PUBLISHED, published, shapes_of
+from ascend_hil.recipe.values import without_secrets
+from ascend_hil.record.store import load_run
 from ascend_hil.simulation import describe_simulated_subjects
+from ascend_hil.subjects.checkpoint import MOST_RANKS
 from ascend_hil.subjects.packages import locate
 from ascend_hil.subjects.provenance import describe_subjects
 from ascend_hil.validation import to_json
@@ -49,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "overrides", nargs="*", metavar="OVERRIDE", help="as for verl.trainer.main_ppo; they come after those of --from"
     )
     add("--from", dest="source", metavar="FILE", help="a config, a list of overrides or a command; - is standard input")
-    add("--like", metavar="SIZE", help=f"the model's shape, in place of its config.json: {', '.join(PUBLISHED)}")
+    add("--like", metavar="SIZE", help=f"the size of a Qwen3.5 whose config.json is not here: {', '.join(PUBLISHED)}")
     add("--trainer", choices=CONFIG_NAMES, help="whose overrides these are (default: as their keys show)")
     add("--static", action="store_true", help="only read the config; run nothing")
     add("--json", action="store_true", help="print JSON")
@@ -62,42 +62,40 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    redactor = Redactor(os.environ)
-    try:
-        answer = _answer(args)
-    except HilError as error:
-        raise HilError(redactor.text(error.cause), redactor.text(error.remedy)) from None
+    answer = _answer(args)
     print(json.dumps(to_json(answer), indent=1) if args.json else screen(answer))
     return answer.exit_status
 
 
-def _answer(args: argparse.Namespace) -> Answer:
+def _answer(args: argparse.Namespace) -> RecipeAnswer:
     devices = None if args.devices is None else parse_devices(args.devices)
     settings = Settings(node=args.node, verl=package_folder("verl", args.verl), devices=devices)
-    profiles, like, paste = profiles_to_simulate(settings), args.like and published(args.like), _paste(args)
-    more = [*([f"--config-name={args.config_name}"] if args.config_name else []), *args.overrides]
-    job = job_from(_configs(settings), paste, more, args.trainer, has_shape=bool(like))
-    subjects = (describe_simulated_subjects if profiles else describe_subjects)(settings.search_path)
-    shape = like or shape_at(str(policy_of(job).get("model.path")))
-    catalogue = Catalogue(load_defects(root() / "suites"), subjects, shape, _generation(profiles))
-    answer = read(job, catalogue)
-    answer.notes += paste.notes
-    if answer.verdict is Verdict.CANNOT_CHECK:
-        return answer
-    require_accepted(job, settings)
-    if args.static:
-        answer.not_checked.insert(0, "all that only a run shows: leave out --static")
-        answer.change_note = "Not tried." if answer.change else ""
-        return answer
+    profiles = profiles_to_simulate(settings)
+    request = _request(args, settings, profiles)
+    found = read(request, min(len(devices), MOST_RANKS) if devices else MOST_RANKS, simulated=bool(profiles))
+    if found.plan:
+        require_accepted(request.job, settings)
+    if args.static or not found.plan:
+        return answer_from(record_without_a_run(found), None)
     temporary_dir()
-    os.environ[autoload.VARIABLE] = "1"
     options = [f"--{name}={getattr(args, name)}" for name in _PASSED_ON if getattr(args, name) not in (None, "auto")]
-    own = [f"--run-dir={args.run_dir}"] if args.run_dir else []
-    one_node = ["-m", profiles[-1].generation] if profiles else []
-    run_checks(
-        Inquiry(job, catalogue, answer, _command(job, args, options)), pytest_arguments([*options, *own, *one_node])
-    )
-    return answer
+    run_dir = [f"--run-dir={args.run_dir}"] if args.run_dir else []
+    command = ["ascend-hil", "recipe", *options, *request.arguments()]
+    folder = run_checks(request, pytest_arguments([*options, *run_dir]), command)
+    return answer_from(load_run(folder), folder)
+
+
+def _request(args: argparse.Namespace, settings: Settings, profiles: tuple[Profile, ...]) -> JobRequest:
+    """The user's own values go no further than this function."""
+    like, paste = published(args.like) if args.like else None, _paste(args)
+    flags = {"--config-name": args.config_name, "--config-path": args.config_path}
+    more = [*(f"{flag}={value}" for flag, value in flags.items() if value), *args.overrides]
+    given = job_from(_configs(settings), paste, more, args.trainer)
+    job = without_secrets(given, os.environ)
+    shape, critic = shapes_of(given, like)
+    subjects = (describe_simulated_subjects if profiles else describe_subjects)(settings.search_path)
+    catalogue = Catalogue(load_defects(root() / "suites"), subjects, shape, _generation(profiles), critic)
+    return JobRequest(job, catalogue, paste.notes, harmless_environment(os.environ))
 
 
 def _generation(profiles: tuple[Profile, ...]) -> str:
@@ -127,10 +125,3 @@ def _configs(settings: Settings) -> Path:
     if verl is None:
         raise HilError("verl is not importable", "Run `make sim`, install it, or name a checkout with --verl=PATH.")
     return verl / "trainer" / "config"
-
-
-def _command(job: Job, args: argparse.Namespace, options: list[str]) -> list[str]:
-    """For the record, which needs no path of the user's data and no variable of theirs."""
-    settings = {key: value for key, value in job.settings.items() if can_matter(key)}
-    like = [f"--like={args.like}"] if args.like else []
-    return ["ascend-hil", "recipe", *options, *like, f"--trainer={job.trainer}", *job.groups, *overrides(job, settings)]

@@ -38,6 +38,11 @@ class Trigger:
         if not self.generations or not set(self.generations) <= set(GENERATIONS):
             raise ValueError(f"generations must be some of {', '.join(GENERATIONS)}")
 
+    @property
+    def facts(self) -> list[str]:
+        """Those that its conditions ask for."""
+        return [parts["fact"] for each in self.when if (parts := _CONDITION.fullmatch(each))]
+
     def holds(self, facts: Facts) -> bool:
         return all(_holds(each, facts) for each in self.when)
 

@@ -25,6 +25,7 @@ from ascend_hil.plugin.signals import interrupt_on_signals
 from ascend_hil.plugin.state import SESSION, Session, is_worker
 from ascend_hil.ranks.failures import RankFailure
 from ascend_hil.ranks.processes import die_with_parent
+from ascend_hil.record.arguments import harmless_arguments
 from ascend_hil.record.model import Run, Subject
 from ascend_hil.simulation import describe_simulated_subjects
 from ascend_hil.stacks import judge_stack, with_stand_ins
@@ -106,7 +107,7 @@ def _configure_controller(config: pytest.Config) -> None:
         suite_digest=suite_digest(),
         python=sysconfig.get_python_version(),
         started=time.time(),
-        arguments=options.effective_arguments(config),
+        arguments=tuple(harmless_arguments(options.effective_arguments(config))),
         level=lab.settings.level,
         model=str(settings.model) if settings.model else None,
         subjects=subjects,

@@ -1,1 +1,4 @@
-"""`ascend-hil recipe`: reads a job of the user's, and says whether it will train correctly. suites/recipe runs it."""
+"""`ascend-hil recipe`: reads a user's job, plans a small run of it, and answers from that run's record.
+
+text -> paste -> composing -> values (no secret goes further) -> planning -> suites/recipe runs the plan -> answer
+"""

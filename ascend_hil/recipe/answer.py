@@ -1,44 +1,126 @@
-"""What the command says. Its fields are the keys of `--json`."""
+"""What the command says, made from the record alone. Its fields are the keys of `--json`."""
 
-from dataclasses import dataclass, field
-from enum import StrEnum
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
 
+from ascend_hil import __version__
+from ascend_hil.recipe.reading import ReadJob
+from ascend_hil.record.describe import cause, describe_breach
+from ascend_hil.record.job import ADVICE_CHECK, DEFECTS_CHECK, JobReading, MetDefect
+from ascend_hil.record.model import RECIPE, Check, Fault, Outcome, Run
+from ascend_hil.record.question import Requirement
+from ascend_hil.record.rule import Judgement, requirements_of
+from ascend_hil.report.blockers import gap_lines
+from ascend_hil.report.index import INDEX_NAME
+from ascend_hil.report.job_answer import JobVerdict, judged_job
 
-class Verdict(StrEnum):
-    RIGHT = "right"  # in all that was checked
-    WRONG = "wrong"
-    CANNOT_CHECK = "cannot_check"
+# The observations of the check that tries a change.
+CHANGE, CHANGE_NOTE, CULPRITS = "advice", "outcome of the advice", "right without"
+PART = "part"  # the observation by which each launch names itself
+_PARTLY_CHECKED = 3
 
 
 @dataclass(frozen=True)
-class MetDefect:
-    id: str
-    title: str
-    only_with: str  # empty where the job is certain to meet it
-    avoid: tuple[str, ...]  # overrides, which go together
-    workaround: str
-
-
-@dataclass
-class Answer:
+class RecipeAnswer:
     job: str
     stack: str
-    verdict: Verdict = Verdict.RIGHT
-    node: str | None = None  # None where nothing ran
-    hardware: bool = False
-    why: list[str] = field(default_factory=list)
-    defects: list[MetDefect] = field(default_factory=list)
-    change: list[str] = field(default_factory=list)  # overrides to put at the end of the command
-    change_tried: bool = False  # the run was right with them
-    change_note: str = ""
-    checked: list[str] = field(default_factory=list)
-    shrunk: list[str] = field(default_factory=list)
-    ignored: dict[str, str] = field(default_factory=dict)  # by key, the reason
-    uncovered: dict[str, str] = field(default_factory=dict)
-    not_checked: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    report: str | None = None
+    verdict: JobVerdict
+    node: str | None  # None where nothing ran
+    hardware: bool
+    why: tuple[str, ...]
+    defects: tuple[MetDefect, ...]
+    change: tuple[str, ...]  # overrides to put at the end of the command
+    change_tried: bool  # each of them ran as given, and the run was right
+    change_note: str
+    checked: tuple[str, ...]
+    shrunk: tuple[str, ...]
+    ignored: dict[str, str]  # by key, why it has no effect
+    uncovered: dict[str, str]  # by key, why it did not run as given
+    not_checked: tuple[str, ...]  # the gaps; a job is right only if there are none
+    out_of_scope: tuple[str, ...]  # of every run
+    notes: tuple[str, ...]
+    report: str | None  # None where nothing ran
 
     @property
     def exit_status(self) -> int:
-        return 0 if self.verdict is Verdict.RIGHT else 1
+        """`--static` asks only whether the config shows anything wrong."""
+        if self.verdict is JobVerdict.PARTLY_CHECKED:
+            return _PARTLY_CHECKED if self.report else 0
+        return 0 if self.verdict is JobVerdict.RIGHT else 1
+
+
+def answer_from(run: Run, folder: Path | None) -> RecipeAnswer:
+    assert run.job
+    reading, (verdict, judgement) = run.job, judged_job([run])
+    node, gaps = run.nodes[0] if run.nodes else None, gap_lines(judgement.gaps)
+    advice = next((check for check in run.checks if check.id.startswith(ADVICE_CHECK)), None)
+    change, tried, note = _change(reading, advice)
+    met = [each for each in requirements_of(run) if each.judged_by and each not in judgement.unmet]
+    return RecipeAnswer(
+        job=reading.job,
+        stack=reading.stack,
+        verdict=verdict,
+        node=f"{'SIMULATED' if node.simulated else 'hardware'} {node.generation.upper()}" if node else None,
+        hardware=bool(node and not node.simulated),
+        why=gaps[:1] if verdict is JobVerdict.CANNOT_CHECK else tuple(_failures(judgement, advice)),
+        defects=reading.defects,
+        change=change,
+        change_tried=tried,
+        change_note=note,
+        checked=tuple(each.name for each in met),
+        shrunk=reading.shrunk if folder else (),
+        ignored=reading.ignored,
+        uncovered=reading.uncovered,
+        not_checked=gaps,
+        out_of_scope=reading.out_of_scope,
+        notes=reading.notes,
+        report=str(folder / INDEX_NAME) if folder else None,
+    )
+
+
+def record_without_a_run(read: ReadJob) -> Run:
+    """For `--static`, and for a job that cannot be checked. It goes to the same rule, and is not stored."""
+    requirements, checks = [], []
+    for each in read.question.requirements:
+        if not each.judged_by:
+            requirements.append(each)
+        elif each.judged_by[0].startswith(DEFECTS_CHECK):
+            requirements += [each, Requirement("all that only a run shows", why_not="leave out --static")]
+            check = Check(each.judged_by[0], each.name, each.name, "", RECIPE, "standard", outcome=Outcome.PASSED)
+            if message := certain_defects(read.reading):
+                check = replace(check, outcome=Outcome.FAILED, fault=Fault.SUBJECT, message=message)
+            checks.append(check)
+    question = replace(read.question, requirements=tuple(requirements))
+    run = Run("static", __version__, None, 0.0, (), "standard", complete=True)
+    return replace(run, question=question, job=read.reading, checks=checks)
+
+
+def certain_defects(reading: JobReading) -> str:
+    return "\n".join(f"{each.id}: {each.title}" for each in reading.certain)
+
+
+def _change(reading: JobReading, advice: Check | None) -> tuple[tuple[str, ...], bool, str]:
+    if advice is None or CHANGE_NOTE not in advice.observations:
+        return reading.change, False, "Not tried." if reading.change else ""
+    change = tuple(shlex.split(advice.observations.get(CHANGE, "")))
+    return change, bool(change) and advice.outcome is Outcome.PASSED, advice.observations[CHANGE_NOTE]
+
+
+def _failures(judgement: Judgement, advice: Check | None) -> Iterator[str]:
+    """The known defects and the advice have fields of their own."""
+    for check_id in dict.fromkeys(check_id for finding in judgement.failures for check_id in finding.checks):
+        if not check_id.startswith((DEFECTS_CHECK, ADVICE_CHECK)):
+            check = judgement.attempts[check_id][-1].check
+            yield f"{check.observations.get(PART, check.title)}: {_first_symptom(check)}"
+    if advice and CULPRITS in advice.observations:
+        yield f"No known defect fits. It is right without: {advice.observations[CULPRITS]}"
+
+
+def _first_symptom(check: Check) -> str:
+    """The first breach is the nearest to its cause. Later ones mostly follow from it."""
+    if not check.breaches:
+        return cause(check)
+    more = len(check.breaches) - 1
+    return describe_breach(check.breaches[0]) + (f" (and {more} more in the report)" if more else "")

@@ -1,8 +1,8 @@
 """A user's job: verl's defaults, and the options that differ from them. It needs verl's YAML files, and not torch."""
 
-import copy
 import functools
 import json
+import pickle
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,14 +10,19 @@ from pathlib import Path
 from typing import Any
 
 import hydra
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ascend_hil.errors import HilError
 from ascend_hil.text import one_line
 
 CONFIG_NAMES = {"ppo": "ppo_trainer", "sft": "sft_trainer_engine"}
+RUNTIME_ENV = "ray_kwargs.ray_init.runtime_env"
+VARIABLES = f"{RUNTIME_ENV}.env_vars."  # a job's environment variables are its settings below this key
+WITHHELD = "not_stored"  # in the place of a value, or of a part of a key, that may be a secret
 Settings = Mapping[str, Any]  # by whole key
+
+_UNSET = object()
 
 
 @dataclass(frozen=True)
@@ -26,32 +31,50 @@ class Job:
     trainer: str  # a key of CONFIG_NAMES
     groups: tuple[str, ...] = ()  # the overrides that choose among Hydra's files, such as model_engine=megatron
     settings: Settings = field(default_factory=dict)
-    deleted: tuple[str, ...] = ()  # keys of verl's own that `~` has removed
+    lacking: tuple[str, ...] = ()  # keys of verl's own that `~` removed, or a printed config lacks. `config` has them
 
     @property
     def defaults(self) -> Settings:
         """With their interpolations as written."""
         return _flat_defaults(self.configs, self.trainer, self.groups)
 
+    @property
+    def sections(self) -> frozenset[str]:
+        """The keys of verl's own that have keys below them."""
+        return _sections(self.configs, self.trainer, self.groups)
+
     @functools.cached_property
     def config(self) -> DictConfig:
-        config = copy.deepcopy(_defaults(self.configs, self.trainer, self.groups))
+        config: DictConfig = pickle.loads(_pickled_defaults(self.configs, self.trainer, self.groups))
         OmegaConf.set_struct(config, False)
-        for key in self.deleted:
-            parent, _, name = key.rpartition(".")
-            OmegaConf.select(config, parent).pop(name, None)
         for key, value in self.settings.items():
-            OmegaConf.update(config, key, value, merge=False)
+            try:
+                OmegaConf.update(config, key, value, merge=False)
+            except (OmegaConfBaseException, TypeError, ValueError):
+                raise HilError(f"Hydra cannot set {one_line(key, 120)}", "Correct that key or its value.") from None
         return config
+
+    @property
+    def bare(self) -> "Job":
+        """With verl's defaults alone."""
+        return _bare(self.configs, self.trainer, self.groups)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        own = {key: value for key, value in self.settings.items() if key.startswith(VARIABLES)}
+        return {key.removeprefix(VARIABLES): str(value) for key, value in own.items()}
 
     def get(self, key: str, default: Any = None) -> Any:
         """As plain data. `default` stands for a key that is absent or null."""
-        try:
-            value = OmegaConf.select(self.config, key)
-            value = OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
-        except OmegaConfBaseException as error:
-            raise HilError(f"{key} has no value: {one_line(str(error).splitlines()[0])}", "Write it out.") from None
+        value = self.settings.get(key, self.defaults.get(key, _UNSET))
+        stands_alone = key not in self._parents and self.settings.keys().isdisjoint(parents_of(key))
+        if not (stands_alone and _is_plain(value)):  # building the config takes a hundred times as long
+            value = selected(self.config, key)
         return default if value is None else value
+
+    @functools.cached_property
+    def _parents(self) -> set[str]:
+        return {parent for key in self.settings for parent in parents_of(key)}
 
     def with_settings(self, settings: Settings) -> "Job":
         return replace(self, settings={**self.settings, **settings})
@@ -66,17 +89,41 @@ class Job:
         return f"{'' if key in self.defaults else '++'}{key}={spelt(value)}"
 
 
+def selected(config: DictConfig, key: str) -> Any:
+    try:
+        value = OmegaConf.select(config, key)
+        return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+    except OmegaConfBaseException:
+        raise HilError(f"{one_line(key, 120)} has no value", "Write it out.") from None
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, str):
+        return "${" not in value and value != MISSING
+    return value is None or isinstance(value, int | float)
+
+
 def composed(configs: Path, name: str, overrides: Sequence[str]) -> DictConfig:
     with hydra.initialize_config_dir(str(configs), version_base=None):
         return hydra.compose(name, list(overrides))
 
 
 def flattened(config: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A table whose keys are no names is one value."""
     for key, value in config.items():
-        if isinstance(value, Mapping) and value:
+        if isinstance(value, Mapping) and value and all(is_key(name) for name in value):
             yield from flattened(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
+
+
+def is_key(name: object) -> bool:
+    return isinstance(name, str) and re.fullmatch(r"[\w-]+(?:\.[\w-]+)*", name) is not None
+
+
+def parents_of(key: str) -> list[str]:
+    """From the outermost."""
+    return [key[: dot.start()] for dot in re.finditer(r"\.", key)]
 
 
 def plain(config: DictConfig) -> dict[Any, Any]:
@@ -104,3 +151,19 @@ def _defaults(configs: Path, trainer: str, groups: tuple[str, ...]) -> DictConfi
 @functools.cache
 def _flat_defaults(configs: Path, trainer: str, groups: tuple[str, ...]) -> Settings:
     return dict(flattened(plain(_defaults(configs, trainer, groups))))
+
+
+@functools.cache
+def _pickled_defaults(configs: Path, trainer: str, groups: tuple[str, ...]) -> bytes:
+    """Loading this is several times as fast as a deep copy."""
+    return pickle.dumps(_defaults(configs, trainer, groups))
+
+
+@functools.cache
+def _bare(configs: Path, trainer: str, groups: tuple[str, ...]) -> Job:
+    return Job(configs, trainer, groups)
+
+
+@functools.cache
+def _sections(configs: Path, trainer: str, groups: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(parent for key in _flat_defaults(configs, trainer, groups) for parent in parents_of(key))

@@ -43,16 +43,25 @@ def axes_of(role: Role, shape: Shape) -> Axes:
     """Megatron's ep and etp, and FSDP's shards and replicas, divide the same ranks as the others in a second way."""
     ranks = ranks_of(role)
     if role.backend == "megatron":
-        sizes = _megatron_sizes(role) | ({} if shape.experts else {"etp": 1})
+        sizes = _megatron_sizes(role) | ({} if shape.experts else {"ep": 1, "etp": 1})
         return {"dp": ranks // (sizes["tp"] * sizes["pp"] * sizes["cp"]), **sizes}
     shards = int(role.number("engine.fsdp_size", -1))
     shards = shards if 0 < shards < ranks else ranks
     return {"dp": ranks // _ulysses(role), "ulysses": _ulysses(role), "shards": shards, "replicas": ranks // shards}
 
 
+def describe_axes(axes: Axes) -> str:
+    """FSDP's shards go without saying, unless there are replicas too."""
+    shown = {name: size for name, size in axes.items() if size > 1 and (name != "shards" or axes["replicas"] > 1)}
+    return " ".join(f"{name}={size}" for name, size in shown.items()) or "no parallelism"
+
+
 def require_possible(role: Role, shape: Shape) -> None:
+    if not (shape.experts or shape.stands_in) and role.backend == "megatron" and _megatron_sizes(role)["ep"] > 1:
+        key = role.key(MEGATRON_AXES["ep"])
+        raise HilError(f"{shape.name} is dense, so it has no experts to divide among ranks", f"Set {key}=1.")
     for whole, amount, part, size in _divisions(role, shape):
-        if amount % size or not amount:
+        if amount % size and (whole == "devices" or not shape.stands_in):  # a stand-in's sizes are not the model's
             raise HilError(
                 f"the {role.name}'s layout is impossible: {amount} {whole} cannot be divided by {part} = {size}",
                 "Change one of them.",

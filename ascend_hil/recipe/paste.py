@@ -1,46 +1,41 @@
 """Finds a recipe in text: a config that Hydra or verl printed, a list of overrides, or a command. Nothing is run."""
 
-import ast
-import json
 import re
-import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Any
 
-import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-
+from ascend_hil.doctor.variables import harms
 from ascend_hil.errors import HilError
-from ascend_hil.text import one_line, printable
+from ascend_hil.recipe import shell
+from ascend_hil.recipe.bounds import MAX_CHARACTERS, MAX_COMMANDS, MAX_OVERRIDES, require_at_most, require_small
+from ascend_hil.recipe.documents import PRINT_THE_CONFIG, from_json_text, from_python, from_yaml
+from ascend_hil.recipe.job import RUNTIME_ENV, WITHHELD
+from ascend_hil.recipe.lines import SECTIONS, PastedLines
 
-PRINT_THE_CONFIG = "Let the shell expand it: bash YOUR_SCRIPT --cfg job | ascend-hil recipe --from -"
 TRAINERS = {"main_ppo": "ppo", "sft_trainer": "sft", "sft_trainer_ray": "sft"}
 
-_OVERRIDE = re.compile(r"""["']?(?:\+{0,2}[A-Za-z_][\w.@/-]*=|~[A-Za-z_][\w.]*)""")
-_DOTTED_OVERRIDE = re.compile(r"""["']?[+~]{0,2}[A-Za-z_]\w*\.[\w.]+=""")
-_ENVIRONMENT = re.compile(r"[A-Z_][A-Z\d_]*=")
-# Of Ray, torchrun, a CI job's clock and a quoted reply. One space belongs to each; more are the indentation of YAML.
-_PREFIXES = re.compile(
-    r"^(?:(?:\([\w.: ]+ pid=\d+[^)]*\)|\[(?:rank|default)\d+\]:|\d{4}-\d\d-\d\dT[\d:.]+Z|>(?= |$)) ?)+"
+_ENTRY = re.compile(
+    r"(?:(?<!\S)-m\s+(?:[\w.]{1,200}\.)?|(?<=[\s/]))(?P<name>\w{0,40}main\w{0,40}|sft_trainer\w{0,40})(?:\.py)?(?=[\s\\]|$)"
 )
-_RAY_LINE = re.compile(r"\([\w.: ]+ pid=\d+[^)]*\)")
-_REPEATS = re.compile(r" \[repeated \d+x across cluster\].*")
-_FENCE = re.compile(r"\s*(?:```|~~~)[\w-]*\s*")
-_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\xa0\u3000", "''\"\"  ", "\u200b\ufeff")
-_ENTRY = re.compile(r"(?:(?<!\S)-m\s+(?:[\w.]+\.)?|(?<=[\s/]))(?P<name>\w*main\w*|sft_trainer\w*)(?:\.py)?(?=[\s\\]|$)")
 _RUNS_PYTHON = re.compile(r"(?<!\S)-m\s|\.py(?:\s|$)")
-_SUBSTITUTION = re.compile(r"\$\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)|\$\{[^{}]*\}")
-_COMMENT = re.compile(r"""('[^']*'|"[^"]*")|`#[^`]*`|(?<!\S)#.*""")
-_END_OF_COMMAND = re.compile(r"""('[^']*'|"[^"]*"|\\.)|(?<!\S)\d?[<>]|[|&;]""")  # the group is quoted text
-_FAILED_JOB = re.compile(r"Error executing job with overrides: (\[.*\])")
+_TORCHRUN_SIZES = {
+    "trainer.n_gpus_per_node": r"--nproc[_-]per[_-]node[= ](\d+)\s",
+    "trainer.nnodes": r"--nnodes[= ](\d+)\s",
+}
+_EXPORT = re.compile(r"(?:\++ )?\s*export\s")
+_VARIABLE = re.compile(r"\s*([A-Z_][A-Z\d_]*)=(?!\()")
+_FAILED_JOB = "Error executing job with overrides: "
 _REFUSED_KEY = re.compile(r"Could not override '([\w.]{1,200})'")
-_PRINTED_DICT = re.compile(r"\{'\w+': ")
-_SECTIONS = ("actor_rollout_ref", "algorithm", "critic", "trainer", "data", "model", "engine", "optim", "overrides")
-_YAML_SECTION = re.compile(rf"""( *)["']?(?:{"|".join(_SECTIONS)})["']?:\s*(?:#.*)?""")
-_YAML_LINE = re.compile(r"""\s|- |#|["']?[a-z_]\w*["']?:(?: |$)|$""")
+_ANY_SECTION = "|".join(SECTIONS)
+_PRINTED_DICT = re.compile(rf"\{{'(?:{_ANY_SECTION}|model_engine)': ")
+_YAML_SECTION = re.compile(
+    rf"""( *+)(?:["']?(?:{_ANY_SECTION}|overrides)["']?:\s*+(?:#.*)?|(?:{_ANY_SECTION}): \{{.*"""
+    rf"""|["']?(?:{_ANY_SECTION})\.[\w.]+["']?:(?:\s.*)?)"""
+)
+_YAML_LINE = re.compile(r"""\s|- |#|["']?[a-z_][\w.]*["']?:(?: |$)|$""")
+_YAML_ENTRY = re.compile(r"""\s*(?:- |["']?\w+["']?:(?: |$))""")
 
 
 @dataclass(frozen=True)
@@ -48,170 +43,232 @@ class Paste:
     arguments: tuple[str, ...] = ()  # as Hydra would get them from the shell
     config: dict[str, Any] | None = None
     trainer: str | None = None  # where a command names it
+    variables: Mapping[str, str] = field(default_factory=dict)  # that a script gives the job
     notes: tuple[str, ...] = ()
 
 
 def read_paste(text: str) -> Paste:
     """A printed config comes first: it is what the job had, also where a trace of the script stands above it."""
-    raw = printable(text.translate(_TYPOGRAPHY)).split("\n")
-    lines = [_REPEATS.sub("", _PREFIXES.sub("", line)).rstrip() for line in raw]
-    lines = ["" if _FENCE.fullmatch(line) else line for line in lines]
-    found = _json(lines) or _yaml(lines) or _command(lines) or _failed_job(lines) or _printed_dict(raw, lines)
-    if found := found or _bare_overrides(lines):
-        return found
-    if refused := _REFUSED_KEY.search("\n".join(lines)):
+    lines = PastedLines(text)
+    for form, read, among_other_text in (
+        ("JSON", _json, False),
+        ("config", _yaml, False),
+        ("printed config", _printed_dict, True),
+        ("command", _command, True),
+        ("failed job's overrides", _failed_job, True),
+        ("list of overrides", _bare_overrides, False),
+    ):
+        if paste := read(lines):
+            variables = _exported(lines) | dict(paste.variables)
+            notes = lines.account_for_the_rest(form, among_other_text or _was_printed(paste.config))
+            return replace(paste, variables=variables, notes=(*paste.notes, *notes))
+    if refused := _REFUSED_KEY.search(text):
         raise HilError(f"the script stopped, as its verl has no key {refused[1]}", "Correct or remove that override.")
-    last = next((line for line in reversed(lines) if line.strip()), None)
+    require_small(text)
     raise HilError(
-        f"the input holds no config, command or override; it ends with {one_line(last, 120)!r}"
-        if last
-        else "the input is empty",
+        "the input holds no config, command or override" if text.strip() else "the input is empty",
         'If a script printed it, check that the script passes "$@" on to verl, and look at its errors.',
     )
 
 
-def _json(lines: Sequence[str]) -> Paste | None:
-    text = "\n".join(lines).strip()
-    if re.match(r"\[\s*'[+~]*[a-z]", text):
-        return _from_data(_literal(text))
-    if not re.match(r'\{\s*"|\[\s*"[+~]*[a-z]', text):
+def _was_printed(config: dict[str, Any] | None) -> bool:
+    """Only verl's own files name its classes."""
+    return "'_target_': 'verl." in str(config)
+
+
+def _json(lines: PastedLines) -> Paste | None:
+    start = next((number for number, text in enumerate(lines.texts) if text.lstrip().startswith(("{", "["))), None)
+    text = "" if start is None else "\n".join(lines.texts[start:]).strip()
+    if start is None or any(not lines.is_log(n) and _RUNS_PYTHON.search(lines.texts[n]) for n in range(start)):
         return None
-    try:
-        return _from_data(json.loads(text))
-    except (ValueError, RecursionError) as error:
-        raise HilError(f"the input is not valid JSON: {one_line(str(error), 200)}", "Paste it whole.") from None
+    if re.match(r"\[\s*'[+~]*[a-z]", text):
+        end = text.rfind("]") + 1
+        data = from_python(text[:end])
+    elif re.match(r'\{\s*"|\[\s*"[+~]*[a-z]', text) and not any(map(_YAML_SECTION.fullmatch, lines.texts[:start])):
+        data, end = from_json_text(text, start + 1)
+    else:
+        return None
+    ends_its_line = not text[end:].partition("\n")[0].strip()
+    lines.take(range(start, start + text.count("\n", 0, end) + ends_its_line))
+    return _from_data(data)
 
 
-def _yaml(lines: Sequence[str]) -> Paste | None:
-    start = next((number for number, line in enumerate(lines) if _YAML_SECTION.fullmatch(line)), None)
+def _yaml(lines: PastedLines) -> Paste | None:
+    start = next((number for number, text in enumerate(lines.texts) if _YAML_SECTION.fullmatch(text)), None)
     if start is None:
         return None
-    margin = " " * (len(lines[start]) - len(lines[start].lstrip()))
-    lines = [line.removeprefix(margin) for line in lines]
-    if margin and any(re.fullmatch(r"[a-z_]\w*:", line) for line in lines[:start]):
+    margin = " " * (len(lines.texts[start]) - len(lines.texts[start].lstrip()))
+    texts = [text.removeprefix(margin) for text in lines.texts]
+    if margin and any(re.fullmatch(r"[a-z_]\w*:", text) for text in lines.texts[:start]):
         return None  # a part of some other file
-    before = list(takewhile(lambda line: re.match(r"[a-z_]\w*:|\s|- ", line), reversed(lines[:start])))[::-1]
-    while before and not re.match(r"[a-z_]\w*:", before[0]):
-        before.pop(0)
-    kept, in_log = [], False
-    for line in lines[start:]:  # a log may write into the middle, and may indent its own lines
-        in_log = not _YAML_LINE.match(line) or (in_log and not re.match(r"""\s*(?:- |["']?\w+["']?:(?: |$))""", line))
-        kept += [] if in_log else [line]
-    return _from_data(_loaded("\n".join([*before, *kept])))
+    above = takewhile(lambda number: _YAML_LINE.match(texts[number]), range(start, -1, -1))
+    first = min(number for number in above if number == start or _starts_a_key(texts[number]))
+    own, in_log = set(), False
+    for number in range(first, len(texts)):  # a log may write into the middle, and may indent its own lines
+        in_log = not _YAML_LINE.match(texts[number]) or (in_log and not _YAML_ENTRY.match(texts[number]))
+        if not in_log:
+            own.add(number)
+    lines.take(own)
+    document = "\n".join(texts[number] if number in own else "" for number in range(first, len(texts)))
+    return _below_its_script(_from_data(from_yaml(document, first + 1)), lines, first)
 
 
-def _loaded(text: str) -> Any:
-    """By OmegaConf's rules, under which 1e-6 is a number."""
+def _starts_a_key(text: str) -> bool:
+    return bool(re.match(r"[a-z_][\w.]*:", text)) and not re.match(r"(?:ba|z)?sh: ", text)  # not a shell's complaint
+
+
+def _printed_dict(lines: PastedLines) -> Paste | None:
+    """verl's trainer prints its config so. Other processes may write in between."""
+    starts = [number for number, text in enumerate(lines.texts) if _PRINTED_DICT.match(text)]
+    if len(starts) != 1:
+        if starts:
+            raise HilError(f"the input holds {len(starts)} printed configs", "Give one at a time.")
+        return None
+    [start] = starts
+    same_writer = (n for n in range(start + 1, len(lines.texts)) if lines.writers[n] == lines.writers[start])
+    own = [start, *takewhile(lambda number: lines.texts[number].startswith((" ", "}")), same_writer)]
     try:
-        if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)):
-            raise HilError("the config has YAML aliases, which Hydra never prints", PRINT_THE_CONFIG)
-        return OmegaConf.to_container(OmegaConf.create(text))
-    except (yaml.YAMLError, OmegaConfBaseException, RecursionError) as error:
-        raise HilError(
-            f"the config is not valid YAML: {one_line(str(error), 200)}", "Paste it whole, with its indentation."
-        ) from None
+        data = from_python("\n".join(lines.texts[number] for number in own))
+    except HilError:
+        if _entries(lines):  # a log that was cut short still has its command
+            return None
+        raise
+    lines.take(own)
+    return _below_its_script(_from_data(data), lines, start)
+
+
+def _below_its_script(paste: Paste, lines: PastedLines, start: int) -> Paste:
+    """The config that a script printed has all that the script sets."""
+    entries = [number for number, _ in _entries(lines) if number < start]
+    if not (entries and _was_printed(paste.config)):
+        return paste
+    variables = _exported(lines) | _variables_before(_launcher(lines, entries[-1]))
+    lines.take(range(start))
+    return replace(paste, variables=variables)
 
 
 def _from_data(data: Any) -> Paste:
-    listed = data.get("overrides") if isinstance(data, dict) else data
+    config, listed = (data, data.pop("overrides", None)) if isinstance(data, dict) else ({}, data)
+    if listed is None:
+        return Paste(config=config)
     if isinstance(listed, dict):  # Hydra's own hydra.yaml
         listed = listed.get("task")
-    if listed is None:
-        return Paste(config=data)
     if not (listed and isinstance(listed, list) and all(isinstance(each, str) for each in listed)):
         raise HilError("the input's list holds no overrides", "Give each as key=value.")
-    return Paste(tuple(listed))
+    own = {key: value for key, value in config.items() if str(key).partition(".")[0] in (*SECTIONS, "model_engine")}
+    own = {key: value for key, value in own.items() if key not in SECTIONS or isinstance(value, dict)}
+    notes = ("Beside `overrides`, only the sections of verl's config were read.",) if len(own) < len(config) else ()
+    return Paste(tuple(listed), own or None, notes=notes)
 
 
-def _command(lines: Sequence[str]) -> Paste | None:
-    found = {
-        (entry["name"], *command)
-        for number, line in enumerate(lines)
-        if _RUNS_PYTHON.search(line) and not line.lstrip().startswith("#") and (entry := _ENTRY.search(line))
-        for command in [_arguments([line[entry.end() :], *lines[number + 1 :]])]
-        if any(_OVERRIDE.match(word) or word.startswith("$") for word in command[0])
-    }
-    if len({each[:2] for each in found}) > 1:
-        raise HilError(f"the input holds {len(found)} different commands", "Give one at a time.")
-    if not found:
+def _entries(lines: PastedLines) -> list[tuple[int, re.Match[str]]]:
+    """The lines that start a trainer."""
+    candidates = ((number, lines.texts[number]) for number in lines.left() if _RUNS_PYTHON.search(lines.texts[number]))
+    found = [(number, entry) for number, text in candidates if (entry := _ENTRY.search(text))]
+    require_at_most(len(found), MAX_COMMANDS, "commands")
+    return found
+
+
+def _command(lines: PastedLines) -> Paste | None:
+    found: dict[tuple[str, tuple[str, ...]], tuple[int, shell.PastedCommand]] = {}
+    last_line = -1
+    for number, entry in _entries(lines):
+        if number <= last_line:
+            if entry["name"] in TRAINERS:
+                raise HilError(f"line {number + 1} starts a command within another", "Give one at a time.")
+            continue  # a value, such as the path of a reward function
+        command = shell.command_from(lines.texts, number, entry.end())
+        last_line = command.last_line
+        if any(shell.OVERRIDE.match(word) or word.startswith("$") for word in command.arguments):
+            found[entry["name"], command.arguments] = number, command
+            lines.take(range(number, last_line + 1))
+    if len(found) != 1:
+        if found:
+            raise HilError(f"the input holds {len(found)} different commands", "Give one at a time.")
         return None
-    name, arguments, notes = max(found)
+    [((name, arguments), (number, command))] = found.items()
     if name not in TRAINERS:
         raise HilError(f"the command starts {name}, which has a config of its own", PRINT_THE_CONFIG)
-    return Paste(arguments, trainer=TRAINERS[name], notes=notes)
+    launcher = _launcher(lines, number)
+    implied = [f"{key}={size[1]}" for key, flag in _TORCHRUN_SIZES.items() if (size := re.search(flag, launcher))]
+    if "--runtime-env" in launcher:  # of `ray job submit`; it may set any variable
+        implied.append(f"++{RUNTIME_ENV}.of_ray_job_submit={WITHHELD}")
+    return Paste((*implied, *arguments), None, TRAINERS[name], _variables_before(launcher), command.notes)
 
 
-def _arguments(lines: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """To the end of the command. It goes on where a paste has lost a backslash or gained an empty line."""
-    parts, notes = [lines[0]], set()
-    after_comment = False
-    for line in lines[1:]:
-        if not _without_comment(line):
-            after_comment |= bool(line.strip())
-            continue
-        if not (_without_comment(parts[-1]).endswith("\\") or _DOTTED_OVERRIDE.match(line.lstrip())):
-            break
-        if after_comment:
-            notes.add("A comment stands inside the command. A shell stops there; the overrides after it were read.")
-        parts.append(line)
-    text = " ".join(_without_comment(part).removesuffix("\\") for part in parts)
-    return _words(text), tuple(notes)
+def _launcher(lines: PastedLines, number: int) -> str:
+    """What stands before the trainer's name in its command."""
+    above = list(takewhile(lambda each: lines.texts[each].endswith("\\"), range(number - 1, -1, -1)))
+    lines.take(above)
+    entry = _ENTRY.search(lines.texts[number])
+    assert entry
+    return " ".join(
+        [*(lines.texts[each].removesuffix("\\") for each in reversed(above)), entry.string[: entry.start()]]
+    )
 
 
-def _without_comment(line: str) -> str:
-    return _COMMENT.sub(lambda match: match[1] or "", line).strip()
+def _variables_before(launcher: str) -> dict[str, str]:
+    return {name: value for name, value in shell.assignments(launcher).items() if name.isupper()}
 
 
-def _words(text: str) -> tuple[str, ...]:
-    """To the end of the command, as a shell splits them. A substitution stays in its word, as it was written."""
-    text = _SUBSTITUTION.sub(lambda match: re.sub(r"""[\s"'|&;<>]""", "", match[0]), text)
-    end = next((match.start() for match in _END_OF_COMMAND.finditer(text) if not match[1]), None)
-    try:
-        return tuple(shlex.split(text[:end].replace(" \\ ", " ")))  # continuations that were joined into one line
-    except ValueError:
-        raise HilError("the command has a quote that is never closed", "Paste the whole command.") from None
+def _exported(lines: PastedLines) -> dict[str, str]:
+    """A variable that `doctor` knows counts without `export` too, as the image may have exported it."""
+    known = {harm.name for harm in harms()}
+    found: dict[str, str] = {}
+    for number in lines.left():
+        text = lines.texts[number]
+        if _EXPORT.match(text) or ((plain := _VARIABLE.match(text)) and plain[1] in known):
+            found |= shell.assignments(text)
+            if not shell.DOTTED_OVERRIDE.search(text):
+                lines.take([number])
+        elif text.split()[0] == "unset":
+            found = {name: value for name, value in found.items() if name not in text.split()}
+        require_at_most(len(found), MAX_OVERRIDES, "variables")
+    return found
 
 
-def _failed_job(lines: Sequence[str]) -> Paste | None:
-    listed = next(filter(None, map(_FAILED_JOB.search, lines)), None)
-    return listed and _from_data(_literal(listed[1]))
+def _failed_job(lines: PastedLines) -> Paste | None:
+    found = {number: text.partition(_FAILED_JOB)[2] for number, text in enumerate(lines.texts) if _FAILED_JOB in text}
+    if len(lists := set(found.values())) > 1:
+        raise HilError(f"the input holds {len(lists)} different failed jobs", "Give one at a time.")
+    lines.take(found)
+    return _from_data(from_python(lists.pop())) if lists else None
 
 
-def _printed_dict(raw: Sequence[str], lines: Sequence[str]) -> Paste | None:
-    """verl's trainer prints its config so. Other processes may write in between."""
-    start = next((number for number, line in enumerate(lines) if _PRINTED_DICT.match(line)), None)
-    if start is None:
-        return None
-    writers = [(match := _RAY_LINE.search(line)) and match[0] for line in raw]
-    own = [lines[number] for number in range(start + 1, len(lines)) if writers[number] == writers[start]]
-    return _from_data(_literal("\n".join([lines[start], *takewhile(lambda line: line.startswith(" "), own)])))
-
-
-def _literal(text: str) -> Any:
-    try:
-        return ast.literal_eval(text)
-    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        raise HilError("the printed config is cut short or damaged", "Paste it whole, or paste the command.") from None
-
-
-def _bare_overrides(lines: Sequence[str]) -> Paste | None:
-    """Several to a line, or as the items of a list in YAML or Markdown."""
+def _bare_overrides(lines: PastedLines) -> Paste | None:
+    """Several to a line, or as the items of a list in YAML or Markdown, or of an array of the shell's."""
     found: list[str] = []
-    for number, line in enumerate(lines):
-        item = re.fullmatch(r"\s*(?:[-*+]|\d+\.)\s+(.*)", line)
-        text = _without_comment((item[1] if item else line).replace("`", "")).removesuffix("\\")
-        if not _OVERRIDE.match(text) or _ENVIRONMENT.match(text):
+    last_line = -1
+    for number in lines.left():
+        line, text = lines.texts[number], _item_in(lines.texts[number])
+        if number <= last_line or (text and (not shell.OVERRIDE.match(text) or _VARIABLE.match(text))):
             continue
-        if line.startswith("- ") and "`" not in line and len(re.findall(r"(?<!\S)\S+\.\w+=", text)) < 2:
-            folded = takewhile(lambda each: re.match(r"  [^\s-]", each), lines[number + 1 :])
-            found.append(_yaml_item("\n".join([line, *folded])))  # no shell has seen it, so its quotes are Hydra's
+        last_line = number
+        if line.startswith("- ") and "`" not in line and len(shell.DOTTED_OVERRIDE.findall(text)) < 2:
+            while last_line + 1 < len(lines.texts) and re.match(r"  [^\s-]", lines.texts[last_line + 1]):
+                last_line += 1  # YAML folds a long item
+            item = lines.texts[number : last_line + 1] if last_line > number else [f"- {text}"]
+            found.append(_yaml_item("\n".join(item), number))
         else:
-            found += [word.removesuffix(",") for word in _words(text)]
+            found += [word.removesuffix(",") for word in shell.words(text, number)]
+        lines.take(range(number, last_line + 1))
+        require_at_most(len(found), MAX_OVERRIDES, "overrides")
+        require_at_most(sum(map(len, found)), MAX_CHARACTERS, "characters of settings")
     return Paste(tuple(found)) if found else None
 
 
-def _yaml_item(text: str) -> str:
-    (item,) = _loaded(text)
+def _item_in(line: str) -> str:
+    """Without a bullet, the brackets of an array, or spaces around the first `=`."""
+    text = re.sub(r"^\s*+(?:[-*+]|\d+\.)\s+", "", line).replace("`", "")
+    text = re.sub(r"^\w+\+?=\(\s*", "", shell.without_comment(text).removesuffix("\\"))
+    if text.count(")") > text.count("("):
+        text = text.removesuffix(")")
+    return re.sub(r"^([+~]*[a-z_][\w.]*)(?:\s++=\s*|=\s++(?=[^=]+$))", r"\1=", text)
+
+
+def _yaml_item(text: str, number: int) -> str:
+    """No shell has seen it, so its quotes are Hydra's."""
+    (item,) = from_yaml(text, number + 1)
     if not isinstance(item, str):
-        raise HilError(f"{one_line(text, 120)!r} is not an override", "Write each as key=value.")
+        raise HilError(f"line {number + 1} is not an override", "Write each as key=value.")
     return item

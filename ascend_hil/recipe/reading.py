@@ -1,81 +1,113 @@
-"""What can be said of a job without running it."""
+"""What is known of a job before anything runs: the question that the record keeps, and what the config itself shows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
+from ascend_hil.node.generations import GENERATIONS, OTHER
 from ascend_hil.options import Coverage, load_options
-from ascend_hil.recipe.answer import Answer, MetDefect, Verdict
-from ascend_hil.recipe.encounters import Catalogue, Encounter, has_the_policys_shape
+from ascend_hil.recipe.encounters import Catalogue, Encounter, remedy_for
 from ascend_hil.recipe.job import Job, Settings
-from ascend_hil.recipe.layout import axes_of, ranks_of, require_possible
+from ascend_hil.recipe.layout import axes_of, describe_axes, ranks_of, require_possible
+from ascend_hil.recipe.planning import JobPlan, plan_for
 from ascend_hil.recipe.roles import BACKENDS, Role, policy_of, roles_of
-from ascend_hil.recipe.shapes import Shape
+from ascend_hil.recipe.shapes import PUBLISHED
+from ascend_hil.recipe.variables import harms_to
+from ascend_hil.record.job import DEFECTS_CHECK, JobReading, MetDefect
+from ascend_hil.record.question import About, Question, Requirement
 from ascend_hil.text import count
 
 _STACK = ("verl", "transformers")
 _MEGATRON = ("megatron-core", "megatron-bridge")
 
 
-def read(job: Job, catalogue: Catalogue) -> Answer:
-    policy = policy_of(job)
-    versions = {subject.name: subject.version for subject in catalogue.subjects}
-    named = [name for name in (*_STACK, *_MEGATRON * (policy.backend == "megatron")) if name in versions]
-    answer = Answer(
-        f"{catalogue.shape.name}, {job.trainer.upper()} on {policy.backend}",
-        ", ".join(f"{name} {versions[name]}" for name in named),
-    )
-    if obstacle := _obstacle(policy, set(versions)):
-        answer.verdict, answer.why = Verdict.CANNOT_CHECK, [obstacle]
-        return answer
+@dataclass(frozen=True)
+class JobRequest:
+    """What the user asks about, without secrets."""
+
+    job: Job
+    catalogue: Catalogue
+    notes: tuple[str, ...] = ()  # on how the input was read
+    shell: Mapping[str, str] = field(default_factory=dict)  # this shell's variables, which the job may get too
+
+    def on(self, generation: str) -> "JobRequest":
+        return replace(self, catalogue=replace(self.catalogue, generation=generation))
+
+    def arguments(self) -> list[str]:
+        """Those of `ascend-hil recipe` that ask the same again. A withheld value stays a gap."""
+        job, shape = self.job, self.catalogue.shape
+        like = [f"--like={shape.name}"] if shape.name.removeprefix("Qwen3.5-") in PUBLISHED else []
+        family = {policy_of(job).key("model.path"): shape.family} if shape.stands_in else {}
+        settings = overrides(job, {**job.settings, **family})
+        return [*like, f"--trainer={job.trainer}", *job.groups, *settings, *(f"~{key}" for key in job.lacking)]
+
+
+@dataclass(frozen=True)
+class ReadJob:
+    reading: JobReading
+    question: Question
+    plan: JobPlan | None  # None where the job cannot be checked
+
+
+def read(request: JobRequest, devices: int, simulated: bool) -> ReadJob:
+    job, catalogue, policy = request.job, request.catalogue, policy_of(request.job)
+    reading = JobReading(_title(policy, catalogue), _stack(policy, catalogue), False, notes=request.notes)
+    if obstacle := _obstacle(policy, catalogue):
+        return ReadJob(reading, Question(About.JOB, (Requirement("the training", why_not=obstacle),)), None)
     for role in roles_of(job):
-        if has_the_policys_shape(role):
-            require_possible(role, catalogue.shape)
-        else:
-            answer.not_checked.append("the critic's defects, as it is another model")
-    answer.job += f", {_layout(policy, catalogue.shape)}"
-    met = catalogue.met_by(job)
-    answer.defects = [_described(job, each) for each in met]
-    if certain := [each for each in met if not each.only_with]:
-        answer.verdict = Verdict.WRONG
-        answer.change = overrides(job, remedy_for(certain))
-    _class_options(job, answer)
-    return answer
-
-
-def remedy_for(encounters: Sequence[Encounter], choice: int = 0) -> Settings:
-    """One remedy for each: that of this number, or its last."""
-    chosen = [each.remedies[min(choice, len(each.remedies) - 1)] for each in encounters if each.remedies]
-    return {key: value for remedy in chosen for key, value in remedy.items()}
+        require_possible(role, catalogue.shape_of(role))
+    plan, met = plan_for(job, catalogue, devices, simulated), catalogue.met_by(job)
+    reading = replace(
+        reading,
+        job=f"{reading.job}, {_layout(policy, catalogue)}",
+        checkable=True,
+        stand_in=catalogue.shape.stands_in,
+        defects=(*(_described(job, each) for each in met), *_harmful_variables(job, catalogue)),
+        change=tuple(overrides(job, remedy_for([each for each in met if not each.only_with]))),
+        shrunk=tuple(plan.shrunk()),
+        ignored=dict(_without_effect(job)),
+        uncovered=plan.comparison.gaps(),
+        out_of_scope=tuple(_out_of_scope(plan)),
+    )
+    defects = Requirement("the known defects", (plan.check_id(DEFECTS_CHECK, ""),))
+    requirements = (defects, *plan.judged(), *plan.gaps(), *_variables_of_the_shell(request))
+    return ReadJob(reading, Question(About.JOB, requirements), plan)
 
 
 def overrides(job: Job, settings: Settings) -> list[str]:
     return [job.override(key, value) for key, value in settings.items()]
 
 
-def describe_axes(axes: dict[str, int]) -> str:
-    """FSDP's shards go without saying, unless there are replicas too."""
-    shown = {name: size for name, size in axes.items() if size > 1 and (name != "shards" or axes["replicas"] > 1)}
-    return " ".join(f"{name}={size}" for name, size in shown.items()) or "no parallelism"
+def _title(policy: Role, catalogue: Catalogue) -> str:
+    shape = catalogue.shape
+    model = f"{shape.family} on a stand-in of {shape.name}" if shape.stands_in else shape.name
+    return f"{model}, {policy.job.trainer.upper()} on {policy.backend}"
 
 
-def _obstacle(policy: Role, installed: set[str]) -> str | None:
+def _stack(policy: Role, catalogue: Catalogue) -> str:
+    versions = {subject.name: subject.version for subject in catalogue.subjects}
+    names: Sequence[str] = (*_STACK, *_MEGATRON) if policy.backend == "megatron" else _STACK
+    return ", ".join(f"{name} {versions[name]}" for name in names if name in versions)
+
+
+def _obstacle(policy: Role, catalogue: Catalogue) -> str | None:
     if policy.backend not in BACKENDS:
-        return f"We cannot check the engine {policy.backend}. We can check {', '.join(BACKENDS)}."
+        return f"we cannot check the engine {policy.backend}, but only {', '.join(BACKENDS)}"
     if policy.backend != "megatron":
         return None
+    installed = {subject.name for subject in catalogue.subjects}
     if lacking := [name for name in _MEGATRON if name not in installed]:
-        return f"This stack has no {' and no '.join(lacking)}. Run this where the job will run."
+        return f"this stack has no {' and no '.join(lacking)}. Run this where the job will run"
     if policy.get("engine.vanilla_mbridge") or not policy.get("engine.use_mbridge", True):
-        wanted = overrides(
-            policy.job, {policy.key("engine.use_mbridge"): True, policy.key("engine.vanilla_mbridge"): False}
-        )
-        return f"We can check Megatron only with Megatron-Bridge, as Qwen3.5 on Ascend needs: {' '.join(wanted)}"
+        wanted = {policy.key("engine.use_mbridge"): True, policy.key("engine.vanilla_mbridge"): False}
+        return f"we can check Megatron only with Megatron-Bridge: {' '.join(overrides(policy.job, wanted))}"
     return None
 
 
-def _layout(policy: Role, shape: Shape) -> str:
-    assumed = policy.name == "sft" and "trainer.n_gpus_per_node" not in policy.job.settings
-    devices = count(ranks_of(policy), "device") + " assumed" * assumed
-    return f"{devices} ({describe_axes(axes_of(policy, shape))})"
+def _layout(policy: Role, catalogue: Catalogue) -> str:
+    devices = count(ranks_of(policy), "device")
+    if policy.name == "sft" and "trainer.n_gpus_per_node" not in policy.job.settings:
+        devices += " assumed"
+    return f"{devices} ({describe_axes(axes_of(policy, catalogue.shape))})"
 
 
 def _described(job: Job, encounter: Encounter) -> MetDefect:
@@ -83,14 +115,33 @@ def _described(job: Job, encounter: Encounter) -> MetDefect:
     return MetDefect(defect.id, defect.title, encounter.only_with, avoid, defect.workaround)
 
 
-def _class_options(job: Job, answer: Answer) -> None:
+def _harmful_variables(job: Job, catalogue: Catalogue) -> Iterator[MetDefect]:
+    for variable, harm in harms_to(job, job.variables, catalogue.generation):
+        chips = " or ".join(name.upper() for name in GENERATIONS if name not in harm.not_on)
+        only_with = f"an {chips}" if harm.not_on and catalogue.generation == OTHER else ""
+        yield MetDefect(variable, harm.problem, only_with, (), harm.remedy)
+
+
+def _variables_of_the_shell(request: JobRequest) -> Iterator[Requirement]:
+    """They may not be the job's, so they do not make it wrong."""
+    own = request.job.variables
+    for variable, harm in harms_to(request.job, {**request.shell, **own}, request.catalogue.generation):
+        if harm.name not in own:
+            yield Requirement(f"this shell's {variable}", why_not=f"if the job gets it, {harm.problem}")
+
+
+def _without_effect(job: Job) -> Iterator[tuple[str, str]]:
     for key in job.settings:
         option = load_options().find(key)
-        if option is None:
-            answer.uncovered[key] = "No check knows it"
-        elif option.coverage is Coverage.NOT_COVERED:
-            answer.uncovered[key] = option.reason
-        elif option.coverage is Coverage.IGNORED:
-            answer.ignored[key] = f"known defect {option.reason}"
-        elif option.coverage is Coverage.NO_EFFECT and option.section != "job":  # a run's name needs no mention
-            answer.ignored[key] = option.reason
+        if option and option.coverage is Coverage.IGNORED:
+            yield key, f"known defect {option.reason}"
+        elif option and option.coverage is Coverage.NO_EFFECT and option.section != "job":  # not a run's name
+            yield key, option.reason
+
+
+def _out_of_scope(plan: JobPlan) -> Iterator[str]:
+    yield "your data and images" if plan.job.trainer == "sft" else "your data, images and rewards"
+    yield "the trainer's loop"
+    if plan.mindspeed_stands_in:
+        yield "MindSpeed's own code (a stand-in takes its place)"
+    yield "memory and speed"

@@ -27,7 +27,7 @@ class Role:
     def backend(self) -> str:
         if self.name != "sft":
             return str(self.job.get(f"{_SECTIONS[self.name]}.strategy"))
-        chosen = dict(each.split("=") for each in self.job.groups)
+        chosen = dict(each.split("=", 1) for each in self.job.groups)
         return str(self.job.get("engine.strategy", chosen.get("engine")))  # Megatron's file names no strategy
 
     def key(self, short: str) -> str:
@@ -58,18 +58,22 @@ class Role:
     def size(self, short: str, default: int = 1) -> int:
         value = self.get(short, default)
         if type(value) is not int or value < 1:
-            raise HilError(f"{self.key(short)} is {value!r}", "Give a whole number from 1 up.")
+            raise HilError(f"{self.key(short)} is not a whole number from 1 up", "Give one.")
         return value
 
     def number(self, short: str, default: float = 0) -> float:
         value = self.get(short, default)
         if type(value) not in (int, float):
-            raise HilError(f"{self.key(short)} is {value!r}", "Give a number.")
+            raise HilError(f"{self.key(short)} is not a number", "Give one.")
         return float(value)
 
     @property
     def lora_rank(self) -> int:
         return int(self.number("model.lora.rank" if self.backend == "megatron" else "model.lora_rank"))
+
+    @property
+    def computes_in_fp32(self) -> bool:
+        return self.get("engine.mixed_precision.param_dtype") in ("fp32", "float32")
 
     @property
     def saves(self) -> bool:

@@ -1,94 +1,100 @@
-"""Runs suites/recipe/checks.py for a job, as an ordinary pytest run whose own output is not shown."""
+"""Runs a job's plan as an ordinary pytest run of suites/recipe/checks.py, whose own output is not shown."""
 
 import contextlib
 import io
 import os
 import shlex
-import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Generator, Sequence
 from pathlib import Path
 
 import pytest
 
 from ascend_hil.errors import HilError
+from ascend_hil.plugin import autoload
+from ascend_hil.plugin.recording import Recorder
 from ascend_hil.plugin.state import PLANNED, SESSION
-from ascend_hil.recipe.answer import Answer, Verdict
-from ascend_hil.recipe.encounters import Catalogue
-from ascend_hil.recipe.job import Job
-from ascend_hil.record.model import JUDGED, Fault, Outcome, Run
-from ascend_hil.record.store import load_run
+from ascend_hil.ranks.failures import RankFailure
+from ascend_hil.recipe.reading import JobRequest, ReadJob, read
+from ascend_hil.record.job import ADVICE_CHECK, CHECKS_FILE
+from ascend_hil.subjects.checkpoint import MOST_RANKS
 from ascend_hil.text import one_line
 
-CHECKS = "suites/recipe/checks.py"
-
-
-@dataclass(eq=False)
-class Inquiry:
-    """The plugin by which the checks get the job. They add what they find to the answer."""
-
-    job: Job
-    catalogue: Catalogue
-    answer: Answer
-    command: Sequence[str]  # that asks the same again
-    folder: Path | None = None
-    refusal: BaseException | None = None  # why the checks could not be made from the job
-
-    def pytest_sessionstart(self, session: pytest.Session) -> None:
-        session.config.stash[INQUIRY] = self
-        self.folder = session.config.stash[SESSION].folder
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_collection_finish(self, session: pytest.Session) -> None:
-        for item in session.items:
-            item.stash[PLANNED].reproduce = shlex.join(self.command)
-
-    def pytest_exception_interact(self, node: pytest.Item | pytest.Collector, call: pytest.CallInfo[object]) -> None:
-        if isinstance(node, pytest.Collector) and call.excinfo:
-            self.refusal = call.excinfo.value
-
-    def say(self, text: str) -> None:
-        """Progress, for a person who waits. pytest has taken the usual streams."""
-        if _TERMINAL is not None:
-            os.write(_TERMINAL, f"... {text}\n".encode())
-
-
-INQUIRY = pytest.StashKey[Inquiry]()
+READ_JOB = pytest.StashKey[ReadJob]()
 _TERMINAL = os.dup(2) if os.isatty(2) else None
 
 
-def run_checks(inquiry: Inquiry, arguments: Sequence[str]) -> None:
-    """`arguments` are pytest's."""
-    output, errors = io.StringIO(), io.StringIO()
-    with contextlib.redirect_stdout(output), contextlib.redirect_stderr(errors):
-        status = pytest.main([*arguments, CHECKS, "-p", "no:faulthandler"], plugins=[inquiry])
-    if isinstance(inquiry.refusal, HilError):
-        raise inquiry.refusal
-    if inquiry.refusal:
-        raise HilError(f"the job cannot be made small: {one_line(repr(inquiry.refusal))}", "Check the values' types.")
-    if status == pytest.ExitCode.USAGE_ERROR or inquiry.folder is None:
-        cause, _, remedy = one_line(errors.getvalue().removeprefix("ERROR: "), 600).rpartition(". ")
-        raise HilError(cause or "the run could not start", remedy)
-    run = load_run(inquiry.folder)
-    if any(error.startswith("interrupted") for error in run.errors):
-        raise KeyboardInterrupt
-    sys.stderr.write(errors.getvalue())
-    conclude(inquiry.answer, run)
-    inquiry.answer.report = str(inquiry.folder / "index.html")
+def run_checks(request: JobRequest, arguments: Sequence[str], command: Sequence[str]) -> Path:
+    """The run's folder. `arguments` are pytest's, and `command` asks the same again."""
+    os.environ[autoload.VARIABLE] = "1"
+    for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):  # they are meant for some other pytest
+        os.environ.pop(name, None)
+    plugin = _PlannedRun(request, command)
+    with contextlib.redirect_stdout(io.StringIO()):
+        pytest.main([*arguments, CHECKS_FILE, "-p", "no:faulthandler"], plugins=[plugin])
+    if plugin.stop:
+        raise plugin.stop
+    if plugin.folder is None:
+        raise HilError("the run could not start", "Run `ascend-hil doctor`.")
+    return plugin.folder
 
 
-def conclude(answer: Answer, run: Run) -> None:
-    """The record decides: a job is right only if its training was judged, and nothing failed."""
-    if run.nodes:
-        node = run.nodes[0]
-        answer.hardware = not node.simulated
-        answer.node = f"{'SIMULATED' if node.simulated else 'hardware'} {node.generation.upper()}"
-    failed = [check for check in run.checks if check.outcome in JUDGED and check.outcome is not Outcome.PASSED]
-    stopped = [check for check in failed if check.fault is not Fault.SUBJECT]
-    unjudged = [check for check in run.checks if check.outcome not in JUDGED and not check.needs.optional]
-    answer.why += [one_line(text) for text in (*run.errors, *(check.message for check in (*stopped, *unjudged)))]
-    answer.why[:] = dict.fromkeys(answer.why)
-    if len(failed) > len(stopped):
-        answer.verdict = Verdict.WRONG
-    elif answer.verdict is Verdict.RIGHT and (stopped or unjudged or not run.complete):
-        answer.verdict = Verdict.CANNOT_CHECK
+def say(text: str) -> None:
+    """Progress, for a person who waits. pytest has taken the usual streams."""
+    if _TERMINAL is not None:
+        os.write(_TERMINAL, f"... {text}\n".encode())
+
+
+class _PlannedRun:
+    """Plans for the node that pytest has found, and puts the question into the record before anything runs."""
+
+    def __init__(self, request: JobRequest, command: Sequence[str]) -> None:
+        self.folder: Path | None = None  # once the record is there
+        self.stop: BaseException | None = None
+        self._request = request
+        self._command = command
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_cmdline_main(self) -> Generator[None, int, int]:
+        try:
+            return (yield)
+        except pytest.UsageError as error:
+            self._refuse(error)
+            return pytest.ExitCode.USAGE_ERROR
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        lab = session.config.stash[SESSION].lab
+        try:
+            devices = min(len(lab.pool(lab.generations[-1]).devices), MOST_RANKS)
+            request = self._request.on(lab.generations[-1])
+            found = read(request, devices, simulated=lab.simulates or lab.own_node.simulated)
+        except (HilError, RankFailure) as error:
+            self._refuse(error)
+            raise pytest.UsageError from None
+        session.config.stash[READ_JOB] = found
+        [recorder] = (each for each in session.config.pluginmanager.get_plugins() if isinstance(each, Recorder))
+        recorder.run.question, recorder.run.job = found.question, found.reading
+
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        found = config.stash[READ_JOB]
+        assert found.plan
+        required = (check_id for each in found.question.requirements for check_id in each.judged_by)
+        planned = {*required, found.plan.check_id(ADVICE_CHECK)}
+        items[:] = [item for item in items if item.nodeid in planned]
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> Generator[None]:
+        for item in session.items:
+            item.stash[PLANNED].reproduce = shlex.join(self._command)
+        yield
+        self.folder = session.config.stash[SESSION].folder
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        if not isinstance(excinfo.value, pytest.Session.Interrupted):  # which pytest raises for an error of its own
+            self.stop = KeyboardInterrupt()
+
+    def _refuse(self, error: BaseException) -> None:
+        cause = error.__context__ if isinstance(error, pytest.UsageError) else error
+        if self.stop is None:
+            self.stop = (
+                cause if isinstance(cause, HilError) else HilError(one_line(str(error)), "Run `ascend-hil doctor`.")
+            )

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from ascend_hil.errors import Excuse
 from ascend_hil.node.model import Node
+from ascend_hil.record.job import JobReading
 from ascend_hil.record.question import Question
 from ascend_hil.record.review import Review
 
@@ -280,6 +281,7 @@ class Run:
     stack: Stack | None = None
     defects: tuple[Defect, ...] = ()  # those that the checks name
     question: Question | None = None  # what the run was made to answer, unless that is left to the gate
+    job: JobReading | None = None  # in a run of `ascend-hil recipe`
     plan: tuple[str, ...] | None = None  # the id of each attempt that was selected; None before format version 3
     checks: list[Check] = field(default_factory=list)
     review_of: str | None = None  # the base commit, in a run of `ascend-hil review`; no gate accepts such a run

@@ -11,15 +11,14 @@ from ascend_hil.gate.decision import Decision
 from ascend_hil.gate.policy import Policy
 from ascend_hil.gate.policy_files import load_policy
 from ascend_hil.gate.readiness import asks_about_its_node
-from ascend_hil.record.model import RECIPE, Outcome, Run
-from ascend_hil.record.rule import judge, requirements_of
+from ascend_hil.record.model import RECIPE, Run
 from ascend_hil.report import index_details, index_measurements, index_verdict
-from ascend_hil.report.answer import Answer, Ruling
-from ascend_hil.report.blockers import blockers_of, gap_lines
+from ascend_hil.report.answer import Answer
+from ascend_hil.report.job_answer import job_answer
 from ascend_hil.report.language import ENGLISH, Language
 from ascend_hil.report.node_answer import devices_section, differences_section, node_answer
 from ascend_hil.report.review_answer import review_answer
-from ascend_hil.report.shipping import candidate, caveats, judged, shipping_answer
+from ascend_hil.report.shipping import judged, shipping_answer
 from ascend_hil.report.templates import render
 
 INDEX_NAME = "index.html"
@@ -62,8 +61,8 @@ def answer_for(
     """The answer to the question that these runs were made for, with the gate's decision if it was the gate's."""
     if len(runs) == 1 and runs[0].review:
         return review_answer(runs[0], runs[0].review, lang), None
-    if {check.area for run in runs for check in run.checks} == {RECIPE}:
-        return _recipe_answer(runs, lang), None
+    if runs and all(run.job or {check.area for check in run.checks} == {RECIPE} for run in runs):
+        return job_answer(runs, lang), None
     if len(runs) == 1 and asks_about_its_node(runs[0]) and not (policy or base or previous):
         return node_answer(runs[0], lang), None
     policy = policy or load_policy(default_policy(runs))
@@ -96,22 +95,3 @@ def page_of(
     ]
     top = index_verdict.top(runs, answer, decision, lang)
     return render(INDEX_NAME, lang=lang, answer=answer, sections=[top, *sections])
-
-
-def _recipe_answer(runs: Sequence[Run], lang: Language) -> Answer:
-    """No policy can require a recipe's checks, so the gate has nothing to say about them."""
-    checks = [check for run in runs for check in run.checks]
-    passed = sum(check.outcome is Outcome.PASSED for check in checks)
-    grounds = lang(
-        "{passed} of {checks} passed. No policy judges a recipe.",
-        passed=passed,
-        checks=lang.count(len(checks), "check"),
-    )
-    judgement = judge([requirement for run in runs for requirement in requirements_of(run)], runs)
-    gaps = gap_lines(judgement.gaps, lang)
-    return Answer(
-        *candidate(runs, ["verl"], lang),
-        ruling=Ruling(lang("Did this job pass its checks?"), judgement.verdict, grounds, gaps=gaps),
-        blockers=blockers_of(runs, judgement, lang),
-        notes=tuple(caveats(runs, lang)),
-    )

@@ -5,22 +5,24 @@ import io
 import itertools
 import json
 import os
+import re
 import socket
 import zipfile
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ascend_hil.errors import HilError
 from ascend_hil.files import MIB, write_whole
 from ascend_hil.record import archive
+from ascend_hil.record.arguments import REMOVED, harmless_arguments
 from ascend_hil.record.logs import LOGS_FOLDER, RESULTS_FOLDER, both_ends, find_log
-from ascend_hil.record.model import Run
+from ascend_hil.record.model import RECIPE, Run
 from ascend_hil.record.store import RECORD_NAME, format_run
 from ascend_hil.report.index import INDEX_NAME, index_page
 from ascend_hil.report.language import ENGLISH, Language
 from ascend_hil.report.log_links import COPIES_FOLDER, with_logs
-from ascend_hil.report.redact import Redactor
+from ascend_hil.report.redact import Redactor, private_values
 from ascend_hil.text import printable
 from ascend_hil.validation import from_json, to_json
 
@@ -34,7 +36,9 @@ class Packed:
 
 
 def pack_run(run: Run, folder: Path, target: Path, anonymous: bool, lang: Language = ENGLISH) -> Packed:
-    redactor = Redactor(os.environ, _hosts(run) if anonymous else None, _versions(run))
+    secrets = [*private_values(os.environ), *_values_in_old_commands(run)]
+    redactor = Redactor(secrets, _hosts(run) if anonymous else None, _public_text(run))
+    run = _as_stored_today(run)
     packed, size = Packed(), 0
     digests: dict[str, str] = {}
     content = io.BytesIO()
@@ -111,6 +115,23 @@ def _hosts(run: Run) -> list[str]:
     return list(dict.fromkeys([*(node.hostname for node in run.nodes), *used, socket.gethostname()]))
 
 
-def _versions(run: Run) -> str:
+def _public_text(run: Run) -> str:
     versions = [text for node in run.nodes for text in (node.driver_version, node.cann_version, node.torch_npu_version)]
-    return " ".join([*versions, *(s.version or "" for s in run.subjects), *(check.id for check in run.checks)])
+    subjects = [text or "" for subject in run.subjects for text in (subject.name, subject.version, subject.commit)]
+    wording = {
+        text for check in run.checks for text in (check.id, check.promise, *(m.name for m in check.measurements))
+    }
+    return " ".join([*versions, *subjects, *wording, *(node.soc_name for node in run.nodes)])
+
+
+def _as_stored_today(run: Run) -> Run:
+    """Older releases stored every argument, and a recipe's whole command."""
+    checks = [replace(it, reproduce=f"ascend-hil recipe {REMOVED}") if it.area == RECIPE else it for it in run.checks]
+    return replace(run, arguments=tuple(harmless_arguments(run.arguments)), checks=run.checks if run.job else checks)
+
+
+def _values_in_old_commands(run: Run) -> set[str]:
+    """A rank may have printed one."""
+    commands = {check.reproduce for check in run.checks if check.area == RECIPE and not run.job}
+    values = (word for command in commands for word in re.findall(r"""(?<=[=\[,:"])[^\s\[\]{},"']+""", command))
+    return {value for value in values if not re.fullmatch(r"[-+\d.e]+", value)}

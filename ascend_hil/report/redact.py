@@ -1,16 +1,28 @@
-"""Removing secrets, and on request host names and addresses, from what leaves a lab."""
+"""Removing secrets, and on request host names and addresses, from what leaves a lab.
+
+The value of every variable goes, unless it is known to be harmless. Logs are free text, in which other programs may
+print secrets that we never saw. For those, patterns are a second net.
+"""
 
 import ipaddress
+import os
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-REMOVED = "[removed]"
+from ascend_hil.defects.globs import matches_any
+from ascend_hil.record.arguments import REMOVED
+
+_HARMLESS_VARIABLES = (
+    *("USER", "LOGNAME", "HOSTNAME", "PWD", "OLDPWD", "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TERM", "COLORTERM"),
+    *("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "CONDA_DEFAULT_ENV", "VIRTUAL_ENV_PROMPT", "STACK", "LEVEL"),
+    *("ASCEND_VISIBLE_DEVICES", "ASCEND_RT_VISIBLE_DEVICES", "SOC_VERSION", "VLLM_LOGGING_LEVEL", "*_SOCKET_IFNAME"),
+    *(f"GITHUB_{name}" for name in ("JOB", "WORKFLOW", "EVENT_NAME", "REF_NAME", "REF_TYPE", "REPOSITORY", "SHA")),
+)
 _SHORTEST_SECRET = 6  # a shorter value of a variable would also match ordinary text
 _SECRET_WORD = (
     r"token|secret|password|passwd|passphrase|credentials?|(?:api|access|secret|private|auth)[_-]?key(?:_id)?"
 )
-_SECRET_NAME = re.compile(rf"(?:{_SECRET_WORD}|_pass|_pwd|_pat|_key|_auth)(?:_?\d+)?$", re.IGNORECASE)
 _ASSIGNED = r"""["']?[ \t]{0,8}[=:][ \t]{0,8}"""
 _VALUE = r"""(?P<value>"[^"\n]{1,4096}"|'[^'\n]{1,4096}'|[^\s"'&]+)"""
 _LABELLED = (
@@ -20,6 +32,7 @@ _LABELLED = (
     re.compile(
         rf"""(?P<label>authorization{_ASSIGNED}["']?(?:\w{{1,10}} )?|bearer )(?P<value>[\w.~+/=-]{{8,}})""", re.I
     ),
+    re.compile(r"""(?P<label>(?<=[\w/%+=~.-])[?&][\w.-]{1,40}=)(?P<value>[^\s"'&#<>]+)"""),  # in the query of a URL
     re.compile(r"(?P<label>://)(?P<value>[^\s/]{1,512})(?=@)"),
 )
 # In training logs a "token" is mostly a word of text: its index, an error per token, or <|endoftext|>.
@@ -41,15 +54,21 @@ _IDENTIFYING_KEYS = frozenset(
 )
 
 
+def private_values(environment: Mapping[str, str]) -> list[str]:
+    """A path that exists here is harmless whatever its variable, and logs are full of them."""
+    unknown = (value for name, value in environment.items() if not matches_any(_HARMLESS_VARIABLES, name))
+    return [value for value in unknown if not (value.startswith("/") and os.path.lexists(value))]
+
+
 class Redactor:
     """With `hosts`, each host and address gets a number that it keeps, so that logs still show who spoke to whom."""
 
-    def __init__(self, environment: Mapping[str, str], hosts: Iterable[str] | None = None, versions: str = "") -> None:
-        """`versions` is text whose dotted numbers, such as driver 24.1.0.3, are not addresses."""
-        secrets = {value for name, value in environment.items() if _SECRET_NAME.search(name)}
-        self._secrets = sorted((value for value in secrets if len(value) >= _SHORTEST_SECRET), key=len, reverse=True)
+    def __init__(self, secrets: Iterable[str], hosts: Iterable[str] | None = None, public: str = "") -> None:
+        """`public` is our own wording, and versions. Nothing in it is a secret, and driver 24.1.0.3 is no address."""
+        private = {value for value in secrets if len(value) >= _SHORTEST_SECRET and value not in public}
+        self._secrets = sorted(private, key=len, reverse=True)
         self._anonymous = hosts is not None
-        self._versions = set(_IPV4.findall(versions))
+        self._versions = set(_IPV4.findall(public))
         self._addresses: dict[str, str] = {}
         self._hosts: dict[str, str] = {}
         for host in filter(None, hosts or ()):
@@ -83,12 +102,15 @@ class Redactor:
             return {self.text(name): self._observation(name, text) for name, text in value.items()}
         if key == "subjects":
             return [self.record(subject) | {"name": subject["name"]} for subject in value]
-        if key == "stack" and value:
+        if key == "stack" and isinstance(value, dict):
             return self.record(value) | {"name": value["name"]}
         return value if key in _IDENTIFYING_KEYS else self.record(value)
 
     def _observation(self, name: str, text: str) -> str:
-        return REMOVED if _SECRET_NAME.search(name) and _is_secret(name, text) else self.text(text)
+        """Its name labels its value, as in a log."""
+        label = f"{self.text(name)}: "
+        cleaned = self.text(f"{label}{text}")
+        return cleaned.removeprefix(label) if cleaned.startswith(label) else self.text(text)
 
     def _address(self, match: re.Match[str]) -> str:
         found = match[0]

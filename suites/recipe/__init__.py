@@ -1,1 +1,1 @@
-"""Shrinks a job of the user's, runs it against the oracle, and explains a failure. `ascend-hil recipe` starts it."""
+"""Runs the configs that `ascend_hil.recipe` has planned for a user's job, and holds them to the references."""

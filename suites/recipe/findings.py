@@ -26,3 +26,4 @@ class Findings:
     reference_policy: Trace | None = None
     export: Export | None = None
     resumed: Step | None = None  # the step after the checkpoint, taken again after loading it
+    left_out: tuple[str, ...] = ()  # the names of options that the engine did not get

@@ -1,6 +1,7 @@
 """The rank program of a small job on Megatron."""
 
 import dataclasses
+from functools import partial
 from typing import Any
 
 import mindspeed
@@ -13,10 +14,13 @@ from suites.recipe.findings import Findings, Order
 
 
 def train(rank: Rank, order: Order) -> Findings:
-    return follow(order, Engine(shards.weights, shards.gradients, None, _leave_out_mindspeeds_options), rank.folder)
+    left_out: set[str] = set()
+    engine = Engine(shards.weights, shards.gradients, None, partial(_leave_out_mindspeeds_options, left_out))
+    found = follow(order, engine, rank.folder)
+    return dataclasses.replace(found, left_out=tuple(left_out))
 
 
-def _leave_out_mindspeeds_options(engine: Any) -> None:
+def _leave_out_mindspeeds_options(left_out: set[str], engine: Any) -> None:
     """MindSpeed adds hundreds of options to Megatron's. Its stand-in has few, and the bridge would refuse the rest."""
     if getattr(mindspeed, "__version__", None) != SIMULATED_VERSION:
         return
@@ -25,4 +29,5 @@ def _leave_out_mindspeeds_options(engine: Any) -> None:
     known = {*dir(Provider), *(field.name for field in dataclasses.fields(Provider))}
     options = engine.engine_config.override_transformer_config
     for name in options.keys() - known:
+        left_out.add(name)
         del options[name]

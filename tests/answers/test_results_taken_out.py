@@ -4,6 +4,8 @@ To add a question, give QUESTIONS a function that builds a record whose answer i
 """
 
 import dataclasses
+import functools
+import runpy
 import time
 from datetime import date
 
@@ -16,6 +18,8 @@ from ascend_hil.gate.decide import decide
 from ascend_hil.gate.policy_files import load_policy
 from ascend_hil.gate.readiness import judge_node, node_question
 from ascend_hil.gate.waivers import Waiver
+from ascend_hil.paths import root
+from ascend_hil.recipe.answer import answer_from
 from ascend_hil.record.model import Fault, Outcome
 from ascend_hil.record.question import About, Question, Requirement
 from ascend_hil.record.review import Effect, Entry, Review
@@ -49,7 +53,15 @@ def on_its_page(run):
     return answer_for([run])[0].ruling.yes
 
 
+@functools.cache
+def sound_job():
+    samples = runpy.run_path(str(root() / "tests/recipe/recipe_samples.py"))
+    return samples["passed_run"](samples["sound_job"]())
+
+
 QUESTIONS = {
+    "recipe": (sound_job, lambda run: answer_from(run, root()).exit_status == 0),
+    "recipe, on its page": (sound_job, on_its_page),
     "review": (review, on_its_page),
     "node": (first_look, lambda run: judge_node(run).verdict.is_yes),
     "gate": (simulated_run, lambda run: ships([run], CI)),

@@ -17,7 +17,6 @@ from ascend_hil.defects import load_defects
 from ascend_hil.evidence import describe_divergence, describe_place
 from ascend_hil.integrity import WeightsDiffer, assert_intact, verify
 from ascend_hil.paths import root
-from ascend_hil.recipe.reading import read
 from ascend_hil.recipe.screen import screen
 from ascend_hil.record.describe import describe_breach
 from ascend_hil.record.model import Divergence, Measurement, Outcome, Phase, Place
@@ -69,10 +68,10 @@ def test_every_block_has_a_test_or_a_reason():
 
 
 def test_recipe_answers_as_the_readme_shows(recipes):
-    job = recipes.job_of(
+    answer = recipes.static_answer(
         *recipes.SOUND, f"{recipes.ACTOR}.ppo_micro_batch_size_per_gpu=4", "trainer.n_gpus_per_node=16"
     )
-    assert lacking(*examples("README.md", "text"), screen(read(job, recipes.catalogue()))) == []
+    assert lacking(*examples("README.md", "text"), screen(answer)) == []
 
 
 def test_verl_takes_the_overrides_of_the_recipe_guide(recipes):

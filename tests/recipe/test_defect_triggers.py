@@ -3,7 +3,6 @@
 import importlib
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import pytest
 from recipe_samples import ACTOR, CONFIGS, DEFECTS, MODEL, ROLLOUT, SOUND, catalogue, job_of
@@ -68,7 +67,7 @@ def facts_of(check, case):
         return partial(fact, Role(Job(CONFIGS, "ppo", settings=given), role), published("27B"))
     role = "critic" if isinstance(case, CriticCase) else "actor" if case.tiny_recipe.trains else "ref"
     job = Job(CONFIGS, "ppo", groups, given | {"trainer.n_gpus_per_node": case.setup.ranks, "trainer.save_freq": 1})
-    return partial(fact, Role(job, role), shape_of(case.tiny_recipe.model.config, Path("tiny/config.json")))
+    return partial(fact, Role(job, role), shape_of(case.tiny_recipe.model.config))
 
 
 @pytest.fixture(scope="module")

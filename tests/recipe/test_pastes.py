@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 from recipe_samples import ACTOR, CONFIGS, MODEL, ON_MEGATRON, ROLLOUT, SOUND, job_of
 
 from ascend_hil.errors import HilError
-from ascend_hil.recipe.job import composed, plain
+from ascend_hil.recipe.job import VARIABLES, WITHHELD, composed, plain
 from ascend_hil.recipe.paste import read_paste
 
 OVERRIDES = [
@@ -58,9 +58,10 @@ PASTES = {
 
 @pytest.mark.parametrize("name", PASTES)
 def test_paste_gives_the_config_that_hydra_composes(name):
-    assert OmegaConf.to_container(job_of(text=PASTES[name]).config, resolve=True) == OmegaConf.to_container(
-        CONFIG, resolve=True
-    )
+    job = job_of(text=PASTES[name])
+    job = job.without(key for key in job.settings if key.startswith(VARIABLES))
+    assert OmegaConf.to_container(job.config, resolve=True) == OmegaConf.to_container(CONFIG, resolve=True)
+    assert job.lacking == ()
 
 
 def test_printed_config_tells_its_engine():
@@ -81,8 +82,9 @@ def test_variable_is_named_only_where_its_value_can_matter():
     harmless = (
         f"{COMMAND} data.train_files=$HOME/a.parquet {MODEL}.path=${{MODEL_PATH}} trainer.experiment_name=$(date +%F)"
     )
-    assert job_of(text=harmless).settings == job_of(text=COMMAND).settings
-    with pytest.raises(HilError, match=r"\$\{TP:-2\} was not expanded"):
+    withheld = dict.fromkeys(["data.train_files", f"{MODEL}.path", "trainer.experiment_name"], WITHHELD)
+    assert job_of(text=harmless).settings == job_of(text=COMMAND).settings | withheld
+    with pytest.raises(HilError, match="tensor_model_parallel_size was not expanded"):
         job_of(text=f"{harmless} {ROLLOUT}.tensor_model_parallel_size=${{TP:-2}}")
 
 
@@ -103,8 +105,8 @@ def test_nothing_in_a_paste_is_run(tmp_path):
         ("trainer:\n  a: &a [1, 2]\n  b: *a", "YAML aliases"),
         (f"{ACTOR}.ppo_micro_batchsize_per_gpu=2", f"Did you mean {ACTOR}.ppo_micro_batch_size_per_gpu?"),
         ("rollout.tp=4", f"Did you mean {ROLLOUT}.tensor_model_parallel_size?"),
-        (f"{ACTOR}.megatron.context_parallel_size=2", "with model_engine=megatron?"),
-        ("model_engine=megatorn", "this verl has no model_engine=megatorn"),
+        (f"{ACTOR}.megatron.context_parallel_size=2", "Add model_engine=megatron"),
+        ("model_engine=megatorn", "no such model_engine. Use one of: dp, megatron"),
         (f"{ACTOR}.optim.lr=1e-6,1e-5", "is given several values"),
     ],
 )

@@ -7,14 +7,17 @@ import tempfile
 import zipfile
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from ascend_hil.cli import main
 from ascend_hil.errors import HilError
 from ascend_hil.record import archive
-from ascend_hil.record.model import Log, Outcome
+from ascend_hil.record.arguments import harmless_arguments
+from ascend_hil.record.model import RECIPE, Log, Outcome
 from ascend_hil.record.sources import open_run
 from ascend_hil.report import pack
-from ascend_hil.report.redact import Redactor
+from ascend_hil.report.redact import Redactor, private_values
 from tools.sample_runs import lab_run, node, saved, with_result
 
 SECRET = "correct-horse"
@@ -23,7 +26,7 @@ LOG = f"lab-7.example.org joins 10.1.2.3:29500 with driver 24.1.0.3\nlogin {SECR
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("LAB_PASSWORD", SECRET)
+    monkeypatch.setenv("ANY_NAME", SECRET)
     logs = (Log("rank 0", "logs/lab-7.log"),)
     run = with_result(lab_run("a5"), "step", Outcome.FAILED, message=LOG, logs=logs, observations={"peer": LOG})
     folder = saved(run, tmp_path / "run")
@@ -174,6 +177,7 @@ def test_an_unzipped_archive_is_still_held_to_its_manifest(folder, tmp_path):
         "AWS_SECRET_ACCESS_KEY: @",
         "--hf-token @ --other",
         "https://example.org/file?access_token=@&x=1",
+        "https://example.org/v1?model=a&key=@",
         "Authorization: Bearer @",
         "'authorization': 'Basic @'",
         "cannot reach http://user:@%proxy:3128/",
@@ -182,7 +186,7 @@ def test_an_unzipped_archive_is_still_held_to_its_manifest(folder, tmp_path):
     ],
 )
 def test_a_secret_in_a_log_is_removed(line):
-    cleaned = Redactor({}).text(line.replace("@", "q8Zr2LmX9vTk").replace("%", "@"))
+    cleaned = Redactor(()).text(line.replace("@", "q8Zr2LmX9vTk").replace("%", "@"))
     assert "q8Zr2LmX9vTk" not in cleaned
     assert "[removed]" in cleaned
 
@@ -198,10 +202,53 @@ def test_a_secret_in_a_log_is_removed(line):
     ],
 )
 def test_ordinary_training_output_is_kept(line):
-    assert Redactor({"TOKENIZERS_PARALLELISM": "false", "PWD": "test_a.py"}, hosts=["node1"]).text(line) == line
+    secrets = private_values({"TOKENIZERS_PARALLELISM": "false", "PWD": "test_a.py"})
+    assert Redactor(secrets, hosts=["node1"]).text(line) == line
 
 
 def test_each_address_keeps_its_number():
     text = "10.0.0.1 to [fe80::1ff:fe23:4567]:80 by 00:1a:2b:3c:4d:5e, then 10.0.0.1. NODE1, not node10"
     expected = "address-1 to [address-2]:80 by address-3, then address-1. host-1, not node10"
-    assert Redactor({}, hosts=["node1.lab"]).text(text) == expected
+    assert Redactor((), hosts=["node1.lab"]).text(text) == expected
+
+
+def test_a_variable_that_holds_a_path_or_a_word_of_ours_spoils_no_text(folder, monkeypatch):
+    monkeypatch.setenv("SOME_FOLDER", str(folder))
+    monkeypatch.setenv("SOME_AREA", "identity")
+    (folder / "logs/lab-7.log").write_text(text := f"identity in {folder}/a.py\n")
+    assert members(packed(folder))["logs/lab-7.log"] == text
+
+
+KNOWN_ARGUMENTS = [
+    ["-m", "a5 and ipc"],
+    ["-kstep"],
+    ["--devices=0-3"],
+    ["--verl", "/src/verl"],
+    ["--ray=10.1.2.3:6379"],
+    ["-o", "cache_dir=/tmp/cache"],
+    ["-o", "addopts=--setup-plan"],
+    ["--spawn", "suites/ipc/test_a.py::test_b[a5]"],
+    ["-xq"],
+]
+ARGUMENTS_WITH_A_SECRET = [
+    *(["--judge=@"], ["--judge", "@"], ["@"], ["-W@"], ["-Z@"], ["-o", "judge=@"], ["-ojudge=@"], ["-o", "@"]),
+    *(["--override-ini=addopts=--judge=@"], ["--ray=ray://host:1?key=@"], ["--allure-link-pattern", "a:http://b?c=@"]),
+]
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.sampled_from(KNOWN_ARGUMENTS + ARGUMENTS_WITH_A_SECRET), max_size=6))
+def test_only_the_values_of_known_options_are_kept(groups):
+    kept = list(harmless_arguments(word.replace("@", SECRET) for group in groups for word in group))
+    assert SECRET not in str(kept) and list(harmless_arguments(kept)) == kept
+    assert all(word in kept for group in groups if group in KNOWN_ARGUMENTS for word in group)
+
+
+def test_an_older_record_is_packed_without_its_arguments_and_its_recipe(tmp_path):
+    command = """ascend-hil recipe '++rollout.api_keys=["first-value","second-value"]' ++rollout.judge=third-value"""
+    log = Log("rank 0", "logs/0.log")
+    run = with_result(lab_run("a5"), "step", Outcome.FAILED, area=RECIPE, reproduce=command, logs=(log,))
+    folder = saved(dataclasses.replace(run, arguments=("--judge", "fourth-value")), tmp_path / "run")
+    (folder / "logs").mkdir()
+    (folder / log.path).write_text("ValueError: third-value is not in ['first-value', 'second-value']")
+    assert "-value" not in str(members(packed(folder, "--anonymous")).values()).replace("data-value", "")

@@ -6,19 +6,14 @@ from typing import Any
 
 from ascend_hil.defects.globs import matches_any
 from ascend_hil.errors import HilError
-from ascend_hil.recipe.encounters import Catalogue
+from ascend_hil.recipe.encounters import Catalogue, remedy_for
 from ascend_hil.recipe.job import Job, Settings
 from ascend_hil.recipe.layout import require_possible
-from ascend_hil.recipe.reading import remedy_for
+from ascend_hil.recipe.planning import JobPlan
 from ascend_hil.recipe.roles import policy_of
-from suites.recipe.search import fewest
-from suites.recipe.set_aside import kept_keys
+from ascend_hil.recipe.search import fewest
+from ascend_hil.recipe.unsupported import for_training
 
-# The run has its own values for these, so to remove one changes nothing.
-_REPLACED = (
-    *("*model.path", "*optim.lr", "*optim.min_lr*", "*.ppo_mini_batch_size", "*max_token_len_per_gpu"),
-    *("*.clip_ratio*", "*.kl_loss_coef", "*.total_training_steps"),
-)
 # A user would give up the later ones last.
 _ORDER = ("*model.*", "*", "*_size_per_gpu", "*_size", "*.strategy")
 
@@ -28,21 +23,26 @@ class Advice:
     remedies: Settings  # for known defects
     removed: tuple[str, ...] = ()  # options that make it wrong for a reason that is not known
 
+    @property
+    def keys(self) -> list[str]:
+        return [*self.remedies, *self.removed]
+
     def applied_to(self, job: Job) -> Job:
         return without(job.with_settings(self.remedies), list(self.removed))
 
 
-def advice_for(job: Job, catalogue: Catalogue, is_right: Callable[[Job], bool], ran_right: bool) -> Advice | None:
-    """`is_right` runs a job."""
-    choices = _remedies(job, catalogue)
+def advice_for(plan: JobPlan, is_right: Callable[[Job], bool], trained_right: bool) -> Advice | None:
+    """`is_right` runs a job. Only the training is quick enough for a search among the options."""
+    job, catalogue = plan.job, plan.catalogue
+    choices = remedy_choices(job, catalogue)
     for remedies in choices:
         if remedies and is_right(job.with_settings(remedies)):
             return Advice(remedies)
-    remedies = {} if ran_right else choices[0]
+    remedies = {} if trained_right else choices[0]
     base = job.with_settings(remedies)
-    if ran_right or catalogue.certain_in(base):  # a defect that no option avoids is explanation enough
+    if trained_right or catalogue.certain_in(base):  # a defect that no option avoids is explanation enough
         return None
-    suspects = [key for key in _suspects(base) if key not in remedies and _is_sound(without(base, [key]), catalogue)]
+    suspects = [key for key in _suspects(plan) if key not in remedies and _is_sound(without(base, [key]), catalogue)]
     removed = fewest(suspects, lambda keys: _is_sound(it := without(base, keys), catalogue) and is_right(it))
     return Advice(remedies, tuple(removed)) if removed else None
 
@@ -62,7 +62,7 @@ def as_overrides(job: Job, advice: Advice) -> list[str]:
     return [*(job.override(key, value) for key, value in advice.remedies.items()), *map(undone, advice.removed)]
 
 
-def _remedies(job: Job, catalogue: Catalogue) -> list[Settings]:
+def remedy_choices(job: Job, catalogue: Catalogue) -> list[Settings]:
     """For each choice among the defects' remedies, all of them together. One may lead to a further defect."""
     choices: list[Settings] = []
     for choice in range(max((len(each.remedies) for each in catalogue.met_by(job)), default=0) or 1):
@@ -76,13 +76,14 @@ def _remedies(job: Job, catalogue: Catalogue) -> list[Settings]:
     return sorted(choices, key=lambda remedies: len(catalogue.certain_in(job.with_settings(remedies))))
 
 
-def _suspects(job: Job) -> list[str]:
+def _suspects(plan: JobPlan) -> list[str]:
     def place(key: str) -> int:
         return max(
             (n for n, pattern in enumerate(_ORDER) if pattern != "*" and matches_any((pattern,), key)), default=1
         )
 
-    keys = [key for key in kept_keys(job) if not matches_any(_REPLACED, key)]
+    job = plan.job
+    keys = filter(plan.comparison.runs_as_given, for_training(job).settings)
     return sorted((key for key in keys if without(job, [key]).get(key) != job.get(key)), key=place)
 
 

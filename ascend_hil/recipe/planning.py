@@ -1,0 +1,167 @@
+"""What must be judged of a job, which configs run for that, and what no run can judge. Planning is a pure function."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from ascend_hil.recipe import folding
+from ascend_hil.recipe.encounters import Catalogue
+from ascend_hil.recipe.gaps import ConfigComparison, RunPart, setting_name
+from ascend_hil.recipe.job import WITHHELD, Job
+from ascend_hil.recipe.layout import axes_of, describe_axes
+from ascend_hil.recipe.roles import Role, needs_reference, policy_of, roles_of
+from ascend_hil.recipe.shrinking import SmallJob, small_advantages, small_rollout, small_training
+from ascend_hil.recipe.unsupported import ADVANTAGES_READ, ESTIMATORS, ROLLOUT_READS, TRAINING_READS
+from ascend_hil.record import job as checks
+from ascend_hil.record.question import Requirement
+from ascend_hil.stacks.catalogue import SIMULATED_VERSION
+from ascend_hil.stacks.vllm import mismatch
+from ascend_hil.subjects.lookup import Subjects
+from ascend_hil.text import count
+
+ONE_CASE = "as-configured"
+_ENGINE_NAMES = {"sglang": "SGLang", WITHHELD: "one of your own"}
+_AXES_WITHOUT_A_KEY = ("dp", "replicas", "etp")  # or with one that may be null. The comparison finds the others
+
+
+@dataclass(frozen=True)
+class JobPlan:
+    job: Job
+    catalogue: Catalogue
+    devices: int
+    simulated: bool
+    training: tuple[SmallJob, ...]
+    advantages: Job | None
+    rollout: Job | None
+
+    @cached_property
+    def comparison(self) -> ConfigComparison:
+        parts = [RunPart(TRAINING_READS, [each.job for each in self.training], tuple(self._unjudged_in_training()))]
+        if self.job.trainer == "ppo":
+            parts.append(RunPart(ADVANTAGES_READ, [self.advantages] if self.advantages else []))
+            parts.append(RunPart(ROLLOUT_READS, [self.rollout] if self.rollout else []))
+        return ConfigComparison(self.job, parts, self.simulated)
+
+    @property
+    def mindspeed_stands_in(self) -> bool:
+        stands_in = any((it.name, it.version) == ("mindspeed", SIMULATED_VERSION) for it in self.catalogue.subjects)
+        return stands_in and policy_of(self.job).backend == "megatron"
+
+    def stands_for_the_job(self, small: SmallJob) -> bool:
+        """Whether its failure would be the job's. A stand-in, a default or a layout may bring its own defect."""
+        own = self.catalogue.certain_in
+        return not self.catalogue.shape.stands_in and own(small.job) <= own(self.job)
+
+    def check_id(self, check: str, case: str = ONE_CASE) -> str:
+        return f"{check}[{'-'.join(filter(None, [self.catalogue.generation, case]))}]"
+
+    def judged(self) -> Iterator[Requirement]:
+        """What the launches judge."""
+        layouts = tuple(self.check_id(checks.TRAINING_CHECK, case_of(small)) for small in self.training)
+        yield Requirement(", ".join(_compared(self.training[0])), layouts)
+        if self.mindspeed_stands_in:
+            yield Requirement("that Megatron gets each option", (self.check_id(checks.OPTIONS_CHECK, ""),))
+        if self.advantages:
+            yield Requirement("the advantages", (self.check_id(checks.ADVANTAGES_CHECK, ""),))
+        if self.rollout:
+            yield Requirement("two updates of vLLM", (self.check_id(checks.ROLLOUT_CHECK),))
+
+    def gaps(self) -> Iterator[Requirement]:
+        """What they cannot judge."""
+        yield from (Requirement(name, why_not=why) for name, why in self._missing_parts())
+        yield from (
+            Requirement(setting_name(self.job, key), why_not=why) for key, why in self.comparison.gaps().items()
+        )
+
+    def shrunk(self) -> Iterator[str]:
+        shape, small = self.catalogue.shape, self.training[0]
+        yield f"to a toy {'MoE' if shape.experts else 'dense'} model, {'tied' if shape.tied else 'untied'}"
+        if shape.experts and not small.is_routed:
+            yield "each token to all of its experts"
+        yield ", then ".join(f"{count(each.ranks, 'device')} ({describe_axes(each.axes)})" for each in self.training)
+        yield f"one update from {small.policy.get('data.train_batch_size')} sequences of our own, with larger steps"
+        if self.rollout:
+            rollout = policy_of(self.rollout)
+            eager = ", eager" if rollout.get("rollout.enforce_eager") else ""
+            yield f"a rollout with tp={rollout.size('rollout.tensor_model_parallel_size')}{eager}"
+
+    def _missing_parts(self) -> Iterator[tuple[str, str]]:
+        job, shape, policy = self.job, self.catalogue.shape, policy_of(self.job)
+        if shape.stands_in:
+            yield f"the model, of {shape.family}", "a Qwen3.5 stands in, and no defect of a model's own is looked for"
+        left_out = folding.left_out(axes_of(policy, shape), [small.axes for small in self.training])
+        for axis in (name for name in left_out if name in _AXES_WITHOUT_A_KEY):
+            yield f"{axis} above 1", f"it does not fit on {count(self.devices, 'device')}"
+        if any(role.name == "critic" for role in roles_of(job)):
+            other = ", which is another model" if self.catalogue.critic not in (None, shape) else ""
+            yield f"the critic{other}", "no check trains it"
+        if needs_reference(job) and not self.training[0].reference_policy:
+            yield "the reference policy", "no check runs the actor without its adapters"
+        if job.trainer == "ppo" and not self.advantages:
+            yield "the advantages", "the reference lacks this estimator"
+        if job.trainer == "ppo" and not self.rollout:
+            yield "the rollout", _rollout_obstacle(policy, self.catalogue)
+        elif self.rollout and _adapter_outgrows_the_gates(policy, self.catalogue):
+            yield (
+                "the rollout's adapter",
+                "its rank is above a linear layer's value heads on a rank, and the toy's is not",
+            )
+
+    def _unjudged_in_training(self) -> Iterator[str]:
+        small, shape = self.training[0], self.catalogue.shape
+        yield from ("*.moe_aux_loss_coeff", "*.moe_router_load_balancing_type")  # with all experts, it is a constant
+        yield "*.lora.fully_sharded_loras"
+        if small.policy.get("engine.router_replay.mode") == "R2":  # the trainer's loop carries the routes
+            yield "*.router_replay.mode"
+        if small.policy.backend != "megatron" or not shape.mtp:
+            yield "*.mtp.*"
+        if small.saved_parts and not small.resumes:
+            yield "*checkpoint.load_contents"
+
+
+def plan_for(job: Job, catalogue: Catalogue, devices: int, simulated: bool) -> JobPlan:
+    training = tuple(small_training(job, axes) for axes in folding.layouts(job, catalogue, devices))
+    advantages = rollout = None
+    if job.trainer == "ppo" and job.get("algorithm.adv_estimator") in ESTIMATORS:
+        advantages = small_advantages(job)
+    if job.trainer == "ppo" and not _rollout_obstacle(policy_of(job), catalogue):
+        rollout = small_rollout(job, catalogue.shape, devices, simulated)
+    return JobPlan(job, catalogue, devices, simulated, training, advantages, rollout)
+
+
+def case_of(small: SmallJob) -> str:
+    """The end of its check's id."""
+    return describe_axes(small.axes).replace("=", "").replace(" ", "-")
+
+
+def _compared(small: SmallJob) -> Iterator[str]:
+    yield "the log-probs, loss, gradients and weights of 2 steps"
+    if small.reference_policy:
+        yield "the reference policy"
+    yield "the export"
+    if small.saved_parts:
+        yield "saving and loading" if small.resumes else "saving"
+
+
+def _rollout_obstacle(policy: Role, catalogue: Catalogue) -> str:
+    """Why no update of this job's rollout can be checked."""
+    subjects = Subjects(catalogue.subjects, ())
+    if (name := policy.get("rollout.name", "not named")) != "vllm":
+        return f"it is {_ENGINE_NAMES.get(name, name)}, and only vLLM can be checked"
+    if policy.get("rollout.checkpoint_engine.backend", "naive") != "naive" or policy.get("rollout.nnodes"):
+        return "it does not share the trainer's devices"
+    if policy.get("rollout.quantization"):
+        return "it is quantised"
+    if policy.lora_rank and policy.backend == "megatron":
+        return "no check sends it LoRA from Megatron"
+    if catalogue.shape.stands_in:
+        return "vLLM has other code for each family"
+    if not (subjects.get("vllm") and subjects.get("vllm-ascend")):
+        return "vLLM or vllm-ascend is not installed"
+    return problem[0] if (problem := mismatch(subjects)) else ""
+
+
+def _adapter_outgrows_the_gates(policy: Role, catalogue: Catalogue) -> bool:
+    """vllm-ascend's LoRA kernels refuse a layer with fewer outputs than the rank. The toy is made wide enough."""
+    heads = catalogue.shape.linear_value_heads // policy.size("rollout.tensor_model_parallel_size")
+    return policy.lora_rank > heads and not policy.get("model.lora.merge")

@@ -1,0 +1,87 @@
+"""Which of a job's settings each part of the run can take. The rest go back to verl's defaults.
+
+Nothing here decides a gap. gaps.py finds those by comparing the job with the configs that run.
+"""
+
+from ascend_hil.defects.globs import matches_any
+from ascend_hil.options import load_options
+from ascend_hil.recipe.job import VARIABLES, WITHHELD, Job
+from ascend_hil.recipe.layout import UNEVEN_STAGES
+from ascend_hil.recipe.roles import ACTOR, MODEL, REF, ROLLOUT
+
+# The keys that the code of each part reads.
+TRAINING_READS = (
+    *(f"{section}.*" for section in (ACTOR, REF, MODEL, "model", "engine", "optim", "checkpoint")),
+    *(f"{ROLLOUT}.{name}" for name in ("temperature", "log_prob_*")),
+    *(f"data.{name}" for name in ("use_dynamic_bsz", "micro_batch_size_per_gpu", "max_token_len_per_gpu", "pad_mode")),
+    "trainer.use_v1",
+)
+ADVANTAGES_READ = tuple(f"algorithm.{name}" for name in ("adv_estimator", "gamma", "lam", "norm_adv_by_std_in_grpo"))
+_ROLLOUT_OPTIONS = (
+    *("name", "tensor_model_parallel_size", "expert_parallel_size", "enforce_eager", "free_cache_engine"),
+    *("enable_chunked_prefill", "enable_prefix_caching", "layered_summon", "load_format"),
+)
+NZ_VARIABLE = f"{VARIABLES}VLLM_ASCEND_ENABLE_NZ"
+ROLLOUT_READS = (
+    *(f"{ROLLOUT}.{name}" for name in _ROLLOUT_OPTIONS),
+    *(f"{MODEL}.{name}" for name in ("lora_rank", "lora_alpha", "lora.rank", "lora.merge", "lora.fully_sharded_loras")),
+    NZ_VARIABLE,
+)
+
+# The training needs these to build the right worker and batch, although the code that they are for does not run.
+_TRAINING_NEEDS = (
+    *("trainer.save_freq", f"{ROLLOUT}.enable_rollout_routing_replay"),
+    *("algorithm.use_kl_in_reward", "algorithm.rollout_correction.rollout_is"),
+)
+_NOT_IN_TRAINING = (
+    # They do nothing there.
+    *("*.profiler.*", "*model.use_shm", "*model.trust_remote_code", "*.mtp.enable_rollout", "*.mtp.*speculative*"),
+    # They name code or files of the user's.
+    *("*_target_", "*.use_dist_checkpointing"),
+    # The trainer's loop reads them.
+    *("*.ppo_epochs", "*.shuffle", "*.data_loader_seed", "*.policy_loss.rollout_correction.*"),
+    # The reference has no such thing.
+    *("*model.override_config.*", "*.qat.*", "*.use_prefix_grouper", "*dropout", "*.async_save", "*.save_lora_only"),
+    *("*optim.optimizer", "*optim.optimizer_impl", "*optim.grad_clip", "*optim.warmup_style", "*optim.num_cycles"),
+    *("*optim.zero_indexed_step", "*optim.lr_warmup_init", "*optim.lr_decay_steps", "*optim.lr_wsd_*"),
+    *("*optim.weight_decay_incr_style", "*optim.use_layer_wise_*", "*model.lora.type", "*model.target_parameters"),
+    # The toy has too few layers.
+    *(f"*{key.removeprefix('engine')}" for key in UNEVEN_STAGES),
+)
+_IN_TRAINING_ALL_THE_SAME = ("*override_config.attn_implementation", "*override_config._attn_implementation")
+# The reference has only these values.
+_CHOICES: dict[str, tuple[object, ...]] = {
+    "*.policy_loss.loss_mode": ("vanilla",),
+    "*actor.loss_agg_mode": ("token-mean", "seq-mean-token-mean", "seq-mean-token-sum"),
+    "*.kl_loss_type": ("low_var_kl", "k3"),
+    "*optim.lr_scheduler_type": ("constant", "cosine"),
+    "*optim.lr_decay_style": ("constant", "cosine"),
+    "*.megatron.dtype": ("bfloat16",),
+    "engine.dtype": ("bfloat16",),
+    "*.mixed_precision.*": ("bf16", "bfloat16", "fp32", "float32"),
+    "*.model_dtype": ("fp32", "float32", "bf16", "bfloat16"),
+}
+ESTIMATORS = (
+    *("gae", "grpo", "grpo_vectorized", "grpo_passk", "rloo", "rloo_vectorized", "opo", "gpg", "remax"),
+    *("reinforce_plus_plus", "reinforce_plus_plus_baseline", "optimal_token_baseline", "tir_optimal_token_baseline"),
+)
+
+
+def only(job: Job, patterns: tuple[str, ...]) -> Job:
+    """With just these of its settings. A value that was withheld cannot run."""
+    kept = {key: value for key, value in job.settings.items() if matches_any(patterns, key) and value != WITHHELD}
+    return job.bare.with_settings(kept)
+
+
+def for_training(job: Job) -> Job:
+    job = only(job, (*TRAINING_READS, *_TRAINING_NEEDS))
+    return job.without(key for key, value in job.settings.items() if not _trains_with(key, value))
+
+
+def _trains_with(key: str, value: object) -> bool:
+    """We cannot know who reads a key that the table of options lacks, such as a fork's."""
+    if matches_any(_IN_TRAINING_ALL_THE_SAME, key):
+        return True
+    if load_options().find(key) is None or matches_any(_NOT_IN_TRAINING, key):
+        return False
+    return all(value in known for pattern, known in _CHOICES.items() if matches_any((pattern,), key))

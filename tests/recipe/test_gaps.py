@@ -1,0 +1,259 @@
+"""A job is right only if each setting that can change its result runs as given."""
+
+import dataclasses
+import re
+from html import unescape
+from pathlib import Path
+
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from recipe_samples import (
+    ACTOR,
+    LORA,
+    MODEL,
+    ON_MEGATRON,
+    ROLLOUT,
+    SOUND,
+    VARIABLES,
+    best_answer,
+    given_job,
+    job_of,
+    passed_run,
+    read_job,
+    sound_job,
+    static_answer,
+)
+
+from ascend_hil.errors import HilError
+from ascend_hil.paths import root
+from ascend_hil.recipe.answer import answer_from
+from ascend_hil.recipe.job import spelt
+from ascend_hil.recipe.screen import screen
+from ascend_hil.recipe.shrinking import LEARNING_RATE, ROLLOUT_LORA_RANK
+from ascend_hil.recipe.unsupported import ESTIMATORS, ROLLOUT_READS
+from ascend_hil.record.job import ROLLOUT_CHECK, TRAINING_CHECK
+from ascend_hil.record.model import Fault, Outcome
+from ascend_hil.record.sources import open_run
+from ascend_hil.report.index import index_page
+from ascend_hil.report.pack import pack_run
+from ascend_hil.validation import to_json
+from suites.algorithm import cases
+from suites.recipe import references
+from suites.recipe.rollouts import setup_for
+from suites.rollout.policies import LORA as USUAL_ADAPTER
+from tools.sample_runs import saved, with_checks, with_result
+
+FSDP, MEGATRON = f"{ACTOR}.fsdp_config", f"{ACTOR}.megatron"
+REFERENCE = [f"{ACTOR}.use_kl_loss=True", "actor_rollout_ref.ref.log_prob_micro_batch_size_per_gpu=1"]
+CRITIC = ["algorithm.adv_estimator=gae", "critic.ppo_micro_batch_size_per_gpu=1"]
+GSPO = f"{ACTOR}.policy_loss.loss_mode=gspo"
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        [],
+        [*LORA, f"{MODEL}.lora_alpha=32"],
+        [f"{MODEL}.lora_rank=64", f"{MODEL}.lora.merge=True"],
+        [*REFERENCE, f"{ACTOR}.kl_loss_coef=0.01", f"{ACTOR}.clip_ratio_high=0.28", f"{ACTOR}.entropy_coeff=0.001"],
+        ["data.train_files=/data/a.parquet", "data.train_batch_size=512", f"{ROLLOUT}.n=8", "trainer.nnodes=4"],
+        [
+            f"{ACTOR}.optim.lr=5e-7",
+            "trainer.project_name=mine",
+            f"{VARIABLES}.WANDB_API_KEY=a",
+            "trainer.total_epochs=1",
+        ],
+        [f"{ROLLOUT}.tensor_model_parallel_size=4", f"{VARIABLES}.VLLM_ASCEND_ENABLE_NZ=0", "algorithm.gamma=0.9"],
+        ["critic.optim.lr=1", f"{ROLLOUT}.multi_turn.max_user_turns=3", f"{ROLLOUT}.val_kwargs.top_p=0.7"],
+    ],
+    ids=lambda more: more[0] if more else "sound",
+)
+def test_job_whose_settings_all_run_can_be_right(more):
+    answer = best_answer(*SOUND, *more)
+    assert (answer.verdict, answer.not_checked, answer.exit_status) == ("right", (), 0)
+
+
+@pytest.mark.parametrize(
+    ("job", "gap"),
+    [
+        ([*SOUND, GSPO], "loss_mode=gspo: vanilla takes its place"),
+        ([*SOUND, f"+{FSDP}.mixed_precision.param_dtype=fp16"], "param_dtype=fp16"),
+        ([*SOUND, f"+{FSDP}.mixed_precision.reduce_dtype=fp16"], "reduce_dtype=fp16"),
+        ([*ON_MEGATRON, f"{MEGATRON}.dtype=float16"], "megatron.dtype=float16: bfloat16 takes"),
+        ([*SOUND, f"{ROLLOUT}.dtype=float16"], "rollout.dtype=float16"),
+        ([*SOUND, *CRITIC], "the critic: no check trains it"),
+        ([*SOUND, *CRITIC, "critic.model.path=/models/Qwen3.5-2B"], "the critic, which is another model"),
+        ([*SOUND, *LORA, f"{MODEL}.lora_rank=128"], "model.lora_rank=128: 8 takes its place"),
+        ([*SOUND, *LORA, *REFERENCE], "the reference policy"),
+        ([*SOUND, f"{ROLLOUT}.data_parallel_size=2"], "rollout.data_parallel_size=2"),
+        ([*SOUND, f"{ROLLOUT}.name=sglang"], "the rollout: it is SGLang"),
+        ([*SOUND, f"{ROLLOUT}.checkpoint_engine.backend=nccl"], "the rollout: it does not share"),
+        ([*SOUND, f"{ROLLOUT}.top_p=0.7"], "rollout.top_p=0.7: no check runs it"),
+        ([*SOUND, f"+{ROLLOUT}.engine_kwargs.vllm.kv_cache_dtype=fp8"], "engine_kwargs.vllm.kv_cache_dtype"),
+        ([*SOUND, f"{ROLLOUT}.multi_turn.enable=True"], "multi_turn.enable=True"),
+        ([*SOUND, f"{ACTOR}.ppo_epochs=2"], "ppo_epochs=2: 1 takes its place"),
+        ([*SOUND, f"{ACTOR}.shuffle=True"], "actor.shuffle=True"),
+        ([*SOUND, f"{ACTOR}.optim.optimizer=SGD"], "optimizer=SGD"),
+        ([*SOUND, f"{ACTOR}.optim.lr=0.5"], "optim.lr=0.5"),
+        ([*SOUND, f"{FSDP}.model_dtype=bf16"], "optim.lr=1e-06: 0.003 takes its place"),
+        ([*SOUND, *REFERENCE, f"{ACTOR}.kl_loss_type=mse"], "kl_loss_type=mse"),
+        ([*SOUND, f"{MODEL}.external_lib=my.patches"], "model.external_lib: verl's default"),
+        ([*SOUND, f"{MODEL}.mtp.enable=True"], "mtp.enable=True"),
+        ([*SOUND, "algorithm.adv_estimator=gdpo"], "the advantages"),
+        ([*SOUND, "algorithm.rollout_correction.rollout_is=token"], "rollout_is=token"),
+        ([*SOUND, "algorithm.filter_groups.enable=True"], "filter_groups.enable=True"),
+        ([*SOUND, "reward.reward_manager.name=dapo"], "reward_manager.name=dapo"),
+        ([*SOUND, "trainer.v1.trainer_mode=colocate_async"], "trainer_mode=colocate_async"),
+        ([*SOUND, "+trainer.of_a_fork=True"], "trainer.of_a_fork=True"),
+        ([*SOUND, f"+{ACTOR}.of_a_fork=True"], "actor.of_a_fork=True"),
+        ([*SOUND, f"{VARIABLES}.HCCL_DETERMINISTIC=true"], "the variable HCCL_DETERMINISTIC"),
+        ([*SOUND, f"~{ACTOR}.ppo_epochs"], "actor.ppo_epochs: your config lacks it"),
+        (
+            [*ON_MEGATRON, *REFERENCE, "actor_rollout_ref.ref.megatron.tensor_model_parallel_size=2"],
+            "ref.megatron.tensor",
+        ),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_setting_that_does_not_run_as_given_is_a_gap(job, gap):
+    answer = best_answer(*job)
+    assert (answer.verdict, answer.exit_status) == ("partly_checked", 3)
+    assert any(gap in line for line in answer.not_checked), answer.not_checked
+
+
+@pytest.mark.parametrize(
+    ("job", "options", "gap"),
+    [
+        (SOUND, {"vllm": None}, "the rollout: vLLM or vllm-ascend is not installed"),
+        (SOUND, {"vllm": "0.22.0"}, "the rollout: vllm-ascend 0.23.0 is made for"),
+        (SOUND, {"devices": 1}, "dp above 1"),
+        (SOUND, {"devices": 1}, "rollout.tensor_model_parallel_size=2: 1 takes its place"),
+        (SOUND, {"shell": {"VLLM_ASCEND_ENABLE_NZ": "1"}}, "this shell's VLLM_ASCEND_ENABLE_NZ=1"),
+        ([*SOUND, *LORA, f"{ROLLOUT}.tensor_model_parallel_size=4"], {"like": "2B"}, "the rollout's adapter"),
+    ],
+)
+def test_what_this_node_cannot_run_is_a_gap(job, options, gap):
+    answer = best_answer(*job, **options)
+    assert answer.verdict == "partly_checked" and any(gap in line for line in answer.not_checked)
+
+
+def test_only_a_simulated_node_runs_a_rollout_without_its_graphs():
+    eager = [read_job(*SOUND, simulated=it).plan.rollout.get(f"{ROLLOUT}.enforce_eager") for it in (True, False)]
+    assert eager == [True, False]
+
+
+def other_value(default):
+    return not default if isinstance(default, bool) else default * 2 or 2
+
+
+NUMBERS = {key: value for key, value in job_of().defaults.items() if isinstance(value, int | float)}
+# The test's own account of what may differ without a gap: sizes, and what is switched off, logged or not trained.
+EXCUSED = re.compile(
+    r"^(data|critic|distillation|transfer_queue|skip|global_profiler)\.|^reward\.(reward_model|num_)|\.ref\.|profiler"
+    r"|\.(multi_turn|val_kwargs|trace|prometheus|qat|mtp|tiled_mlp|disaggregation|filter_groups)\.|_size|max_|_length"
+    r"|\.lr$|_steps|\.n$|_bucket|memory|enforce_eager|num_workers|timeout|disable_log|nnodes|n_gpus|_freq|total_epochs"
+    r"|val_|use_shm|trust_remote_code|forward_only|use_torch_compile"
+)
+
+
+@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@given(st.sampled_from(sorted(key for key in NUMBERS if not EXCUSED.search(key))))
+def test_any_other_value_runs_or_keeps_the_job_from_being_right(key):
+    value = other_value(NUMBERS[key])
+    try:
+        found = read_job(*SOUND, f"{key}={spelt(value)}")
+    except HilError:
+        assume(False)
+    configs = [*(small.job for small in found.plan.training), found.plan.advantages, found.plan.rollout]
+    ran = any(config and config.get(key) == value for config in configs)
+    assert ran or answer_from(passed_run(found), root()).verdict != "right"
+
+
+@pytest.mark.parametrize("more", [[], [*LORA, f"{MODEL}.lora_alpha=32"], [f"{ROLLOUT}.free_cache_engine=False"]])
+def test_the_rollout_that_starts_has_the_planned_config(more):
+    plan = read_job(*SOUND, *more).plan
+    started = given_job(*setup_for(plan).overrides(Path("/scratch")))
+    assert {key: started.get(key) for key in ROLLOUT_READS} == {key: plan.rollout.get(key) for key in ROLLOUT_READS}
+
+
+def test_the_reference_has_the_jobs_own_numbers():
+    numbers = [f"{ACTOR}.clip_ratio_high=0.22", f"{ACTOR}.kl_loss_coef=0.003", f"{MODEL}.lora_alpha=48"]
+    plan = read_job(*SOUND, *REFERENCE, *numbers, f"{MODEL}.lora_rank=24").plan
+    recipe = references.for_policy(plan.training[0], plan)
+    assert (recipe.ppo.clip_high, recipe.ppo.kl_penalty, recipe.lora.rank, recipe.lora.alpha) == (0.22, 0.003, 24, 48)
+    assert all(abs(ratio / corner - 1) > 0.07 for ratio in recipe.ppo.ratios for corner in (0.8, 1.22, 3))
+    assert (recipe.learning_rate, USUAL_ADAPTER.rank) == (LEARNING_RATE, ROLLOUT_LORA_RANK)
+    assert set(ESTIMATORS) <= set(cases.ESTIMATORS)
+
+
+@pytest.mark.parametrize(
+    ("job", "key", "is_tried"),
+    [
+        ([*SOUND, f"{FSDP}.dtype=float16"], f"{FSDP}.mixed_precision.param_dtype", False),
+        ([*SOUND, f"{ACTOR}.ppo_micro_batch_size_per_gpu=4"], f"{MODEL}.use_remove_padding", True),
+        ([*SOUND, f"{ACTOR}.clip_ratio=0.1"], f"{ACTOR}.clip_ratio_low", True),
+        ([*SOUND, f"{MODEL}.lora_rank=8"], f"{MODEL}.lora.fully_sharded_loras", True),
+        ([*SOUND, f"{MODEL}.lora_rank=8", f"{ROLLOUT}.nnodes=1"], f"{MODEL}.lora.fully_sharded_loras", False),
+        (
+            [*ON_MEGATRON, f"+{MEGATRON}.override_transformer_config.moe_aux_loss_coeff=0.01"],
+            f"{MEGATRON}.override_transformer_config.moe_router_load_balancing_type",
+            False,
+        ),
+    ],
+)
+def test_a_change_counts_as_tried_only_if_it_runs_as_given(job, key, is_tried):
+    change = static_answer(*job, like="35B").change
+    assert any(key in each for each in change)
+    assert read_job(*job, *change, like="35B").plan.comparison.runs_as_given(key) == is_tried
+
+
+def test_a_launch_that_meets_a_defect_which_the_job_avoids_cannot_make_it_wrong():
+    options = [f"{FSDP}.{name}=True" for name in ("use_orig_params", "use_no_sync_for_gradient_accumulation")]
+    job = [*SOUND, f"{ACTOR}.strategy=fsdp", *options]  # its defect needs a single rank
+    plans = [read_job(*job, like="2B", torch="2.13.0", devices=devices).plan for devices in (1, 2)]
+    assert [plan.stands_for_the_job(plan.training[0]) for plan in plans] == [False, True]
+
+
+def test_static_answer_is_never_right_and_exits_0():
+    answer = static_answer(*SOUND)
+    assert (to_json(answer)["verdict"], answer.exit_status, answer.node) == ("partly_checked", 0, None)
+    assert "right" not in screen(answer).lower()
+
+
+@pytest.mark.parametrize("outcome", [each for each in Outcome if each is not Outcome.PASSED])
+def test_job_is_not_right_unless_its_training_and_its_rollout_passed(outcome):
+    run, changes = passed_run(sound_job()), {"fault": Fault.SUBJECT}
+    is_failure = outcome in (Outcome.FAILED, Outcome.CRASHED, Outcome.TIMED_OUT, Outcome.KNOWN_DEFECT)
+    verdicts = [answer_from(with_result(run, it, outcome, **changes), root()) for it in (TRAINING_CHECK, ROLLOUT_CHECK)]
+    expected = [("wrong", 1)] * 2 if is_failure else [("cannot_check", 1), ("partly_checked", 3)]
+    assert [(each.verdict, each.exit_status) for each in verdicts] == expected
+
+
+def test_job_whose_training_was_never_selected_is_not_right():
+    run = passed_run(sound_job())
+    deselected = with_checks(run, [check for check in run.checks if not check.id.startswith(TRAINING_CHECK)])
+    assert answer_from(deselected, root()).verdict == "cannot_check"
+
+
+@pytest.mark.parametrize(
+    ("more", "headline", "word"),
+    [
+        ([], "RIGHT", "Yes"),
+        ([GSPO, *CRITIC, *(f"+trainer.of_a_fork_{n}=True" for n in range(9))], "PARTLY CHECKED", "Not fully checked"),
+        ([GSPO, f"{ACTOR}.ppo_micro_batch_size_per_gpu=4"], "WRONG", "No"),
+    ],
+)
+def test_terminal_json_and_page_agree_also_after_the_run_was_packed(more, headline, word, tmp_path):
+    run = passed_run(read_job(*SOUND, *more))
+    pack_run(run, saved(run, tmp_path), tmp_path / "run.zip", anonymous=True)
+    answer, page = answer_from(run, root()), unescape(index_page([open_run(tmp_path / "run.zip")]))
+    text = " ".join(screen(answer).split())
+    assert text.startswith(f"{headline}: ") and to_json(answer)["verdict"] == headline.lower().replace(" ", "_")
+    assert f'id="verdict">{word}<' in page and f'id="grounds">{headline}: ' in page
+    assert all(gap in text and gap in page for gap in to_json(answer)["not_checked"])
+
+
+def test_an_older_record_does_not_say_what_ran_and_so_is_no_yes():
+    old = dataclasses.replace(passed_run(sound_job()), job=None, question=None, plan=None)
+    assert 'id="verdict">Not fully checked<' in index_page([old])
