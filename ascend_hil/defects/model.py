@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ascend_hil.defects.globs import matches_any
 from ascend_hil.defects.predictions import (
     Failure,
     PredictedException,
@@ -17,6 +16,7 @@ from ascend_hil.defects.predictions import (
 from ascend_hil.defects.triggers import Trigger
 from ascend_hil.defects.versions import all_hold, in_range
 from ascend_hil.evidence import Mismatch, Reading
+from ascend_hil.globs import matches_any
 from ascend_hil.integrity.findings import Finding
 from ascend_hil.record.model import Defect, Subject
 

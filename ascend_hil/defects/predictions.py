@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ascend_hil.defects.globs import matches_any
 from ascend_hil.evidence import Mismatch, Reading
+from ascend_hil.globs import matches_any
 from ascend_hil.integrity.findings import Finding, MismatchKind
 from ascend_hil.record.model import Raise
 

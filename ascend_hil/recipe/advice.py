@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ascend_hil.defects.globs import matches_any
 from ascend_hil.errors import HilError
+from ascend_hil.globs import matches_any
 from ascend_hil.recipe.encounters import Catalogue, remedy_for
 from ascend_hil.recipe.job import Job, Settings
 from ascend_hil.recipe.layout import require_possible

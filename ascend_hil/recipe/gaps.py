@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from ascend_hil.defects.globs import matches_any
+from ascend_hil.globs import matches_any
 from ascend_hil.options import Coverage, load_options
 from ascend_hil.recipe.job import VARIABLES, WITHHELD, Job, parents_of, spelt
 from ascend_hil.recipe.roles import REF, ROLLOUT, policy_of, roles_of

@@ -3,7 +3,7 @@
 Nothing here decides a gap. gaps.py finds those by comparing the job with the configs that run.
 """
 
-from ascend_hil.defects.globs import matches_any
+from ascend_hil.globs import matches_any
 from ascend_hil.options import load_options
 from ascend_hil.recipe.job import VARIABLES, WITHHELD, Job
 from ascend_hil.recipe.layout import UNEVEN_STAGES

@@ -11,9 +11,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ascend_hil.defects.globs import matches_any
 from ascend_hil.errors import HilError
 from ascend_hil.files import read_own_toml
+from ascend_hil.globs import matches_any
 from ascend_hil.paths import DATA
 from ascend_hil.recipe.documents import PRINT_THE_CONFIG
 from ascend_hil.recipe.interpolation import is_unexpanded, is_unresolved

@@ -1,7 +1,6 @@
 """What a record keeps of pytest's arguments: every option's name, and the value only of those known to be harmless."""
 
 import re
-import shlex
 from collections.abc import Iterable, Iterator
 
 REMOVED = "[removed]"
@@ -40,5 +39,5 @@ def _harmless_value(option: str, value: str) -> str:
     if option not in _INI_OPTIONS or not re.fullmatch("[a-z_]{1,40}", name):
         return REMOVED
     if name == "addopts":  # the gate must see an option that is hidden there
-        return f"{name}={shlex.join(harmless_arguments(setting.split()))}"
+        return f"{name}={' '.join(harmless_arguments(setting.split()))}"
     return value if name == "cache_dir" else f"{name}={REMOVED}"

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ascend_hil.defects.globs import matches_any
+from ascend_hil.globs import matches_any
 from ascend_hil.record.arguments import REMOVED
 
 _HARMLESS_VARIABLES = (

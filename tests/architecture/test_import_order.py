@@ -18,6 +18,7 @@ ORDER = [
             "errors",
             "paths",
             "text",
+            "globs",
             "files",
             "validation",
             "options",

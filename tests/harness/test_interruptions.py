@@ -7,6 +7,7 @@ import pytest
 from planted_project import Pytest, wait_until
 
 from ascend_hil.record.model import Outcome
+from ascend_hil.record.store import RECORD_NAME
 
 SELECTION = ("-m", "a5", "-k", "first or stays or last")
 
@@ -56,10 +57,10 @@ def test_stopping_at_the_first_failure_is_incomplete(project):
 
 
 def test_a_write_that_fails_stops_the_run_and_keeps_the_earlier_record(project):
-    largest_file = ["prlimit", "--fsize=37000"]  # room for the plan, and not for the results
-    done = Pytest(
-        project, "-m", "a5", "-k", "defect", "--repeat=6", "-q", "--tb=no", "-rN", before=largest_file
-    ).finish()
+    arguments = ("-m", "a5", "-k", "defect", "--repeat=6", "-q", "--tb=no", "-rN")
+    whole = (Pytest(project, *arguments).finish().folder / RECORD_NAME).stat().st_size
+    largest_file = ["prlimit", f"--fsize={whole * 9 // 10}"]  # room for the plan, and not for the results
+    done = Pytest(project, *arguments, before=largest_file).finish()
     assert done.status != 0
     assert "cannot write" in done.output
     assert not done.run.complete

@@ -58,9 +58,9 @@ def job_of(*overrides, text=None):
     return without_secrets(given_job(*overrides, text=text), {})
 
 
-def catalogue(like="27B", defects=DEFECTS, **versions):
+def catalogue(like="27B", defects=DEFECTS, generation="a5", **versions):
     subjects = [Subject(name, version, "/site") for name, version in (CURRENT | versions).items() if version]
-    return Catalogue(defects, subjects, published(like), "a5")
+    return Catalogue(defects, subjects, published(like), generation)
 
 
 def request_of(*overrides, text=None, like="27B", shell=(), **versions):
@@ -81,12 +81,17 @@ def passed_run(found):
     """The record of a job, had every launch of its plan passed. Nothing here was run."""
     ids = [check_id for each in found.question.requirements for check_id in each.judged_by]
     ids.append(found.plan.check_id(ADVICE_CHECK))
-    checks = [Check(each, each, "", "a5", RECIPE, "standard", outcome=Outcome.PASSED, started=1.0) for each in ids]
+    generation = found.plan.catalogue.generation
+    checks = [
+        Check(each, each, "", generation, RECIPE, "standard", outcome=Outcome.PASSED, started=1.0) for each in ids
+    ]
     if message := certain_defects(found.reading):
         assert ids[0].startswith(DEFECTS_CHECK)
         checks[0] = dataclasses.replace(checks[0], outcome=Outcome.FAILED, fault=Fault.SUBJECT, message=message)
     run = with_checks(simulated_run(), checks)
-    return dataclasses.replace(run, nodes=(node("a5", simulated=True),), question=found.question, job=found.reading)
+    return dataclasses.replace(
+        run, nodes=(node(generation, simulated=True),), question=found.question, job=found.reading
+    )
 
 
 def best_answer(*overrides, **options):

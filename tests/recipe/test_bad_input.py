@@ -9,8 +9,8 @@ from omegaconf import OmegaConf
 from recipe_samples import ACTOR, CONFIGS, MODEL, ROLLOUT, SOUND, VARIABLES, job_of, request_of, static_answer
 
 from ascend_hil.cli import main
-from ascend_hil.defects.globs import matches_any
 from ascend_hil.errors import HilError
+from ascend_hil.globs import matches_any
 from ascend_hil.recipe.composing import job_from
 from ascend_hil.recipe.job import composed
 from ascend_hil.recipe.names import registered

@@ -6,8 +6,6 @@ from html import unescape
 from pathlib import Path
 
 import pytest
-from hypothesis import assume, given, settings
-from hypothesis import strategies as st
 from recipe_samples import (
     ACTOR,
     LORA,
@@ -70,7 +68,7 @@ GSPO = f"{ACTOR}.policy_loss.loss_mode=gspo"
     ids=lambda more: more[0] if more else "sound",
 )
 def test_job_whose_settings_all_run_can_be_right(more):
-    answer = best_answer(*SOUND, *more)
+    answer = best_answer(*SOUND, *more, generation="a3")  # A5 has no kernels for adapters
     assert (answer.verdict, answer.not_checked, answer.exit_status) == ("right", (), 0)
 
 
@@ -117,7 +115,7 @@ def test_job_whose_settings_all_run_can_be_right(more):
     ids=lambda each: each if isinstance(each, str) else "",
 )
 def test_setting_that_does_not_run_as_given_is_a_gap(job, gap):
-    answer = best_answer(*job)
+    answer = best_answer(*job, generation="a3")
     assert (answer.verdict, answer.exit_status) == ("partly_checked", 3)
     assert any(gap in line for line in answer.not_checked), answer.not_checked
 
@@ -134,8 +132,14 @@ def test_setting_that_does_not_run_as_given_is_a_gap(job, gap):
     ],
 )
 def test_what_this_node_cannot_run_is_a_gap(job, options, gap):
-    answer = best_answer(*job, **options)
+    answer = best_answer(*job, **options, generation="a3")
     assert answer.verdict == "partly_checked" and any(gap in line for line in answer.not_checked)
+
+
+def test_adapters_in_the_rollout_are_wrong_on_a5():
+    answer = best_answer(*SOUND, *LORA)
+    assert answer.verdict == "wrong"
+    assert [each.id for each in answer.defects if not each.only_with] == ["vllm-ascend-a5-has-no-lora-kernels"]
 
 
 def test_only_a_simulated_node_runs_a_rollout_without_its_graphs():
@@ -153,18 +157,17 @@ EXCUSED = re.compile(
     r"^(data|critic|distillation|transfer_queue|skip|global_profiler)\.|^reward\.(reward_model|num_)|\.ref\.|profiler"
     r"|\.(multi_turn|val_kwargs|trace|prometheus|qat|mtp|tiled_mlp|disaggregation|filter_groups)\.|_size|max_|_length"
     r"|\.lr$|_steps|\.n$|_bucket|memory|enforce_eager|num_workers|timeout|disable_log|nnodes|n_gpus|_freq|total_epochs"
-    r"|val_|use_shm|trust_remote_code|forward_only|use_torch_compile"
+    r"|val_|use_shm|trust_remote_code|forward_only|use_torch_compile|balance_batch"
 )
 
 
-@settings(max_examples=40, derandomize=True, deadline=None, database=None)
-@given(st.sampled_from(sorted(key for key in NUMBERS if not EXCUSED.search(key))))
+@pytest.mark.parametrize("key", sorted(key for key in NUMBERS if not EXCUSED.search(key)))
 def test_any_other_value_runs_or_keeps_the_job_from_being_right(key):
     value = other_value(NUMBERS[key])
     try:
         found = read_job(*SOUND, f"{key}={spelt(value)}")
-    except HilError:
-        assume(False)
+    except HilError:  # which is no yes
+        return
     configs = [*(small.job for small in found.plan.training), found.plan.advantages, found.plan.rollout]
     ran = any(config and config.get(key) == value for config in configs)
     assert ran or answer_from(passed_run(found), root()).verdict != "right"

@@ -12,13 +12,14 @@ from ascend_hil.record.model import Subject
 from ascend_hil.subjects.lookup import Subjects
 from suites.rollout.setups import Engine
 from suites.runtime import test_inference_operators as checks
+from suites.runtime.batches import Batch
 from suites.runtime.outcomes import Outcome
 
 ABSENT = Outcome(error="AttributeError: '_OpNamespace' '_C_ascend' object has no attribute 'operator'")
 
 
 def judge(operator, version, outcome):
-    ranks, measure = SimpleNamespace(run=lambda *_, **__: [{operator: outcome}]), Measure()
+    ranks, measure = SimpleNamespace(run=lambda *_, **__: [Batch({operator: outcome}, [])]), Measure()
     subjects = Subjects([Subject("vllm-ascend", version, "/site")], [])
     checks.test_an_operator_of_vllm_ascend_follows_its_formula(None, ranks, subjects, measure, operator)
     return measure.breaches()
