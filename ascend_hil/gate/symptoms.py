@@ -69,7 +69,8 @@ class Symptom:
             name += f", {check.raised.kind} in {check.raised.origin}"
         if not check.defect:  # a known defect predicts its own message
             name += f": {self.headline}"
-        findings = tuple(map(one_line, check.raised.findings if check.raised else ()))
+        bad_devices = [f"device {device.logical_id} is bad" for device in check.devices if device.problem]
+        findings = tuple(map(one_line, (*(check.raised.findings if check.raised else ()), *bad_devices)))
         if len(findings) > _MOST_FINDINGS:
             findings = (f"{len(findings)} with the digest {hashlib.sha256(ascii(findings).encode()).hexdigest()[:16]}",)
         return Seen(check.id, one_line(name, 600), findings=findings)

@@ -16,7 +16,7 @@ from ascend_hil.gate.policy_files import load_policy
 from ascend_hil.gate.waivers import Waiver
 from ascend_hil.integrity.findings import Finding, MismatchKind, WeightsDiffer
 from ascend_hil.plugin.outcomes import raise_of
-from ascend_hil.record.model import Measurement, Outcome, Place, Raise
+from ascend_hil.record.model import DeviceResult, Measurement, Outcome, Place, Raise
 from tools.sample_runs import ENTRIES, lab_run, simulated_run, with_result
 
 NOW = time.time()
@@ -144,6 +144,11 @@ def raising(message, kind="KeyError", outcome=Outcome.FAILED):
     return with_result(SOUND, "step", outcome, message=message, raised=Raise(kind, "verl/a.py:step"))
 
 
+def bad_devices(*ids):
+    devices = tuple(DeviceResult(each, problem="it does not open") for each in ids)
+    return with_result(SOUND, "step", Outcome.FAILED, message="device 5 is bad", devices=devices)
+
+
 LEAK = {"outcome": Outcome.KNOWN_DEFECT, "defect": "leak"}
 LARGE_ELSEWHERE = over(error(0.5), name="long")
 DRAFTED_AND_LATER = {
@@ -151,6 +156,7 @@ DRAFTED_AND_LATER = {
     "other bad weights": (lost([0, 1]), lost([0, 2])),
     "many other bad weights": (lost(range(100)), lost(range(1, 101))),
     "more bad weights of a known defect": (lost(range(2), **LEAK), lost(range(142), **LEAK)),
+    "more bad devices": (bad_devices(5), bad_devices(5, 6, 7)),
     "a longer name": (raising("no lm"), raising("no lm_head")),
     "a longer number": (raising("the count is 2"), raising("the count is 2.5")),
     "another exception": (raising("no memory"), raising("no memory", "OSError")),
