@@ -85,6 +85,7 @@ def _runs_suites(config: pytest.Config) -> bool:
 def _configure_controller(config: pytest.Config) -> None:
     _require_asserts()
     interrupt_on_signals()
+    options.join_folders_to_their_options(config)
     settings = options.settings_from(config)
     if settings.model:
         read_checkpoint(settings.model)

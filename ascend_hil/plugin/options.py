@@ -1,6 +1,7 @@
 """pytest's options, and the Settings that they become."""
 
 import argparse
+import dataclasses
 import math
 import os
 import shlex
@@ -71,6 +72,17 @@ def effective_arguments(config: pytest.Config) -> tuple[str, ...]:
     """All that pytest parsed, in its order: `addopts`, PYTEST_ADDOPTS, then the command line."""
     from_environment = shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))
     return tuple(_expanded([*config.getini("addopts"), *from_environment, *config.invocation_params.args]))
+
+
+def join_folders_to_their_options(config: pytest.Config) -> None:
+    """Workers parse the arguments again, once these folders exist. pytest would then take each for a target."""
+    joined: list[str] = []
+    for argument in map(str, config.invocation_params.args):
+        if joined and joined[-1] in ("--run-dir", "--alluredir"):
+            joined[-1] += f"={argument}"
+        else:
+            joined.append(argument)
+    config.invocation_params = dataclasses.replace(config.invocation_params, args=tuple(joined))
 
 
 def _expanded(arguments: Iterable[str]) -> Iterator[str]:
