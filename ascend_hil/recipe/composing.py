@@ -29,6 +29,7 @@ from ascend_hil.text import one_line
 _FLAGS_WITH_A_VALUE = ("--config-name", "-cn", "--config-path", "-cp", "--config-dir", "-cd", "--cfg", "-c")
 _ALL_ARGUMENTS = re.compile(r"\$[@*]|\$\{[@*][^}]*\}")
 _HYDRAS_OWN = ("hydra.", "hydra/")
+_HYDRAS_VARIABLES = "hydra.job.env_set"  # which it sets for the job
 _MAIN_SECTIONS = {
     "ppo": ("actor_rollout_ref", "algorithm", "data", "trainer"),
     "sft": ("model", "engine", "optim", "data", "trainer"),
@@ -71,8 +72,13 @@ def _without_flags(arguments: Sequence[str]) -> tuple[dict[str, str], list[str]]
             flags[flag] = value if has_value else next(rest, "")
         elif word not in ("", "--resolve") and not _ALL_ARGUMENTS.fullmatch(word):
             _require_short(_key_of(word))
-            words.append(word)
+            is_variable = _key_of(word).startswith(_HYDRAS_VARIABLES)
+            words.append(f"++{_as_variable(word.lstrip('+'))}" if is_variable else word)
     return flags, [word for word in words if not _key_of(word).startswith(_HYDRAS_OWN)]
+
+
+def _as_variable(key: str) -> str:
+    return key.replace(_HYDRAS_VARIABLES, VARIABLES.removesuffix("."), 1)
 
 
 def _require_short(key: str) -> None:
@@ -89,6 +95,7 @@ def _flat_config(config: dict[str, Any]) -> dict[str, Any]:
         if given.setdefault(key, value) is not value:
             raise HilError(f"the config sets {key} twice", "Keep the one that the job uses.")
     require_at_most(len(given), MAX_VALUES, "values")
+    given = {_as_variable(key) if key.startswith(f"{_HYDRAS_VARIABLES}.") else key: it for key, it in given.items()}
     return {key: value for key, value in given.items() if not f"{key}.".startswith(_HYDRAS_OWN)}
 
 

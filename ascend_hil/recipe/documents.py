@@ -11,7 +11,7 @@ from omegaconf.errors import OmegaConfBaseException
 from ascend_hil.errors import HilError
 from ascend_hil.recipe.bounds import MAX_DEPTH, MAX_VALUES, require_at_most, require_small
 
-PRINT_THE_CONFIG = "Let the shell expand it: bash YOUR_SCRIPT --cfg job | ascend-hil recipe --from -"
+PRINT_THE_CONFIG = "Let the shell expand it: bash -x YOUR_SCRIPT --cfg job 2>&1 | ascend-hil recipe --from -"
 
 
 def from_yaml(text: str, first_line: int = 1) -> Any:

@@ -58,7 +58,7 @@ def _foldings(whole: Axes, devices: int) -> Iterator[Axes]:
 def _fits(axes: Axes) -> bool:
     if "shards" in axes:
         return axes["shards"] * axes["replicas"] == ranks_in(axes)
-    return (ranks_in(axes) // axes["pp"]) % (axes["ep"] * axes["etp"]) == 0
+    return (ranks_in(axes) // axes["pp"]) % (axes.get("ep", 1) * axes.get("etp", 1)) == 0
 
 
 def _above_1(axes: Axes) -> set[str]:

@@ -4,6 +4,7 @@ So a setting that nobody thought of is a gap too. It is not enough that a config
 read that key, and each part that reads it must have the user's value.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -13,25 +14,29 @@ from ascend_hil.globs import matches_any
 from ascend_hil.options import Coverage, load_options
 from ascend_hil.recipe.job import VARIABLES, WITHHELD, Job, parents_of, spelt
 from ascend_hil.recipe.roles import REF, ROLLOUT, policy_of, roles_of
+from ascend_hil.recipe.shrinking import EPSILON
 
 # What shrinking may change. This is the one exception: docs/recipe.md lists the same.
 _SCALED = (
     # The toy, its tokens and its scores take the place of the user's model, data and reward function.
     *("*model.path", "*model.tokenizer_path", "*model.custom_chat_template", "data.*", "*custom_reward_function.*"),
     "trainer.balance_batch",  # the order of the sequences is ours too
-    # Amounts of tokens, sequences, steps and memory.
+    *("*.total_training_steps", "*optim.lr_warmup_steps", "*optim.lr_warmup_steps_ratio"),  # -1 or 0 means none
+)
+# Of tokens, sequences, steps and memory. Any that is above 0 may be scaled.
+_AMOUNTS = (
     *("*.ppo_mini_batch_size", "*max_token_len_per_gpu", "*.entropy_from_logits_chunk_size", "*.pad_to_length_bucket"),
-    *("*.total_training_steps", "trainer.total_epochs", "*optim.lr_warmup_steps", "*optim.lr_warmup_steps_ratio"),
-    *("*.recompute_num_layers", f"{ROLLOUT}.checkpoint_engine.update_weights_bucket_megabytes"),
+    *("trainer.total_epochs", "data.train_batch_size", "data.max_*length", "*.recompute_num_layers"),
     *(f"{ROLLOUT}.{name}" for name in ("n", "prompt_length", "response_length", "gpu_memory_utilization")),
     *(f"{ROLLOUT}.{name}" for name in ("max_model_len", "max_num_seqs", "max_num_batched_tokens")),
+    f"{ROLLOUT}.checkpoint_engine.update_weights_bucket_megabytes",
 )
 _NOT_DATA = ("data.use_dynamic_bsz", "data.micro_batch_size_per_gpu", "data.pad_mode")
 _STEP_SIZES = ("*optim.lr", "*optim.min_lr", "*_optimizer_config.eps", "*_optimizer_config.adam_eps")
 _GRAPHS = (f"{ROLLOUT}.enforce_eager", f"{ROLLOUT}.cudagraph_capture_sizes")  # on a simulated node, which has none
 # A count above 1 may become 2, but not 1.
 _COUNTS = ("*_parallel_size", "*.fsdp_size", "*micro_batch_size_per_gpu")
-_LARGEST_USUAL_RATE = 1e-3
+_USUAL_RATES = (1e-8, 1e-3)  # below these, a step is lost in rounding even in fp32
 
 
 class _Difference(Enum):
@@ -92,18 +97,24 @@ class ConfigComparison:
         return given in ran or (matches_any(_COUNTS, key) and _above_1(given) and any(map(_above_1, ran)))
 
     def _may_be_scaled(self, key: str) -> bool:
+        value = _value(self.job, key)
         if matches_any(_STEP_SIZES, key):
-            return self._steps_can_be_scaled()
+            return self._steps_can_be_scaled(key, value)
         if key in _GRAPHS:
             return self.simulated
+        if matches_any(_AMOUNTS, key):
+            most = 1 if key.endswith("utilization") else math.inf
+            return not isinstance(value, int | float) or 0 < value <= most
         return matches_any(_SCALED, key) and key not in _NOT_DATA
 
-    def _steps_can_be_scaled(self) -> bool:
+    def _steps_can_be_scaled(self, key: str, value: Any) -> bool:
         """Weights that are kept in bf16 may round a small step away, which a larger one would hide."""
         policy = policy_of(self.job)
-        rate = policy.get("optim.lr")
-        in_fp32 = policy.get("engine.model_dtype", "fp32") in ("fp32", "float32")
-        return in_fp32 and isinstance(rate, float) and 0 < rate <= _LARGEST_USUAL_RATE
+        rate, (least, most) = policy.get("optim.lr"), _USUAL_RATES
+        if policy.get("engine.model_dtype", "fp32") not in ("fp32", "float32") or not isinstance(rate, float):
+            return False
+        ceiling = EPSILON if key.endswith("eps") else rate
+        return least <= rate <= most and (not isinstance(value, int | float) or 0 <= value <= ceiling)
 
     def _matters(self, key: str) -> bool:
         """Whether it can change this job's result. The critic is one gap as a whole."""

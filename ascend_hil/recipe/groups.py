@@ -27,9 +27,9 @@ _VERLS_OWN_FOLDER = re.compile(r"(?:\./)?config/?|(?:.*/)?trainer/config/?")  # 
 
 def named_by_flags(flags: Mapping[str, str]) -> tuple[str | None, dict[str, str]]:
     """The trainer and the groups that --config-name stands for."""
-    folder = flags.get("--config-path") or flags.get("-cp")
-    if folder and not _VERLS_OWN_FOLDER.fullmatch(folder):
-        raise HilError("--config-path names config files that are not verl's own", PRINT_THE_CONFIG)
+    for flag in ("--config-path", "-cp", "--config-dir", "-cd"):
+        if flags.get(flag) and not _VERLS_OWN_FOLDER.fullmatch(flags[flag]):
+            raise HilError(f"{flag} names config files that are not verl's own", PRINT_THE_CONFIG)
     name = (flags.get("--config-name") or flags.get("-cn") or "").removesuffix(".yaml")
     if name and name not in _CONFIG_FILES:
         raise HilError(f"--config-name={one_line(name, 80)} is none of verl's trainer configs", PRINT_THE_CONFIG)

@@ -25,6 +25,7 @@ UNEVEN_STAGES = tuple(
         *("account_for_embedding_in_pipeline_split", "account_for_loss_in_pipeline_split"),
     )
 )
+_DENSE_AXES = ("tp", "pp", "cp")
 _ROLLOUT_AXES = ("tensor_model_parallel_size", "data_parallel_size", "pipeline_model_parallel_size")
 
 
@@ -43,7 +44,7 @@ def axes_of(role: Role, shape: Shape) -> Axes:
     """Megatron's ep and etp, and FSDP's shards and replicas, divide the same ranks as the others in a second way."""
     ranks = ranks_of(role)
     if role.backend == "megatron":
-        sizes = _megatron_sizes(role) | ({} if shape.experts else {"ep": 1, "etp": 1})
+        sizes = {name: size for name, size in _megatron_sizes(role).items() if shape.experts or name in _DENSE_AXES}
         return {"dp": ranks // (sizes["tp"] * sizes["pp"] * sizes["cp"]), **sizes}
     shards = int(role.number("engine.fsdp_size", -1))
     shards = shards if 0 < shards < ranks else ranks
@@ -71,7 +72,7 @@ def require_possible(role: Role, shape: Shape) -> None:
 def _divisions(role: Role, shape: Shape) -> Iterator[tuple[str, int, str, int]]:
     ranks, axes = ranks_of(role), axes_of(role, shape)
     if role.backend == "megatron":
-        tp, pp, cp, ep, etp = (axes[name] for name in MEGATRON_AXES)
+        tp, pp, cp, ep, etp = (axes.get(name, 1) for name in MEGATRON_AXES)
         yield "devices", ranks, "TP x PP x CP", tp * pp * cp
         yield "devices", ranks, "EP x ETP x PP", ep * etp * pp
         yield "attention heads", shape.heads, "TP", tp

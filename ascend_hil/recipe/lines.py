@@ -71,7 +71,7 @@ class PastedLines:
             if _SETTING.search(self.texts[number]):
                 raise HilError(
                     f"line {number + 1} has a setting, and is no part of the {form}",
-                    "Move it there, or put # before it. Of a script, give what `bash YOUR_SCRIPT --cfg job` prints.",
+                    "Move it there, or put # before it. Of a script, give what `bash -x YOUR_SCRIPT --cfg job` prints.",
                 )
             if not (among_other_text or (has_fence and not self._fenced[number])):
                 raise HilError(

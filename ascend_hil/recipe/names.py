@@ -7,7 +7,8 @@ import ast
 import functools
 import importlib.metadata
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from ascend_hil.recipe.job import Job
 
 _OWN_MODULES = ("external_lib", "custom_backend_module", "agent_loop_config_path", "reward_manager.module.path")
 _MODULES_VARIABLE = "VERL_USE_EXTERNAL_MODULES"
+_NEARBY = 1000  # characters: the other branches of an `if`
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,13 @@ def registered(verl: Path, registry: Registry) -> frozenset[str]:
     return frozenset(name for text in texts if f"{registry.call}(" in text for name in _names_in(text, registry))
 
 
-def is_quoted_in(verl: Path, word: str) -> bool:
-    """A fork or another release may have a choice that our table lacks."""
-    return any(f'"{word}"' in text or f"'{word}'" in text for text in _sources(verl).values())
+def is_a_choice_in(verl: Path, word: str, known: Collection[str]) -> bool:
+    """A fork or another release may have a choice that our table lacks. Its code then has that beside known ones."""
+    quoted = re.compile(f"[\"']{re.escape(word)}[\"']")
+    a_known_one = re.compile(f"[\"'](?:{'|'.join(map(re.escape, known))})[\"']")
+    found = (each for text in _sources(verl).values() if word in text for each in quoted.finditer(text))
+    nearby = (a_known_one.findall(each.string, max(0, each.start() - _NEARBY), each.end() + _NEARBY) for each in found)
+    return any(len(set(words)) >= min(2, len(known)) for words in nearby)
 
 
 def can_register_more(job: Job) -> bool:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Any
 
-from ascend_hil.doctor.variables import harms
 from ascend_hil.errors import HilError
 from ascend_hil.recipe import shell
 from ascend_hil.recipe.bounds import MAX_CHARACTERS, MAX_COMMANDS, MAX_OVERRIDES, require_at_most, require_small
 from ascend_hil.recipe.documents import PRINT_THE_CONFIG, from_json_text, from_python, from_yaml
+from ascend_hil.recipe.exports import exported
 from ascend_hil.recipe.job import RUNTIME_ENV, WITHHELD
 from ascend_hil.recipe.lines import SECTIONS, PastedLines
 
@@ -24,8 +24,8 @@ _TORCHRUN_SIZES = {
     "trainer.n_gpus_per_node": r"--nproc[_-]per[_-]node[= ](\d+)\s",
     "trainer.nnodes": r"--nnodes[= ](\d+)\s",
 }
-_EXPORT = re.compile(r"(?:\++ )?\s*export\s")
 _VARIABLE = re.compile(r"\s*([A-Z_][A-Z\d_]*)=(?!\()")
+_OTHER_KEYS = ("model_engine", "hydra")
 _FAILED_JOB = "Error executing job with overrides: "
 _REFUSED_KEY = re.compile(r"Could not override '([\w.]{1,200})'")
 _ANY_SECTION = "|".join(SECTIONS)
@@ -59,7 +59,7 @@ def read_paste(text: str) -> Paste:
         ("list of overrides", _bare_overrides, False),
     ):
         if paste := read(lines):
-            variables = _exported(lines) | dict(paste.variables)
+            variables = exported(lines) | dict(paste.variables)
             notes = lines.account_for_the_rest(form, among_other_text or _was_printed(paste.config))
             return replace(paste, variables=variables, notes=(*paste.notes, *notes))
     if refused := _REFUSED_KEY.search(text):
@@ -142,7 +142,7 @@ def _below_its_script(paste: Paste, lines: PastedLines, start: int) -> Paste:
     entries = [number for number, _ in _entries(lines) if number < start]
     if not (entries and _was_printed(paste.config)):
         return paste
-    variables = _exported(lines) | _variables_before(_launcher(lines, entries[-1]))
+    variables = exported(lines) | _variables_before(_launcher(lines, entries[-1]))
     lines.take(range(start))
     return replace(paste, variables=variables)
 
@@ -155,9 +155,15 @@ def _from_data(data: Any) -> Paste:
         listed = listed.get("task")
     if not (listed and isinstance(listed, list) and all(isinstance(each, str) for each in listed)):
         raise HilError("the input's list holds no overrides", "Give each as key=value.")
-    own = {key: value for key, value in config.items() if str(key).partition(".")[0] in (*SECTIONS, "model_engine")}
+    own = {key: value for key, value in config.items() if str(key).partition(".")[0] in (*SECTIONS, *_OTHER_KEYS)}
     own = {key: value for key, value in own.items() if key not in SECTIONS or isinstance(value, dict)}
-    notes = ("Beside `overrides`, only the sections of verl's config were read.",) if len(own) < len(config) else ()
+    rest = {str(key): value for key, value in config.items() if key not in own}
+    if any(isinstance(value, dict) or "." in key or key.isupper() for key, value in rest.items()):
+        raise HilError(
+            "beside `overrides`, the input has settings that are in no section of verl's config",
+            f"Correct the section's name. Variables go under {RUNTIME_ENV}.env_vars.",
+        )
+    notes = ("Beside `overrides`, only the sections of verl's config were read.",) if rest else ()
     return Paste(tuple(listed), own or None, notes=notes)
 
 
@@ -179,7 +185,8 @@ def _command(lines: PastedLines) -> Paste | None:
             continue  # a value, such as the path of a reward function
         command = shell.command_from(lines.texts, number, entry.end())
         last_line = command.last_line
-        if any(shell.OVERRIDE.match(word) or word.startswith("$") for word in command.arguments):
+        others = ("$", "--config", "-cn", "-cp", "-cd") if entry["name"] in TRAINERS else ("$",)
+        if any(shell.OVERRIDE.match(word) or word.startswith(others) for word in command.arguments):
             found[entry["name"], command.arguments] = number, command
             lines.take(range(number, last_line + 1))
     if len(found) != 1:
@@ -209,22 +216,6 @@ def _launcher(lines: PastedLines, number: int) -> str:
 
 def _variables_before(launcher: str) -> dict[str, str]:
     return {name: value for name, value in shell.assignments(launcher).items() if name.isupper()}
-
-
-def _exported(lines: PastedLines) -> dict[str, str]:
-    """A variable that `doctor` knows counts without `export` too, as the image may have exported it."""
-    known = {harm.name for harm in harms()}
-    found: dict[str, str] = {}
-    for number in lines.left():
-        text = lines.texts[number]
-        if _EXPORT.match(text) or ((plain := _VARIABLE.match(text)) and plain[1] in known):
-            found |= shell.assignments(text)
-            if not shell.DOTTED_OVERRIDE.search(text):
-                lines.take([number])
-        elif text.split()[0] == "unset":
-            found = {name: value for name, value in found.items() if name not in text.split()}
-        require_at_most(len(found), MAX_OVERRIDES, "variables")
-    return found
 
 
 def _failed_job(lines: PastedLines) -> Paste | None:

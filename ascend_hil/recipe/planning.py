@@ -9,6 +9,7 @@ from ascend_hil.recipe.encounters import Catalogue
 from ascend_hil.recipe.gaps import ConfigComparison, RunPart, setting_name
 from ascend_hil.recipe.job import WITHHELD, Job
 from ascend_hil.recipe.layout import axes_of, describe_axes
+from ascend_hil.recipe.preconditions import doubts
 from ascend_hil.recipe.roles import Role, needs_reference, policy_of, roles_of
 from ascend_hil.recipe.shrinking import SmallJob, small_advantages, small_rollout, small_training
 from ascend_hil.recipe.unsupported import ADVANTAGES_READ, ESTIMATORS, ROLLOUT_READS, TRAINING_READS
@@ -68,7 +69,8 @@ class JobPlan:
 
     def gaps(self) -> Iterator[Requirement]:
         """What they cannot judge."""
-        yield from (Requirement(name, why_not=why) for name, why in self._missing_parts())
+        unjudged = (*self._missing_parts(), *doubts(self.job, self.catalogue.shape))
+        yield from (Requirement(name, why_not=why) for name, why in unjudged)
         yield from (
             Requirement(setting_name(self.job, key), why_not=why) for key, why in self.comparison.gaps().items()
         )

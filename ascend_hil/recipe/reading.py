@@ -9,6 +9,7 @@ from ascend_hil.recipe.encounters import Catalogue, Encounter, remedy_for
 from ascend_hil.recipe.job import Job, Settings
 from ascend_hil.recipe.layout import axes_of, describe_axes, ranks_of, require_possible
 from ascend_hil.recipe.planning import JobPlan, plan_for
+from ascend_hil.recipe.preconditions import require_trainable
 from ascend_hil.recipe.roles import BACKENDS, Role, policy_of, roles_of
 from ascend_hil.recipe.shapes import PUBLISHED
 from ascend_hil.recipe.variables import harms_to
@@ -55,6 +56,7 @@ def read(request: JobRequest, devices: int, simulated: bool) -> ReadJob:
         return ReadJob(reading, Question(About.JOB, (Requirement("the training", why_not=obstacle),)), None)
     for role in roles_of(job):
         require_possible(role, catalogue.shape_of(role))
+    require_trainable(job)
     plan, met = plan_for(job, catalogue, devices, simulated), catalogue.met_by(job)
     reading = replace(
         reading,
@@ -142,6 +144,8 @@ def _without_effect(job: Job) -> Iterator[tuple[str, str]]:
 def _out_of_scope(plan: JobPlan) -> Iterator[str]:
     yield "your data and images" if plan.job.trainer == "sft" else "your data, images and rewards"
     yield "the trainer's loop"
+    if not plan.job.variables:
+        yield "variables that the input does not show"
     if plan.mindspeed_stands_in:
         yield "MindSpeed's own code (a stand-in takes its place)"
     yield "memory and speed"

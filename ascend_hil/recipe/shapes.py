@@ -60,7 +60,10 @@ PUBLISHED = {
     )
 }
 _LIKE = re.compile(r"(?:.*/)?(?:qwen3[._]5[-_])?([\d.]+b)(?:-a\d+b)?(?:-base|-instruct)?/?", re.IGNORECASE)
-_SIZE_IN_A_PATH = re.compile(r"qwen[-_]?3[._-]?5[-_](\d{1,3}(?:[._]\d)?b)", re.IGNORECASE)
+_SIZE_IN_A_NAME = re.compile(r"(?<![a-z\d.])(0_\d|\d{1,3}(?:\.\d)?)b(?![a-z\d])", re.IGNORECASE)
+_QUANTISED = re.compile(
+    r"(?!.*bf16).*(?<![a-z\d])(?:gptq|awq|gguf|int[48]|(?:nv|mx)?fp[48]|w[48]a\d+)(?![a-z\d])", re.I
+)
 # As paths and model types spell them; the first that fits decides. Qwen3.6 and later have Qwen3.5's architecture.
 _FAMILIES = {
     QWEN3_5: r"qwen[-_]?3(?:[._p-]?[5-9])(?!\d|\.\d|b)",
@@ -85,6 +88,7 @@ _MOST = {  # far above any published model's
     "moe_intermediate_size": 1 << 17,
     "vocab_size": 1 << 22,
 }
+_USE_BF16 = "Name the bf16 checkpoint."
 _MOST_VALUE_HEADS_PER_KEY = 16  # the toy keeps this ratio
 
 
@@ -112,7 +116,11 @@ def shapes_of(job: Job, like: Shape | None) -> tuple[Shape, Shape]:
 
 
 def policy_shape(path: str, like: Shape | None) -> Shape:
-    found = _shape_at(path)
+    found, has_config, name = _shape_at(path), _config_file(path) is not None, _parts_of(path)[-1]
+    if not has_config and _QUANTISED.match(name):
+        raise HilError("the model's path says that it is quantised, and so cannot be trained", _USE_BF16)
+    if like and found is None and (size := _size_in(name)) and _of_size(size) != like:
+        found = OTHER_FAMILY
     if isinstance(found, str) and found != QWEN3_5:
         if like:
             return replace(like, family=found, linear_attention=False)
@@ -120,7 +128,6 @@ def policy_shape(path: str, like: Shape | None) -> Shape:
             f"the model belongs to {found}, and only Qwen3.5 has a reference",
             "With --like SIZE, its options run on a Qwen3.5 stand-in. That checks the job only in part.",
         )
-    has_config = _config_file(path) is not None
     if like is None and not has_config:
         if is_unexpanded(path) or is_unresolved(path):
             raise HilError("the model's path was not expanded by a shell", f"Add --like SIZE. Or: {PRINT_THE_CONFIG}")
@@ -140,11 +147,21 @@ def _shape_at(path: str) -> Shape | str | None:
     """A Qwen3.5 whose size is known, or else the model's family, or None if its path does not tell that either."""
     if file := _config_file(path):
         return _from_config(file)
-    for part in reversed(re.split(r"[/\\]", path[-1000:])):
+    for part in reversed(_parts_of(path)):
         if family := _family_in(part):
-            size = _SIZE_IN_A_PATH.search(part)
-            return _of_size(size and size[1].replace("_", ".")) or family
+            size = _size_in(part) if family == QWEN3_5 else None
+            return _of_size(size) or (OTHER_FAMILY if size else family)
     return None
+
+
+def _parts_of(path: str) -> list[str]:
+    return re.split(r"[/\\]", path[-1000:].rstrip("/"))
+
+
+def _size_in(name: str) -> str | None:
+    """The first, as in 35B-A3B."""
+    found = _SIZE_IN_A_NAME.search(name)
+    return found and f"{found[1].replace('_', '.')}B"
 
 
 def _config_file(path: str) -> Path | None:
@@ -172,7 +189,7 @@ def _from_config(file: Path) -> Shape | str:
     if not isinstance(kind, str):
         raise HilError("the model's config.json has no model_type", "Use the model's own config.json.")
     if config.get("quantization_config"):
-        raise HilError("the model is quantised, and cannot be trained", "Name the bf16 checkpoint.")
+        raise HilError("the model is quantised, and cannot be trained", _USE_BF16)
     if kind in MODEL_TYPES:
         return shape_of(config)
     named = (_family_in(text) for text in (file.parent.name, kind))  # Qwen2.5's type is qwen2

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ascend_hil.errors import HilError
 from ascend_hil.recipe.bounds import MAX_CHARACTERS, require_at_most, require_small
+from ascend_hil.recipe.documents import PRINT_THE_CONFIG
 
 OVERRIDE = re.compile(r"""["']?(?:\+{0,2}[A-Za-z_][\w.@/-]*=|~[A-Za-z_][\w.]*)""")
 DOTTED_OVERRIDE = re.compile(r"""(?<![^\s;&|])["']?[+~]{0,2}(?:[A-Za-z_]\w*\.[\w.]+|model_engine)=""")
@@ -14,6 +15,7 @@ _SUBSTITUTION = re.compile(r"\$\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)|\$\{[^{}
 _COMMENT = re.compile(r"""('[^']*'|"[^"]*")|`#[^`]*`|(?<!\S)#.*""")
 _END_OF_COMMAND = re.compile(r"""('[^']*'|"[^"]*"|\\.)|(?<!\S)\d?[<>]|[|&;]""")  # the group is quoted text
 _ASSIGNMENT = re.compile(r"""(?<!\S)([A-Za-z_]\w{0,80})=("[^"]*"|'[^']*'|[^\s;]*)""")
+_REDIRECTED_VARIABLE = re.compile(r"""(?:[\d&]?[<>]{1,2}+\s*+(?:&\d|[^\s|&;]++)\s++)++["']?\$(?!\{?[@*])""")
 _AFTER_COMMENT = "A comment stands inside the command. A shell stops there; the overrides after it were read."
 
 
@@ -56,6 +58,10 @@ def words(text: str, line: int) -> tuple[str, ...]:
         raise HilError(
             f"an override comes after the ; & | < or > that ends the command of line {line + 1}",
             "Quote a value that has one of these, and give one command.",
+        )
+    if _REDIRECTED_VARIABLE.match(text, end):
+        raise HilError(
+            f"a variable of the shell's comes after the < or > in the command of line {line + 1}", PRINT_THE_CONFIG
         )
     try:
         return tuple(shlex.split(text[:end].replace(" \\ ", " ")))  # continuations that were joined into one line

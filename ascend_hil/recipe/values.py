@@ -19,7 +19,7 @@ from ascend_hil.recipe.documents import PRINT_THE_CONFIG
 from ascend_hil.recipe.interpolation import is_unexpanded, is_unresolved
 from ascend_hil.recipe.job import VARIABLES, WITHHELD, Job, parents_of
 from ascend_hil.recipe.keys import OTHER_VERL, is_listed, near_miss
-from ascend_hil.recipe.names import Registry, can_register_more, is_quoted_in, registered
+from ascend_hil.recipe.names import Registry, can_register_more, is_a_choice_in, registered
 from ascend_hil.recipe.variables import harmless_variable
 from ascend_hil.validation import from_json
 
@@ -160,7 +160,7 @@ def _name(job: Job, key: str, value: Any, words: Collection[str], default: Any) 
         if not isinstance(word, str):
             return False
         return word in words or (
-            not in_a_registry and word.isprintable() and is_quoted_in(job.configs.parents[1], word)
+            not in_a_registry and word.isprintable() and is_a_choice_in(job.configs.parents[1], word, words)
         )
 
     unknown = [each for each in (_items(value) if isinstance(default, list) else [value]) if not is_known(each)]

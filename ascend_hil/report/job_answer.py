@@ -28,7 +28,7 @@ class JobVerdict(StrEnum):
 
 def judged_job(runs: Sequence[Run]) -> tuple[JobVerdict, Judgement]:
     """The one rule decides. Its "too little evidence" has two names here, by whether the training could be judged."""
-    old = [gap("not checked", _OLD_RECORD) for run in runs if run.job is None]
+    old = [gap("not checked", _OLD_RECORD) for run in runs if run.job is None or run.question is None]
     judgement = judge([each for run in runs for each in requirements_of(run)], runs, found=old)
     if judgement.verdict is Verdict.TOO_LITTLE_EVIDENCE:
         stopped = any(map(_could_not_train, runs))

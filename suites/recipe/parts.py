@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ascend_hil.evidence import Measure
 from ascend_hil.lab.launcher import Ranks
 from ascend_hil.ranks import RankModule
-from ascend_hil.ranks.failures import Raised, RankError, RankFailure
+from ascend_hil.ranks.failures import RankError, RankFailure
 from ascend_hil.recipe.planning import JobPlan
 from ascend_hil.recipe.shrinking import SmallJob
 from ascend_hil.recipe.unsupported import ADVANTAGES_READ
@@ -18,6 +18,7 @@ from suites.algorithm.questions import compare
 from suites.recipe.rollouts import setup_for
 from suites.recipe.trials import SmallTraining
 from suites.rollout.comparisons import Rollout
+from suites.runtime.batches import outcomes_of
 
 _ALGORITHM = RankModule("suites.algorithm.programs", without=("megatron", "mindspeed"))
 
@@ -37,11 +38,12 @@ class PlanRunner:
         assert self.plan.advantages
         options = {key: self.plan.advantages.get(key) for key in ADVANTAGES_READ}
         case = Case(options, {"tool_outputs": False})
-        [[found]] = self.ranks.run(_ALGORITHM.answer, [("advantages", case, ("cpu",))])  # as in a job, on the host
-        if isinstance(found, Raised):
-            raise RankError(str(found), found.traceback, found)
+        question = ("advantages", case, ("cpu",))  # as in a job, on the host
+        outcome = outcomes_of(self.ranks, _ALGORITHM.answer, [question])[0][0]
+        if outcome.raised:
+            raise RankError(str(outcome.raised), outcome.trace, outcome.raised)
         expected = {"advantages": advantages_of(case.batch, case.values)}
-        compare(self.measure, {"advantages": found["advantages"] * case.batch.counted}, expected)
+        compare(self.measure, {"advantages": outcome.returned["advantages"] * case.batch.counted}, expected)
 
     def rollout(self) -> None:
         setup, rollout = setup_for(self.plan), Rollout(self.ranks, self.subject, self.measure)

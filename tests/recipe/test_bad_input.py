@@ -12,7 +12,7 @@ from ascend_hil.cli import main
 from ascend_hil.errors import HilError
 from ascend_hil.globs import matches_any
 from ascend_hil.recipe.composing import job_from
-from ascend_hil.recipe.job import composed
+from ascend_hil.recipe.job import WITHHELD, composed
 from ascend_hil.recipe.names import registered
 from ascend_hil.recipe.paste import Paste, read_paste
 from ascend_hil.recipe.values import value_table, without_secrets
@@ -115,6 +115,15 @@ def test_skipped_lines_of_a_script_are_counted():
     [
         (f"export VLLM_ASCEND_ENABLE_NZ=1\n{COMMAND}", True),
         (f"VLLM_ASCEND_ENABLE_NZ=1 \\\n{COMMAND}", True),
+        (f"set -x; export VLLM_ASCEND_ENABLE_NZ=1\n{COMMAND}", True),
+        (f"cd /a && export PYTORCH_NPU_ALLOC_CONF=expandable_segments:True\n{COMMAND}", True),
+        (f'declare -x VLLM_ASCEND_ENABLE_NZ="1"\n{COMMAND}', True),
+        (f"if true; then export VLLM_ASCEND_ENABLE_NZ=1; fi\n{COMMAND}", True),
+        (f"export A=1 \\\n  VLLM_ASCEND_ENABLE_NZ=1\n{COMMAND}", True),
+        (f"export VLLM_ASCEND_ENABLE_NZ=1; {COMMAND}", True),
+        (f"{COMMAND} +hydra.job.env_set.VLLM_ASCEND_ENABLE_NZ=1", True),
+        (f"{COMMAND} '+hydra.job.env_set={{VLLM_ASCEND_ENABLE_NZ:1}}'", True),
+        (json.dumps({"overrides": SOUND, "hydra": {"job": {"env_set": {"VLLM_ASCEND_ENABLE_NZ": "1"}}}}), True),
         (f"+ export TASK_QUEUE_ENABLE=2\n+ {COMMAND} --cfg job\n{PRINTED}", True),
         (f"export TASK_QUEUE_ENABLE=2\n{COMMAND} {ROLLOUT}.enforce_eager=True", False),
         (f"export TASK_QUEUE_ENABLE=2 VLLM_ASCEND_TASK_QUEUE_ENABLE=1\n{COMMAND}", False),
@@ -127,6 +136,56 @@ def test_skipped_lines_of_a_script_are_counted():
 )
 def test_variables_are_held_to_doctors_table(text, is_harmed):
     assert static_answer(text=text).verdict == ("wrong" if is_harmed else "partly_checked")
+
+
+@pytest.mark.parametrize(
+    ("script", "variables"),
+    [
+        ("export A=1\nunset A", {}),
+        ("+ export A=1\n+ unset A", {}),
+        ("export A=1\nexport A=2", {"A": "2"}),
+        ("export A=1\nA=2", {"A": "2"}),
+        ("A=1\nB=2\nexport A", {"A": "1"}),
+        ("set -a\nA=1", {"A": "1"}),
+        ("export A='x; y' B=2 # C=3", {"A": "x; y", "B": "2"}),
+        ("export A=1\nif [ $X ]; then\nunset A\nfi", {"A": WITHHELD}),
+        ("export A=1\n[ $X ] && export A=2", {"A": WITHHELD}),
+        ("if [ $X ]; then\nexport A=1\nelse\nexport A=2\nfi", {"A": WITHHELD}),
+        ("if [ $X ]; then\nexport A=1\nfi\nexport A=2", {"A": "2"}),
+    ],
+)
+def test_variable_has_its_last_value_unless_a_branch_decides(script, variables):
+    assert read_paste(f"{script}\n{COMMAND}").variables == variables
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (f"{COMMAND} --config-dir=/mine", "--config-dir names config files"),
+        (f"{COMMAND} > log.txt 2>&1 ${{MORE}}", "comes after the < or >"),
+        (f"{COMMAND}\n{START} --config-name=mine", "2 different commands"),
+        (json.dumps({"overrides": SOUND, "env_vars": {"A": "1"}}), "in no section"),
+        (json.dumps({"overrides": SOUND, "algoritm": {"gamma": 0.5}}), "in no section"),
+        (f"{COMMAND} trainer.resume_mode=none", "does not know the value of trainer.resume_mode"),
+    ],
+    ids=lambda each: each[-30:],
+)
+def test_what_cannot_be_used_is_not_dropped(text, words):
+    assert words in refusal(text=text)
+
+
+@pytest.mark.parametrize(
+    ("more", "words"),
+    [
+        (["algorithm.adv_estimator=gae", "critic.enable=False"], "needs a critic"),
+        (["algorithm.adv_estimator=optimal_token_baseline"], "calculate_sum_pi_squared=True"),
+        (["algorithm.adv_estimator=grpo_passk"], "two responses"),
+        ([f"{ROLLOUT}.n=0"], "rollout.n is not a whole number from 1 up"),
+    ],
+)
+def test_job_that_would_stop_in_its_first_step_is_refused(more, words):
+    with pytest.raises(HilError, match=words):
+        static_answer(*SOUND, *more)
 
 
 def test_torchrun_tells_the_number_of_devices():

@@ -28,12 +28,29 @@ PACKED = [*SOUND, f"{ACTOR}.ppo_micro_batch_size_per_gpu=4"]
         ("/models/Meta-Llama-3-8B", "Llama"),
         ("/models/Qwen3.5-9B", "Qwen3.5"),
         ("/qwen2.5-runs/qwen3_5_9b", "Qwen3.5"),
-        ("/models/Qwen3.6-27B", "Qwen3.5"),
+        ("/models/Qwen3.6-9B", "Qwen3.5"),
+        ("/models/mine-9b-sft", "Qwen3.5"),
+        ("/models/Seed-OSS-36B-Instruct/", "another family"),
+        ("/models/Qwen-7B-Chat", "another family"),
+        ("/models/Qwen3.5-72B", "another family"),
         ("/LLaMA-Factory/saves/mine", "Qwen3.5"),
     ],
 )
 def test_family_is_told_by_the_last_name_in_the_path(path, family):
     assert policy_shape(path, published("9B")).family == family
+
+
+@pytest.mark.parametrize(
+    ("path", "words"),
+    [
+        ("/models/Qwen3.5-9B-GPTQ-Int4", "quantised"),
+        ("/models/Qwen3.5-9B-w8a8", "quantised"),
+        ("/models/Qwen3.6-27B", "path says Qwen3.5-27B"),
+    ],
+)
+def test_like_does_not_overrule_the_path(path, words):
+    with pytest.raises(HilError, match=words):
+        policy_shape(path, published("9B"))
 
 
 @pytest.mark.parametrize("path", ["/models/Qwen2.5-7B-Instruct", "${ROOT}/Qwen3-8B"])

@@ -45,6 +45,7 @@ from tools.sample_runs import saved, with_checks, with_result
 FSDP, MEGATRON = f"{ACTOR}.fsdp_config", f"{ACTOR}.megatron"
 REFERENCE = [f"{ACTOR}.use_kl_loss=True", "actor_rollout_ref.ref.log_prob_micro_batch_size_per_gpu=1"]
 CRITIC = ["algorithm.adv_estimator=gae", "critic.ppo_micro_batch_size_per_gpu=1"]
+DYNAMIC = [f"{ACTOR}.use_dynamic_bsz=True", f"{MODEL}.use_remove_padding=False"]
 GSPO = f"{ACTOR}.policy_loss.loss_mode=gspo"
 
 
@@ -63,6 +64,8 @@ GSPO = f"{ACTOR}.policy_loss.loss_mode=gspo"
             "trainer.total_epochs=1",
         ],
         [f"{ROLLOUT}.tensor_model_parallel_size=4", f"{VARIABLES}.VLLM_ASCEND_ENABLE_NZ=0", "algorithm.gamma=0.9"],
+        [*DYNAMIC, f"{ACTOR}.ppo_max_token_len_per_gpu=1024"],
+        [f"{VARIABLES}.HCCL_NPU_SOCKET_PORT_RANGE=auto", f"{VARIABLES}.TOKENIZERS_PARALLELISM=false"],
         ["critic.optim.lr=1", f"{ROLLOUT}.multi_turn.max_user_turns=3", f"{ROLLOUT}.val_kwargs.top_p=0.7"],
     ],
     ids=lambda more: more[0] if more else "sound",
@@ -94,6 +97,15 @@ def test_job_whose_settings_all_run_can_be_right(more):
         ([*SOUND, f"{ACTOR}.shuffle=True"], "actor.shuffle=True"),
         ([*SOUND, f"{ACTOR}.optim.optimizer=SGD"], "optimizer=SGD"),
         ([*SOUND, f"{ACTOR}.optim.lr=0.5"], "optim.lr=0.5"),
+        ([*SOUND, f"{ACTOR}.optim.lr=1e-30"], "optim.lr=1e-30"),
+        ([*SOUND, f"+{ACTOR}.optim.override_optimizer_config.eps=1000.0"], "eps=1000.0"),
+        ([*ON_MEGATRON, f"{ACTOR}.optim.min_lr=1.0"], "min_lr=1.0"),
+        ([*SOUND, f"{ROLLOUT}.gpu_memory_utilization=80"], "gpu_memory_utilization=80"),
+        ([*SOUND, "data.max_response_length=0"], "max_response_length=0"),
+        ([*SOUND, f"{ROLLOUT}.max_model_len=16"], "no room to answer"),
+        ([*SOUND, *DYNAMIC, f"{ACTOR}.ppo_max_token_len_per_gpu=1000"], "may have 1024 tokens"),
+        ([*SOUND, *DYNAMIC, f"{ROLLOUT}.log_prob_max_token_len_per_gpu=1000"], "rollout.log_prob_max_token_len_per"),
+        ([*SOUND, "algorithm.adv_estimator=remax"], "ReMax's baselines"),
         ([*SOUND, f"{FSDP}.model_dtype=bf16"], "optim.lr=1e-06: 0.003 takes its place"),
         ([*SOUND, *REFERENCE, f"{ACTOR}.kl_loss_type=mse"], "kl_loss_type=mse"),
         ([*SOUND, f"{MODEL}.external_lib=my.patches"], "model.external_lib: verl's default"),
@@ -134,6 +146,10 @@ def test_setting_that_does_not_run_as_given_is_a_gap(job, gap):
 def test_what_this_node_cannot_run_is_a_gap(job, options, gap):
     answer = best_answer(*job, **options, generation="a3")
     assert answer.verdict == "partly_checked" and any(gap in line for line in answer.not_checked)
+
+
+def test_dense_model_under_tp_has_no_gap_about_experts():
+    assert best_answer(*ON_MEGATRON, f"{MEGATRON}.tensor_model_parallel_size=2", like="9B").not_checked == ()
 
 
 def test_adapters_in_the_rollout_are_wrong_on_a5():

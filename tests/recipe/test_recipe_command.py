@@ -117,10 +117,14 @@ def test_option_that_mindspeeds_stand_in_lacks_is_a_gap(tmp_path):
 
 
 @pytest.mark.skipif(not locate("vllm_ascend", []), reason="needs vLLM and vllm-ascend")
-def test_adapters_with_the_advised_change_are_right(tmp_path):
-    job = [*SOUND, *LORA, f"{MODEL}.lora_alpha=32", f"{MODEL}.use_remove_padding=False", "trainer.n_gpus_per_node=2"]
-    status, answer = answer_of(tmp_path, "--like=2B", *job, "trainer.device=npu", f"{MODEL}.path=/models/Qwen3.5-2B")
-    assert (status, answer["verdict"], answer["why"]) == (0, "right", []) and "two updates of vLLM" in answer["checked"]
+@pytest.mark.parametrize(
+    "more", [[], [*LORA, f"{MODEL}.lora_alpha=32", "--node=a3"]], ids=["sound", "adapters"]
+)  # A5 has no kernels for adapters
+def test_grpo_job_is_right_with_its_rollout(tmp_path, more):
+    job = [*SOUND, f"{MODEL}.use_remove_padding=False", "trainer.n_gpus_per_node=2", f"{MODEL}.path=/models/Qwen3.5-2B"]
+    status, answer = answer_of(tmp_path, "--like=2B", *job, "trainer.device=npu", *more)
+    assert (status, answer["verdict"], answer["why"]) == (0, "right", []), answer["not_checked"]
+    assert {"the advantages", "two updates of vLLM"} <= set(answer["checked"])
 
 
 def test_static_answer_says_that_nothing_ran_and_names_the_gaps():
