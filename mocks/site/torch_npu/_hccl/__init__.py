@@ -6,7 +6,8 @@ A Python ProcessGroup would replace the whole of a `cpu:gloo,npu:hccl` group, he
 import os
 import warnings
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -22,11 +23,18 @@ def create_backend(store: dist.Store, rank: int, size: int, timeout: timedelta) 
         raise RuntimeError("HCCL cannot start in the fork of a process that has loaded it")
     gloo, interface = dist.ProcessGroupGloo, os.environ.get("GLOO_SOCKET_IFNAME", "").partition(",")[0]
     options = gloo._Options()
-    options._devices = [gloo.create_device(interface=interface) if interface else gloo.create_default_device()]
+    options._devices = [_transport(interface, os.getpid())]
     options._timeout = timeout
     # Each collective is waited for at once. A second worker would only race with the first over gloo's unlocked status.
     options._threads = 1
     return gloo(store, rank, size, options)
+
+
+@cache
+def _transport(interface: str, process: int) -> Any:
+    """One for all groups of a process. Each has a thread that wakes 100 times a second, and Megatron makes dozens."""
+    gloo = dist.ProcessGroupGloo
+    return gloo.create_device(interface=interface) if interface else gloo.create_default_device()
 
 
 def _comm_name(backend: dist.ProcessGroupGloo, rank: int, init_comm: bool = True) -> str:
