@@ -1,17 +1,17 @@
 """What differs between two versions of a subject's files."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from ascend_hil.reach.outline import Kind, Part, outline_of
-from ascend_hil.reach.statements import difference, parse
+from ascend_hil.reach.statements import compiles, difference
 
 Files = Mapping[str, bytes]  # by path, as in verl/utils/device.py
 _REORDERED = Part(Kind.EFFECT, "order", "")
-_YAML_COMMENT = re.compile(rb"\s*(#(?!\s*@package)|$)")  # Hydra reads `# @package`
-_YAML_TEXT_BLOCK = re.compile(rb"[:-] +[|>]")  # in which a line with # is text
+_PACKAGE_HEADER = re.compile(rb"\s*#\s*@package")  # a comment that Hydra reads
 
 
 @dataclass(frozen=True)
@@ -73,17 +73,20 @@ class Change:
         return sorted(file for file in {*self.old, *self.new} if self.old.get(file) != self.new.get(file))
 
     def _has_same_code(self, file: str) -> bool:
-        if not all(file in side and parse(side[file]) for side in (self.old, self.new)):
+        if not all(file in side and compiles(side[file]) for side in (self.old, self.new)):
             return False
         found = difference(self.old[file], self.new[file])
         return not (found.added or found.removed)
 
 
-def _content(file: str, files: Files) -> list[bytes] | None:
+def _content(file: str, files: Files) -> list[object] | None:
     if file not in files:
         return None
     lines = files[file].splitlines()
     if file.endswith((".yaml", ".yml")):
-        settings = [line for line in lines if not _YAML_COMMENT.match(line)]
-        return lines if any(map(_YAML_TEXT_BLOCK.search, settings)) else settings
-    return lines
+        import yaml  # it comes with verl and with slime
+
+        with contextlib.suppress(yaml.YAMLError):
+            events = [(repr(each), getattr(each, "implicit", None)) for each in yaml.parse(files[file])]
+            return [*filter(_PACKAGE_HEADER.match, lines), *events]
+    return [*lines]

@@ -3,6 +3,7 @@
 import ast
 import difflib
 import functools
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -60,6 +61,17 @@ def parse(source: bytes) -> ast.Module | None:
         return ast.parse(source)
     except UNPARSABLE:
         return None
+
+
+@functools.cache
+def compiles(source: bytes) -> bool:
+    """The parser lets some errors pass, such as a late `from __future__`."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compile(source, "", "exec", dont_inherit=True)
+    except UNPARSABLE:
+        return False
+    return True
 
 
 @functools.cache

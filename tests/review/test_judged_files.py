@@ -34,9 +34,9 @@ def review(tmp_path, monkeypatch, capsys, toy_map):
     monkeypatch.setattr(reviewer, "edited_test_files", lambda _: ())
     monkeypatch.setattr(reviewer, "load_map", lambda: toy_map)
 
-    def review(files, *options, subject="verl", lacks_vllm=False, prepare=lambda checkout: None):
+    def review(files, *options, subject="verl", lacks_vllm=False, prepare=lambda checkout: None, before=toy.FILES):
         monkeypatch.setattr("ascend_hil.cli.review.Runner", functools.partial(toy.ToyRunner, lacks_vllm=lacks_vllm))
-        checkout, old, new = tmp_path / "checkout", toy.encoded(toy.FILES, subject), toy.encoded(files, subject)
+        checkout, old, new = tmp_path / "checkout", toy.encoded(before, subject), toy.encoded(files, subject)
         base = commit(checkout, old)
         for name in old.keys() - new.keys():
             (checkout / name).unlink()
@@ -73,6 +73,7 @@ CHANGES = {
     "a new empty module": (toy.FILES | {"verl/new/__init__.py": ""}, YES, ""),
     "comments and docstrings": (edited("# load", "# all", edited("Engines.", "Motors.")), YES, "nothing but comments"),
     "a config's comment": (edited("# The rate.", "# Its rate."), YES, "nothing but comments"),
+    "a comment after a value": (edited("name: a", "name: a  # any"), YES, "nothing but comments"),
     "nothing": (toy.FILES, YES, "nothing but comments"),
     # What no check reaches.
     "a function that never runs": (edited("seconds + T", "seconds - T"), PARTLY, f"{ENGINE}: no check reached"),
@@ -94,6 +95,9 @@ CHANGES = {
     "a module that needs an absent package": (edited("SIZE = 1", "SIZE = 2"), PARTLY, "not_installed"),
     "a new module": (toy.FILES | {"verl/new.py": "def f():\n    return 1\n"}, PARTLY, "verl/new.py"),
     "a config that nothing reads": (toy.FILES | {"verl/unread.yaml": "rate: ["}, PARTLY, "no check read it"),
+    "a tab before a comment": (toy.FILES | {"verl/unread.yaml": "rate: 23\n\t# A.\n"}, PARTLY, "unread.yaml"),
+    "quotes around a number": (toy.FILES | {"verl/unread.yaml": "rate: '23'\n"}, PARTLY, "unread.yaml"),
+    "a package over a module": (toy.FILES | {"verl/main/__init__.py": ""}, PARTLY, "it hides verl/main.py"),
     "Hydra's directive": (toy.FILES | {"verl/unread.yaml": "# @package _global_\nrate: 23\n"}, PARTLY, "unread.yaml"),
     "a new library": (toy.FILES | {"verl/kernel.so": "\0"}, PARTLY, "verl/kernel.so"),
     "a deleted config": (without("verl/unread"), PARTLY, "verl/unread.yaml: it is deleted"),
@@ -122,6 +126,63 @@ def test_the_verdict_on_a_change(review, tmp_path, change):
     ruling = answer_for([load_run(tmp_path / "out")])[0].ruling
     assert (ruling.verdict, status) == (verdict, int(verdict != YES)), text
     assert said in text
+
+
+HELPERS = "verl/helpers.py"
+# What the base has beside the toy, the edit, and what the answer says. No check runs these files.
+OF_NAMES = {
+    "a second docstring": (
+        {HELPERS: '"""One."""\nfrom __future__ import annotations\n'},
+        ('"""One."""', '"""One."""\n"""Two."""'),
+        "verl.helpers does not import",
+    ),
+    "a constant that is read through an alias": (
+        {HELPERS: "WIDTH = 1\n", "verl/user.py": "import verl.helpers as h\ndef f():\n    return h.WIDTH\n"},
+        ("WIDTH = 1", ""),
+        "verl/user.py:3, which may still use",
+    ),
+    "an import within a function": (
+        {HELPERS: "def f():\n    import glob\n    return glob\n"},
+        ("    import glob\n", ""),
+        "f still uses glob",
+    ),
+    "a name in an except": (
+        {HELPERS: "import queue\ndef f():\n    try:\n        pass\n    except queue.Empty:\n        pass\n"},
+        ("import queue\n", ""),
+        "f still uses queue",
+    ),
+    "a name that __all__ no longer passes on": (
+        {
+            HELPERS: "__all__ = ['WIDE', 'TALL']\nWIDE = TALL = 1\n",
+            "verl/all.py": "from verl.helpers import *\n",
+            "verl/user.py": "from verl.all import TALL\n",
+        },
+        (", 'TALL'", ""),
+        "verl.user does not import",
+    ),
+    "a class that a config names": (
+        {HELPERS: "class Wide:\n    pass\n", "verl/wide.yaml": "_target_: verl.helpers.Wide\n"},
+        ("class Wide:\n    pass\n", ""),
+        "verl/wide.yaml still names verl.helpers.Wide",
+    ),
+    "a field that another class has too": (
+        {"verl/limits.py": toy.FILES["verl/limits.py"] + "class Other:\n    rate = 77\n"},
+        ("rate = 77", "rate = 78"),
+        "no check reached the change at line 4",
+    ),
+    "a dropped field that its neighbour has too": (
+        {HELPERS: "class A:\n    size = 4\n    def f(self):\n        return self.size\nclass B:\n    size = 5\n"},
+        ("    size = 4\n", ""),
+        "verl/helpers.py:3, which may still use",
+    ),
+}
+
+
+@pytest.mark.parametrize("change", OF_NAMES)
+def test_a_name_is_followed_however_it_is_reached(review, change):
+    more, (old, new), said = OF_NAMES[change]
+    status, text = review(edited(old, new, toy.FILES | more), before=toy.FILES | more)
+    assert status == 1 and said in " ".join(text.split()), text
 
 
 @pytest.mark.parametrize(
