@@ -49,7 +49,8 @@ class Usage:
 
     def passing_on(self, module: str) -> set[str]:
         """The modules that take all its names with `import *`, directly or not."""
-        found, waiting = set(), [module]
+        found: set[str] = set()
+        waiting = [module]
         while waiting:
             star = f"{waiting.pop()}.*"
             new = {module_of(file) for file, each in self._star_imports if star in _imported(file, each)} - found
