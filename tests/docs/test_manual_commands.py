@@ -33,7 +33,7 @@ NOT_RUN = {
     "tar xf ascend-hil-": "`make lab` downloads the wheels of that archive",
     "export ": "it sets up the reader's shell",
     "ray start": "it would open ports on this machine; tests/cluster starts Ray in a private network",
-    "bash my_launch.sh": "the reader's own script",
+    "bash -x my_launch.sh": "the reader's own script",
     "python train.py": "the reader's own program",
     "torchrun ": "the reader's own program",
     "pytest tests/": "`make test` runs these",

@@ -10,6 +10,7 @@ from ascend_hil.gate.must_pass import format_must_pass
 from ascend_hil.gate.policy_files import load_policy
 from ascend_hil.record.job import JobReading
 from ascend_hil.record.model import RECIPE, Outcome, Raise
+from ascend_hil.record.question import About, Question, Requirement
 from ascend_hil.report import allure_tool
 from ascend_hil.report.index import answer_for, index_page
 from tools.sample_runs import ENTRIES, lab_run, saved, simulated_run, with_result
@@ -90,6 +91,8 @@ def test_a_waiver_for_everything_and_for_years_is_called_out(answer):
 def test_a_recipe_has_no_verdict_of_the_gate():
     run = simulated_run([dataclasses.replace(ENTRIES[3], area=RECIPE)])
     run.job = JobReading("a job", "verl 0.9.1", checkable=True)
+    assert not answer_for([run])[0].ruling.yes  # it does not say what had to run
+    run.question = Question(About.JOB, (Requirement("the training", (run.checks[0].id,)),))
     assert answer_for([run])[0].ruling.yes
     assert not answer_for([with_result(run, "step", Outcome.NOT_RUN)])[0].ruling.yes
     assert 'id="verdicts"' not in index_page([run])
