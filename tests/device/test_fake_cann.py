@@ -106,7 +106,7 @@ def test_errors_go_to_the_folder_named_at_loading_under_the_forks_pid(calling, t
     (plog,) = tmp_path.rglob("*.log")
     assert re.fullmatch(rf"first/debug/plog/plog-{pid}_\d{{17}}\.log", str(plog.relative_to(tmp_path)))
     time = r"\d{4}-\d\d-\d\d-\d\d:\d\d:\d\d\.\d{3}\.\d{3}"
-    assert re.fullmatch(rf"\[ERROR\] RUNTIME\({pid},python[\d.]*\):{time} .*device 9.*", cann_errors(tmp_path))
+    assert re.fullmatch(rf"\[ERROR\] RUNTIME\({pid},python[\d.]*\):{time} .*device 9.*", cann_errors([plog]))
 
 
 def test_the_node_is_simulated_even_behind_another_npu_smi(on_the_wheel):
