@@ -186,6 +186,7 @@ def _finite(value: float) -> float | None:
 class Evidence:
     def __init__(self, run_folder: Path, key: str, simulated_device: bool = True) -> None:
         self.measure = Measure(simulated_device)
+        self.key = key
         self.logs: list[Log] = []
         self.steps: list[Step] = []
         self.attachments: list[AttachedFile] = []

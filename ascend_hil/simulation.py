@@ -24,6 +24,7 @@ from ascend_hil.subjects.packages import locate
 from ascend_hil.subjects.provenance import describe, describe_subjects
 
 INTERPRET_VARIABLE = "TRITON_INTERPRET"
+QUESTIONS_VARIABLE = "ASCEND_HIL_SIM_QUESTIONS"
 INTERPRETED_TRITON = "3.5.0"  # the release whose interpreter mocks/site/torch_npu/_toolchain patches
 _PLANNING_TORCH = "2.13."  # the release whose private names mocks/site/torch_npu/_plans.py uses
 _BESIDE_THE_WHEEL = ("cann/fake_cann_operators", "site/npu_formulas", "site/mindspeed", "site/acl")
@@ -120,6 +121,13 @@ def release_device() -> bool:
     """Whether imports have learnt this process's chip. If they initialised it, that is undone for its forks' sake."""
     fake = _imported_fake()
     return bool(fake and fake._runtime.release())
+
+
+def answers_of(description: str, questions: Sequence[str]) -> list[object]:
+    """What the simulated device of that node would answer. Only for a child process that has the device."""
+    device = importlib.import_module("torch_npu._node")
+    node = device.read_without_asking(description)
+    return [device.answer(node, question) for question in questions]
 
 
 def share_sharding_plans(folder: Path) -> None:

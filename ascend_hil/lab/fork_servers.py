@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ascend_hil.paths import root
+from ascend_hil.lab.watched_node import WatchedNode
+from ascend_hil.paths import cache_dir, root
 from ascend_hil.ranks.failures import HelperDied
 from ascend_hil.ranks.network import confine_to_loopback
 from ascend_hil.ranks.no_device import outside_the_runtime
@@ -26,6 +27,11 @@ class Contents:
     variables: tuple[tuple[str, str], ...] = ()
     simulated: bool = False  # it gets a private network and the stand-ins
     soc_name: str | None = None  # of a node that was found, whose runtime it must stay out of
+
+    @property
+    def for_simulated_nodes(self) -> bool:
+        """Those that the harness makes, and of which one server may serve several."""
+        return self.simulated and self.imports.device and not self.soc_name
 
 
 class NeedsRuntime(Exception):
@@ -85,8 +91,13 @@ def _report_name(name: str) -> str:
 
 def _fill(name: str, contents: Contents) -> None:
     os.environ.update(contents.variables)
+    node = WatchedNode(Path.cwd() / f"{name}.node")
+    if contents.for_simulated_nodes:
+        os.environ.update(node.copy(dict(contents.variables)))
     if contents.simulated:
         confine_to_loopback()
+        if "verl" not in sys.modules:  # a fork of the bare server, which has no simulated node on its path
+            sys.path[:0] = filter(None, dict(contents.variables).get("PYTHONPATH", "").split(os.pathsep))
         sys.path[:0] = stand_in_folders(contents.imports)
         # Ranks outnumber cores. Without this, gloo's threads preempt the holder of the lock that they then spin on.
         with contextlib.suppress(OSError):
@@ -97,6 +108,6 @@ def _fill(name: str, contents: Contents) -> None:
     with importing_for_forks(), guard:
         load(contents.imports)
     if contents.simulated and contents.imports.device:
-        share_sharding_plans(Path.cwd() / "plans")
-    if contents.simulated and not contents.soc_name and release_device():
+        share_sharding_plans(cache_dir("plans"))
+    if contents.for_simulated_nodes and (release_device() or node.was_read):
         _learnt["node"] = dict(contents.variables)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import shutil
 import tempfile
@@ -12,11 +13,13 @@ from typing import Any
 
 from ascend_hil.errors import NotRun
 from ascend_hil.lab.fork_servers import Contents, NeedsRuntime, derive, learnt_node, load, name_for, ready_child
+from ascend_hil.lab.watched_node import WatchedNode
 from ascend_hil.paths import temporary_dir
 from ascend_hil.ranks.failures import HelperTimedOut, ImportFailed, RankError, RankTimedOut
 from ascend_hil.ranks.network import confine_to_loopback, has_only_loopback
 from ascend_hil.ranks.program import Imports
 from ascend_hil.ranks.server import Child, ForkServer, Server, socket_file
+from ascend_hil.simulation import release_device
 
 START_UP_SECONDS = 600.0  # imports from a cold network disk, on a busy node
 _NO_NODE: Mapping[str, str] = MappingProxyType({})
@@ -24,6 +27,7 @@ _VERL = "verl"
 _WORKER = "PYTEST_XDIST_WORKER"
 # Files among the run's sockets, by which all its processes act alike.
 _SOC_NAME = "soc-name"  # of a node that was found
+_VERL_NODE = "verl.node"  # the files of the simulated node that verl was imported on
 _SPAWN = "spawn"  # no rank is forked; with a suffix, none of one family
 
 
@@ -58,7 +62,8 @@ class ChildProcesses:
 
     def preload_verl(self, simulation: Mapping[str, str]) -> None:
         """For nodes that the harness simulates."""
-        self._own.append(Server(self._environment | dict(simulation), self.servers, preload=[_VERL]))
+        watched = WatchedNode(self.servers / _VERL_NODE).copy(simulation)
+        self._own.append(Server(self._environment | dict(simulation) | watched, self.servers, preload=[_VERL]))
 
     def preload_verl_outside_the_runtime(self, soc_name: str, variables: Mapping[str, str]) -> None:
         """For a node that was found."""
@@ -99,8 +104,8 @@ class ChildProcesses:
     def supervisor(self, imports: Imports, confined: bool, node: Mapping[str, str] = _NO_NODE) -> tuple[Child, bool]:
         """The child that starts ranks with these imports, and whether loopback is its only network.
 
-        `node` has the variables that select a simulated node. Imports that initialise the device, as MindSpeed's do,
-        remember its chip, so their supervisor serves that node alone.
+        `node` has the variables that select a simulated node. Imports that ask about its chip, as MindSpeed's do,
+        may remember the answer, so their supervisor serves that node alone.
         """
         loaded = None if self.spawns(imports) else imports
         for_any_node, for_this_node = (loaded, None), (loaded, repr(node))
@@ -112,6 +117,11 @@ class ChildProcesses:
         knows_the_chip = child.call(learnt_node, seconds=self._start_up) is not None
         self._supervisors[for_this_node if knows_the_chip else for_any_node] = child, private
         return child, private
+
+    def serves_any_node(self, imports: Imports, node: Mapping[str, str]) -> bool:
+        """Whether these imports have asked nothing about their simulated chip."""
+        self.supervisor(imports, confined=True, node=node)
+        return (imports, None) in self._supervisors
 
     def dedicated(self, imports: Imports) -> Child:
         """A child for the caller alone."""
@@ -160,7 +170,16 @@ class ChildProcesses:
 
     def _child_with(self, contents: Contents, for_this_node: bool = False) -> Child:
         name = name_for(contents.imports, contents.variables if for_this_node else None)
-        return ready_child(self._parent_for(contents.imports), name, contents, self._start_up)
+        imports_anew = contents.for_simulated_nodes and self._verl_knows_its_chip
+        parent = self._bare if imports_anew else self._parent_for(contents.imports)
+        return ready_child(parent, name, contents, self._start_up)
+
+    @functools.cached_property
+    def _verl_knows_its_chip(self) -> bool:
+        """Whether `import verl` has asked about the first simulated chip. Each other one must then import it anew."""
+        with contextlib.closing(self._verl.fork()) as child:
+            asked = child.call(release_device, seconds=self._start_up)
+        return asked or WatchedNode(self.servers / _VERL_NODE).was_read
 
     def _working_here(self, child: Child) -> Child:
         child.call(_work_for, self.scratch, os.environ.get(_WORKER, ""), seconds=self._start_up)

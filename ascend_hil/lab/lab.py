@@ -67,11 +67,18 @@ class Lab:
         self._sites: dict[str, Site] = {}
         self._simulations: dict[str, dict[str, str]] = {}
         self._helpers: ChildProcesses | None = None
+        self.selected_generations: set[str] = set()
 
     @property
     def simulates(self) -> bool:
         """True where the harness makes the nodes. Under `ascend-hil sim` it finds one, as it would on hardware."""
         return bool(self._profiles)
+
+    @property
+    def reuses_launches(self) -> bool:
+        """Whether a launch on one generation may stand for another's. Never on a node that was found."""
+        settings = self.settings
+        return self.simulates and settings.reuse and settings.repeat == 1 and len(self.selected_generations) > 1
 
     @property
     def has_simulated_device(self) -> bool:

@@ -15,6 +15,7 @@ from ascend_hil.lab.cluster.model import Member
 from ascend_hil.lab.helpers import START_UP_SECONDS
 from ascend_hil.lab.lab import Lab
 from ascend_hil.lab.placement import placed
+from ascend_hil.lab.reuse import Reuse
 from ascend_hil.node.model import Device
 from ascend_hil.node.probe import smi_snapshot
 from ascend_hil.ranks.failures import RankCrashed, RankTimedOut
@@ -50,6 +51,7 @@ class Ranks:
         self._most_devices = most_devices
         self._attempt = attempt
         self._exactly = exactly
+        self._reuse = Reuse(lab, generation, evidence.key) if lab.reuses_launches else None
 
     def run(
         self,
@@ -89,7 +91,7 @@ class Ranks:
             seconds += KERNEL_SECONDS
         launch = Launch(specs, len(specs), imports, dict(environment or {}), seconds * scale, START_UP_SECONDS * scale)
         with self._lab.helpers.importing(imports):
-            start = functools.partial(self._launch, launch, devices, listens, nodes)
+            start = functools.partial(self._launch_or_reuse, launch, devices, listens, nodes, shared)
             return self._shared(launch, devices, nodes, start) if shared else self._values(launch, devices, start())
 
     def _shared(
@@ -106,8 +108,15 @@ class Ranks:
 
     def _values(self, launch: Launch, devices: int, result: LaunchResult, shared: str | None = None) -> list[Any]:
         self._keep_logs(result)
-        self._evidence.launches.append(Launched(result.start_method, devices, round(result.seconds, 2), shared))
+        seconds = round(result.seconds, 2)
+        self._evidence.launches.append(Launched(result.start_method, devices, seconds, shared, result.reused_from))
         return values_of(result, launch.imports)
+
+    def _launch_or_reuse(
+        self, launch: Launch, count: int, listens: bool, places: Sequence[Member], shared: bool
+    ) -> LaunchResult:
+        start = functools.partial(self._launch, count=count, listens=listens, places=places)
+        return self._reuse.result(launch, (count, self._exactly), start, shared) if self._reuse else start(launch)
 
     def _launch(self, launch: Launch, count: int, listens: bool, places: Sequence[Member]) -> LaunchResult:
         spawn = self._lab.helpers.spawns(launch.imports)

@@ -24,6 +24,7 @@ class Settings:
     deadline_scale: float = 1.0
     repeat: int = 1
     spawn: bool = False
+    reuse: bool = True
 
     @property
     def search_path(self) -> list[str]:

@@ -4,9 +4,9 @@ import contextlib
 import fcntl
 import os
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ascend_hil.errors import HilError
 from ascend_hil.files import write_whole
@@ -14,6 +14,23 @@ from ascend_hil.files import write_whole
 Result = TypeVar("Result")
 
 _BYTES_KEPT = 256 << 20
+
+
+class StoredResult:
+    def __init__(self, file: Path) -> None:
+        self._file = file
+
+    def read(self) -> Any:
+        """None if there is none."""
+        with contextlib.suppress(FileNotFoundError):
+            stored = pickle.loads(self._file.read_bytes())
+            os.utime(self._file)
+            return stored
+        return None
+
+    def write(self, result: object) -> None:
+        with contextlib.suppress(HilError):  # on a full disk, the next check launches again
+            write_whole(self._file, pickle.dumps(result))
 
 
 class SharedLaunches:
@@ -24,18 +41,19 @@ class SharedLaunches:
         folder.mkdir(exist_ok=True)
 
     def result(self, key: str, launch: Callable[[], Result]) -> Result:
-        file = self._folder / f"{key}.result"
-        with file.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            with contextlib.suppress(FileNotFoundError):
-                stored: Result = pickle.loads(file.read_bytes())
-                os.utime(file)
-                return stored
-            result = launch()
-            with contextlib.suppress(HilError):  # on a full disk, the next check launches again
-                write_whole(file, pickle.dumps(result))
-        self._forget_the_oldest()
+        with self.entry(key) as entry:
+            result: Result = entry.read()
+            if result is None:
+                entry.write(result := launch())
         return result
+
+    @contextlib.contextmanager
+    def entry(self, key: str) -> Iterator[StoredResult]:
+        """For this process alone, until the block ends."""
+        with (self._folder / f"{key}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield StoredResult(self._folder / f"{key}.result")
+        self._forget_the_oldest()
 
     def _forget_the_oldest(self) -> None:
         with contextlib.suppress(FileNotFoundError):  # another process is doing the same

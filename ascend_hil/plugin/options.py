@@ -27,6 +27,7 @@ def add_options(parser: pytest.Parser) -> None:
     add("--run-dir", metavar="DIR", help="where the record goes (default: reports/runs/<time>-<id>)")
     add("--deadline-scale", type=_positive, default=1.0, metavar="X", help="multiply every deadline by X")
     add("--spawn", action="store_true", help="start each rank as a new process, even where forking works")
+    add("--no-reuse", action="store_true", help="make every launch on each simulated generation, even if alike")
     add("--repeat", type=_count, default=1, metavar="N", help="run the selection N times, and count passes per check")
     add("--shuffle", type=int, metavar="SEED", help="run the checks in a random order")
     add("--preview", action="store_true", help="say what would run, on which devices and for about how long")
@@ -65,6 +66,7 @@ def settings_from(config: pytest.Config) -> Settings:
         deadline_scale=option.deadline_scale,
         repeat=option.repeat,
         spawn=option.spawn,
+        reuse=not option.no_reuse,
     )
 
 

@@ -15,7 +15,7 @@ from ascend_hil.paths import root
 from ascend_hil.plugin.blame import Reliance, Scope
 from ascend_hil.plugin.options import command_for
 from ascend_hil.plugin.state import PLANNED, RELIANCE
-from ascend_hil.record.model import AREAS, LEVELS, RECIPE, Check, Needs
+from ascend_hil.record.model import AREAS, LEVELS, RECIPE, Check, Needs, name_of
 
 _ATTEMPT = re.compile(r"-attempt\d+\]$")
 
@@ -57,8 +57,11 @@ class Selection:
         unwanted = {item for item in selected if not self._wanted(item.stash[PLANNED])}
         config.hook.pytest_deselected(items=list(unwanted))
         items[:] = [item for item in items if item not in unwanted]
+        self._lab.selected_generations = {item.stash[PLANNED].generation for item in items if PLANNED in item.stash}
         if not items:
             self.refusal = self._why_nothing(config, [item.stash[PLANNED] for item in selected])
+        if self._lab.reuses_launches:
+            _put_generations_together(items)
         if config.option.shuffle is not None:
             random.Random(config.option.shuffle).shuffle(items)
         items.sort(key=lambda item: _parameters(item).get("attempt", 1))
@@ -119,6 +122,12 @@ class Selection:
             attempt=parameters.get("attempt", 1),
             reproduce=command_for(check_id, level, self._lab.settings),
         )
+
+
+def _put_generations_together(items: list[pytest.Item]) -> None:
+    """Only the latest launches are kept for reuse."""
+    places: dict[str, int] = {}
+    items.sort(key=lambda item: places.setdefault(name_of(item.nodeid), len(places)))
 
 
 def _mark(item: pytest.Item) -> bool:

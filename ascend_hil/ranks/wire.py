@@ -62,6 +62,7 @@ class LaunchResult:
     events: dict[str, bytes] = field(default_factory=dict)  # for ranks on other nodes, which may still wait for them
     start_method: str = "fork"  # as in the record
     seconds: float = 0.0
+    reused_from: str | None = None  # as in the record
 
 
 class _WithoutTorch(pickle.Unpickler):

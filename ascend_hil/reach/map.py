@@ -3,7 +3,6 @@
 import functools
 import itertools
 import json
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,11 +11,6 @@ from ascend_hil.paths import root
 
 Checks = frozenset[str]  # by `name_of`
 MAPPED_SUBJECT = "verl"
-
-
-def name_of(check_id: str) -> str:
-    """The same for a check in every generation."""
-    return re.sub(r"\[a\d+\]$|(?<=\[)a\d+-", "", check_id, count=1)
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """The types of the run record. Their fields are the keys of `run.json`."""
 
+import re
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -16,6 +17,11 @@ RECIPE = "recipe"  # the area of `ascend-hil recipe`, which no policy can requir
 REVIEW = "review"  # the area of the checks that `ascend-hil review` makes itself
 LEVELS = ("quick", "standard", "full")
 EXPLAINED_BY = "explained by"  # the observation that held `Check.explained_by` in format version 1
+
+
+def name_of(check_id: str) -> str:
+    """The same for a check in every generation."""
+    return re.sub(r"\[a\d+\]$|(?<=\[)a\d+-", "", check_id, count=1)
 
 
 class Outcome(StrEnum):
@@ -176,6 +182,7 @@ class Launched:
     devices: int  # 0 for a reference on the host
     seconds: float  # without the wait for its devices
     shared: str | None = None  # the same in all checks that one launch served
+    reused_from: str | None = None  # the check of another simulated generation that made it, where it did not run again
 
 
 @dataclass

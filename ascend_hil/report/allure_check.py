@@ -145,6 +145,7 @@ def _description(check: Check, defect: Defect | None, node: str, on_hardware: bo
         notes[lang("Workaround")] = lang.phrase(defect.workaround)
         notes[lang("Fixed in")] = defect.fixed_in or ""
     notes[lang("No longer reproduces")] = ", ".join(check.no_longer_reproduces)
+    notes[lang("Launch reused from")] = ", ".join(facts.reused_from(check))
     lines = [f"<p>{escape(check.promise)}</p>"]
     for name, text in (*notes.items(), *check.observations.items()):
         lines += [f"<p><b>{escape(name)}:</b> {escape(text)}</p>"] if text else []

@@ -111,3 +111,8 @@ def attempts(checks: Iterable[Check]) -> dict[str, list[Check]]:
     for check in checks:
         grouped[check.id].append(check)
     return dict(grouped)
+
+
+def reused_from(check: Check) -> list[str]:
+    """The checks of other simulated generations whose launches stood for this one's."""
+    return list(dict.fromkeys(launch.reused_from for launch in check.launches if launch.reused_from))

@@ -88,6 +88,7 @@ def page_of(
         index_verdict.areas(runs, checks, lang),
         index_details.open_defects(runs, lang),
         index_details.not_judged(checks, lang),
+        index_details.reuse(checks, lang),
         index_details.stack(runs, lang),
         index_measurements.against_limits(checks, lang),
         index_measurements.by_token(checks, lang),

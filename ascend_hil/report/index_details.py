@@ -1,5 +1,6 @@
 """The middle of the index: failures, known defects, gaps and what was tested."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from markupsafe import Markup
@@ -31,6 +32,16 @@ def open_defects(runs: Sequence[Run], lang: Language = ENGLISH) -> Markup:
 def not_judged(checks: Sequence[Check], lang: Language = ENGLISH) -> Markup:
     reasons = [(outcome, *reason) for outcome in NOT_JUDGED for reason in facts.reasons(checks, outcome)]
     return macro(_TEMPLATE, "not_judged", reasons[:_MAX_REASONS], len(reasons[_MAX_REASONS:]), lang=lang)
+
+
+def reuse(checks: Sequence[Check], lang: Language = ENGLISH) -> Markup:
+    """For each pair of generations, the checks of one that were served by launches of the other."""
+    generations = {check.id: check.generation for check in checks}
+    pairs = defaultdict(list)
+    for check in checks:
+        for origin in dict.fromkeys(generations.get(name, "?") for name in facts.reused_from(check)):
+            pairs[check.generation.upper(), origin.upper()].append(check.id)
+    return macro(_TEMPLATE, "reuse", sorted(pairs.items()), lang=lang)
 
 
 def stack(runs: Sequence[Run], lang: Language = ENGLISH) -> Markup:

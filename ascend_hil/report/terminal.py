@@ -20,7 +20,7 @@ _WIDTH = 118
 
 def summary_lines(run: Run, folder: Path | None = None) -> list[str]:
     """Without a failure, it fits 40 lines together with pytest's own last lines. `folder` holds the run."""
-    context = [*_not_judged(run), *_open_defects(run, folder), *_steady_repeats(run)]
+    context = [*_not_judged(run), *_open_defects(run, folder), *_steady_repeats(run), *_reuse(run)]
     blocks = [
         _environment(run),
         _table([run]),
@@ -110,6 +110,11 @@ def _not_judged(run: Run) -> Iterator[str]:
     yield from (one_line(f"{number} {facts.words(outcome)}: {text}") for number, outcome, text in reasons[:3])
     if rest := reasons[3:]:
         yield f"{sum(number for number, *_ in rest)} more were not judged, for reasons that the report lists."
+
+
+def _reuse(run: Run) -> Iterator[str]:
+    if reusing := sum(bool(facts.reused_from(check)) for check in run.checks):
+        yield f"{count(reusing, 'check')} reused a launch of a generation that answered alike (see --no-reuse)."
 
 
 def _scores(run: Run) -> dict[str, tuple[int, int]]:

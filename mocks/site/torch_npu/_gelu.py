@@ -15,9 +15,10 @@ _library = torch.library.Library("aten", "IMPL")
 
 
 def _on_host(name: str, *tensors: torch.Tensor, approximate: str = "none") -> torch.Tensor:
-    heeds_it = _runtime.node().traits.exact_gelu or os.environ.get("TORCH_NPU_USE_COMPATIBLE_IMPL") == "1"
+    if approximate != "tanh" and os.environ.get("TORCH_NPU_USE_COMPATIBLE_IMPL") != "1":
+        approximate = approximate if _runtime.node().traits.exact_gelu else "tanh"
     hosted = map(torch.ops.sim_npu.host_view, tensors)
-    result = getattr(torch.ops.aten, name)(*hosted, approximate=approximate if heeds_it else "tanh")
+    result = getattr(torch.ops.aten, name)(*hosted, approximate=approximate)
     return torch.ops.sim_npu.device_view(result, tensors[0].device.index, True)
 
 

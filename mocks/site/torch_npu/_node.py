@@ -2,17 +2,25 @@
 
 import ctypes
 import json
+import operator
 import os
 import re
 from dataclasses import dataclass, fields
 from itertools import takewhile
-from pathlib import Path
+from typing import Any, cast
+
+from . import _questions
 
 NODE_VARIABLE = "ASCEND_HIL_SIM_NODE"
 MASK_VARIABLE = "ASCEND_RT_VISIBLE_DEVICES"
 BROKEN_VARIABLE = "ASCEND_HIL_SIM_BROKEN_DEVICES"
 MAX_DEVICES = 64
+ROOM_MB = 4096  # kRoom in csrc/memory.h
 _REMEDY = "Start the program with `ascend-hil sim PROFILE -- COMMAND`."
+
+# Ascend/pytorch, docs/zh/developer_notes/memory_management/memory_sharing_ipc.md
+_DRIVER_FLOOR = (25, 3)
+_CANN_FLOOR = (8, 3)
 
 # SocVersion in torch_npu/csrc/core/npu/NpuVariables.h: a family's first number, then its chips in order.
 _SOC_FAMILIES = {
@@ -76,13 +84,61 @@ class Node:
     def has_float8(self) -> bool:
         return self.traits.float8
 
+    @property
+    def driver_has_ipc(self) -> bool:
+        return not self.traits.ipc_floors or _release(self.driver_version) >= _DRIVER_FLOOR
+
+    @property
+    def cann_has_ipc(self) -> bool:
+        return not self.traits.ipc_floors or _release(self.cann_version) >= _CANN_FLOOR
+
+    @property
+    def memory(self) -> list[tuple[int, int]]:
+        """For each chip, the total and the used MB."""
+        return list(zip(self.memory_total_mb, self.memory_used_mb, strict=True))
+
+    @property
+    def has_room(self) -> bool:
+        """If so, the size of its memory matters only to a process that takes more than ROOM_MB, or asks for it."""
+        return all(total - used >= ROOM_MB for total, used in self.memory)
+
+
+def _release(version: str | None) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version or "")[:2]))
+
+
+class _Asked:
+    """A node, or its traits, that notes each attribute that is read."""
+
+    def __init__(self, described: object, prefix: str = "") -> None:
+        self._described, self._prefix = described, prefix
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "traits":
+            return _Asked(getattr(self._described, name), "traits.")
+        _questions.note(self._prefix + name)
+        return getattr(self._described, name)
+
 
 def read() -> Node:
-    path = os.environ.get(NODE_VARIABLE)
+    return cast(Node, _Asked(read_without_asking()))
+
+
+def answer(node: Node, question: str) -> object:
+    """For the harness, which compares nodes by the questions that were noted."""
+    if question.startswith("devices under "):
+        return apply_mask(json.loads(question.removeprefix("devices under ")), len(node.memory_total_mb))
+    return operator.attrgetter(question)(node)
+
+
+def read_without_asking(path: str | None = None) -> Node:
+    """Whoever uses this must note the question where the answer starts to matter."""
+    path = path or os.environ.get(NODE_VARIABLE)
     if not path:
         raise RuntimeError(f"The simulated npu has no node, because {NODE_VARIABLE} is not set. {_REMEDY}")
     try:
-        described = json.loads(Path(path).read_bytes())
+        with open(path, "rb", opener=_questions.open_unnoticed) as file:
+            described = json.load(file)
         return Node(**{field.name: described[field.name] for field in fields(Node)})
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise RuntimeError(f"{NODE_VARIABLE}={path} describes no node ({error!r}). {_REMEDY}") from None
@@ -90,7 +146,8 @@ def read() -> Node:
 
 def visible_devices(mask: str | None) -> list[int]:
     """Logical ids. A fork server imports verl before it has a node, and must find some device then."""
-    present = len(read().memory_total_mb) if os.environ.get(NODE_VARIABLE) else MAX_DEVICES
+    _questions.note(f"devices under {json.dumps(mask)}", is_about_the_chip=False)
+    present = len(read_without_asking().memory) if os.environ.get(NODE_VARIABLE) else MAX_DEVICES
     return apply_mask(mask, min(present, MAX_DEVICES))
 
 

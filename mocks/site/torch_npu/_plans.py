@@ -1,4 +1,4 @@
-"""Lets the processes of one run share the sharding plans that DTensor would work out afresh in each of them.
+"""Lets processes share the sharding plans that DTensor would work out afresh in each of them.
 
 A plan is torch's own, and follows from the operator, its arguments' shapes and placements, and the mesh. It holds no
 value, and nothing of the chip. Every operator still runs in every rank.
@@ -107,10 +107,10 @@ def _shared_plan(folder: Path, make: Callable[[OpSchema], OutputSharding], schem
 def _stored(call: _Call, folder: Path) -> _Answer | None:
     try:
         reader = _Reader(io.BytesIO((folder / call.key).read_bytes()))
-    except FileNotFoundError:
+        reader.meshes = call.meshes
+        plan, schema_info = reader.load()
+    except (FileNotFoundError, EOFError, pickle.UnpicklingError):  # a damaged plan is made again
         return None
-    reader.meshes = call.meshes
-    plan, schema_info = reader.load()
     if schema_info:  # planning by decomposition notes which arguments torch's own cache must tell apart
         _propagator.op_to_schema_info.setdefault(call.operator, schema_info)
     return plan
@@ -122,16 +122,22 @@ def _made_and_stored(make: Callable[[], OutputSharding], call: _Call, folder: Pa
     except NotImplementedError as no_plan:  # torch then decomposes the operator, as for each weight in Module.to()
         plan = no_plan
     partial = folder / f"{call.key}.{os.getpid()}"
-    with contextlib.suppress(ValueError, pickle.PicklingError):  # it names a mesh or an object of its own
+    # It may name a mesh or an object of its own, and the cache may be full or just deleted.
+    with contextlib.suppress(ValueError, pickle.PicklingError, OSError):
         with partial.open("wb") as file:
             writer = _Writer(file)
             writer.meshes = call.meshes
             writer.dump((plan, _propagator.op_to_schema_info.get(call.operator)))
         partial.replace(folder / call.key)
+    partial.unlink(missing_ok=True)
     return plan
 
 
-def share_in(folder: Path) -> None:
+def share_in(cache: Path) -> None:
+    """Also with later runs, for as long as DTensor's source and this file stay as they are."""
+    sources = [Path(__file__), *sorted(Path(torch.distributed.tensor.__file__).parent.rglob("*.py"))]
+    code = hashlib.sha256(b"".join([repr(torch.version.git_version).encode(), *map(Path.read_bytes, sources)]))
+    folder = cache / code.hexdigest()[:16]
     folder.mkdir(exist_ok=True)
     make = type(_propagator).propagate_op_sharding_non_cached.__get__(_propagator)
     _propagator.propagate_op_sharding_non_cached = functools.partial(_shared_plan, folder, make)

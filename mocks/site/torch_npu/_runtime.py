@@ -11,7 +11,7 @@ from multiprocessing.util import register_after_fork
 
 import torch
 
-from . import _C, _build, _node
+from . import _C, _build, _node, _questions
 
 MIB = 1 << 20
 FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz, torch.float8_e8m0fnu)
@@ -44,13 +44,12 @@ class Started:
     """What initialisation fixes for the rest of the process."""
 
     node: _node.Node
-    memories: list[Memory]
+    visible: list[int]
 
 
 entered: Entered | None = None
 started: Started | None = None
 in_bad_fork = False
-_chip_is_remembered = False
 _on_start: list[Callable[[], None]] = []
 _lock = threading.RLock()
 _library = ctypes.PyDLL(str(_build.library()))
@@ -60,18 +59,12 @@ def node() -> _node.Node:
     return started.node if started else _node.read()
 
 
-def remembered_node() -> _node.Node:
-    """For an import that keeps the answer. The process then serves this node alone, as if it had started."""
-    global _chip_is_remembered
-    _chip_is_remembered = True
-    return node()
-
-
 def release() -> bool:
     """Let this process's forks start devices of their own, and say whether it has learnt which chip it is on."""
     global entered
     entered = None
-    return stop() or _chip_is_remembered
+    stop()
+    return _questions.chip_was_asked
 
 
 def enter() -> Entered:
@@ -87,7 +80,7 @@ def enter() -> Entered:
 
 def device_count() -> int:
     """Until a device starts, torch_npu asks the driver and applies the mask itself."""
-    return len(started.memories if started else _node.visible_devices(os.environ.get(_node.MASK_VARIABLE)))
+    return len(started.visible if started else _node.visible_devices(os.environ.get(_node.MASK_VARIABLE)))
 
 
 def open_device(index: int) -> None:
@@ -120,10 +113,23 @@ def when_started(callback: Callable[[], None]) -> None:
         _on_start.append(callback)
 
 
+def memory(index: int) -> Memory:
+    state = start()
+    return _memory(state.node, state.visible[index])
+
+
 def limit_memory(index: int, fraction: float) -> None:
-    memory = start().memories[index]
-    limit = min(int(memory.total * fraction), memory.total - memory.taken_by_others)
-    _library.sim_set_memory(index, ctypes.c_int64(memory.total), ctypes.c_int64(limit))
+    _set_memory(index, memory(index), fraction)
+
+
+def _memory(described: _node.Node, device: int) -> Memory:
+    total, used = described.memory[device]
+    return Memory(total * MIB, used * MIB)
+
+
+def _set_memory(index: int, size: Memory, fraction: float) -> None:
+    limit = min(int(size.total * fraction), size.total - size.taken_by_others)
+    _library.sim_set_memory(index, ctypes.c_int64(size.total), ctypes.c_int64(limit))
 
 
 def _describe() -> Started:
@@ -133,16 +139,18 @@ def _describe() -> Started:
             f"No NPU is visible ({_node.MASK_VARIABLE}={mask!r}, {len(described.memory_total_mb)} on the node). "
             "The mask takes logical ids, and it must be configured in ascending order."
         )
-    memories = [Memory(described.memory_total_mb[i] * MIB, described.memory_used_mb[i] * MIB) for i in visible]
-    return Started(described, memories)
+    return Started(described, visible)
 
 
 def _start_library(state: Started) -> None:
-    for index in range(len(state.memories)):
-        limit_memory(index, 1.0)
-    for dtype in (() if state.node.has_float8 else FLOAT8) + (() if state.node.has_bfloat16 else (torch.bfloat16,)):
+    """The library notes the memory's size and float8 itself, when a process comes to depend on them."""
+    unasked = _node.read_without_asking()
+    _questions.note("has_room" if unasked.has_room else "memory")
+    for index, device in enumerate(state.visible):
+        _set_memory(index, _memory(unasked, device), 1.0)
+    for dtype in (() if unasked.has_float8 else FLOAT8) + (() if state.node.has_bfloat16 else (torch.bfloat16,)):
         torch.ops.sim_npu.lack_dtype(dtype)
-    _library.sim_start(len(state.memories), os.environ.get("ASCEND_HIL_SIM_DEFER_COPIES") != "0")
+    _library.sim_start(len(state.visible), os.environ.get("ASCEND_HIL_SIM_DEFER_COPIES") != "0")
 
 
 def stop() -> bool:

@@ -24,4 +24,4 @@ def _npu_getDeviceCount() -> int:
 
 def _npu_getDeviceName() -> str:
     _runtime.enter()
-    return _runtime.remembered_node().soc_name
+    return _runtime.node().soc_name

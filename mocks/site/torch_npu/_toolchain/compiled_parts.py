@@ -18,7 +18,7 @@ from .._hccl import library
 
 def _build_info() -> dict[str, Any]:
     """An image builds vllm-ascend for its own chip. The published wheel is for A2, and refuses the others."""
-    return {"__device_type__": _runtime.remembered_node().generation.upper()}
+    return {"__device_type__": _runtime.node().generation.upper()}
 
 
 def _extension() -> dict[str, Any]:
@@ -46,9 +46,16 @@ class _Library(ctypes.CDLL):
         return library if name == library.NAME else super().__new__(cls)
 
 
+def _version_of(name: str) -> str | None:
+    """Asked only when it is read, so that an import which merely loads vllm-ascend serves every node."""
+    if name != "cann":
+        raise AttributeError(f"module 'torch.version' has no attribute {name!r}")
+    return _runtime.node().cann_version
+
+
 def install() -> None:
     """Once vllm-ascend is imported. It opens HCCL by name, if torch says that it has CANN."""
     vars(ctypes)["CDLL"] = _Library
-    vars(torch.version)["cann"] = _runtime.remembered_node().cann_version
+    vars(torch.version)["__getattr__"] = _version_of
     # vLLM's processes spin on this while they wait. Here they would take the cores that the device computes on.
     vars(os)["sched_yield"] = lambda: time.sleep(0.002)

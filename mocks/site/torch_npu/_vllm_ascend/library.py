@@ -15,7 +15,7 @@ def custom(schema: str, *, models: str = "", direct: bool = False) -> Callable[[
 
     def register(formula: Operator) -> Operator:
         operator = fused(models=models)(formula)
-        if direct and _runtime.remembered_node().generation == "a5":
+        if direct and _runtime.node().generation == "a5":
             return operator
         _library.define(formula.__name__ + schema)
         _library.impl(formula.__name__, operator, "PrivateUse1")

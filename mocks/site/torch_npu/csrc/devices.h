@@ -3,7 +3,11 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <atomic>
+#include <cstdio>
 
 namespace sim {
 
@@ -49,7 +53,17 @@ inline bool on_npu(const Tensor& tensor) {
   return tensor.defined() && tensor.device().type() == NPU;
 }
 
+// As note() in _questions.py.
+inline void note_question(const char* question) {
+  const char* notes = getenv("ASCEND_HIL_SIM_QUESTIONS");
+  if (!notes) return;
+  const int file = open(notes, O_WRONLY | O_APPEND);
+  TORCH_CHECK(dprintf(file, "[\"%s\", []]\n", question) > 0, "cannot write to ", notes);
+  close(file);
+}
+
 inline void check_computable(c10::ScalarType dtype) {
+  if (c10::isFloat8Type(dtype)) note_question("has_float8");
   TORCH_CHECK(!(missing_dtypes >> int(dtype) & 1), dtype, " has not been supported on this chip");
 }
 

@@ -44,7 +44,7 @@ def reset_max_memory_allocated(device: Any = None) -> None:
 
 def mem_get_info(device: Any = None) -> tuple[int, int]:
     index = _valid_index(device)
-    memory = _runtime.start().memories[index]
+    memory = _runtime.memory(index)
     return memory.total - memory.taken_by_others - memory_allocated(index), memory.total
 
 

@@ -70,8 +70,8 @@ def get_device_name(device_name: Any = None) -> str:
 
 
 def get_device_properties(device_name: Any = None) -> _Properties:
-    index, started = _valid_index(device_name), _runtime.start()
-    return _Properties(started.node.soc_name, started.memories[index].total)
+    total = _runtime.memory(_valid_index(device_name)).total
+    return _Properties(_runtime.node().soc_name, total)
 
 
 def get_device_capability(device: Any = None) -> tuple[int, int] | None:

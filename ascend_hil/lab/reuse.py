@@ -1,0 +1,93 @@
+"""Makes a launch once for all the simulated generations that would have answered its questions alike.
+
+A simulated node reaches a launch in two ways: through the device, which notes each question that it answers, and
+through the node's files. A launch that reads those files stands for no other.
+"""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import tempfile
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ascend_hil.lab.helpers import START_UP_SECONDS
+from ascend_hil.lab.lab import Lab
+from ascend_hil.lab.watched_node import WatchedNode
+from ascend_hil.node.probe import SIM_NODE_VARIABLE
+from ascend_hil.ranks.program import Imports
+from ascend_hil.ranks.wire import Launch, LaunchResult
+from ascend_hil.record.model import name_of
+from ascend_hil.simulation import QUESTIONS_VARIABLE, answers_of
+from ascend_hil.subjects.chip_reports import only_reports
+
+Start = Callable[[Launch], LaunchResult]
+Questions = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Original:
+    check_id: str
+    generation: str
+    questions: Questions
+    result: LaunchResult
+
+
+class Reuse:
+    """For the launches of one check."""
+
+    def __init__(self, lab: Lab, generation: str, check_id: str) -> None:
+        self._lab, self._generation, self._check_id = lab, generation, check_id
+        self._node = lab.site(generation).environment
+        self._made: Counter[str] = Counter()
+
+    def result(self, launch: Launch, placement: object, start: Start, shared: bool) -> LaunchResult:
+        """Of the same launch on another generation, or else of `start`. `placement` is the rest of what it is given."""
+        if launch.imports.device and not self._lab.helpers.serves_any_node(launch.imports, self._node):
+            return start(launch)
+        with self._lab.shared_launches.entry(self._key(repr((launch, placement)), shared)) as entry:
+            originals: list[_Original] = entry.read() or []
+            if original := next(filter(self._stands_for_ours, originals), None):
+                return dataclasses.replace(original.result, reused_from=original.check_id, seconds=0.0)
+            result, questions = self._watched(launch, start) if launch.imports.device else (start(launch), ())
+            if questions is not None and _ended_by_itself(result):
+                entry.write([*originals, _Original(self._check_id, self._generation, questions, result)])
+        return result
+
+    def _key(self, call: str, shared: bool) -> str:
+        """A check that makes one launch twice does so on purpose, and so do two checks that do not share it."""
+        self._made[call] += 1
+        owner = None if shared else (name_of(self._check_id), self._made[call])
+        return hashlib.sha256(repr(("reuse", owner, call)).encode()).hexdigest()
+
+    def _stands_for_ours(self, original: _Original) -> bool:
+        ours, theirs = (_answers(self._lab, it, original.questions) for it in (self._generation, original.generation))
+        return original.generation != self._generation and ours == theirs
+
+    def _watched(self, launch: Launch, start: Start) -> tuple[LaunchResult, Questions | None]:
+        """None in place of the questions if they may not be all that the launch learnt."""
+        with tempfile.TemporaryDirectory(prefix="", dir=self._lab.helpers.scratch) as folder:
+            node, notes = WatchedNode(Path(folder)), Path(folder, "questions")
+            notes.touch()
+            ours = node.copy(self._node) | {QUESTIONS_VARIABLE: str(notes)}
+            result = start(dataclasses.replace(launch, environment=ours | launch.environment))
+            if ours.keys() & launch.environment.keys() or node.was_read or not node.shows_reads:
+                return result, None
+            asked = map(json.loads, notes.read_text().splitlines())
+            return result, tuple(sorted({question for question, callers in asked if not only_reports(callers)}))
+
+
+def _ended_by_itself(result: LaunchResult) -> bool:
+    """A crash or a time-out may be chance."""
+    return not (result.expired_after or result.unstoppable or any(rank.death for rank in result.ranks))
+
+
+@functools.cache
+def _answers(lab: Lab, generation: str, questions: Questions) -> object:
+    """From the device's own code, which only a child process may import."""
+    description = lab.site(generation).environment[SIM_NODE_VARIABLE]
+    seconds = START_UP_SECONDS * lab.settings.deadline_scale
+    return lab.helpers.ask(Imports(), answers_of, description, questions, seconds=seconds)

@@ -1,0 +1,33 @@
+"""Checks whose launches learn about their node in each way that there is. test_reuse.py names this file."""
+
+import pytest
+
+from ascend_hil.ranks import RankModule
+
+programs = RankModule("suites.runtime.learning")
+names_on_import = RankModule("suites.runtime.names_on_import")
+lists_on_import = RankModule("suites.runtime.lists_on_import")
+WAYS = ["nothing", "name", "gelu", "memory", "smi", "cann", "description", "in_a_child", "crash", "mistake"]
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_learns(ranks, measure, way):
+    measure.observe("answer", ranks.run(getattr(programs, way))[0])
+
+
+@pytest.mark.parametrize("module", [names_on_import, lists_on_import], ids=["name", "smi"])
+def test_on_import(ranks, measure, module):
+    measure.observe("answer", ranks.run(module.at_import)[0])
+
+
+def test_from_verl(ranks, measure):
+    measure.observe("answer", ranks.run(programs.from_verl)[0])
+
+
+def test_twice(ranks):
+    assert ranks.run(programs.process) != ranks.run(programs.process)
+
+
+def test_own_folder(ranks, tmp_path):
+    ranks.run(programs.write, tmp_path / "written")
+    assert (tmp_path / "written").exists()
