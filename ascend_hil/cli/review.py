@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     subject.add_argument("--verl", metavar="PATH", help="a git checkout of verl")
     subject.add_argument("--slime", metavar="PATH", help="a git checkout of slime")
     add("--bisect", action="store_true", help="name the first bad commit of each breakage")
+    add("--keep-going", action="store_true", help="after a breakage, also run the other checks of the same code")
     add("--level", default=LEVELS[-1], choices=LEVELS, help="choose only among the checks up to this level")
     add("--areas", default="", metavar="AREA,...", help=f"choose only among these: {', '.join(_AREAS)}")
     add("--run-dir", type=Path, metavar="DIR", help=f"where the record, the page and {JUNIT_NAME} go")
@@ -45,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
     folder = package_folder(subject, getattr(args, subject))
     assert folder
     out = args.run_dir.expanduser().absolute() if args.run_dir else _new_run_folder(folder)
-    request = Request(Checkout(subject, folder), args.base, out, areas_in(args.areas), args.bisect)
+    request = Request(Checkout(subject, folder), args.base, out, areas_in(args.areas), args.bisect, args.keep_going)
     with temporary_folder("ascend-hil-review-") as scratch:
         record = Reviewer(request, Runner(subject, scratch, args.level, args.workers)).review()
     assert record.review

@@ -90,6 +90,8 @@ class RunLifecycle:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> GroupScheduling | None:
+        if config.option.review_of:  # its first checks are the likeliest to fail
+            return GroupScheduling(config, log, self._recorder.check, None)
         if self._lab.simulates or config.option.dist != "worksteal":
             return None  # stealing keeps the cores busy where devices are free; another --dist is the user's choice
         return GroupScheduling(config, log, self._recorder.check, Estimates.for_run(self._lab, run_folder.RUNS))

@@ -35,6 +35,12 @@ def prepare(folder: Path) -> None:
         raise HilError(f"the disk of the run folder {folder} has only {free / MIB:.1f} MiB free", _REMEDY)
 
 
+def empty(folder: Path) -> None:
+    """For a run that starts again in a folder which `prepare` had found empty."""
+    for entry in folder.iterdir():
+        (shutil.rmtree if entry.is_dir() else Path.unlink)(entry)
+
+
 def point_latest_at(folder: Path) -> bool:
     """False where the file system has no links, or something else has that name."""
     link = folder.parent.parent / LATEST.name

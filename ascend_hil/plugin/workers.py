@@ -56,8 +56,9 @@ class GroupScheduling(WorkStealingScheduling):
     """
 
     def __init__(
-        self, config: pytest.Config, log: Producer, planned: Callable[[str], Check | None], estimates: Estimates
+        self, config: pytest.Config, log: Producer, planned: Callable[[str], Check | None], estimates: Estimates | None
     ) -> None:
+        """Without `estimates`, the groups go in the order of the checks."""
         super().__init__(config, log)
         self._planned = planned
         self._estimates = estimates
@@ -70,17 +71,20 @@ class GroupScheduling(WorkStealingScheduling):
         for wanted in range(1, MIN_PENDING + 1):
             for worker in workers:
                 if self.pending and len(self.node2pending[worker]) < wanted:
-                    self._send_longest_group(worker, self.collection)
+                    self._send_next_group(worker, self.collection)
         for worker in workers:
             if len(self.node2pending[worker]) < MIN_PENDING:
                 worker.shutdown()
 
-    def _send_longest_group(self, worker: WorkerController, collection: list[str]) -> None:
+    def _send_next_group(self, worker: WorkerController, collection: list[str]) -> None:
         """The longest first, so that the run does not end with one worker in the middle of a long group."""
         groups: dict[object, dict[int, Check | None]] = defaultdict(dict)
         for index in self.pending:
             check = self._planned(collection[index])
             groups[launch_group(check) if check else index][index] = check
-        longest = max(groups.values(), key=lambda group: self._estimates.of(filter(None, group.values())).seconds)
-        self.pending.sort(key=longest.__contains__, reverse=True)
-        self._send_tests(worker, len(longest))
+        chosen = max(groups.values(), key=self._seconds)
+        self.pending.sort(key=chosen.__contains__, reverse=True)
+        self._send_tests(worker, len(chosen))
+
+    def _seconds(self, group: dict[int, Check | None]) -> float:
+        return self._estimates.of(filter(None, group.values())).seconds if self._estimates else 0.0

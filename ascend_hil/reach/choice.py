@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from ascend_hil.node.generations import GENERATIONS
 from ascend_hil.reach.change import Change, Edit, Files
 from ascend_hil.reach.dependents import Dependents
-from ascend_hil.reach.map import MAPPED_SUBJECT, Checks, FileReach, ReachMap, name_of
+from ascend_hil.reach.map import MAPPED_SUBJECT, Checks, FileReach, ReachMap
 from ascend_hil.reach.outline import Kind
-from ascend_hil.record.model import Check, Subject
+from ascend_hil.record.model import Check, Subject, name_of
 from ascend_hil.text import some
 
 ONE_GENERATION = GENERATIONS[-1]
@@ -30,6 +30,7 @@ class Choice:
     needing: str | None = None  # only the checks of this optional subject
     only: frozenset[str] | None = None  # exactly the checks with these ids
     by_file: Mapping[str, Checks] = field(default_factory=dict)  # those that reach each changed file's changes
+    by_edit: Sequence[Checks] = ()  # the same for each changed function, statement or config
     reasons: Sequence[str] = ()  # why more runs than reaches the changed functions
 
     def of(self, checks: Sequence[Check]) -> list[Check]:
@@ -44,6 +45,15 @@ class Choice:
     def expected(self, file: str, checks: Sequence[Check]) -> list[str]:
         """The ids of those that should judge the change to this file. Without a map, that is all of them."""
         return [check.id for check in checks if self.needing or name_of(check.id) in self.by_file.get(file, ())]
+
+    def would_repeat(self, failed: str, check: Check) -> bool:
+        """Whether it reaches every edit that a failed check reaches. The quick checks about generations never do."""
+        return check.area not in _ABOUT_GENERATIONS and self._edits_of(failed) <= self._edits_of(check.id)
+
+    def _edits_of(self, check_id: str) -> set[int]:
+        name = name_of(check_id)
+        is_known = name in self.likeliest
+        return {number for number, checks in enumerate(self.by_edit) if name in checks or not is_known}
 
     def _wants(self, check: Check, exists_in_the_one: bool) -> bool:
         if self.only is not None:
@@ -85,6 +95,7 @@ def choose(change: Change, reach: ReachMap, subjects: Sequence[Subject], edited:
         in_every_generation=frozenset(name for edit in edits if edit.names_a_chip for name in affected[edit]),
         names_a_chip=any(edit.names_a_chip for edit in edits),
         by_file=dict(by_file),
+        by_edit=(*affected.values(), *(by_file[file] for file in change.data)),
         reasons=_reasons(unknown_data, [edit for edit in edits if affected[edit]], stale, edited),
     )
 

@@ -26,6 +26,7 @@ from ascend_hil.record.review import Effect, Entry, Review
 from ascend_hil.review.checkout import Checkout
 from ascend_hil.review.culprits import Search
 from ascend_hil.review.demands import demands_of
+from ascend_hil.review.early_stop import EarlyStop
 from ascend_hil.review.effects import entries_of, needs_base
 from ascend_hil.review.own_checks import module_of_check, same_code_check
 from ascend_hil.review.requirements import Coverage, requirement_for
@@ -46,6 +47,7 @@ class Request:
     folder: Path  # for the record
     areas: Sequence[str] = ()  # none means all
     bisect: bool = False
+    keep_going: bool = False  # after a breakage, with the checks that reach the same change
 
 
 class Reviewer:
@@ -80,7 +82,7 @@ class Reviewer:
         if _regressions(entries):
             choice = Choice(needed=False)
             notes.append("No other check ran, because a module does not import.")
-        run, lines = self._run_checks(choice) if choice.needed else (self._without_checks(), {})
+        run, lines = self._run_until_certain(choice, notes) if choice.needed else (self._without_checks(), {})
         entries += self._compared_with_base(run.checks)
         coverage = Coverage(run.checks, lines, _regressions(entries))
         # What is broken is a no already, and not worth a further run.
@@ -114,11 +116,26 @@ class Reviewer:
             self._runner.require_import(self._runner.copy(self._base))
         return checks, entries
 
-    def _run_checks(self, choice: Choice) -> tuple[Run, dict[str, set[Line]]]:
+    def _run_until_certain(self, choice: Choice, notes: list[str]) -> tuple[Run, dict[str, set[Line]]]:
+        """Checks stay left out only for failures that the base does not have, so the verdict is then FAIL."""
+        if self._request.keep_going:
+            return self._run_checks(choice)
+        stop = EarlyStop(self._runner.new_folder())
+        run, lines = self._run_checks(choice, *stop.arguments)
+        if left_out := stop.left_out:
+            run.checks = [check for check in run.checks if check.id not in left_out]
+            run.plan = tuple(check.id for check in run.checks)
+            if not stop.failed <= _regressions(self._compared_with_base(run.checks)):
+                run_folder.empty(self._request.folder)
+                return self._run_checks(choice)
+            notes.append(f"Left out {count(len(left_out), 'check')} of the same broken code: see --keep-going.")
+        return run, lines
+
+    def _run_checks(self, choice: Choice, *options: str) -> tuple[Run, dict[str, set[Line]]]:
         """With the lines that each check ran."""
         areas = " or ".join(self._request.areas) or "not cluster"
         selection = [*arguments_for(choice, self._runner.new_folder()), "-m", f"({areas}) and not hardware"]
-        selection.append(f"--review-of={self._base.commit}")
+        selection += [f"--review-of={self._base.commit}", *options]
         wanted = (line for each in self._demands.values() for line in each.lines())
         traced = {*(file for file, _ in wanted), *(self._demands.keys() & self._head.files.keys())}
         run, lines = self._runner.traced(self._head, traced, selection, self._seconds(choice), self._request.folder)

@@ -13,10 +13,10 @@ from ascend_hil.reach import map as maps
 from ascend_hil.reach import suite_digests
 from ascend_hil.reach.change import Change
 from ascend_hil.reach.choice import Choice, choose, choose_without_map, identity_of
-from ascend_hil.reach.map import ReachMap, format_map, load_map, name_of
+from ascend_hil.reach.map import ReachMap, format_map, load_map
 from ascend_hil.reach.recorder import Traced
 from ascend_hil.reach.tracing import Tracer
-from ascend_hil.record.model import Check, Needs
+from ascend_hil.record.model import Check, Needs, name_of
 from tools.reach.installed import installed_files
 from tools.reach.mapping import with_traces
 

@@ -270,3 +270,32 @@ def test_a_review_of_format_2_is_judged_by_the_same_rule():
     assert answer_for([run])[0].ruling.verdict == NO
     run.checks, run.review = [], type(run.review)("verl", (), {}, ("Nothing ran.",))
     assert answer_for([run])[0].ruling.verdict == PARTLY
+
+
+STEP, SERVE = "suites/fsdp/test_step.py::test[a5]", "suites/rollout/test_serve.py::test[a5]"
+WRONG_HELPER = edited("def helper():\n    return 1", "def helper():\n    return 2")
+
+
+def broken(folder):
+    return {check for entry in load_run(folder).review.entries if entry.effect.is_regression for check in entry.checks}
+
+
+def test_a_breakage_is_shown_once(review, tmp_path):
+    status, text = review(WRONG_HELPER)
+    assert (status, broken(tmp_path / "out")) == (1, {STEP})
+    assert "Left out 1 check" in text and "gap" not in text and SERVE not in load_run(tmp_path / "out").plan
+
+
+def test_keep_going_shows_every_broken_check(review, tmp_path):
+    assert "Left out" not in review(WRONG_HELPER, "--keep-going")[1]
+    assert broken(tmp_path / "out") == {STEP, SERVE}
+
+
+def test_another_broken_function_is_still_found(review, tmp_path):
+    review(edited("return 20", "return 21", edited(LOAD, "")))
+    assert broken(tmp_path / "out") == {STEP, SERVE}
+
+
+def test_a_failure_that_the_base_has_too_leaves_nothing_out(review, tmp_path):
+    status, text = review(edited(LOAD, "", WRONG_HELPER), before=edited(LOAD, ""))
+    assert (status, broken(tmp_path / "out")) == (1, {SERVE}) and "Left out" not in text

@@ -95,6 +95,7 @@ def test_a_folder_that_is_no_checkout_is_refused(review, tmp_path):
 @pytest.mark.parametrize(
     ("base", "status", "said"), [("size = 1", 1, "verl does not import"), ("import gone", 2, "No module named 'gone'")]
 )
+@pytest.mark.slow
 def test_a_version_that_does_not_import(review, tmp_path, base, status, said):
     commit(tmp_path / "verl", {"verl/__init__.py": base})
     write(tmp_path / "verl", {"verl/__init__.py": "import absent"})

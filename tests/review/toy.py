@@ -14,6 +14,7 @@ from ascend_hil.reach.choice import identity_of
 from ascend_hil.reach.map import ReachMap
 from ascend_hil.reach.tracing import take_marks
 from ascend_hil.record.model import Check, Fault, Needs, Outcome, Raise
+from ascend_hil.review.early_stop import EarlyStop
 from ascend_hil.review.runner import Runner, Version
 from tools.reach.mapping import with_traces
 from tools.sample_runs import simulated_run
@@ -97,13 +98,20 @@ class ToyRunner(Runner):
         if "-m" in selection and "not cluster" not in (markers := selection[selection.index("-m") + 1]):
             checks = [check for check in checks if check.area in markers]
         for argument in (argument for argument in selection if argument.startswith("--choice=")):
-            checks = pickle.loads(Path(argument.removeprefix("--choice=")).read_bytes()).of(checks)
-        results = [self._result(check, copy, variables.get(recorder.MARKS_VARIABLE)) for check in checks]
+            choice = pickle.loads(Path(argument.removeprefix("--choice=")).read_bytes())
+            checks = choice.of(checks)
+        stops = [EarlyStop(Path(each.partition("=")[2])) for each in selection if each.startswith("--early-stop=")]
+        results = []
+        for check in checks:
+            is_admitted = all(stop.admits(check, choice) for stop in stops)
+            results.append(self._result(check, copy, variables.get(recorder.MARKS_VARIABLE)) if is_admitted else check)
+            for stop in stops:
+                stop.note(results[-1])
         return simulated_run([], checks=results, review_of="b" * 40)
 
     def _planned(self, name):
         area, _, test = name.partition("/")
-        needs = Needs(optional=(self.subject,))
+        needs = Needs(devices=1, optional=(self.subject,))
         return Check(f"suites/{area}/test_{test}.py::test[a5]", name, "", "a5", area, "standard", needs)
 
     def _result(self, check, copy, marks):
