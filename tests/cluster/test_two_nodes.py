@@ -51,6 +51,7 @@ def test_the_suite_passes_until_a_node_is_killed_and_then_names_it(tmp_path, mon
     assert Outcome.PASSED not in {check.outcome for check in after.checks}
 
 
+@pytest.mark.slow
 def test_a_node_that_differs_is_named(tmp_path):
     arguments = [
         "-m",

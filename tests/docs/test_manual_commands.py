@@ -25,7 +25,7 @@ from ascend_hil.paths import root
 from ascend_hil.plugin.options import settings_from
 from ascend_hil.record.model import LEVELS
 from ascend_hil.stacks.catalogue import known_stacks
-from tools.sample_runs import lab_run, saved, simulated_run
+from tools.sample_runs import ENTRIES, lab_run, saved, simulated_run
 
 # By how they start.
 NOT_RUN = {
@@ -197,9 +197,22 @@ def test_ascend_hil_takes_the_command(words, desk, tmp_path, monkeypatch, capsys
         monkeypatch.setenv("PATH", "")  # no Node, and so no Allure, which takes seconds
     if words[1] == "record" and not args.from_smi:
         return  # the probe imports torch
+    monkeypatch.setattr("ascend_hil.cli.gate.load_must_pass", lambda _: ENTRIES)  # all that the sample runs hold
+    monkeypatch.setattr("ascend_hil.doctor.facts.ascend_traces", list)
     status = cli.main(arguments)
     said = capsys.readouterr()
-    assert status in ((0, 1) if words[1] in ("doctor", "gate") else (0,)) and said.out, said.err
+    expected_status, verdict = answer_to(words)
+    assert status == expected_status and said.out and verdict in said.out, said
+
+
+def answer_to(words):
+    """The exit status, and words of the verdict. Every check of the sample runs has passed."""
+    if words[1] == "doctor":
+        return (0, "No error in this paste") if "--paste" in words else (1, "no trace of Ascend")
+    if words[1] == "gate":
+        lacks_hardware = "a5.zip" in words and "a2.zip" not in words  # a release needs all three generations
+        return (1, ": too little evidence") if lacks_hardware else (0, ": pass")
+    return 0, ""
 
 
 @each_command("npu-smi")

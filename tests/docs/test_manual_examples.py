@@ -104,6 +104,7 @@ def test_the_program_lists_a_records_failures(tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out == "['suites/fsdp/test_fsdp.py::test_step[a5]']\n"
 
 
+@pytest.mark.slow
 def test_a_program_runs_on_the_simulated_device():
     command, shown = examples("docs/simulation.md", "console")[0].split("\n", 1)
     arguments = shlex.split(command.removeprefix("$ ascend-hil "))
@@ -135,6 +136,7 @@ def test_the_program_notices_a_changed_weight():
         exec(program, given | {"send": lambda weights: rollout.load_state_dict({k: -v for k, v in weights})})
 
 
+@pytest.mark.slow
 def test_the_example_check_passes(tmp_path):
     """In a copy of the project with no other check, and an empty verl, which the example does not use."""
     for name in ("ascend_hil", "fixtures", "mocks"):

@@ -152,6 +152,7 @@ def test_the_must_pass_list_gives_back_what_was_written_in_any_order(tmp_path_fa
     assert format_must_pass(listed[::-1]) == format_must_pass(listed)
 
 
+@pytest.mark.slow
 def test_the_must_pass_list_is_what_the_suites_collect():
     differing = set(must_pass.collected()) ^ set(load_must_pass(must_pass.LIST))
     assert not sorted(entry.id for entry in differing)[:10], "Run `python -m tools.must_pass`, and review its diff."

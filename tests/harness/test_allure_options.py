@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from planted_project import Pytest, copy_project
+from planted_project import Pytest
 
 from ascend_hil.cli import main
 from ascend_hil.record.archive import unpack_archive
@@ -51,10 +51,9 @@ def test_what_a_check_prints_is_attached_unless_that_is_turned_off(project, tmp_
 
 
 @pytest.fixture(scope="module")
-def with_steps(tmp_path_factory):
-    project = copy_project(tmp_path_factory.mktemp("steps"))
-    (project / "suites" / "runtime" / "test_steps.py").write_text(WITH_STEPS)
-    return Pytest(project, "suites/runtime/test_steps.py", "-m", "a5", "-n1", "--allure-severities=critical").finish()
+def with_steps(project):
+    (project / "suites" / "runtime" / "with_steps.py").write_text(WITH_STEPS)
+    return Pytest(project, "suites/runtime/with_steps.py", "-m", "a5", "-n1", "--allure-severities=critical").finish()
 
 
 def tree(item, folder):

@@ -65,16 +65,16 @@ def test_the_cause_of_a_failed_step_in_any_order(entries, cause):
         assert [check.outcome for check in checks] == [check.outcome for check, _ in ordered]
 
 
+@pytest.mark.slow
 def test_a_node_whose_all_reduce_is_wrong_is_one_cause_everywhere(tmp_path):
     project = copy_project(tmp_path)
-    shutil.copy(PLANTED / "sums.py", project / "suites" / "runtime" / "test_sums.py")
-    (project / "suites" / "fsdp").mkdir()
-    (project / "suites" / "fsdp" / "__init__.py").touch()
-    shutil.copy(PLANTED / "steps.py", project / "suites" / "fsdp" / "test_steps.py")
+    (area := project / "suites" / "fsdp").mkdir()
+    (area / "__init__.py").touch()
+    shutil.copy(PLANTED / "steps.py", area)
     hccl = project / "mocks" / "site" / "torch_npu" / "_hccl" / "replay.py"
     hccl.write_text(f"{hccl.read_text()}\n\ndef _deliver(*_):\n    pass\n")  # no result reaches its tensor
 
-    done = Pytest(project, "-k", "test_sums or test_steps", "-n2", "--shuffle=1", on="a5").finish()
+    done = Pytest(project, "suites/runtime/sums.py", "suites/fsdp/steps.py", "-n2", "--shuffle=1", on="a5").finish()
 
     cause = done.check("test_ranks_add_up[a5]")
     assert done.status == 1
@@ -94,10 +94,9 @@ def test_a_node_whose_all_reduce_is_wrong_is_one_cause_everywhere(tmp_path):
     assert sum({"name": "cause", "value": cause.id} in result["labels"] for result in results) == 2
 
 
-def test_a_malformed_marker_is_refused(tmp_path):
-    project = copy_project(tmp_path)
+def test_a_malformed_marker_is_refused(project):
     source = (PLANTED / "sums.py").read_text().replace('explains("fsdp/*", devices=2)', "explains(devices=2)")
-    (project / "suites" / "runtime" / "test_sums.py").write_text(source)
-    done = Pytest(project, "--collect-only").finish()
+    (project / "suites" / "runtime" / "malformed.py").write_text(source)
+    done = Pytest(project, "suites/runtime/malformed.py", "--collect-only").finish()
     assert done.status == pytest.ExitCode.USAGE_ERROR
     assert 'write @pytest.mark.explains("fsdp/*", devices=2)' in done.output

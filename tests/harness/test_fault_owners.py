@@ -15,10 +15,10 @@ CHECKS = ("suites/runtime/blamed.py", "-m", "a5")
 
 
 @pytest.fixture(scope="module")
-def ended(project, tmp_path_factory):
+def ended(project_with_torch, tmp_path_factory):
     long_folder = tmp_path_factory.mktemp("tmp") / ("long" * 30)
     long_folder.mkdir()
-    return Pytest(project, *CHECKS, "-k", "not overflow", environment={"TMPDIR": str(long_folder)}).finish()
+    return Pytest(project_with_torch, *CHECKS, "-k", "not overflow", environment={"TMPDIR": str(long_folder)}).finish()
 
 
 @pytest.mark.parametrize(
@@ -36,6 +36,7 @@ def ended(project, tmp_path_factory):
         ("kill_the_supervisor", Fault.ENVIRONMENT),
     ],
 )
+@pytest.mark.slow
 def test_what_the_subject_did_not_cause_is_an_error(ended, name, fault):
     check = ended.check(f"-{name}]")
     assert (check.outcome, check.fault) == (Outcome.ERROR, fault), check.message
@@ -50,12 +51,14 @@ def test_what_the_subject_did_not_cause_is_an_error(ended, name, fault):
         ("reach_a_mistake_of_the_subject", "NameError", "verl/__init__.py:misspelt"),
     ],
 )
+@pytest.mark.slow
 def test_what_the_subject_may_have_caused_is_its_failure(ended, name, kind, origin):
     check = ended.check(f"-{name}]")
     assert (check.outcome, check.fault) == (Outcome.FAILED, Fault.SUBJECT), check.message
     assert check.raised == Raise(kind, origin or f"suites/runtime/mistakes.py:{name}")
 
 
+@pytest.mark.slow
 def test_a_long_tmpdir_leaves_room_for_sockets(ended):
     check = ended.check("-listen_in_the_temporary_folder]")
     assert check.outcome is Outcome.PASSED, check.message
@@ -70,6 +73,7 @@ def outcomes(done, name):
     return Counter(check.outcome for check in done.run.checks if name in check.id)
 
 
+@pytest.mark.slow
 def test_one_cause_is_one_failure(ended):
     assert outcomes(ended, "shared_hang") == {Outcome.TIMED_OUT: 1, Outcome.NOT_RUN: 2}
     assert outcomes(ended, "renamed_function") == {Outcome.ERROR: 1, Outcome.NOT_RUN: 1}

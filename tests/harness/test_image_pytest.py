@@ -13,6 +13,8 @@ from ascend_hil.report.allure_results import export
 from tools.install.wheels import parse_release, unpacked_wheel
 from tools.sample_runs import lab_run, saved
 
+pytestmark = pytest.mark.slow
+
 PINNED = ("pytest==8.3.2", "pytest-xdist==3.6.1")
 # -P, since the `pytest` script does not put the working directory on the path.
 PYTEST = [sys.executable, "-P", "-m", "pytest"]

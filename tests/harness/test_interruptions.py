@@ -26,13 +26,11 @@ SELECTION = ("-m", "a5", "-k", "first or stays or last")
     ids=lambda value: getattr(value, "name", value),
 )
 def test_a_signal_leaves_an_incomplete_record_and_nothing_else(project, number, on, workers):
-    # A shell's background job ignores SIGINT, and so would its children.
-    restore = ["env", "--default-signal=INT,HUP"]
-    started = Pytest(project, *SELECTION, f"-n{workers}", on=on, before=restore)
+    started = Pytest(project, *SELECTION, f"-n{workers}", on=on)
     started.wait_for_a_hanging_rank()
     wait_until(lambda: started.check("test_stays[a5]").outcome is Outcome.INTERRUPTED)
 
-    (os.killpg if number == signal.SIGINT else os.kill)(started.process.pid, number)
+    (os.killpg if number == signal.SIGINT else os.kill)(started.pid, number)
     started.finish()
 
     assert started.status != 0

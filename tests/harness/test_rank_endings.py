@@ -6,9 +6,10 @@ from planted_project import Pytest
 from ascend_hil.record.model import Fault, Outcome
 
 
-@pytest.fixture(scope="module", params=["simulated", "found", "spawned"])
-def ended(request, project):
+@pytest.fixture(scope="module", params=[pytest.param("simulated", marks=pytest.mark.slow), "found", "spawned"])
+def ended(request):
     on = None if request.param == "simulated" else "a5"
+    project = request.getfixturevalue("project" if on else "project_with_torch")
     spawn = ["--spawn"] if request.param == "spawned" else []
     done = Pytest(project, "-m", "a5", "-k", "ends or defect or last", "--devices=5,2-3", *spawn, on=on).finish()
     assert done.run.start_method == ("spawn" if spawn else "fork"), done.output

@@ -1,6 +1,7 @@
 """Bad input is one line with its cause and remedy, a non-zero exit, and no run."""
 
 import os
+import socket
 import tempfile
 
 import pytest
@@ -29,7 +30,6 @@ REFUSALS = {
     "no-free-device": (["--devices=1"], "a2-busy", ["no device", "busy"]),
     "missing-model": (["--model=nowhere"], None, ["nowhere"]),
     "unwritable-run-folder": (["--run-dir=/proc/run"], None, ["cannot write", "--run-dir"]),
-    "unreachable-ray": (["--ray=127.0.0.1:1"], None, ["nothing answers", "ray start"]),
     "ray-that-would-start-a-cluster": (["--ray=local"], None, ["HOST:PORT"]),
 }
 
@@ -48,6 +48,13 @@ def assert_refused(done, words):
 def test_refusal(project, case):
     arguments, on, words = REFUSALS[case]
     assert_refused(Pytest(project, *arguments, on=on).finish(), words)
+
+
+def test_a_ray_that_does_not_answer_is_refused(project):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))  # it does not listen
+        done = Pytest(project, f"--ray=127.0.0.1:{silent.getsockname()[1]}").finish()
+    assert_refused(done, ["nothing answers", "ray start"])
 
 
 def test_a_missing_compiler_is_refused(project, tmp_path):
@@ -69,7 +76,7 @@ def test_a_trace_of_ascend_is_never_simulated_over(project, tmp_path):
 
 
 def test_python_without_asserts_is_refused(project):
-    done = Pytest(project, "--assert=plain", environment={"PYTHONOPTIMIZE": "1"}).finish()
+    done = Pytest(project, "--assert=plain", before=["env", "PYTHONOPTIMIZE=1"]).finish()
     assert_refused(done, ["asserts", "PYTHONOPTIMIZE"])
 
 

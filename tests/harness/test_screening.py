@@ -5,7 +5,7 @@ import shutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from planted_project import Pytest, copy_project
+from planted_project import Pytest
 
 from ascend_hil.lab.screening import find_bad_devices, first_problem
 from ascend_hil.paths import root
@@ -52,17 +52,17 @@ def test_no_bad_device_passes_and_two_good_neighbours_clear_every_good_one(kinds
         assert all("collective" in found[device] for device in good)
 
 
-@pytest.fixture(scope="module")
-def project(tmp_path_factory):
-    folder = copy_project(tmp_path_factory.mktemp("project"))
-    shutil.copy(root() / "suites" / "runtime" / "test_devices.py", folder / "suites" / "runtime")
-    return folder
+def screened(project, *arguments, **environment):
+    """A run of the real check of every device, and of what else the arguments name."""
+    check = shutil.copy(
+        root() / "suites" / "runtime" / "test_devices.py", project / "suites" / "runtime" / "devices.py"
+    )
+    return Pytest(project, str(check), *arguments, "--devices=4-6", on="a5", environment=environment).finish()
 
 
 def test_a_device_that_does_not_open_is_named_and_no_worker_uses_it(project):
     broken = {"ASCEND_HIL_SIM_BROKEN_DEVICES": "4"}  # the first, which the fork proof meets too
-    selection = "every_device or test_lease_"
-    done = Pytest(project, "-k", selection, "--devices=4-6", "-n2", on="a5", environment=broken).finish()
+    done = screened(project, "suites/runtime/test_planted.py", "-k", "every_device or test_lease_", "-n2", **broken)
     check = done.check(EVERY_DEVICE)
     assert (done.status, check.outcome, check.fault) == (1, Outcome.ERROR, Fault.ENVIRONMENT)
     assert "device 4 is bad" in check.message
@@ -78,12 +78,12 @@ def test_a_device_that_does_not_open_is_named_and_no_worker_uses_it(project):
     assert (done.run.start_method, done.run.fork_failure) == ("fork", None)
 
 
-def test_a_device_that_computes_wrongly_is_named(project):
+@pytest.mark.slow
+def test_a_device_that_computes_wrongly_is_named(project_with_torch):
     wrong_on_6 = (
         "import torch, torch_npu; right = torch.Tensor.__matmul__; torch.Tensor.__matmul__ = lambda a, b: "
         "right(a, b) + (torch_npu._runtime.enter().visible[a.device.index] == 6)"
     )
-    planted = {"PLANTED_ON_IMPORT": wrong_on_6}
-    done = Pytest(project, "-k", "every_device", "--devices=4-6", on="a5", environment=planted).finish()
+    done = screened(project_with_torch, "-k", "every_device", PLANTED_ON_IMPORT=wrong_on_6)
     problems = {row.logical_id: row.problem for row in done.check(EVERY_DEVICE).devices}
     assert problems == {4: "", 5: "", 6: "compute: 65,536 of 65,536 values are wrong"}

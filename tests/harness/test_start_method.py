@@ -16,7 +16,7 @@ UNNOTICED = "from torch_npu import _runtime; _runtime.enter().library.close()"
 @pytest.mark.parametrize(
     ("environment", "why"),
     [
-        ({"ASCEND_HIL_SIM_FORKS": "0"}, "HCCL cannot start in the fork"),
+        pytest.param({"ASCEND_HIL_SIM_FORKS": "0"}, "HCCL cannot start in the fork", marks=pytest.mark.slow),
         ({"PLANTED_ON_IMPORT": UNNOTICED}, "does not follow its mask"),
         (
             {"PLANTED_ON_IMPORT": "import torch; torch.ones(1, device='npu')"},
@@ -25,7 +25,8 @@ UNNOTICED = "from torch_npu import _runtime; _runtime.enter().library.close()"
     ],
     ids=["collective", "mask", "import"],
 )
-def test_a_node_that_cannot_fork_falls_back_in_one_line_and_passes(project, environment, why):
+def test_a_node_that_cannot_fork_falls_back_in_one_line_and_passes(request, environment, why):
+    project = request.getfixturevalue("project_with_torch" if "HCCL" in why else "project")
     done = Pytest(project, "-k", "first", "--devices=2-3", on="a5", environment=environment).finish()
     [line] = [line for line in done.output.splitlines() if "spawned" in line]
     assert why in line

@@ -14,6 +14,8 @@ from suites.megatron.cases import recipe_for, train
 from suites.megatron.setups import Setup
 from suites.training.models import Tiny
 
+pytestmark = pytest.mark.slow
+
 MOE = Tiny(experts=4, layers=2, attention_interval=2)
 ACCEPTED = None
 TABLE = {

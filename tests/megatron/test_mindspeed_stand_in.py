@@ -3,9 +3,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from ascend_hil.paths import root
 
 
+@pytest.mark.slow
 def test_kernels_and_optimizer_follow_their_definitions(tmp_path):
     (tmp_path / "mindspeed").symlink_to(root() / "mocks" / "site" / "mindspeed")  # without the fake device beside it
     cases = Path(__file__).with_name("stand_in_cases.py")

@@ -116,6 +116,7 @@ def test_cards_that_npu_smi_cannot_reach_are_unavailable_not_absent(doctor_on):
 
 
 @pytest.mark.skipif(importlib.util.find_spec("verl") is None, reason="install verl to compare doctor with it")
+@pytest.mark.slow
 def test_the_predicted_weight_path_is_the_one_that_verl_takes(tmp_path):
     command = [sys.executable, Path(__file__).with_name("verl_weight_paths.py"), tmp_path]
     answer = subprocess.run(command, cwd=root(), capture_output=True, text=True, timeout=600)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import runpy
 
 import pytest
 from node_samples import table_of
@@ -11,7 +10,6 @@ from ascend_hil.errors import HilError
 from ascend_hil.node import generations
 from ascend_hil.node.profile import load_profile
 from ascend_hil.node.versions import ipc_expected
-from ascend_hil.paths import root
 
 
 def test_the_library_and_npu_smi_refuse_it(monkeypatch):
@@ -23,10 +21,9 @@ def test_the_library_and_npu_smi_refuse_it(monkeypatch):
         table_of(profile)
 
 
-def test_the_simulated_device_refuses_it(tmp_path, monkeypatch):
-    fake = runpy.run_path(str(root() / "mocks/site/torch_npu/_node.py"))
-    described = dict.fromkeys(field.name for field in dataclasses.fields(fake["Node"])) | {"generation": "a6"}
+def test_the_simulated_device_refuses_it(tmp_path, monkeypatch, fake_node):
+    described = dict.fromkeys(field.name for field in dataclasses.fields(fake_node.Node)) | {"generation": "a6"}
     (tmp_path / "node.json").write_text(json.dumps(described))
-    monkeypatch.setenv(fake["NODE_VARIABLE"], str(tmp_path / "node.json"))
+    monkeypatch.setenv(fake_node.NODE_VARIABLE, str(tmp_path / "node.json"))
     with pytest.raises(NotImplementedError, match="generation 'a6'"):
-        fake["read"]()
+        fake_node.read()

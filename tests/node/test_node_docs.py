@@ -30,6 +30,7 @@ def test_the_example_profile_loads(tmp_path):
 
 
 @pytest.mark.skipif(importlib.util.find_spec("torch") is None, reason="the simulated device needs torch")
+@pytest.mark.slow
 def test_the_example_for_another_project_passes_outside_this_one(tmp_path):
     (tmp_path / "test_example.py").write_text(example("python"))
     command = [sys.executable, "-m", "pytest", "-q", "--disable-plugin-autoload", "-o", f"pythonpath={root()}"]

@@ -51,6 +51,7 @@ def test_a_false_pass_is_corrected_and_missing_results_are_added(tmp_path, outco
         assert step_result(folder)["statusDetails"]["message"].lower() == outcome.replace("_", " ")
 
 
+@pytest.mark.slow
 def test_a_real_run_leaves_one_result_for_each_attempt_and_copies_them_to_alluredir(tmp_path):
     selection = ["suites/ipc/test_short_circuit.py", "-m", "a5", "--node=sim", "--repeat=2", "-p", "no:cacheprovider"]
     folders = [f"--run-dir={tmp_path / 'run'}", f"--alluredir={tmp_path / 'copy'}"]

@@ -14,6 +14,8 @@ from ascend_hil.report.index import index_page
 from ascend_hil.report.language import LANGUAGES, Language
 from tools.sample_runs import VERL, full_size_run, lab_run, saved, with_result
 
+pytestmark = pytest.mark.slow
+
 SCREENS = [(1280, 650), (390, 660)]  # what a laptop and a phone have left beside the browser's own bars
 
 

@@ -11,6 +11,8 @@ from ascend_hil.record.model import AttachedFile, Fault, Log, Measurement, Outco
 from ascend_hil.report import allure_tool
 from tools.sample_runs import ENTRIES, SILENT, saved, simulated_run, with_result
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "<img src=planted onerror=console.error(1)></script><b id=planted>"
 PLANTED = f"planted failure {MARKUP}"
 expect.set_options(timeout=30_000)

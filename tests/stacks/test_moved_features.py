@@ -29,6 +29,7 @@ def test_any_other_is_an_error(version):
     assert isinstance(missing_in(DELTA_SYNC, version), ApiMoved)
 
 
+@pytest.mark.slow
 def test_config_options(tmp_path, write, monkeypatch):
     from ascend_hil.subjects.verl_adapter.training import configured
 
@@ -42,6 +43,7 @@ def test_config_options(tmp_path, write, monkeypatch):
             configured(config, **{option: True})
 
 
+@pytest.mark.slow
 def test_each_rename_in_verl_is_one_error(tmp_path):
     verl = shutil.copytree(locate("verl", []), tmp_path / "verl")
     (verl / "checkpoint_engine" / "delta_sync").rename(verl / "checkpoint_engine" / "delta_sync2")

@@ -40,6 +40,7 @@ def run_suites(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_all_workers_together_refuse_once_and_run_nothing(run_suites):
     status, checks = run_suites("-n", "2")
     assert status == 1
@@ -48,6 +49,7 @@ def test_all_workers_together_refuse_once_and_run_nothing(run_suites):
     assert all("has no Qwen3.5" in check.message and "transformers==5.10.4" in check.message for check in checks)
 
 
+@pytest.mark.slow
 def test_a_verl_that_never_trained_qwen3_5_needs_none(run_suites, tmp_path, write):
     files = {"verl/__init__.py": "", "verl/version/version": "0.7.1", "verl/models/transformers/monkey_patch.py": ""}
     status, checks = run_suites(f"--verl={write(tmp_path / 'old', files)}")

@@ -25,6 +25,7 @@ def assert_passes(command, folder, **environment):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_the_wheel_installs_one_name_and_runs_from_any_folder(tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=root(), check=True)
     [wheel] = tmp_path.glob("*.whl")
@@ -51,6 +52,7 @@ def unpacked(tmp_path_factory):
     return next(folder.glob("ascend-hil-*/"))
 
 
+@pytest.mark.slow
 def test_the_lab_archive_runs_its_own_pytest_and_no_other_plugin(unpacked, tmp_path):
     image = tmp_path / "image"
     (image / "stray-1.dist-info").mkdir(parents=True)

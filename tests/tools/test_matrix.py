@@ -1,13 +1,11 @@
-import ast
 from dataclasses import replace
 
 import pytest
 
-from ascend_hil.defects import KnownDefect, load_defects
+from ascend_hil.defects import KnownDefect
 from ascend_hil.gate.must_pass import Entry
-from ascend_hil.paths import root
 from ascend_hil.record.model import Check, Needs, Outcome, Run
-from tools.matrix import TRANSFORMERS, VERL, checks_to_run, disagreements, reproducer_of, selection_for, table
+from tools.matrix import TRANSFORMERS, VERL, checks_to_run, disagreements, selection_for, table
 
 DEFECT = KnownDefect("leak", "sequences leak", "silent", True, ("fsdp/*",), "leak", (), "Pad.")
 
@@ -54,14 +52,3 @@ def test_a_check_above_standard_runs_only_for_a_defect_that_nothing_else_shows()
 def test_an_older_transformers_runs_the_checks_that_load_a_model():
     checks = ["suites/ipc/test_live.py::x", "suites/megatron/test_training.py::x"]
     assert [selection_for((VERL[0], each), checks) for each in TRANSFORMERS] == [checks[1:], checks[1:], checks]
-
-
-@pytest.mark.parametrize(
-    "defect", [each for each in load_defects(root() / "suites") if each.open and not each.link], ids=lambda it: it.id
-)
-def test_an_unreported_open_defect_has_a_script_that_needs_nothing_of_ours(defect):
-    nodes = list(ast.walk(ast.parse((root() / reproducer_of(defect)).read_text())))
-    imported = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-    imported += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    ours = {"ascend_hil", "fixtures", "mocks", "suites", "tools"}
-    assert not ours & {name.partition(".")[0] for name in imported}

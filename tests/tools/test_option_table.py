@@ -31,6 +31,7 @@ def reasons(coverage):
     return {option.reason for option in TABLE.options if option.coverage is coverage}
 
 
+@pytest.mark.slow
 def test_every_field_is_classified_and_varied_means_that_a_case_varies_it():
     assert list(objections(TABLE)) == []
 

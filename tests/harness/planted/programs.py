@@ -10,7 +10,9 @@ from multiprocessing import shared_memory
 from pathlib import Path
 
 import torch
-import torch.distributed as dist
+from torch import distributed as dist
+
+from ascend_hil.ranks.rank_main import result_file
 
 _CANN_LOGS = os.environ.get("ASCEND_PROCESS_LOG_PATH")
 
@@ -28,13 +30,18 @@ def hold(rank, seconds):
     time.sleep(seconds)
 
 
+def meet(rank, folder):
+    Path(folder, str(os.getpid())).touch()
+    while len(list(Path(folder).iterdir())) < 2:
+        time.sleep(0.01)
+
+
 def raise_second_first(rank):
     if rank.index == 1:
         print("rank 1 was here")
-        rank.post("raising")
         raise ValueError("the first error")
-    rank.wait("raising")
-    time.sleep(0.02)
+    while not result_file(rank.folder.parent, 1).exists():
+        time.sleep(0.002)
     raise ValueError("a later error")
 
 

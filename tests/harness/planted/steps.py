@@ -1,4 +1,4 @@
-"""Checks that rely on sums.py, and one that does not. test_blame.py runs them as suites/fsdp/test_steps.py."""
+"""Checks that rely on sums.py, and one that does not. test_blame.py runs them as suites/fsdp/steps.py."""
 
 import pytest
 

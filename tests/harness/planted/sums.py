@@ -1,4 +1,4 @@
-"""A runtime check that others rely on. test_blame.py runs it as suites/runtime/test_sums.py."""
+"""A runtime check that others rely on. test_blame.py names this file."""
 
 import pytest
 
