@@ -11,16 +11,22 @@ LAB_ARCH ?= aarch64
 BIN := .venv/bin
 STACK_BIN := $(if $(filter current,$(STACK)),.venv,.venv-$(STACK))/bin
 
-.PHONY: sim rehearse test lint report gate lab bench faults regressions mutate matrix steady margins must-pass reach environment
+.PHONY: quick sim rehearse test test-slow lint report gate lab bench faults regressions mutate matrix steady margins must-pass reach environment
 
-sim: environment  ## run simulated A2, A3 and A5, and render the reports
+quick: environment  ## a first look: level quick on simulated A2, A3 and A5, and the reports
+	@$(PYTHON) -m tools.sim $(STACK_BIN) --stack=$(STACK) -n $(WORKERS) --level=quick $(ARGS)
+
+sim: environment  ## the same at level standard
 	@$(PYTHON) -m tools.sim $(STACK_BIN) --stack=$(STACK) -n $(WORKERS) $(ARGS)
 
 rehearse: environment  ## run a lab's commands on the real torch_npu, over a fake CANN; ARGS=--quick is the short form
 	$(BIN)/python -m tools.rehearse $(ARGS)
 
 test: environment  ## test ascend-hil itself
-	$(BIN)/pytest tests -n $(WORKERS) $(ARGS)
+	$(BIN)/pytest tests -n $(WORKERS) -m "not slow" $(ARGS)
+
+test-slow: environment  ## its tests that start verl, pip, Node or Ray
+	$(BIN)/pytest tests -n $(WORKERS) -m slow $(ARGS)
 
 lint: environment
 	$(BIN)/ruff check .

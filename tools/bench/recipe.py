@@ -3,7 +3,7 @@
 import statistics
 import tempfile
 
-from tools.bench.suites import timed
+from tools.bench.suites import ASCEND_HIL, baseline, timed
 
 # An SFT job has no rollout, whose cost is vLLM's.
 JOB = ["engine.strategy=fsdp2", "engine.offload_policy=True", "model.use_remove_padding=False"]
@@ -13,18 +13,14 @@ _TIMES = 3
 
 def _seconds(arguments: list[str]) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        command = ["-m", "ascend_hil", "recipe", "--node=sim", "--like=27B", f"--run-dir={folder}"]
+        command = [*ASCEND_HIL, "recipe", "--node=sim", "--like=27B", f"--run-dir={folder}"]
         return timed(*command, *arguments, *JOB).cpu_seconds
 
 
-def _baseline() -> float:
-    return timed("-c", "import verl").cpu_seconds
-
-
 def main() -> None:
-    _baseline()  # warms the page cache
+    baseline()  # warms the page cache
     for name, (arguments, limit) in RUNS.items():
-        pairs = [(_seconds(arguments), _baseline()) for _ in range(_TIMES)]
+        pairs = [(_seconds(arguments), baseline().cpu_seconds) for _ in range(_TIMES)]
         seconds, base = map(statistics.median, zip(*pairs, strict=True))
         print(f"{name}: {seconds:.1f} s / {base:.1f} s = {seconds / base:.1f} (at most {limit})", flush=True)
 

@@ -6,7 +6,9 @@ import sys
 from pathlib import Path
 
 from ascend_hil.files import temporary_folder
-from tools.bench.suites import baseline, timed
+from ascend_hil.paths import cache_dir
+from tools.bench.suites import ASCEND_HIL, baseline, timed
+from tools.faults.plant import broken_text, load_faults
 from tools.reach.installed import installed_files
 
 # Each with its file, the function that gets a harmless line, and the greatest ratio that we accept.
@@ -17,6 +19,9 @@ CHANGES = {
     "fsdp-engine": ("verl/workers/engine/fsdp/transformer_impl.py", "optimizer_step", 20),
     "megatron-engine": ("verl/workers/engine/megatron/transformer_impl.py", "optimizer_step", 20),
 }
+# Wrong lines, by their ids in tools/faults/.
+FAULTS = ("norm-epsilon", "router-detached", "gradients-never-cleared", "engine-multiplies-by-temperature")
+_LIMIT_FOR_A_FAULT = 12
 
 
 def _checkout(folder: Path) -> None:
@@ -38,25 +43,32 @@ def _changed(text: str, function: str) -> str:
     return "".join(lines)
 
 
-def _seconds(checkout: Path) -> float:
+def _seconds(checkout: Path, status: int) -> float:
     with temporary_folder("ascend-hil-bench-") as out:
-        return timed("-m", "ascend_hil", "review", "HEAD", f"--verl={checkout}", f"--run-dir={out}").seconds
+        return timed(*ASCEND_HIL, "review", "HEAD", f"--verl={checkout}", f"--run-dir={out}", status=status).seconds
+
+
+def _row(name: str, checkout: Path) -> tuple[Path, str, int]:
+    """The file, its changed text, and the limit."""
+    if name in CHANGES:
+        file, function, limit = CHANGES[name]
+        return checkout / file, _changed((checkout / file).read_text(), function), limit
+    [fault] = (each for each in load_faults() if each.id == name)
+    return checkout / fault.file, broken_text(fault), _LIMIT_FOR_A_FAULT
 
 
 def main(*names: str) -> None:
     baseline()  # warms the page cache
     with temporary_folder("ascend-hil-bench-") as checkout:
         _checkout(checkout)
-        for name in names or CHANGES:
-            file, function, limit = CHANGES[name]
-            original = (checkout / file).read_text()
-            (checkout / file).write_text(_changed(original, function))
-            first, base, seconds = (
-                _seconds(checkout),
-                baseline(),
-                _seconds(checkout),
-            )  # the first fills the base's cache
-            (checkout / file).write_text(original)
+        for name in names or (*CHANGES, *FAULTS):
+            file, text, limit = _row(name, checkout)
+            original, status = file.read_text(), int(name not in CHANGES)
+            file.write_text(text)
+            for results in cache_dir("reviews").glob("*.json"):  # so that the base is new
+                results.unlink()
+            first, base, seconds = _seconds(checkout, status), baseline().seconds, _seconds(checkout, status)
+            file.write_text(original)
             ratios = f"{seconds / base:.1f} (at most {limit}); {first / base:.1f} on a new base"
             print(f"{name}: {seconds:.1f} s / {base:.1f} s = {ratios}", flush=True)
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import resource
+import shlex
 import statistics
 import subprocess
 import sys
@@ -16,14 +17,15 @@ from ascend_hil.ranks.processes import adopt_orphans, descendants, wait_for_chil
 from ascend_hil.record.store import load_run
 
 _SAMPLE_SECONDS = 5.0
-_IMPORT = ("-c", "import verl")
-_SIMULATED = ("-m", "pytest", "--node=sim")
-_FOUND = ("-m", "ascend_hil", "sim", "a5", "--", sys.executable, "-m", "pytest")  # probed, as a lab node is
-_CI = ("--stack=current", "-n2")
+_FROM_MAKE_BENCH = ("MAKEFLAGS", "ARGS")  # its ARGS would reach the make that is timed
+_IMPORT = (sys.executable, "-c", "import verl")
+_SIMULATED = (sys.executable, "-m", "pytest", "--node=sim")
+ASCEND_HIL = (sys.executable, "-m", "ascend_hil")
+_FOUND = (*ASCEND_HIL, "sim", "a5", "--", sys.executable, "-m", "pytest")  # probed, as a lab node is
 
 
 class Row(NamedTuple):
-    command: Sequence[str]  # Python's arguments
+    command: Sequence[str]
     baseline: Sequence[str]
     limit: float  # the greatest ratio that we accept
     times: int
@@ -39,8 +41,10 @@ ROWS = {
     "found-standard": _on_a_found_node(limit=3, times=1),
     "identity": Row((*_SIMULATED, "-m", "a5 and (identity or ipc)"), _IMPORT, 2.5, 3),
     "quick": Row((*_SIMULATED, "-m", "a5", "--level=quick"), _IMPORT, 3, 3),
-    "first-release": Row((*_SIMULATED, *_CI, "-p", f"{__package__}._first_release"), _IMPORT, 40, 1),
-    "make-sim": Row(("-m", "tools.sim", str(Path(sys.executable).parent), *_CI), _IMPORT, 70, 1),
+    "make-quick": Row(("make", "quick"), _IMPORT, 15, 3),
+    "make-sim-less-rollout": Row(("make", "sim", "ARGS=-m 'not rollout'"), _IMPORT, 55, 1),
+    "make-sim": Row(("make", "sim"), _IMPORT, 80, 1),
+    "make-test": Row(("make", "test"), _IMPORT, 30, 1),
 }
 
 
@@ -50,18 +54,19 @@ class Cost(NamedTuple):
     cpu_seconds: float  # of the whole tree, which other load on the machine changes little
 
 
-def timed(*arguments: str) -> Cost:
+def timed(*command: str, status: int = 0) -> Cost:
     adopt_orphans()  # or their time would count for nobody
+    environment = {name: value for name, value in os.environ.items() if name not in _FROM_MAKE_BENCH}
     started, used, peak = time.perf_counter(), _cpu_seconds(), 0.0
-    with subprocess.Popen([sys.executable, *arguments], cwd=root(), stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, cwd=root(), env=environment, stdout=subprocess.DEVNULL) as process:
         while process.returncode is None:
             try:
                 process.wait(_SAMPLE_SECONDS)
             except subprocess.TimeoutExpired:
                 peak = max(peak, sum(map(_gigabytes, descendants(os.getpid()))))
     seconds = time.perf_counter() - started
-    if process.returncode:
-        sys.exit(f"python {' '.join(arguments)} failed, so its time means nothing. Run it by hand to see why.")
+    if process.returncode != status:
+        sys.exit(f"{shlex.join(command)} ended with status {process.returncode}. Run it by hand to see why.")
     wait_for_children(_SAMPLE_SECONDS)
     return Cost(seconds, peak, _cpu_seconds() - used)
 
@@ -80,8 +85,13 @@ def _gigabytes(pid: int) -> float:
     return 0.0
 
 
-def baseline() -> float:
-    return timed(*_IMPORT).seconds
+def baseline() -> Cost:
+    """The median of a few, since one import is short enough to vary by a fifth."""
+    return _median([timed(*_IMPORT) for _ in range(3)])
+
+
+def _median(costs: Sequence[Cost]) -> Cost:
+    return Cost(*map(statistics.median, zip(*costs, strict=True)))
 
 
 def _latest_outcomes() -> dict[str, object]:
@@ -89,15 +99,18 @@ def _latest_outcomes() -> dict[str, object]:
 
 
 def measure(name: str, row: Row) -> None:
-    runs, baselines, differing = [], [timed(*_IMPORT)] if row.baseline == _IMPORT else [], set()
+    runs, baselines, differing = [], [baseline()] if row.baseline == _IMPORT else [], set()
     for _ in range(row.times):
         runs.append(timed(*row.command))
-        outcomes = _latest_outcomes()
-        baselines.append(timed(*row.baseline))
-        differing |= {check for check, _ in outcomes.items() ^ _latest_outcomes().items()}
-    run, base = (Cost(*map(statistics.median, zip(*costs, strict=True))) for costs in (runs, baselines))
+        if row.baseline == _IMPORT:
+            baselines.append(baseline() if row.times == 1 else timed(*_IMPORT))
+        else:
+            outcomes = _latest_outcomes()
+            baselines.append(timed(*row.baseline))
+            differing |= {check for check, _ in outcomes.items() ^ _latest_outcomes().items()}
+    run, base = _median(runs), _median(baselines)
     print(
-        f"{name}, {len(outcomes)} checks: {run.seconds:.1f} s / {base.seconds:.1f} s = "
+        f"{name}: {run.seconds:.1f} s / {base.seconds:.1f} s = "
         f"{run.seconds / base.seconds:.1f} (at most {row.limit:g}); CPU {run.cpu_seconds:.1f} s / "
         f"{base.cpu_seconds:.1f} s = {run.cpu_seconds / base.cpu_seconds:.1f}; "
         f"{max(each.gigabytes for each in runs):.1f} GB",
@@ -110,7 +123,7 @@ def measure(name: str, row: Row) -> None:
 def main(*names: str) -> None:
     if unknown := set(names) - set(ROWS):
         sys.exit(f"There is no row {', '.join(sorted(unknown))}. Choose from {', '.join(ROWS)}.")
-    baseline()  # warms the page cache; `make sim` warms the rest
+    timed(*_IMPORT)  # warms the page cache; `make sim` warms the rest
     for name in names or ROWS:
         measure(name, ROWS[name])
 

@@ -1,6 +1,7 @@
 """Running pip, and telling the user what is going on."""
 
 import contextlib
+import itertools
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ascend_hil.errors import HilError
+from ascend_hil.text import count
+
+_PROGRESS_SECONDS = 10
 
 
 def say(line: str) -> None:
@@ -23,12 +27,28 @@ def pip_install(python: Path | str, what: str, *arguments: str | Path) -> None:
 
 
 def pip(python: Path | str, verb: str, what: str, *arguments: str | Path) -> None:
-    command = [python, "-m", "pip", verb, "--quiet", "--disable-pip-version-check", *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
-    if done.returncode:
-        lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
+    command = [python, "-m", "pip", verb, "--progress-bar=off", "--disable-pip-version-check", *arguments]
+    with (
+        tempfile.NamedTemporaryFile() as log,
+        subprocess.Popen(command, stdout=log, stderr=subprocess.PIPE, stdin=subprocess.DEVNULL) as process,
+    ):
+        errors = _errors_at_the_end(process, what, Path(log.name))
+    if process.returncode:
+        lines = errors.strip().splitlines() or [f"exit status {process.returncode}"]
         reason = next((line for line in reversed(lines) if line.startswith("ERROR")), lines[-1])
         raise HilError(f"pip could not {verb} {what}: {reason}", "Check that pip reaches an index that has it.")
+
+
+def _errors_at_the_end(pip: subprocess.Popen[bytes], what: str, log: Path) -> str:
+    """Meanwhile it says how far pip has come."""
+    for seconds in itertools.count(_PROGRESS_SECONDS, _PROGRESS_SECONDS):
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            errors = pip.communicate(timeout=_PROGRESS_SECONDS)[1]
+            break
+        text = log.read_text(errors="replace")
+        doing = "unpacking" if "Installing collected" in text else "fetching"
+        say(f"  {what}, {seconds} s: {doing} {count(text.count('Collecting '), 'package')}")
+    return errors.decode(errors="replace")
 
 
 @contextlib.contextmanager
