@@ -8,6 +8,9 @@ VERL_CLONE ?= ../verl
 LAB_PYTHON ?= 3.12
 LAB_ARCH ?= aarch64
 
+# Many images set this. Each of a run's processes would then compile the project and its tests again.
+unexport PYTHONDONTWRITEBYTECODE
+
 BIN := .venv/bin
 STACK_BIN := $(if $(filter current,$(STACK)),.venv,.venv-$(STACK))/bin
 

@@ -6,11 +6,12 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ascend_hil.node.generations import GENERATIONS
+from ascend_hil.plugin.estimates import launch_group
 from ascend_hil.reach.change import Change, Edit, Files
 from ascend_hil.reach.dependents import Dependents
 from ascend_hil.reach.map import MAPPED_SUBJECT, Checks, FileReach, ReachMap
 from ascend_hil.reach.outline import Kind
-from ascend_hil.record.model import Check, Subject, name_of
+from ascend_hil.record.model import LEVELS, Check, Subject, name_of
 from ascend_hil.text import some
 
 ONE_GENERATION = GENERATIONS[-1]
@@ -23,7 +24,8 @@ class Choice:
     """A check that the map does not know is always wanted."""
 
     needed: bool = True  # False if the change can affect no check
-    likeliest: tuple[str, ...] = ()  # these three hold names without the generation
+    # These three hold names without the generation.
+    scores: Mapping[str, float] = field(default_factory=dict)  # how likely each is to fail; the quickest first
     left_out: frozenset[str] = frozenset()
     in_every_generation: frozenset[str] = frozenset()
     names_a_chip: bool = False  # then the checks that the map does not know run in every generation too
@@ -34,13 +36,19 @@ class Choice:
     reasons: Sequence[str] = ()  # why more runs than reaches the changed functions
 
     def of(self, checks: Sequence[Check]) -> list[Check]:
-        """Each file's checks stay together, since they share launches."""
         has_the_one = {name_of(check.id) for check in checks if check.generation == ONE_GENERATION}
         chosen = [check for check in checks if self._wants(check, name_of(check.id) in has_the_one)]
-        places: dict[str, int] = defaultdict(lambda: len(self.likeliest))
-        for place, name in enumerate(self.likeliest):
-            places.setdefault(name.partition("::")[0], place)
-        return sorted(chosen, key=lambda check: places[check.id.partition("::")[0]])
+        places = self._places_of_files({_file_of(check.id) for check in checks if check.level == LEVELS[0]})
+        below_full = {launch_group(check) for check in chosen if check.level != LEVELS[-1]}
+        return sorted(chosen, key=lambda it: (launch_group(it) not in below_full, places[_file_of(it.id)]))
+
+    def _places_of_files(self, with_quick_checks: Collection[str]) -> Mapping[str, int]:
+        """A file's checks share launches. Among equals, one with a quick check is first: those compare the most."""
+        places: dict[str, int] = defaultdict(lambda: len(self.scores))
+        ranked = sorted(self.scores, key=lambda name: (-self.scores[name], _file_of(name) not in with_quick_checks))
+        for place, name in enumerate(ranked):
+            places.setdefault(_file_of(name), place)
+        return places
 
     def expected(self, file: str, checks: Sequence[Check]) -> list[str]:
         """The ids of those that should judge the change to this file. Without a map, that is all of them."""
@@ -52,7 +60,7 @@ class Choice:
 
     def _edits_of(self, check_id: str) -> set[int]:
         name = name_of(check_id)
-        is_known = name in self.likeliest
+        is_known = name in self.scores
         return {number for number, checks in enumerate(self.by_edit) if name in checks or not is_known}
 
     def _wants(self, check: Check, exists_in_the_one: bool) -> bool:
@@ -61,10 +69,14 @@ class Choice:
         name = name_of(check.id)
         if not self.needed or name in self.left_out or (self.needing and self.needing not in check.needs.optional):
             return False
-        differs = name in self.in_every_generation or (self.names_a_chip and name not in self.likeliest)
+        differs = name in self.in_every_generation or (self.names_a_chip and name not in self.scores)
         return (
             check.generation == ONE_GENERATION or check.area in _ABOUT_GENERATIONS or differs or not exists_in_the_one
         )
+
+
+def _file_of(check_id: str) -> str:
+    return check_id.partition("::")[0]
 
 
 def choose(change: Change, reach: ReachMap, subjects: Sequence[Subject], edited: Collection[str] = ()) -> Choice:
@@ -90,8 +102,8 @@ def choose(change: Change, reach: ReachMap, subjects: Sequence[Subject], edited:
     for file in {edit.file for edit in edits if edit.runs_on_import}:
         chosen |= _one_for_each_area(dependents.importers(file), chosen, reach)
     return Choice(
-        likeliest=tuple(sorted(chosen, key=lambda name: (-scores[name], reach.seconds[name], name))),
-        left_out=frozenset(name for name in reach.seconds.keys() - chosen if name.partition("::")[0] not in edited),
+        scores={name: scores[name] for name in sorted(chosen, key=lambda name: (reach.seconds[name], name))},
+        left_out=frozenset(name for name in reach.seconds.keys() - chosen if _file_of(name) not in edited),
         in_every_generation=frozenset(name for edit in edits if edit.names_a_chip for name in affected[edit]),
         names_a_chip=any(edit.names_a_chip for edit in edits),
         by_file=dict(by_file),

@@ -40,6 +40,7 @@ def test_only_the_sound_check_passes(project, arguments):
     assert {check.outcome for check in others} == {Outcome.FAILED, Outcome.ERROR}
 
 
+@pytest.mark.slow
 def test_run_from_another_folder_takes_the_suites_and_never_the_user_s_tests(project, tmp_path):
     (tmp_path / "test_mine.py").write_text("def test_prints(): pass")
     (tmp_path / "conftest.py").write_text("raise SystemExit('the conftest.py of the user was loaded')")

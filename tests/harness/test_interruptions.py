@@ -18,7 +18,7 @@ SELECTION = ("-m", "a5", "-k", "first or stays or last")
         (signal.SIGINT, "a5", 0),
         (signal.SIGINT, None, 1),
         (signal.SIGTERM, None, 0),
-        (signal.SIGTERM, None, 1),
+        pytest.param(signal.SIGTERM, None, 1, marks=pytest.mark.slow),  # xdist waits five seconds for its worker
         (signal.SIGHUP, None, 0),
         (signal.SIGKILL, "a5", 0),
         (signal.SIGKILL, None, 1),

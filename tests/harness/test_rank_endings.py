@@ -6,7 +6,9 @@ from planted_project import Pytest
 from ascend_hil.record.model import Fault, Outcome
 
 
-@pytest.fixture(scope="module", params=[pytest.param("simulated", marks=pytest.mark.slow), "found", "spawned"])
+@pytest.fixture(
+    scope="module", params=["found", *(pytest.param(it, marks=pytest.mark.slow) for it in ("simulated", "spawned"))]
+)
 def ended(request):
     on = None if request.param == "simulated" else "a5"
     project = request.getfixturevalue("project" if on else "project_with_torch")

@@ -3,12 +3,14 @@
 import itertools
 import shlex
 
+import pytest
 from planted_project import Pytest
 
 from ascend_hil.node.profile import load_profile
 from ascend_hil.record.model import Outcome
 
 
+@pytest.mark.slow
 def test_two_runs_with_two_workers_each_never_share_a_device(project, tmp_path, tmp_path_factory):
     one_node = {"ASCEND_HIL_LOCKS": str(tmp_path), "PLANTED_MEETING": str(tmp_path_factory.mktemp("meeting"))}
     started = [Pytest(project, "-k", "shares", "-n2", "--dist=load", on="a5", environment=one_node) for _ in range(2)]

@@ -80,6 +80,7 @@ def test_the_environment_keeps_the_users_paths_behind_ours(tmp_path):
 
 
 @needs_torch
+@pytest.mark.slow
 def test_a_spawned_child_has_the_device_without_importing_torch_npu(tmp_path):
     program = """
         import multiprocessing

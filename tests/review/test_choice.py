@@ -80,9 +80,9 @@ print(json.dumps({name: result_of(code) for name, code in json.loads(sys.argv[1]
 """
 
 
-def check(name, generation="a5", **more):
+def check(name, generation="a5", level="standard", **more):
     area, _, test = name.partition("/")
-    return Check(f"suites/{area}/test_{test}.py::test[{generation}]", "", "", generation, area, "standard", **more)
+    return Check(f"suites/{area}/test_{test}.py::test[{generation}]", "", "", generation, area, level, **more)
 
 
 def encoded(files):
@@ -194,6 +194,13 @@ def test_the_check_that_is_most_about_the_change_runs_first(toy_map):
     changed = edited(edited(PACKAGE, "+ 14", ""), "+ 21", "")
     order = choose(Change(encoded(PACKAGE), encoded(changed)), toy_map, []).of([check(name) for name in CHECKS])
     assert [each.id for each in order] == [check(name).id for name in ("transfer/chip", "fsdp/step", "fsdp/fast")]
+
+
+def test_among_equals_a_file_with_a_quick_check_runs_first_and_level_full_last():
+    slow, step, rare = check("fsdp/a"), check("fsdp/b", level="quick"), check("fsdp/b", level="full")
+    rare.id = rare.id.replace("::test", "::test_rare")
+    choice = Choice(scores={name_of(each.id): 1.0 for each in (slow, rare, step)})
+    assert choice.of([slow, rare, step]) == [step, slow, rare]
 
 
 def test_a_subject_without_a_map_gets_all_of_its_own_checks():

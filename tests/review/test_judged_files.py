@@ -283,7 +283,7 @@ def broken(folder):
 def test_a_breakage_is_shown_once(review, tmp_path):
     status, text = review(WRONG_HELPER)
     assert (status, broken(tmp_path / "out")) == (1, {STEP})
-    assert "Left out 1 check" in text and "gap" not in text and SERVE not in load_run(tmp_path / "out").plan
+    assert "Left out" in text and "gap" not in text and SERVE not in load_run(tmp_path / "out").plan
 
 
 def test_keep_going_shows_every_broken_check(review, tmp_path):

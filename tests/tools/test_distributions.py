@@ -68,6 +68,7 @@ def test_the_lab_archive_runs_its_own_pytest_and_no_other_plugin(unpacked, tmp_p
     assert (unpacked / "lib" / "allure_pytest" / "plugin.py").is_file()
 
 
+@pytest.mark.slow
 def test_the_lab_archive_refuses_another_python(unpacked):
     script = (unpacked / "bin" / "ascend-hil").read_text().replace(f'"{PYTHON} on', '"3.99 on')
     done = subprocess.run(

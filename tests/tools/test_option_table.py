@@ -44,6 +44,7 @@ def test_every_field_is_classified_and_varied_means_that_a_case_varies_it():
         ("optim.lr", Coverage.NOT_COVERED, f"{ACTOR}.optim.lr is varied by a case"),
     ],
 )
+@pytest.mark.slow
 def test_a_new_field_or_a_wrong_class_is_reported(name, coverage, objection):
     others = [option for option in TABLE.options if option.name != name]
     changed = [dataclasses.replace(each, coverage=coverage) for each in TABLE.options if coverage and each.name == name]

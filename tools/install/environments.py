@@ -1,10 +1,8 @@
 """The venv of the default stack, and the thin ones that lay another stack's pins over it."""
 
-import compileall
 import hashlib
 import json
 import shlex
-import sys
 import venv
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -22,7 +20,6 @@ from tools.install.wheels import AS_LOCKED, download_vendor_wheel, unpacked_whee
 OPTIONAL_LISTS = {"optional.txt": "the optional subjects", "rollout.txt": "vLLM and vllm-ascend"}
 # Python reads .pth files in name order. This one comes last, after the project's own folder.
 _PINS_FILE = "zz_ascend_hil_pins.pth"
-_IMPORTED_PARTS = ("ascend_hil", "fixtures", "mocks", "suites", "tools")
 _COMMANDS = {"pytest": "pytest", "ascend-hil": "ascend_hil"}
 # The published torchvision is a CUDA build. Beside a CPU build of torch it has no operators, and these two modules,
 # which extend them, then keep it from importing. Image processors need none of them.
@@ -64,9 +61,6 @@ def build_base(folder: Path, project: Path) -> Venv:
         stamp.unlink(missing_ok=True)
         _install_locked(base, project)
         stamp.write_text(wanted)
-    if sys.dont_write_bytecode:  # or each of a run's processes would compile the project again
-        for part in _IMPORTED_PARTS:
-            compileall.compile_dir(project / part, quiet=2)
     stack = stack_named(DEFAULT)
     commits = filter(None, [_commit(pin, project / ".tools") for pin in stack.pins if pin.commit])
     base.extend_path([*commits, _WITHOUT_VISION_OPERATORS])
