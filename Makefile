@@ -14,7 +14,7 @@ unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
 STACK_BIN := $(if $(filter current,$(STACK)),.venv,.venv-$(STACK))/bin
 
-.PHONY: quick sim rehearse test test-slow lint report gate lab bench faults regressions mutate matrix steady margins must-pass reach environment
+.PHONY: quick sim rehearse test test-slow test-long lint report gate lab bench faults regressions mutate matrix steady margins must-pass reach environment
 
 quick: environment  ## a first look: level quick on simulated A2, A3 and A5, and the reports
 	@$(PYTHON) -m tools.sim $(STACK_BIN) --stack=$(STACK) -n $(WORKERS) --level=quick $(ARGS)
@@ -29,7 +29,10 @@ test: environment  ## test ascend-hil itself
 	$(BIN)/pytest tests -n $(WORKERS) -m "not slow" $(ARGS)
 
 test-slow: environment  ## its tests that start verl, pip, Node or Ray
-	$(BIN)/pytest tests -n $(WORKERS) -m slow $(ARGS)
+	$(BIN)/pytest tests -n $(WORKERS) -m "slow and not long" $(ARGS)
+
+test-long: environment  ## those that make several whole runs of recipe, review, vLLM or a cluster
+	$(BIN)/pytest tests -n $(WORKERS) -m long $(ARGS)
 
 lint: environment
 	$(BIN)/ruff check .

@@ -1,18 +1,21 @@
-"""What `make sim` does: run the suites, render the pages whatever the result, and end with the verdict and the path."""
+"""`make quick` and `make sim`: run the suites, and render the pages whatever the result."""
 
 import subprocess
 import sys
 from pathlib import Path
 
 from ascend_hil.record.store import RECORD_NAME
+from tools.install.commands import say
 
 LATEST = Path("reports/latest")
 
 
 def main(bin_folder: str, *pytest_arguments: str) -> int:
     before = LATEST.resolve()
+    say("Running the checks. The first time, the simulated device is compiled before they start")
     status = subprocess.call([f"{bin_folder}/pytest", "--node=sim", *pytest_arguments])
     if LATEST.resolve() != before and (LATEST / RECORD_NAME).exists():  # a refused run leaves the last one in place
+        say("Rendering the pages. The first time, npm fetches Allure")
         rendering = subprocess.call([f"{bin_folder}/ascend-hil", "report", "--install-allure", str(LATEST)])
         return status or rendering
     return status

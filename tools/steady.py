@@ -15,8 +15,9 @@ _FOLDER = root() / ".tools" / "steady"
 
 
 def manner(number: int) -> list[str]:
-    """Every second run is shuffled, and every fifth is in one process."""
-    return [*([] if number % 5 == 0 else ["-n2"]), *([f"--shuffle={number}"] if number % 2 == 0 else [])]
+    """Every second run is shuffled and reuses no launch, and every fifth is in one process."""
+    afresh = [f"--shuffle={number}", "--no-reuse"] if number % 2 == 0 else []
+    return [*([] if number % 5 == 0 else ["-n2"]), *afresh]
 
 
 def differences(runs: Sequence[Run]) -> Iterator[str]:

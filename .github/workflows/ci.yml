@@ -39,7 +39,7 @@ jobs:
         with:
           python-version: "3.11"
       - run: .ci/packages --tests
-      - run: make lint test
+      - run: make lint test test-slow test-long
       - run: make faults ARGS=--sample=1
 
   vendor-python:

@@ -32,6 +32,7 @@ def failures(run):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_suite_passes_until_a_node_is_killed_and_then_names_it(tmp_path, monkeypatch):
     monkeypatch.setenv(NOSET, "1")  # as verl's guide does before `ray start`
     output = on_two_nodes("a5", "a5", str(Path(__file__).with_name("pass_then_lose_a_node.py")), str(tmp_path))

@@ -116,7 +116,7 @@ def test_a_fault_of_one_generation_fails_that_one_alone(tmp_path, monkeypatch, g
     (file, old, new), copy = ONE_GENERATION[generation], tmp_path / "copy"
     plant(file, installed_file(file).read_text().replace(old, new), copy)
     monkeypatch.setenv("PYTHONPATH", str(copy))
-    command = [sys.executable, "-m", "pytest", "--node=sim", "-m", "fsdp", "--level=quick", f"--run-dir={tmp_path}/run"]
+    command = [sys.executable, "-m", "pytest", "--node=sim", "-k", "test_one_step", f"--run-dir={tmp_path}/run"]
     done = subprocess.run(command, cwd=copy if file.startswith("mocks") else root(), capture_output=True, text=True)
     outcomes = {check.generation: check.outcome for check in load_run(tmp_path / "run").checks}
     assert outcomes == dict.fromkeys(["a2", "a3", "a5"], Outcome.PASSED) | {generation: Outcome.FAILED}, done.stdout

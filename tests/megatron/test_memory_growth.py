@@ -12,6 +12,7 @@ LINE = "    return (~attn_mask).unsqueeze(1).contiguous()"
 @pytest.mark.parametrize(
     ("size", "fails"), [("16 << 20", False), ("seq_len**2", True)], ids=["workspace", "fifth-mask"]
 )
+@pytest.mark.long
 def test_only_memory_that_grows_with_the_row_counts(size, fails):
     text = installed_file(FILE).read_text()
     assert text.count(LINE) == 1

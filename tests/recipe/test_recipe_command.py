@@ -66,18 +66,21 @@ def test_known_defect_is_shown_its_remedy_is_tried_and_no_secret_is_stored(tmp_p
     assert not any(SECRET.encode() in each for each in written)
 
 
+@pytest.mark.long
 def test_unknown_defect_is_traced_to_its_option(tmp_path):
     job = [*WITHOUT_A_ROLLOUT, f"{MODEL}.use_fused_kernels=True", f"{ACTOR}.fsdp_config.reshard_after_forward=False"]
     status, answer = answer_of(tmp_path, "--like=9B", *job, start=("-c", WITHOUT_THE_FUSED_DEFECT))
     assert (status, answer["change"], answer["change_tried"]) == (1, [f"{MODEL}.use_fused_kernels=False"], True)
 
 
+@pytest.mark.long
 def test_change_that_cannot_run_is_not_called_tried(tmp_path):
     status, answer = answer_of(tmp_path, "--like=2B", *WITHOUT_A_ROLLOUT, f"{ACTOR}.fsdp_config.dtype=float16")
     assert (status, answer["change_tried"]) == (1, False) and "param_dtype=fp16" in answer["change"][0]
     assert "Not tried" in answer["change_note"] and "We tried" not in answer["change_note"]
 
 
+@pytest.mark.long
 def test_sound_sft_job_is_right_whatever_another_pytest_was_told(tmp_path):
     job = ["engine.strategy=fsdp", "data.use_dynamic_bsz=False", "data.micro_batch_size_per_gpu=1"]
     status, answer = answer_of(tmp_path, "--like=0.8B", *job, PYTEST_ADDOPTS="-k known_defect")
@@ -85,6 +88,7 @@ def test_sound_sft_job_is_right_whatever_another_pytest_was_told(tmp_path):
     assert any(check.measurements for check in load_run(tmp_path).checks if check.id.startswith(TRAINING_CHECK))
 
 
+@pytest.mark.long
 def test_job_with_another_loss_is_partly_checked_here_and_on_its_page(tmp_path):
     numbers = [f"{ACTOR}.clip_ratio_low=3e-4", f"{ACTOR}.clip_ratio_high=4e-4", f"{ACTOR}.entropy_coeff=0.001"]
     job = [*WITHOUT_A_ROLLOUT, f"{ACTOR}.policy_loss.loss_mode=gspo", *numbers]
@@ -94,6 +98,7 @@ def test_job_with_another_loss_is_partly_checked_here_and_on_its_page(tmp_path):
     assert 'id="verdict">Not fully checked<' in page and all(gap in page for gap in answer["not_checked"])
 
 
+@pytest.mark.long
 def test_other_family_is_partly_checked_on_a_stand_in(tmp_path):
     job = [*SOUND, f"{ACTOR}.ppo_micro_batch_size_per_gpu=4", f"{MODEL}.path=/models/Qwen3-8B"]
     status, answer = answer_of(tmp_path, "--like=9B", *job)
@@ -101,12 +106,14 @@ def test_other_family_is_partly_checked_on_a_stand_in(tmp_path):
     assert [check.outcome for check in load_run(tmp_path).checks] == ["passed"] * 4
 
 
+@pytest.mark.long
 def test_failure_of_a_stand_in_does_not_make_another_family_wrong(tmp_path):
     job = [*SOUND, f"{MODEL}.use_fused_kernels=True", f"{MODEL}.path=/models/Qwen3-4B"]  # only --like's head is untied
     status, answer = answer_of(tmp_path, "--like=9B", *job)
     assert status == 3 and any("What stood in for the job failed" in gap for gap in answer["not_checked"])
 
 
+@pytest.mark.long
 def test_option_that_mindspeeds_stand_in_lacks_is_a_gap(tmp_path):
     job = [*ON_MEGATRON, f"+{ACTOR}.megatron.override_transformer_config.use_fused_rmsnorm=True", SGLANG]
     one_device = ["trainer.n_gpus_per_node=1", f"{ROLLOUT}.tensor_model_parallel_size=1"]
@@ -118,7 +125,9 @@ def test_option_that_mindspeeds_stand_in_lacks_is_a_gap(tmp_path):
 
 @pytest.mark.skipif(not locate("vllm_ascend", []), reason="needs vLLM and vllm-ascend")
 @pytest.mark.parametrize(
-    "more", [[], [*LORA, f"{MODEL}.lora_alpha=32", "--node=a3"]], ids=["sound", "adapters"]
+    "more",
+    [[], pytest.param([*LORA, f"{MODEL}.lora_alpha=32", "--node=a3"], marks=pytest.mark.long)],
+    ids=["sound", "adapters"],
 )  # A5 has no kernels for adapters
 def test_grpo_job_is_right_with_its_rollout(tmp_path, more):
     job = [*SOUND, f"{MODEL}.use_remove_padding=False", "trainer.n_gpus_per_node=2", f"{MODEL}.path=/models/Qwen3.5-2B"]

@@ -125,6 +125,7 @@ REAL_CHANGES = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("change", REAL_CHANGES)
+@pytest.mark.long
 def test_a_change_that_breaks_the_real_verl_does_not_pass(review, tmp_path, change):
     make, said = REAL_CHANGES[change]
     commit(tmp_path / "verl", installed_files())

@@ -30,7 +30,10 @@ def test_the_simulated_parts_are_as_the_real_ones(tmp_path):
 
 @pytest.mark.parametrize(
     ("ending", "outcome"),
-    [("os.kill(os.getpid(), 9)", Outcome.FAILED), ("__import__('time').sleep(3600)", Outcome.TIMED_OUT)],
+    [
+        ("os.kill(os.getpid(), 9)", Outcome.FAILED),
+        pytest.param("__import__('time').sleep(3600)", Outcome.TIMED_OUT, marks=pytest.mark.long),
+    ],
     ids=["dies", "stalls"],
 )
 def test_an_engine_that_stops_in_an_update_fails_with_its_log_and_leaves_nothing(tmp_path, ending, outcome):

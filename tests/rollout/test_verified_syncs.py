@@ -147,6 +147,7 @@ def test_an_export_that_is_not_sent_whole_fails_in_the_trainer():
 @pytest.mark.slow
 @pytest.mark.skipif(not runnable_vllm([]), reason="needs the real vLLM")
 @pytest.mark.parametrize(("case", "ranks"), [("dense-tp2-shm-awake", 2), ("moe-ep2", 2), ("lora-adapter", 1)])
+@pytest.mark.long
 def test_in_the_real_vllm_a_healthy_sync_passes_and_each_fault_stops_it(tmp_path, case, ranks):
     check = f"suites/rollout/test_updates.py::test_engine_sleeps_as_configured[a5-{case}]"
     if case == "lora-adapter":  # A5 has no kernels for adapters

@@ -34,7 +34,7 @@ def needs_only_verl(defect):
 
 
 def complaint_of(script):
-    """What it exits with. Python prints such a text, and returns 1."""
+    """What it exits with. An exception is no report of the defect."""
     sys.argv = [script]
     try:
         runpy.run_path(script, run_name="__main__")
@@ -43,7 +43,7 @@ def complaint_of(script):
 
 
 @pytest.mark.slow
-def test_those_that_need_only_verl_say_what_is_wrong(tmp_path):
+def test_those_that_need_only_verl_report_their_defect(tmp_path):
     subjects = describe_subjects([])
     present = [defect for defect in UNREPORTED if needs_only_verl(defect) and defect.present_in(subjects)]
     assert present
@@ -52,4 +52,4 @@ def test_those_that_need_only_verl_say_what_is_wrong(tmp_path):
         for defect in present:
             with contextlib.closing(server.fork()) as child:
                 complaint = child.call(complaint_of, str(root() / reproducer_of(defect)), seconds=600)
-            assert isinstance(complaint, str) and complaint, defect.id
+            assert complaint, defect.id

@@ -25,4 +25,4 @@ def test_another_outcome_another_defect_and_absence_are_differences():
 
 def test_ten_runs_take_every_manner():
     manners = {tuple(option.partition("=")[0] for option in manner(number)) for number in range(1, 11)}
-    assert manners == {(), ("-n2",), ("--shuffle",), ("-n2", "--shuffle")}
+    assert manners == {(), ("-n2",), ("--shuffle", "--no-reuse"), ("-n2", "--shuffle", "--no-reuse")}
