@@ -82,7 +82,7 @@ REQUIREMENTS = (
     Requirement(require_megatron, ("megatron",), ("transfer", "rollout")),
     Requirement(require_vllm_for_ascend, ("rollout",), ("runtime",)),
     Requirement(require_mooncake, part_of=("transfer",)),
-    Requirement(require_slime, part_of=("transfer",)),
+    Requirement(require_slime, part_of=("algorithm", "transfer")),
 )
 
 

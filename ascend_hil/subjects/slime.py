@@ -1,4 +1,4 @@
-"""slime's weight sync and its validator, imported without SGLang, Megatron or a Ray cluster. Only ranks import this."""
+"""slime's sync, losses and validator, imported without SGLang, Megatron or a Ray cluster. Only ranks import this."""
 
 import argparse
 import functools
@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, module_from_spec
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 
 from ascend_hil.errors import NotCovered, absent
@@ -45,6 +45,7 @@ def load(mpu: object, layer_offset: Callable[..., int]) -> None:
         _provide(module, **{name: _refuse})
     _provide("sglang.srt.utils.patch_torch", monkey_patch_torch_reductions=lambda: None)  # it concerns CUDA IPC
     _provide("megatron.core", mpu=mpu)
+    _provide("megatron.core.packed_seq_params", PackedSeqParams=SimpleNamespace)
     _provide("megatron.core.transformer.transformer_layer", get_transformer_layer_offset=layer_offset)
     for module in _IMPORTED:
         importlib.import_module(module)

@@ -40,7 +40,7 @@ def asks(about: str, cases: Mapping[str, Case], variants: Mapping[str, Any] | No
 
 def compare(measure: Measure, found: Mapping[str, Any], expected: Mapping[str, Any]) -> None:
     for name, wanted in expected.items():
-        assert name in found, f"verl gives no {name}"
+        assert name in found, f"the answer has no {name}"
         assert np.shape(found[name]) == np.shape(wanted), f"{name} has the shape {np.shape(found[name])}"
         errors = np.abs(np.asarray(found[name], np.float64) - wanted)
         # A mean of terms of either sign may be near zero, and still has their rounding.

@@ -1,0 +1,142 @@
+"""The rank programs. slime packs the batch and computes; ours are only the model and Megatron's sums over ranks."""
+
+import importlib
+import os
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+import torch.distributed.nn
+
+from ascend_hil.ranks import Rank
+from ascend_hil.subjects import slime
+from suites.algorithm.rollouts import Rollouts
+from suites.algorithm.slime import cases
+from suites.algorithm.slime.cases import Layout, Responses
+from suites.algorithm.slime.mpu import mpu
+
+slime.load(mpu, lambda *_: 0)
+cp_utils, data, slime_loss = (
+    importlib.import_module(f"slime.backends.megatron_utils.{name}") for name in ("cp_utils", "data", "loss")
+)
+
+Answer = tuple[Namespace, dict[str, np.ndarray]]
+_MICRO_BATCHES = (slice(0, 1), slice(1, 4), slice(4, None))
+_PAD_MULTIPLE = 8
+
+
+def advantages(rank: Rank, layout: Layout, flags: Mapping[str, str], short: bool = False) -> dict[str, Answer]:
+    _start(rank, layout)
+    batch = cases.responses(short)
+    return {name: _advantages(_arguments(rank, layout, each), batch) for name, each in flags.items()}
+
+
+def losses(rank: Rank, layout: Layout, flags: Mapping[str, str]) -> dict[str, Answer]:
+    _start(rank, layout)
+    return {name: _loss(_arguments(rank, layout, each)) for name, each in flags.items()}
+
+
+def _start(rank: Rank, layout: Layout) -> None:
+    slime.use_npu()
+    dist.init_process_group("hccl", os.environ["DIST_INIT_METHOD"], rank=rank.index, world_size=rank.count)
+    mpu.arrange(layout)
+
+
+def _arguments(rank: Rank, layout: Layout, flags: str) -> Namespace:
+    args = slime.validated([f"--ref-load={rank.folder}", *flags.split()])
+    args.allgather_cp = layout.allgather_cp
+    return args
+
+
+def _advantages(args: Namespace, batch: Responses) -> Answer:
+    rows = _own_rows(batch)
+    given = {"log_probs": batch.old, "ref_log_probs": batch.reference, "teacher_log_probs": batch.teacher}
+    shares = _shares(batch, given | {"values": batch.values}) | {"rewards": batch.rewards[rows].tolist()}
+    slime_loss.compute_advantages_and_returns(args, shares)
+    numbers = np.arange(batch.counted.size).reshape(batch.counted.shape)
+    places = torch.cat(_shares(batch, {"places": numbers})["places"]).long()
+    found = {}
+    for name in ("advantages", "returns"):
+        whole = torch.zeros(numbers.size, device="npu").index_copy(0, places, torch.cat(shares[name]))
+        found[name] = _summed(whole, "data_and_context").reshape(numbers.shape) * batch.counted
+    return args, found
+
+
+def _loss(args: Namespace) -> Answer:
+    if args.use_critic:
+        args.loss_type = "value_loss"  # as slime's critic sets it
+    policy = cases.policy(args.rollout_temperature)
+    shares = _inputs_of_the_loss(policy)
+    table = torch.tensor(policy.table, dtype=torch.float32, device="npu", requires_grad=True)
+    columns = table.chunk(mpu.size("tensor_model"), 1)[mpu.rank("tensor_model")]
+    head = table[:, :1] if args.use_critic else columns
+    rows = list(range(len(shares["tokens"])))
+    micro_batches = data.DataIterator(shares, [rows[each] for each in _MICRO_BATCHES])
+    total, tokens = torch.zeros((), device="npu"), torch.zeros((), device="npu")
+    for _ in _MICRO_BATCHES:
+        batch = data.get_batch(micro_batches, list(shares), _PAD_MULTIPLE, args.allgather_cp)
+        logits = head[batch["tokens"]]
+        loss, count, _ = slime_loss.loss_function(args, batch, len(_MICRO_BATCHES), len(policy.tokens), logits)
+        loss.backward()
+        total, tokens = total + loss.detach(), tokens + count
+    # Megatron divides by all ranks' tokens, or else by the micro-batches and by the ranks that share the batch.
+    divisor = _summed(tokens, "data_and_context")
+    assert table.grad is not None
+    gradient = _summed(table.grad, "data_and_context" if args.use_critic else "world")
+    return args, {"loss": _summed(total, "data_and_context") / divisor, "gradient": gradient / divisor}
+
+
+def _inputs_of_the_loss(policy: cases.Policy) -> dict[str, Any]:
+    batch, rows = policy.batch, _own_rows(policy.batch)
+    by_token = {
+        "log_probs": batch.old,
+        "ref_log_probs": batch.reference,
+        "rollout_log_probs": batch.rollout,
+        "advantages": np.broadcast_to(batch.advantages[:, :1], batch.old.shape),
+        "values": batch.old_values,
+        "returns": batch.returns,
+    }
+    nuclei = [policy.nucleus[policy.places(row)[0]] for row in rows]
+    return _shares(batch, by_token) | {
+        "tokens": [torch.tensor(policy.tokens[row], device="npu") for row in rows],
+        "rollout_mask_sums": _on_device(batch.counted[rows].sum(1)),
+        "rollout_top_p_token_ids": [each.nonzero()[1].tolist() for each in nuclei],
+        "rollout_top_p_token_offsets": [[0, *each.sum(1).cumsum().tolist()] for each in nuclei],
+    }
+
+
+def _own_rows(batch: Responses | Rollouts) -> Sequence[int]:
+    return range(mpu.rank("data"), len(batch.lengths), mpu.size("data"))
+
+
+def _shares(batch: Responses | Rollouts, by_token: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """This rank's responses, and of their tokens those that slime gives it."""
+    sizes = {
+        row: (int(batch.prompt_lengths[row] + batch.lengths[row]), int(batch.lengths[row])) for row in _own_rows(batch)
+    }
+
+    def share(values: np.ndarray) -> list[torch.Tensor]:
+        return [
+            cp_utils.slice_log_prob_with_cp(_on_device(values[row, :length]), total, length)
+            for row, (total, length) in sizes.items()
+        ]
+
+    return {name: share(values) for name, values in by_token.items()} | {
+        "total_lengths": [total for total, _ in sizes.values()],
+        "response_lengths": [length for _, length in sizes.values()],
+        "loss_masks": [_on_device(batch.counted[row, :length]).int() for row, (_, length) in sizes.items()],
+    }
+
+
+def _on_device(values: np.ndarray) -> torch.Tensor:
+    return torch.tensor(values, dtype=torch.float32).to("npu")
+
+
+def _summed(values: torch.Tensor, axis: str) -> np.ndarray:
+    values = values.detach().clone()
+    dist.all_reduce(values, group=mpu.group(axis))
+    summed: np.ndarray = values.cpu().numpy()
+    return summed
