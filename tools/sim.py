@@ -17,6 +17,7 @@ def main(bin_folder: str, *pytest_arguments: str) -> int:
     if LATEST.resolve() != before and (LATEST / RECORD_NAME).exists():  # a refused run leaves the last one in place
         say("Rendering the pages. The first time, npm fetches Allure")
         rendering = subprocess.call([f"{bin_folder}/ascend-hil", "report", "--install-allure", str(LATEST)])
+        say(f"Open {LATEST / 'index.html'} in a browser. It links the others")
         return status or rendering
     return status
 

@@ -9,7 +9,7 @@ from ascend_hil.errors import HilError
 from ascend_hil.files import temporary_folder, write_whole
 from ascend_hil.lab.settings import package_folder
 from ascend_hil.paths import cache_dir
-from ascend_hil.plugin import run_folder
+from ascend_hil.plugin import allure, run_folder
 from ascend_hil.plugin.signals import interrupt_on_signals
 from ascend_hil.record.model import AREAS, LEVELS
 from ascend_hil.record.review_rules import judge_review
@@ -52,6 +52,7 @@ def run(args: argparse.Namespace) -> int:
     assert record.review
     out.mkdir(exist_ok=True)  # pytest removes the folder of a run that it refuses
     save_run(record, out)
+    allure.write_results(record, out)
     judgement = judge_review(record, record.review)
     write_whole(out / JUNIT_NAME, review_output.junit(record, record.review, judgement))
     blocks = [

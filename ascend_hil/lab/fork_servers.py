@@ -27,6 +27,7 @@ class Contents:
     variables: tuple[tuple[str, str], ...] = ()
     simulated: bool = False  # it gets a private network and the stand-ins
     soc_name: str | None = None  # of a node that was found, whose runtime it must stay out of
+    for_one_node: bool = False  # whatever its imports ask
 
     @property
     def for_simulated_nodes(self) -> bool:
@@ -43,6 +44,11 @@ class NeedsRuntime(Exception):
 
 def name_for(*key: object) -> str:
     return hashlib.sha256(repr(key).encode()).hexdigest()[:16]
+
+
+def node_of(servers: Path, name: str) -> WatchedNode:
+    """The files of the simulated node on which that server made its imports."""
+    return WatchedNode(servers / f"{name}.node")
 
 
 def derive(parent: ForkServer, name: str, contents: Contents) -> ForkServer:
@@ -91,7 +97,7 @@ def _report_name(name: str) -> str:
 
 def _fill(name: str, contents: Contents) -> None:
     os.environ.update(contents.variables)
-    node = WatchedNode(Path.cwd() / f"{name}.node")
+    node = node_of(Path.cwd(), name)
     if contents.for_simulated_nodes:
         os.environ.update(node.copy(dict(contents.variables)))
     if contents.simulated:
@@ -109,5 +115,5 @@ def _fill(name: str, contents: Contents) -> None:
         load(contents.imports)
     if contents.simulated and contents.imports.device:
         share_sharding_plans(cache_dir("plans"))
-    if contents.for_simulated_nodes and (release_device() or node.was_read):
+    if contents.for_simulated_nodes and (release_device() or node.was_read or contents.for_one_node):
         _learnt["node"] = dict(contents.variables)

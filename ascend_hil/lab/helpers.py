@@ -12,8 +12,16 @@ from types import MappingProxyType
 from typing import Any
 
 from ascend_hil.errors import NotRun
-from ascend_hil.lab.fork_servers import Contents, NeedsRuntime, derive, learnt_node, load, name_for, ready_child
-from ascend_hil.lab.watched_node import WatchedNode
+from ascend_hil.lab.fork_servers import (
+    Contents,
+    NeedsRuntime,
+    derive,
+    learnt_node,
+    load,
+    name_for,
+    node_of,
+    ready_child,
+)
 from ascend_hil.paths import temporary_dir
 from ascend_hil.ranks.failures import HelperTimedOut, ImportFailed, RankError, RankTimedOut
 from ascend_hil.ranks.network import confine_to_loopback, has_only_loopback
@@ -27,7 +35,6 @@ _VERL = "verl"
 _WORKER = "PYTEST_XDIST_WORKER"
 # Files among the run's sockets, by which all its processes act alike.
 _SOC_NAME = "soc-name"  # of a node that was found
-_VERL_NODE = "verl.node"  # the files of the simulated node that verl was imported on
 _SPAWN = "spawn"  # no rank is forked; with a suffix, none of one family
 
 
@@ -62,7 +69,7 @@ class ChildProcesses:
 
     def preload_verl(self, simulation: Mapping[str, str]) -> None:
         """For nodes that the harness simulates."""
-        watched = WatchedNode(self.servers / _VERL_NODE).copy(simulation)
+        watched = node_of(self.servers, _VERL).copy(simulation)
         self._own.append(Server(self._environment | dict(simulation) | watched, self.servers, preload=[_VERL]))
 
     def preload_verl_outside_the_runtime(self, soc_name: str, variables: Mapping[str, str]) -> None:
@@ -109,7 +116,7 @@ class ChildProcesses:
         """
         loaded = None if self.spawns(imports) else imports
         for_any_node, for_this_node = (loaded, None), (loaded, repr(node))
-        for key in (for_any_node, for_this_node):
+        for key in (for_this_node,) if self._imports_kept_a_node(imports) else (for_any_node, for_this_node):
             if key in self._supervisors and self._supervisors[key][0].alive:
                 return self._supervisors[key]
         child = self._working_here(self._holding(imports, confined, node) if loaded else self._bare.fork())
@@ -121,7 +128,17 @@ class ChildProcesses:
     def serves_any_node(self, imports: Imports, node: Mapping[str, str]) -> bool:
         """Whether these imports have asked nothing about their simulated chip."""
         self.supervisor(imports, confined=True, node=node)
-        return (imports, None) in self._supervisors
+        return (imports, None) in self._supervisors and not self._imports_kept_a_node(imports)
+
+    def served_another_node(self, supervisor: Child, imports: Imports) -> bool:
+        """Whether its last launch may have. `supervisor()` then gives one that serves a single node."""
+        is_for_any_node = self._supervisors.get((imports, None), (None,))[0] is supervisor
+        return is_for_any_node and self._imports_kept_a_node(imports)
+
+    def _imports_kept_a_node(self, imports: Imports) -> bool:
+        """An import may keep the path of npu-smi or CANN, by which a later launch reads the first node's files."""
+        servers = (_VERL, name_for(imports, None))
+        return imports.device and any(node_of(self.servers, name).was_read for name in servers)
 
     def dedicated(self, imports: Imports) -> Child:
         """A child for the caller alone."""
@@ -163,23 +180,23 @@ class ChildProcesses:
             child = self._child_with(contents)
         except NeedsRuntime:  # each rank imports them once it has its device
             return self._child_with(dataclasses.replace(contents, imports=dataclasses.replace(imports, modules=())))
-        if child.call(learnt_node, seconds=self._start_up) in (None, node):
+        learnt = child.call(learnt_node, seconds=self._start_up)
+        if learnt == node or not (learnt or self._imports_kept_a_node(imports)):
             return child
         child.close()
-        return self._child_with(contents, for_this_node=True)
+        return self._child_with(dataclasses.replace(contents, for_one_node=True))
 
-    def _child_with(self, contents: Contents, for_this_node: bool = False) -> Child:
-        name = name_for(contents.imports, contents.variables if for_this_node else None)
-        imports_anew = contents.for_simulated_nodes and self._verl_knows_its_chip
+    def _child_with(self, contents: Contents) -> Child:
+        name = name_for(contents.imports, contents.variables if contents.for_one_node else None)
+        imports_anew = contents.for_simulated_nodes and (self._verl_asked or node_of(self.servers, _VERL).was_read)
         parent = self._bare if imports_anew else self._parent_for(contents.imports)
         return ready_child(parent, name, contents, self._start_up)
 
     @functools.cached_property
-    def _verl_knows_its_chip(self) -> bool:
+    def _verl_asked(self) -> bool:
         """Whether `import verl` has asked about the first simulated chip. Each other one must then import it anew."""
         with contextlib.closing(self._verl.fork()) as child:
-            asked = child.call(release_device, seconds=self._start_up)
-        return asked or WatchedNode(self.servers / _VERL_NODE).was_read
+            return bool(child.call(release_device, seconds=self._start_up))
 
     def _working_here(self, child: Child) -> Child:
         child.call(_work_for, self.scratch, os.environ.get(_WORKER, ""), seconds=self._start_up)

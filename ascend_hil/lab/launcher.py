@@ -136,6 +136,8 @@ class Ranks:
                 Excuse(Cause.NODE_LACKS_FEATURE, feature="private network"),
             )
         result = self._on_devices(supervisor, launch, count) if count else _supervised(supervisor, launch)
+        if self._lab.helpers.served_another_node(supervisor, launch.imports):
+            return self._launch(launch, count, listens, places)
         if any(rank.ignores_mask for rank in result.ranks):  # their server entered the runtime, and left no sign of it
             self._lab.helpers.stop_forking(launch.imports)
             return self._launch(launch, count, listens, places)

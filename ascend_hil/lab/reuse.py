@@ -46,16 +46,19 @@ class Reuse:
 
     def result(self, launch: Launch, placement: object, start: Start, shared: bool) -> LaunchResult:
         """Of the same launch on another generation, or else of `start`. `placement` is the rest of what it is given."""
-        if launch.imports.device and not self._lab.helpers.serves_any_node(launch.imports, self._node):
+        if not self._serves_any_node(launch):
             return start(launch)
         with self._lab.shared_launches.entry(self._key(repr((launch, placement)), shared)) as entry:
             originals: list[_Original] = entry.read() or []
             if original := next(filter(self._stands_for_ours, originals), None):
                 return dataclasses.replace(original.result, reused_from=original.check_id, seconds=0.0)
             result, questions = self._watched(launch, start) if launch.imports.device else (start(launch), ())
-            if questions is not None and _ended_by_itself(result):
+            if questions is not None and _ended_by_itself(result) and self._serves_any_node(launch):
                 entry.write([*originals, _Original(self._check_id, self._generation, questions, result)])
         return result
+
+    def _serves_any_node(self, launch: Launch) -> bool:
+        return not launch.imports.device or self._lab.helpers.serves_any_node(launch.imports, self._node)
 
     def _key(self, call: str, shared: bool) -> str:
         """A check that makes one launch twice does so on purpose, and so do two checks that do not share it."""

@@ -17,7 +17,11 @@ _MOST_LINES = 6
 class Coverage:
     """Which checks ran each line, of those whose result says something about what they ran."""
 
-    def __init__(self, checks: Sequence[Check], lines: Mapping[str, set[Line]], broken: Collection[str] = ()) -> None:
+    def __init__(
+        self, checks: Sequence[Check], lines: Mapping[str, set[Line]], broken: Collection[str] = (), whole: bool = True
+    ) -> None:
+        """If checks were left out after a breakage, it is not `whole`, and cannot tell what none of them reaches."""
+        self._whole = whole
         self.witnesses = [check for check in checks if check.id in broken or _compared_something(check)]
         self._by_line: dict[Line, set[str]] = defaultdict(set)
         for check in self.witnesses:
@@ -27,8 +31,11 @@ class Coverage:
     def of(self, lines: Iterable[Line]) -> set[str]:
         return {check_id for line in lines for check_id in self._by_line.get(line, ())}
 
+    def misses(self, lines: Iterable[Line]) -> bool:
+        return self._whole and not self.of(lines)
+
     def unreached(self, demands: FileDemands) -> list[int]:
-        return sorted({demand.line for demand in demands.changed if not self.of(demand.lines)})
+        return sorted({demand.line for demand in demands.changed if self.misses(demand.lines)})
 
 
 def _compared_something(check: Check) -> bool:
@@ -55,7 +62,7 @@ def _reasons(demands: FileDemands, coverage: Coverage, unmissed: Collection[int]
         yield f"no check reached the change at {_numbered(unreached)}"
     if unmissed:
         yield f"no check ran what is removed, at {_numbered(sorted(unmissed))} of the base"
-    if places := [f"{file}:{line}" for file, line in sorted(demands.dangling) if not coverage.of([(file, line)])]:
+    if places := [f"{file}:{line}" for file, line in sorted(demands.dangling) if coverage.misses([(file, line)])]:
         yield f"no check reached {', '.join(some(places, 2))}, which may still use what is removed"
 
 

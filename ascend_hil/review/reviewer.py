@@ -82,9 +82,11 @@ class Reviewer:
         if _regressions(entries):
             choice = Choice(needed=False)
             notes.append("No other check ran, because a module does not import.")
-        run, lines = self._run_until_certain(choice, notes) if choice.needed else (self._without_checks(), {})
+        run, lines, left_out = self._run_until_certain(choice) if choice.needed else (self._without_checks(), {}, 0)
+        if left_out:
+            notes.append(f"Left out {count(left_out, 'check')} of the same broken code: see --keep-going.")
         entries += self._compared_with_base(run.checks)
-        coverage = Coverage(run.checks, lines, _regressions(entries))
+        coverage = Coverage(run.checks, lines, _regressions(entries), whole=not left_out)
         # What is broken is a no already, and not worth a further run.
         unmissed = set() if _regressions(entries) else self._removed_but_never_run(choice, coverage)
         requirements = list(self._requirements(choice, run.checks, coverage, unmissed))
@@ -116,20 +118,19 @@ class Reviewer:
             self._runner.require_import(self._runner.copy(self._base))
         return checks, entries
 
-    def _run_until_certain(self, choice: Choice, notes: list[str]) -> tuple[Run, dict[str, set[Line]]]:
-        """Checks stay left out only for failures that the base does not have, so the verdict is then FAIL."""
-        if self._request.keep_going:
-            return self._run_checks(choice)
-        stop = EarlyStop(self._runner.new_folder())
-        run, lines = self._run_checks(choice, *stop.arguments)
-        if left_out := stop.left_out:
+    def _run_until_certain(self, choice: Choice) -> tuple[Run, dict[str, set[Line]], int]:
+        """With the number of checks left out. That is only for failures which the base lacks, and so for a FAIL."""
+        if not self._request.keep_going:
+            stop = EarlyStop(self._runner.new_folder())
+            run, lines = self._run_checks(choice, *stop.arguments)
+            if not (left_out := stop.left_out):
+                return run, lines, 0
             run.checks = [check for check in run.checks if check.id not in left_out]
             run.plan = tuple(check.id for check in run.checks)
-            if not stop.failed <= _regressions(self._compared_with_base(run.checks)):
-                run_folder.empty(self._request.folder)
-                return self._run_checks(choice)
-            notes.append(f"Left out {count(len(left_out), 'check')} of the same broken code: see --keep-going.")
-        return run, lines
+            if stop.failed <= _regressions(self._compared_with_base(run.checks)):
+                return run, lines, len(left_out)
+            run_folder.empty(self._request.folder)
+        return *self._run_checks(choice), 0
 
     def _run_checks(self, choice: Choice, *options: str) -> tuple[Run, dict[str, set[Line]]]:
         """With the lines that each check ran."""

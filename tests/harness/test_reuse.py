@@ -52,6 +52,7 @@ def test_the_results_are_those_of_a_run_without_it(reusing, project):
     assert results(reusing) == results(afresh)
     for way in ("test_learns[{}-name]", "test_learns[{}-smi]", "test_on_import[{}-name]", "test_on_import[{}-smi]"):
         assert len({reusing.check(way.format(each)).observations["answer"] for each in ("a2", "a3", "a5")}) == 3, way
+    assert reusing.check("test_by_a_kept_path[a5]").observations["answer"] == "version=9.1.0"
     assert reusing.check("test_twice[a5]").outcome is Outcome.PASSED
 
 
@@ -63,12 +64,19 @@ def test_the_record_and_the_pages_name_the_launch(reusing):
     assert sum(f"Launch reused from:</b> {origin}" in page for page in pages) == 2
 
 
-@pytest.mark.parametrize(
-    "learning", ["import torch; LEARNT = torch.npu.get_device_name()", "LEARNT = os.popen('npu-smi info').read()"]
-)
-def test_a_verl_that_learns_its_chip_on_import_is_imported_for_each(project, learning):
-    done = Pytest(project, CHECKS, "-k", "from_verl", environment={"PLANTED_ON_IMPORT": learning}).finish()
-    assert len({check.observations["answer"] for check in done.run.checks}) == 3, done.output
+ON_IMPORT = {
+    "name": "import torch; NAME = torch.npu.get_device_name(); LEARNT = lambda: NAME",
+    "count": "import torch; COUNT = torch.npu.device_count(); LEARNT = lambda: COUNT",
+    "listing": "LISTING = os.popen('npu-smi info').read(); LEARNT = lambda: LISTING",
+    "path": "import shutil; SMI = shutil.which('npu-smi'); LEARNT = lambda: os.popen(f'{SMI} info').read()",
+}
+
+
+@pytest.mark.parametrize(("way", "options"), [*((way, []) for way in ON_IMPORT), ("path", ["--no-reuse"])])
+def test_a_verl_that_learns_its_node_on_import_is_imported_for_each(project, way, options):
+    done = Pytest(project, CHECKS, "-k", "from_verl", *options, environment={"PLANTED_ON_IMPORT": ON_IMPORT[way]})
+    a2, a3, a5 = (check.observations["answer"] for check in done.finish().run.checks)
+    assert a2 != a3 != a5, done.output
 
 
 def test_repeated_checks_all_run(project):
@@ -86,12 +94,10 @@ def test_a_copy_shows_its_own_reads_alone(tmp_path):
     assert node.was_read
 
 
-def test_verls_report_of_memory_counts_as_a_question_once_its_file_changes(tmp_path):
-    name = "verl/utils/profiler/performance.py"
-    changed = tmp_path / name
-    changed.parent.mkdir(parents=True)
-    changed.write_text(f"{installed_file(name).read_text()}\n")
-    for file, is_known in ((installed_file(name), True), (changed, False)):
+def test_verls_report_of_memory_counts_as_a_question_once_any_of_its_files_changes(tmp_path):
+    name, other = "verl/utils/profiler/performance.py", "verl/utils/device.py"
+    plant(other, f"{installed_file(other).read_text()}\n", tmp_path)
+    for file, is_known in ((installed_file(name), True), (tmp_path / name, False)):
         assert only_reports([(str(file), "_get_current_mem_info"), (str(file), "log_gpu_memory_usage")]) is is_known
     assert not only_reports([(str(installed_file(name)), "_get_current_mem_info"), ("mine.py", "choose_batch_size")])
 

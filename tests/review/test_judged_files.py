@@ -286,6 +286,15 @@ def test_a_breakage_is_shown_once(review, tmp_path):
     assert "Left out" in text and "gap" not in text and SERVE not in load_run(tmp_path / "out").plan
 
 
+def test_a_line_that_a_left_out_check_reaches_is_no_gap(review, tmp_path):
+    before = edited("def helper():\n    return 1", "def helper(on=0):\n    if on:\n        return 1\n    return 1")
+    before = edited("return 20", "return 19 + helper(1)", before)
+    both = edited("return 1\n    return 1", "return +1\n    return 2", before)
+    assert "gap" not in review(both, before=before)[1] and broken(tmp_path / "out") == {STEP}
+    results = list((tmp_path / "out/allure-results").glob("*-result.json"))
+    assert len(results) == len(load_run(tmp_path / "out").checks)
+
+
 def test_keep_going_shows_every_broken_check(review, tmp_path):
     assert "Left out" not in review(WRONG_HELPER, "--keep-going")[1]
     assert broken(tmp_path / "out") == {STEP, SERVE}

@@ -47,7 +47,8 @@ def _errors_at_the_end(pip: subprocess.Popen[bytes], what: str, log: Path) -> st
             break
         text = log.read_text(errors="replace")
         doing = "unpacking" if "Installing collected" in text else "fetching"
-        say(f"  {what}, {seconds} s: {doing} {count(text.count('Collecting '), 'package')}")
+        packages = text.count("Collecting ")
+        say(f"  {what}, {seconds} s" + (f": {doing} {count(packages, 'package')}" if packages else ""))
     return errors.decode(errors="replace")
 
 

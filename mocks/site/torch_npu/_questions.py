@@ -16,14 +16,19 @@ _noted: set[tuple[str, str]] = set()
 
 def note(question: str, *, is_about_the_chip: bool = True) -> None:
     """With the nearest callers outside the simulated node. It is written at once, since a rank may be killed."""
-    global chip_was_asked
-    chip_was_asked |= is_about_the_chip
+    if is_about_the_chip:
+        note_that_the_chip_was_asked()
     if notes := os.environ.get(VARIABLE):
         line = json.dumps([question, _callers(sys._getframe())])
         if (notes, line) not in _noted:
             _noted.add((notes, line))
             with Path(notes).open("a") as file:
                 file.write(f"{line}\n")
+
+
+def note_that_the_chip_was_asked() -> None:
+    global chip_was_asked
+    chip_was_asked = True
 
 
 def open_unnoticed(path: str, flags: int) -> int:

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import torch
+import verl
 from torch_npu import _runtime
 
 
@@ -51,9 +52,7 @@ def mistake(rank):
 
 
 def from_verl(rank):
-    import verl
-
-    return vars(verl).get("LEARNT")
+    return vars(verl).get("LEARNT", str)()
 
 
 def process(rank):

@@ -7,6 +7,7 @@ from ascend_hil.ranks import RankModule
 programs = RankModule("suites.runtime.learning")
 names_on_import = RankModule("suites.runtime.names_on_import")
 lists_on_import = RankModule("suites.runtime.lists_on_import")
+keeps_a_path = RankModule("suites.runtime.keeps_a_path")
 WAYS = ["nothing", "name", "gelu", "memory", "smi", "cann", "description", "in_a_child", "crash", "mistake"]
 
 
@@ -18,6 +19,10 @@ def test_learns(ranks, measure, way):
 @pytest.mark.parametrize("module", [names_on_import, lists_on_import], ids=["name", "smi"])
 def test_on_import(ranks, measure, module):
     measure.observe("answer", ranks.run(module.at_import)[0])
+
+
+def test_by_a_kept_path(ranks, measure):
+    measure.observe("answer", ranks.run(keeps_a_path.version)[0])
 
 
 def test_from_verl(ranks, measure):

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .. import _C, _runtime
+from .. import _C, _questions, _runtime
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,12 @@ def is_initialized() -> bool:
 
 
 def device_count() -> int:
+    _questions.note_that_the_chip_was_asked()  # generations differ in their number of devices
     return _runtime.device_count()
 
 
 def is_available() -> bool:
-    return device_count() > 0
+    return _runtime.device_count() > 0
 
 
 def current_device() -> int:
@@ -108,6 +109,6 @@ def _index(given: Any) -> Any:
 
 def _valid_index(given: Any) -> int:
     index = _index(given)
-    if index < 0 or index >= device_count():
+    if index < 0 or index >= _runtime.device_count():
         raise AssertionError("Invalid device id")
     return index
