@@ -37,7 +37,7 @@ class Mpu:
     def __getattr__(self, name: str) -> Any:
         if not (question := _QUESTION.fullmatch(name)):
             raise AttributeError(f"mpu.{name} is not modelled")
-        return functools.partial(self._answer, *question.groups())
+        return functools.partial(self._answer, question[1], question[2])
 
     def _answer(self, axis: str, what: str, with_context_parallel: bool = False) -> Any:
         return getattr(self, what)("data_and_context" if with_context_parallel else axis)
