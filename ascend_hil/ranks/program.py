@@ -77,6 +77,7 @@ class Rank:
     count: int
     device_index: int | None  # among the devices that this rank sees; already the current device
     folder: Path  # scratch space, shared by the launch's ranks on this node and removed with it
+    may_fork: bool = False  # whether forks of this process can open devices, as long as it has opened none
 
     def post(self, event: str, value: Any = None) -> None:
         """Announce an event to the other ranks."""

@@ -71,7 +71,8 @@ def _call(launch: Launch, spec: RankSpec, folder: Path, supervisor: socket.socke
         if spec.device_index is not None:
             _use_device(spec.device_index)
         supervisor.send(READY)
-        value = program(Rank(spec.index, launch.count, spec.device_index, folder / "shared"), *args)
+        may_fork = not (launch.spawn or launch.verifies_mask)  # either may have entered the runtime
+        value = program(Rank(spec.index, launch.count, spec.device_index, folder / "shared", may_fork), *args)
         return RankResult(spec.index, value=pickle.dumps(value))
     except BaseException as error:
         return RankResult(spec.index, raised=Raised.of(error))

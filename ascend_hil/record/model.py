@@ -12,7 +12,19 @@ from ascend_hil.record.review import Review
 
 FORMAT = "ascend-hil-run"
 FORMAT_VERSION = 3
-AREAS = ("identity", "ipc", "runtime", "stack", "algorithm", "fsdp", "megatron", "transfer", "rollout", "cluster")
+AREAS = (
+    "identity",
+    "ipc",
+    "runtime",
+    "stack",
+    "algorithm",
+    "fsdp",
+    "megatron",
+    "transfer",
+    "rollout",
+    "job",
+    "cluster",
+)
 RECIPE = "recipe"  # the area of `ascend-hil recipe`, which no policy can require
 REVIEW = "review"  # the area of the checks that `ascend-hil review` makes itself
 LEVELS = ("quick", "standard", "full")

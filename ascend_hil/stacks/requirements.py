@@ -73,7 +73,7 @@ class UnmetRequirement:
     remedy: str
 
 
-_TRAINING = ("fsdp", "megatron", "rollout")
+_TRAINING = ("fsdp", "megatron", "rollout", "job")
 # tests/stacks/test_requirements.py compares the areas with what the checks ask for.
 REQUIREMENTS = (
     Requirement(require_verl, AREAS),

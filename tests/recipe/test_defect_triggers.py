@@ -39,6 +39,7 @@ WITHOUT_A_CASE = {
     "verl-host-weight-over-the-bucket": [f"{MODEL}.lora_rank=8"],
     "vllm-gathers-a-whole-adapter": [f"{MODEL}.lora_rank=8"],
     "vllm-ascend-a5-has-no-lora-kernels": [f"{MODEL}.lora_rank=64"],
+    "verl-v1-counts-rejected-tokens": ["algorithm.rollout_correction.rollout_rs=token_k1"],
     "torch-npu-gelu-is-tanh": [],
     "torch-npu-gelu-is-tanh-on-a5": [],
 }

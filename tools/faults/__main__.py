@@ -80,7 +80,7 @@ def _caught(fault: Planted) -> bool:
     selection.append(f"--deadline-scale={fault.deadline_scale}")
     selection.append(f"--level={'full' if fault.defect else fault.level}")
     try:
-        check = catching_check(fault.file, broken_text(fault), selection, fault.first_layer)
+        check = catching_check(fault.file, broken_text(fault), selection, fault.first_layer or fault.stage)
     except HilError as error:
         print(f"{fault.id}: {error}", file=sys.stderr, flush=True)
         return False

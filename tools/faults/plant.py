@@ -39,6 +39,7 @@ class Planted:
     needs: Sequence[str] = ()  # other subjects, or releases, without which it cannot show: "megatron-core>=0.18"
     defect: str = ""  # an open defect in the same code, whose own check must fail and not be excused
     first_layer: str = ""  # the phase and layer that the failure must name: "backward: layer 2 MLP"
+    stage: str = ""  # of a whole job, which the failure must name as the first wrong one
 
 
 def load_faults() -> list[Planted]:
@@ -90,17 +91,15 @@ def copy_package(file: str, folder: Path) -> None:
             _mirror(metadata, folder / metadata.name)
 
 
-def catching_check(file: str, text: str, selection: Sequence[str], first_layer: str = "") -> str | None:
+def catching_check(file: str, text: str, selection: Sequence[str], place: str = "") -> str | None:
     """The first selected check that blames the subject when the file has this text."""
     with tempfile.TemporaryDirectory(prefix="ascend-hil-fault-") as scratch:
         copy = Path(scratch, "subject")
         plant(file, text, copy)
-        return blaming_check(
-            copy, selection, cwd=copy if package_of(file) == MOCKS else root(), first_layer=first_layer
-        )
+        return blaming_check(copy, selection, cwd=copy if package_of(file) == MOCKS else root(), place=place)
 
 
-def blaming_check(copy: Path, selection: Sequence[str], cwd: Path, first_layer: str = "") -> str | None:
+def blaming_check(copy: Path, selection: Sequence[str], cwd: Path, place: str = "") -> str | None:
     """The first selected check that blames the subject when `copy` is first on the path.
 
     For a copy of verl, only those run that `ascend-hil review` would choose. A failure of the harness or the
@@ -116,15 +115,17 @@ def blaming_check(copy: Path, selection: Sequence[str], cwd: Path, first_layer: 
         )
     if blamed and blamed.outcome is Outcome.TIMED_OUT and not _is_quick_without_the_fault(blamed):
         raise HilError(f"{blamed.id} timed out, and is slow without the fault too", "Run it again with less load.")
-    if blamed and first_layer:
-        _require_first_layer(blamed, first_layer)
+    if blamed and place:
+        _require_place(blamed, place)
     return blamed.id if blamed else None
 
 
-def _require_first_layer(check: Check, expected: str) -> None:
-    named = f"{check.divergence.phase}: {check.divergence.layer}" if check.divergence else "no layer"
+def _require_place(check: Check, expected: str) -> None:
+    """The first wrong layer of a step, or the first wrong stage of a job."""
+    stage = check.observations.get("first wrong stage", "no layer")
+    named = f"{check.divergence.phase}: {check.divergence.layer}" if check.divergence else stage
     if named != expected:
-        raise HilError(f"{check.id} names {named!r}, and not {expected!r}", "Correct the search, or `first_layer`.")
+        raise HilError(f"{check.id} names {named!r}, and not {expected!r}", "Correct the search, or the fault's entry.")
 
 
 def healthy_checks(ids: Sequence[str]) -> list[Check]:

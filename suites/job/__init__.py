@@ -1,0 +1,1 @@
+"""Whole jobs of verl's own trainer, observed and audited."""
