@@ -39,7 +39,6 @@ class _Audit:
             "data", 0, "steps that are missing or repeated", [it.number for it in self._record.steps] != wanted
         )
         yield from self._sync(0, None)
-        yield from self._rows.validation(0)
         for step in self._record.steps:
             yield from (readings := list(self._rows.generation(step)))
             if any(each.error for each in readings if each.stage == "data"):  # such rows make no mini-batches
@@ -50,8 +49,9 @@ class _Audit:
             yield self._rows.reported("update", step.number, "actor/grad_norm", norm, limits.GRADIENTS.fp32)
             yield self._if_rejected_tokens_counted(step, norm)
             yield from self._sync(step.number, before)
-            yield from self._rows.validation(step.number)
             yield from self._rows.metrics(step)
+        for number in (0, *wanted):  # last, since it is also wrong after a wrong reward or sync
+            yield from self._rows.validation(number)
 
     def _if_rejected_tokens_counted(self, step: Step, norm: float) -> Reading:
         """A known error, for a step of one mini-batch. It tells that defect from others, and has no limit."""

@@ -83,5 +83,5 @@ JOBS = [
         meets=("truncated weights",),
     ),
     job("v0-rejection", V0, *_REJECTING, meets=("rejected tokens",)),
-    job("rejection", *_REJECTING, meets=("rejected tokens",)),
+    job("v1-rejection", *_REJECTING, meets=("rejected tokens",)),
 ]
