@@ -1,4 +1,4 @@
-"""Verifies every weight sync of a verl job with a vLLM rollout. Name this module in VERL_USE_EXTERNAL_MODULES.
+"""Guards a verl job with a vLLM rollout, and verifies every weight sync. Name this module in VERL_USE_EXTERNAL_MODULES.
 
 The trainer's fingerprints travel as the last tensor of each sync, so they take whatever path the weights take.
 """
@@ -18,7 +18,9 @@ from ascend_hil.files import write_whole
 from ascend_hil.integrity.comparison import compare
 from ascend_hil.integrity.findings import Finding, MismatchKind, assert_intact
 from ascend_hil.integrity.fingerprints import Fingerprint, digest, fingerprinting, fingerprints
+from ascend_hil.integrity.guard import Guard
 from ascend_hil.integrity.import_hooks import after_import
+from ascend_hil.integrity.observer import observe
 from ascend_hil.integrity.sources import Exact
 
 LOG_VARIABLE = "ASCEND_HIL_SYNC_LOG"  # a folder, for the fingerprints of each sync
@@ -222,3 +224,4 @@ def _report(receiving: Receiving, rank: int) -> None:
 # verl imports this module from its own __init__, in every process. Most of them never need vLLM or a training engine.
 after_import("verl.workers.engine_workers", _verify_sending)
 after_import("verl.workers.rollout.vllm_rollout.utils", _verify_receiving)
+observe(Guard())

@@ -1,0 +1,131 @@
+"""Shows a listener what verl's trainers do, from inside their processes. It changes nothing that they compute."""
+
+import functools
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any, Protocol
+from unittest.mock import patch
+
+from ascend_hil.integrity.import_hooks import after_import
+
+# One response, without padding: its group as `uid`, `is_padding`, and an array for each field that it has.
+Row = dict[str, Any]
+
+
+class Batch(Protocol):
+    """A step's responses, after all that the trainer has added to them."""
+
+    @property
+    def versions(self) -> list[int | None]:
+        """For each, the step whose weights began it, as the engine reports it."""
+
+    def rows(self, fields: Sequence[str], stride: int = 1) -> list[Row]: ...
+
+
+class Listener:
+    def stepped(self, trainer: Any, batch: Batch) -> None:
+        """Before that step's checkpoint and sync."""
+
+    def computed(self, engine: Any, outputs: dict[str, Any], micro_batch: Any) -> None:
+        """On a rank that trains, before each loss."""
+
+    def update(self, engine: Any, optimizer_step: Callable[[], Any]) -> Any:
+        """On a rank that trains. It must take the step, and return that call's gradient norm."""
+        return optimizer_step()
+
+
+def observe(listener: Listener) -> None:
+    after_import("verl.trainer.ppo.v1.trainer_base", functools.partial(_observe_v1, listener))
+    after_import("verl.trainer.ppo.ray_trainer", functools.partial(_observe_v0, listener))
+    after_import("verl.workers.engine.base", functools.partial(_observe_engines, listener))
+
+
+def _observe_v1(listener: Listener, module: ModuleType) -> None:
+    step = module.PPOTrainer.step
+
+    @functools.wraps(step)
+    def observed_step(trainer: Any, *args: Any, **options: Any) -> Any:
+        keys = step(trainer, *args, **options)  # every stage's output is still in the queue
+        listener.stepped(trainer, QueuedBatch(module.tq, keys))
+        return keys
+
+    module.PPOTrainer.step = observed_step
+
+
+def _observe_v0(listener: Listener, module: ModuleType) -> None:
+    """The experimental trainers and recipes such as DAPO's subclass this one, and have loops of their own."""
+
+    def before_the_critic(trainer: Any, batch: Any) -> None:
+        listener.stepped(trainer, PaddedBatch(batch))
+
+    def before_the_actor(trainer: Any, batch: Any) -> None:
+        if not trainer.use_critic:
+            listener.stepped(trainer, PaddedBatch(batch))
+
+    _call_before(module.RayPPOTrainer, "_update_critic", before_the_critic)
+    _call_before(module.RayPPOTrainer, "_update_actor", before_the_actor)
+
+
+def _observe_engines(listener: Listener, module: ModuleType) -> None:
+    train = module.BaseEngine.train_batch
+
+    @functools.wraps(train)
+    def train_batch(engine: Any, data: Any, loss_function: Callable[..., Any]) -> Any:
+        def loss(**given: Any) -> Any:
+            if given.get("model_output") is not None:  # distillation also calls it for the logits
+                listener.computed(engine, given["model_output"], given["data"])
+            return loss_function(**given)
+
+        with patch.object(engine, "optimizer_step", functools.partial(listener.update, engine, engine.optimizer_step)):
+            return train(engine, data, loss)
+
+    module.BaseEngine.train_batch = train_batch
+
+
+def _call_before(owner: type, name: str, function: Callable[..., None]) -> None:
+    method = getattr(owner, name)
+
+    @functools.wraps(method)
+    def observed(*args: Any, **options: Any) -> Any:
+        function(*args, **options)
+        return method(*args, **options)
+
+    setattr(owner, name, observed)
+
+
+class QueuedBatch:
+    def __init__(self, queue: Any, keys: Any) -> None:
+        self._queue, self._keys = queue, keys
+
+    @property
+    def versions(self) -> list[int | None]:
+        return [tag.get("min_global_steps") for tag in self._keys.tags]
+
+    def rows(self, fields: Sequence[str], stride: int = 1) -> list[Row]:
+        keys, partition = self._keys.keys[::stride], self._keys.partition_id
+        stored = self._queue.kv_batch_get(keys=keys, partition_id=partition, select_fields=["uid", *fields])
+        columns = {name: stored[name].unbind() for name in fields if name in stored}
+        return [
+            {name: column[index].double().numpy() for name, column in columns.items()}
+            | {"uid": str(uid), "is_padding": tag.get("is_padding", False)}
+            for index, (uid, tag) in enumerate(zip(stored["uid"], self._keys.tags[::stride], strict=True))
+        ]
+
+
+class PaddedBatch:
+    def __init__(self, batch: Any) -> None:
+        self._tensors, self._others = batch.batch, batch.non_tensor_batch
+
+    @property
+    def versions(self) -> list[int | None]:
+        return list(self._others.get("min_global_steps", ()))
+
+    def rows(self, fields: Sequence[str], stride: int = 1) -> list[Row]:
+        return [self._row(index, fields) for index in range(0, len(self._tensors), stride)]
+
+    def _row(self, index: int, fields: Sequence[str]) -> Row:
+        row = self._tensors[index]
+        in_prompt, in_response = row["attention_mask"].bool().split([len(row["prompts"]), len(row["responses"])])
+        found = {name: row[name][in_prompt if name == "prompts" else in_response] for name in fields if name in row}
+        arrays = {name: values.double().numpy() for name, values in found.items()}
+        return arrays | {"uid": str(self._others["uid"][index]), "is_padding": False}
