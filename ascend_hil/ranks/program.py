@@ -1,6 +1,7 @@
 """What a check hands to its ranks, and what each rank is told about itself."""
 
 import importlib
+import math
 import pickle
 import sys
 import time
@@ -77,6 +78,7 @@ class Rank:
     count: int
     device_index: int | None  # among the devices that this rank sees; already the current device
     folder: Path  # scratch space, shared by the launch's ranks on this node and removed with it
+    seconds: float = math.inf  # from now to the launch's deadline
     may_fork: bool = False  # whether forks of this process can open devices, as long as it has opened none
 
     def post(self, event: str, value: Any = None) -> None:

@@ -72,7 +72,8 @@ def _call(launch: Launch, spec: RankSpec, folder: Path, supervisor: socket.socke
             _use_device(spec.device_index)
         supervisor.send(READY)
         may_fork = not (launch.spawn or launch.verifies_mask)  # either may have entered the runtime
-        value = program(Rank(spec.index, launch.count, spec.device_index, folder / "shared", may_fork), *args)
+        rank = Rank(spec.index, launch.count, spec.device_index, folder / "shared", launch.seconds, may_fork)
+        value = program(rank, *args)
         return RankResult(spec.index, value=pickle.dumps(value))
     except BaseException as error:
         return RankResult(spec.index, raised=Raised.of(error))

@@ -1,90 +1,268 @@
-"""Computes a job again from its config and its sampled tokens, in a process that cannot import verl.
+"""Computes a job again from its config and its record, in a process that cannot import verl.
 
-Each stage is held to its own recorded inputs, so the first reading over its limit names the stage. Only the weights
-carry on from step to step.
+Each stage is held to its own recorded inputs, and the audit ends at the first reading over its limit. So that one names
+the stage.
 """
 
-import math
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
-import torch
 
+from ascend_hil.integrity.observer import Row
 from ascend_hil.ranks import Rank
-from suites.job.record import Record, Step
-from suites.job.replay import Policy, Training, Weights
-from suites.job.rows import EXACT, KNOWN_ERROR, Reading, RowAudit, columns_of, largest
+from suites.job import saving, task
+from suites.job.generation import Generation
+from suites.job.readings import EXACT, Reading, largest, reported
+from suites.job.record import FULLY_ASYNC, IGNORES_TEMPERATURE, LOGS_LATE, Job, Record, Request, Step, Sync, Update
+from suites.job.replay import Learner, Loss, Network, Outputs, in_tokens, padded, tokens_of
+from suites.job.settings import Loop, Role
+from suites.job.targets import Targets, columns_of
 from suites.training import limits
+from suites.training.trace import Tensors
 
-_SYNC = 0.01  # of one step's change
 
-
-def audit(rank: Rank, record: Record) -> tuple[list[Reading], Counter[str]]:
+def audit(rank: Rank, job: Job, record: Record, known_error: str = "") -> tuple[list[Reading], Counter[str]]:
     """With counts of what the job met."""
-    rows = RowAudit(record)
-    return list(_Audit(rank, record, rows).readings()), rows.met
+    rank = replace(rank, folder=rank.folder / (known_error or "right"))
+    rank.folder.mkdir()
+    task.write_model(rank.folder, job)
+    met: Counter[str] = Counter()
+    readings: list[Reading] = []
+    whole = _Sft(rank, job, record, met, 1) if job.trainer == "sft" else _Ppo(rank, job, record, met, known_error)
+    for reading in whole.readings():
+        readings.append(reading)
+        if reading.is_wrong:
+            break
+    return readings, met
 
 
 class _Audit:
-    def __init__(self, rank: Rank, record: Record, rows: RowAudit) -> None:
-        self._record, self._rows = record, rows
-        self._policy, self._initial = Policy(rank.folder), Policy(rank.folder)
-        self._training = Training(self._policy, record.config)
-        self._temperature = record.config["actor_rollout_ref"]["rollout"]["temperature"]
+    """What both trainers have."""
+
+    def __init__(self, rank: Rank, job: Job, record: Record, met: Counter[str], temperature: float) -> None:
+        self.rank, self.job, self.record, self.met, self.config = rank, job, record, met, record.config
+        self.temperature, self.loop = temperature, Loop.of(record.config, job.entry)
+        self.steps = range(1, self.loop.steps + 1)
+        self.actor = self.learner("actor")
+        self.learners = [self.actor]
+
+    def learner(self, name: str) -> Learner:
+        role, updates = Role.of(self.config, name), self.record.all(Update)
+        schedule = self.loop.steps * self.loop.parts
+        return Learner(self.job, name, role, updates, self.rank.folder, self.temperature, schedule)
+
+    def start(self) -> Iterator[Reading]:
+        for learner in self.learners:
+            yield Reading("update", 0, f"the {learner.name} was never trained", not learner.waiting)
+            yield learner.loaded()
+
+    def resumed(self, number: int) -> Iterator[Reading]:
+        for learner in self.learners:
+            for reading in learner.resumed(number):
+                self.met["resumptions"] += 1
+                yield reading
+
+    def end(self, saved: list[int], kept: int | None, checkpoint: dict[str, list[str]]) -> Iterator[Reading]:
+        yield Reading("update", self.steps[-1], "updates too many", sum(len(each.waiting) for each in self.learners))
+        yield from saving.checkpoints(self.record, saved, kept)
+        if saved:
+            yield from saving.saved_model(self.rank, self.record, self.actor, saved[-1], checkpoint)
+
+    def due(self, frequency: int) -> list[int]:
+        return [
+            it for it in self.steps if it in (*self.job.stops, self.steps[-1]) or (frequency > 0 and not it % frequency)
+        ]
+
+    def results(self, learner: Learner, number: int, prefix: str) -> Iterator[Reading]:
+        limit = limits.GRADIENTS.fp32 if learner.is_exact else 2 * limits.ROUNDING["bf16"]
+        for name, values in zip(("loss", "grad_norm"), zip(*learner.results[number], strict=True), strict=False):
+            yield reported(self.record, "metrics", number, f"{prefix}/{name}", np.mean(values), limit)
+
+
+class _Ppo(_Audit):
+    def __init__(self, rank: Rank, job: Job, record: Record, met: Counter[str], known_error: str) -> None:
+        config, self._known_error = record.config, known_error
+        if job.entry == FULLY_ASYNC:
+            record = _by_sync(record, Loop.of(config, job.entry).parts)
+        self._rollout, self._trainer = config["actor_rollout_ref"]["rollout"], config["trainer"]
+        self._generation = Generation(job, record, met, known_error)
+        self._targets = Targets(config, self._generation, met, known_error)
+        super().__init__(rank, job, record, met, self._rollout["temperature"])
+        enabled = config["critic"]["enable"]
+        if config["algorithm"]["adv_estimator"] == "gae" if enabled is None else enabled:
+            self.learners.insert(0, self.learner("critic"))
+        self._engine: Network | None = None  # for one that does not show its weights
+        if self._rollout["name"] != "light":
+            recipe = replace(self.actor.network.recipe, precision="bf16")
+            temperature = 1 if known_error == IGNORES_TEMPERATURE else self.temperature
+            self._engine = Network(recipe, rank.folder, temperature, self.actor.weights, "vllm")
+        self._reference: Network | None = None
+        if config["algorithm"]["use_kl_in_reward"] or config["actor_rollout_ref"]["actor"]["use_kl_loss"]:
+            own = self.actor.network
+            recipe = replace(Role.of(config, "ref").recipe(job.model), router=None, mtp=None)
+            self._reference = own if own.recipe.lora else Network(recipe, rank.folder, self.temperature, {}, "ref")
 
     def readings(self) -> Iterator[Reading]:
-        wanted = list(range(1, self._record.config["trainer"]["total_training_steps"] + 1))
-        yield Reading(
-            "data", 0, "steps that are missing or repeated", [it.number for it in self._record.steps] != wanted
-        )
-        yield from self._sync(0, None)
-        for step in self._record.steps:
-            yield from (readings := list(self._rows.generation(step)))
-            if any(each.error for each in readings if each.stage == "data"):  # such rows make no mini-batches
-                return
-            yield from self._log_probs(step)
-            yield from self._rows.advantages(step)
-            before, norm = self._policy.weights(), self._training.update(step)
-            yield self._rows.reported("update", step.number, "actor/grad_norm", norm, limits.GRADIENTS.fp32)
-            yield self._if_rejected_tokens_counted(step, norm)
-            yield from self._sync(step.number, before)
-            yield from self._rows.metrics(step)
-        for number in (0, *wanted):  # last, since it is also wrong after a wrong reward or sync
-            yield from self._rows.validation(number)
+        steps, frequency = self.record.all(Step), self._trainer["save_freq"]
+        yield Reading("data", 0, "steps are missing or repeated", [step.number for step in steps] != list(self.steps))
+        yield from self.start()
+        yield from saving.sync(self.record, self.actor, 0)
+        for step in steps:
+            yield from self._step(step)
+            if step.number in self.job.stops:
+                self._targets.resume()
+            yield from self.resumed(step.number)
+            if self.loop.syncs_last or step is not steps[-1]:
+                yield from saving.sync(self.record, self.actor, step.number)
+        # V0 saves nothing while only the critic trains.
+        first = 0 if self._trainer.get("use_v1") else self._trainer["critic_warmup"]
+        saved = [number for number in self.due(frequency) if frequency > 0 and number >= first]
+        checkpoint = self.config["actor_rollout_ref"]["actor"]["checkpoint"]
+        yield from self.end(saved, self._trainer["max_actor_ckpt_to_keep"], checkpoint)
+        for step in steps:
+            yield from self._late_metrics(steps, step) if self._known_error == LOGS_LATE else self._metrics(step)
+        for number in (0, *self.steps):
+            yield from self._generation.validation(number)
 
-    def _if_rejected_tokens_counted(self, step: Step, norm: float) -> Reading:
-        """A known error, for a step of one mini-batch. It tells that defect from others, and has no limit."""
-        share = columns_of(step.rows)["response_mask"].sum() / sum(len(row["responses"]) for row in step.rows)
-        return self._rows.reported(KNOWN_ERROR, step.number, "actor/grad_norm", norm * share, math.inf)
+    def _step(self, step: Step) -> Iterator[Reading]:
+        number = step.number
+        yield from self._generation.of(step)
+        yield from self._log_probs(number, [row for row in step.rows if not row["is_padding"]])
+        for start, end in pairwise(np.linspace(0, len(step.rows), self.loop.parts + 1, dtype=int)):
+            part = step.rows[start:end]
+            rows, critic = [row for row in part if not row["is_padding"]], self.learners[0]
+            if critic is not self.actor:
+                yield self._tokens("values", number, "a value", critic.network, critic.weights, rows, "values")
+            yield from self._targets.of(number, rows)
+            if critic is not self.actor:
+                yield from self._updates(critic, number, part, self._targets.value_loss)
+            if self._trainer["critic_warmup"] <= number:
+                yield from self._updates(self.actor, number, part, self._targets.policy_loss)
+            else:
+                self.met["steps of the critic alone"] += 1
 
-    @torch.no_grad()
-    def _errors(self, policy: Policy, step: Step, name: str) -> float:
-        return largest(columns_of(step.rows)[name] - policy.of_rows(step.rows, self._temperature)[0].numpy())
+    def _log_probs(self, number: int, rows: list[Row]) -> Iterator[Reading]:
+        actor, stage = self.actor, "log-probs"
+        if self._engine:
+            what = "a log-prob of the engine"
+            yield self._tokens("responses", number, what, self._engine, actor.weights, rows, "rollout_log_probs")
+        if self._targets.bypasses:
+            found = columns_of(rows)
+            error = largest(found["old_log_probs"] - found["rollout_log_probs"])
+            yield Reading(stage, number, "distance of an old log-prob from the rollout's", error, EXACT)
+        else:
+            yield self._tokens(stage, number, "an old log-prob", actor.network, actor.weights, rows, "old_log_probs")
+        if network := self._reference:
+            yield self._tokens(
+                stage, number, "a log-prob of the reference", network, network.stored, rows, "ref_log_prob"
+            )
 
-    def _log_probs(self, step: Step) -> Iterator[Reading]:
-        error = self._errors(self._policy, step, "old_log_probs")
-        yield Reading("log-probs", step.number, "error in an old log-prob", error, limits.TOKENS.fp32)
-        config = self._record.config
-        if config["algorithm"]["use_kl_in_reward"] or config["actor_rollout_ref"]["actor"]["use_kl_loss"]:
-            error = self._errors(self._initial, step, "ref_log_prob")
-            yield Reading("log-probs", step.number, "error in a log-prob of the reference", error, limits.TOKENS.fp32)
+    def _tokens(
+        self, stage: str, number: int, what: str, network: Network, weights: Tensors, rows: list[Row], field: str
+    ) -> Reading:
+        rows = [row for row in rows if len(row["responses"])]
+        if not all(field in row for row in rows):
+            return Reading(stage, number, f"the batch lacks {field}", 1)
+        output = "values" if field == "values" else "log_probs"
+        found = {output: padded([row[field] for row in rows])}
+        return in_tokens(stage, number, what, network.compare(weights, rows, found), output)
 
-    def _sync(self, version: int, before: Weights | None) -> Iterator[Reading]:
-        syncs, wanted = [each for each in self._record.syncs if each.version == version], self._policy.weights()
-        replicas = set(range(self._record.config["trainer"]["n_gpus_per_node"]))
-        yield Reading("sync", version, "engines that got no weights", len(replicas - {each.replica for each in syncs}))
-        change = _length(wanted[name] - before[name] for name in wanted) if before else 0.0
-        errors = (_length(_beyond_rounding(each.weights[name], wanted[name]) for name in wanted) for each in syncs)
-        error = largest(list(errors)) / (change or 1)
-        yield Reading("sync", version, "error in the engine's weights", error, _SYNC if change else EXACT)
+    def _updates(self, learner: Learner, number: int, rows: list[Row], loss: Loss) -> Iterator[Reading]:
+        options, epochs = Role.of(self.config, learner.name).own, []
+        size = options["ppo_mini_batch_size"] * self._rollout["n"]
+        for _ in range(options["ppo_epochs"]):
+            left, order = defaultdict(list), []
+            for row in rows:
+                left[tokens_of(row)].append(row)
+            for _ in range(-(-len(rows) // size)):
+                sequences = learner.next_sequences()
+                chosen = [left[tokens].pop() for tokens in sequences if left[tokens]]
+                wrong = max(size, len(sequences)) - len(chosen) + max(0, len(chosen) - size)
+                yield Reading(
+                    "update", number, f"rows of the {learner.name}'s mini-batch that are wrong or missing", wrong
+                )
+                yield from learner.update(number, chosen, loss)
+                order.append(sorted(sequences))
+            epochs.append(order)
+        learner.schedule_step += 1
+        reordered = sum(each != epochs[0] for each in epochs)
+        self.met["shuffled mini-batches"] += reordered
+        if not options["shuffle"]:
+            yield Reading("update", number, "epochs whose mini-batches are shuffled", reordered)
+
+    def _late_metrics(self, steps: list[Step], step: Step) -> Iterator[Reading]:
+        scores, size = [row["rm_scores"].sum() for each in steps for row in each.rows], len(step.rows)
+        end = step.number * size - size // self.loop.parts
+        yield reported(self.record, "metrics", step.number, "critic/score/mean", np.mean(scores[:end][-size:]))
+
+    def _metrics(self, step: Step) -> Iterator[Reading]:
+        rows = [row for row in step.rows if not row["is_padding"]]
+        answered, found = [row for row in rows if len(row["responses"])], columns_of(rows)
+        series = {
+            "critic/score": [row["rm_scores"].sum() for row in answered],
+            "critic/rewards": [row["reward"] for row in answered],
+            "critic/advantages": found["advantages"][found["response_mask"] > 0],
+            "response_length": [len(row["responses"]) for row in rows],
+            "prompt_length": [len(row["prompts"]) for row in rows],
+            "num_turns": [row["turns"] for row in rows],
+        }
+        for name, values in series.items():
+            for kind in ("mean", "min", "max"):
+                yield reported(self.record, "metrics", step.number, f"{name}/{kind}", getattr(np, kind)(values))
+        yield reported(self.record, "metrics", step.number, "response/aborted_ratio", 1 - len(answered) / len(rows))
+        for learner in self.learners:
+            yield from self.results(learner, step.number, learner.name)
+        if self._trainer["rollout_data_dir"]:
+            yield self._generation.dumped("training", step.number, [(row["prompts"], row["responses"]) for row in rows])
 
 
-def _beyond_rounding(found: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """An engine holds the nearest number in bf16, which has 16 bits fewer than fp32."""
-    beyond: np.ndarray = np.maximum(np.abs(found - wanted) - np.abs(np.spacing(wanted)) * 2**15, 0)
-    return beyond
+def _by_sync(record: Record, parts: int) -> Record:
+    """The fully asynchronous trainer calls each part a step, and logs and saves by its syncs."""
+    steps = record.all(Step)
+    joined = [
+        Step(1 + start // parts, [row for step in steps[start : start + parts] for row in step.rows])
+        for start in range(0, len(steps), parts)
+    ]
+    others = (event for event in record.events if not isinstance(event, Step))
+    counted = [replace(it, version=it.version // parts) if isinstance(it, Request | Sync) else it for it in others]
+    return replace(record, events=[*counted, *joined])
 
 
-def _length(tensors: Iterable[np.ndarray]) -> float:
-    return float(np.sqrt(sum(np.square(each, dtype=np.float64).sum() for each in tensors)))
+class _Sft(_Audit):
+    def readings(self) -> Iterator[Reading]:
+        known, size = self._rows(task.training_of(self.job)), self.config["data"]["train_batch_size"]
+        trainer = self.config["trainer"]
+        epoch: list[tuple[int, ...]] = []
+        yield from self.start()
+        for number in self.steps:
+            if len(epoch) + size > len(known):
+                epoch = []
+                self.met["epochs that ended"] += 1
+            sequences = self.actor.next_sequences()
+            epoch += sequences
+            wrong = abs(size - len(sequences)) + len(epoch) - len(known.keys() & epoch)
+            yield Reading("data", number, "dialogues that are missing, unknown, or used twice in an epoch", wrong)
+            yield from self.actor.update(number, [known[tokens] for tokens in sequences], _likelihood)
+            self.actor.schedule_step += 1
+            yield from self.resumed(number)
+        frequency = len(known) // size if trainer["save_freq"] == "after_each_epoch" else trainer["save_freq"]
+        yield from self.end(self.due(frequency), trainer["max_ckpt_to_keep"], self.config["checkpoint"])
+        for number in self.steps:
+            yield from self.results(self.actor, number, "train")
+
+    def _rows(self, answers: dict[str, str]) -> dict[tuple[int, ...], Row]:
+        rows = {}
+        for tokens, counted in (task.dialogue_for(question, self.job) for question in answers):
+            start = counted.index(1)
+            parts = {"prompts": tokens[:start], "responses": tokens[start:], "response_mask": counted[start:]}
+            rows[tokens] = {name: np.array(each) for name, each in parts.items()}
+        return rows
+
+
+def _likelihood(rows: list[Row], outputs: Outputs) -> tuple[float, Outputs]:
+    counted = columns_of(rows)["response_mask"]
+    slopes = -counted / counted.sum()
+    return float((slopes * outputs["log_probs"]).sum()), {"log_probs": slopes}

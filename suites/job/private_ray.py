@@ -22,13 +22,12 @@ import torch
 from ray._private.accelerators.npu import NPUAcceleratorManager
 
 from suites.job import worker_stub
-from suites.rollout.setups import under
 
 _LONGEST_REQUEST = 1 << 18
 
 
-def overrides_for_a_cluster(devices: int, forks: bool) -> list[str]:
-    """Call it once, from a process that has started no thread and no device."""
+def prepare_clusters(devices: int, forks: bool, setup_hook: str) -> None:
+    """Makes each later `ray.init` start one. Call it once, from a process that has started no thread and no device."""
     os.environ.pop("RAY_ADDRESS", None)
     os.environ.update(
         RAY_AUTH_MODE="token",
@@ -40,16 +39,28 @@ def overrides_for_a_cluster(devices: int, forks: bool) -> list[str]:
     )
     short = f"/proc/{os.getpid()}/cwd"  # the path of a socket holds at most 107 bytes
     # Even without its dashboard, Ray starts a process that asks cloud metadata addresses where it runs.
-    vars_of_node: Any = ray._private.node.Node
-    vars_of_node.start_api_server = lambda node, **_: setattr(node, "_webui_url", "")
+    node_class: Any = ray._private.node.Node
+    node_class.start_api_server = lambda node, **_: setattr(node, "_webui_url", "")
     # Ray would label the node with its chip's name, which verl never reads. No launch could then be reused.
     manager: Any = NPUAcceleratorManager
     manager.get_current_node_accelerator_type = lambda: None
     if forks:
         _fork_the_workers(f"{short}/forks")
-    options = f"""address=local include_dashboard=False object_store_memory={200 << 20} _temp_dir={short}/ray
-        resources.NPU={devices} num_cpus=32"""  # only a count to reserve from
-    return under("++ray_kwargs.ray_init", options)
+    node_class.start_monitor = lambda node: None  # the autoscaler, which a local cluster has no use for
+    init = ray.init
+    own = {
+        "address": "local",
+        "include_dashboard": False,
+        "object_store_memory": 200 << 20,
+        "_temp_dir": f"{short}/ray",
+    }
+
+    def init_privately(runtime_env: Any = None, **options: Any) -> Any:
+        environment = {**(runtime_env or {}), "worker_process_setup_hook": setup_hook}
+        counts = {"resources": {"NPU": devices}, "num_cpus": 64}  # only to reserve from
+        return init(runtime_env=environment, **options | own | counts)
+
+    ray.init = init_privately  # type: ignore[assignment]
 
 
 def _fork_the_workers(address: str) -> None:

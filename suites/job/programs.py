@@ -1,66 +1,133 @@
-"""The rank program: verl's own `main_ppo`, from its command line to its last step."""
+"""The rank programs: a trainer of verl's, from its command line to its last step."""
 
+import contextlib
+import functools
 import importlib
 import os
 import sys
+import threading
+import time
+from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 
 import ray
-from ray.exceptions import RayTaskError
-from verl.trainer import main_ppo
+import verl.trainer.main_ppo
 
 from ascend_hil.ranks import Rank
+from ascend_hil.ranks.failures import Raised
+from ascend_hil.subjects.verl_adapter import rollout
 from ascend_hil.subjects.verl_adapter.training import import_ahead
-from suites.job import observer, record, task
-from suites.job.cases import Job
-from suites.job.private_ray import overrides_for_a_cluster
+from suites.job import recorder, task
+from suites.job.private_ray import prepare_clusters
+from suites.job.record import FOLDER_VARIABLE, Job, Record, record_in
+from suites.rollout.setups import under
 
-_LAUNCHS_OWN = (
-    "RANK",
-    "LOCAL_RANK",
-    "WORLD_SIZE",
-    "LOCAL_WORLD_SIZE",
-    "MASTER_ADDR",
-    "MASTER_PORT",
-    "DIST_INIT_METHOD",
-)
+_OF_THE_LAUNCH = "RANK LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE MASTER_ADDR MASTER_PORT DIST_INIT_METHOD"
 _IMPORTED_BY_WORKERS = (
-    "datasets.packaged_modules.json.json",
+    "datasets.packaged_modules.parquet.parquet",
     "suites.job.engine",
     "verl.trainer.main_ppo_v0",
     "verl.trainer.ppo.v1",
     "verl.utils.dataset.rl_dataset",
     "verl.workers.engine_workers",
 )
+_TO_SHOW_STACKS = 5.0  # seconds before the deadline
 
 import_ahead()
 for _name in _IMPORTED_BY_WORKERS:
-    importlib.import_module(_name)
+    with contextlib.suppress(ImportError):  # a job that needs it will say so
+        importlib.import_module(_name)
 
 
-def run(rank: Rank, job: Job, outputs: Path | None = None) -> record.Record:
-    """`outputs` is for checkpoints that outlive the launch."""
-    task.write_inputs(rank.folder)
-    (events := rank.folder / "events").mkdir()
-    for name in _LAUNCHS_OWN:
+def run_on_ray(rank: Rank, job: Job) -> Record:
+    _prepare(rank, job)
+    for name in _OF_THE_LAUNCH.split():
         os.environ.pop(name, None)
+    on_vllm = "actor_rollout_ref.rollout.name=vllm" in job.options
+    guard = ["ascend_hil.integrity.verl_job" if on_vllm else "suites.job.guarded"] * job.guarded
+    os.environ["VERL_USE_EXTERNAL_MODULES"] = ",".join([recorder.__name__, *guard])
+    for name in guard:  # a forked worker does not import verl again
+        importlib.import_module(name)
+    os.environ[recorder.JOB_VARIABLE] = rollout.new_job_id()
+    rank.remove_afterwards(rollout.sockets_of(os.environ[recorder.JOB_VARIABLE]))
+    if job.entry_root:
+        sys.path.append(str(job.entry_root))
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), sys.path[-1]]))
+    prepare_clusters(job.devices, rank.may_fork, f"{recorder.__name__}.prepare_process")
+    _show_stacks_at(time.monotonic() + rank.seconds - _TO_SHOW_STACKS, rank.folder / "events")
+    return _run(rank, job, importlib.import_module(job.entry or "verl.trainer.main_ppo"), ray.shutdown)
+
+
+def run_without_ray(rank: Rank, job: Job) -> Record:
+    """The SFT trainer, as under torchrun."""
+    from verl.trainer import sft_trainer
+    from verl.utils import distributed
+
+    if rank.index == 0:
+        _prepare(rank, job)
+        rank.post("inputs")
+    rank.wait("inputs")
+    os.environ["DIST_INIT_METHOD"] += f"?rank={rank.index}&world_size={rank.count}"
+    # Where the job starts again, it keeps its process group.
+    distributed.initialize_global_process_group = functools.cache(distributed.initialize_global_process_group)
+    sft_trainer.destroy_global_process_group = distributed.torch.distributed.barrier
+    return _run(rank, job, sft_trainer)
+
+
+def _prepare(rank: Rank, job: Job) -> None:
+    task.write_inputs(rank.folder, job)
+    (rank.folder / "events").mkdir()
+
+
+def _inputs(job: Job, folder: Path) -> list[str]:
+    data = under("data", f"train_files='{folder}/training.parquet' val_files='{folder}/validation.parquet'")
+    if job.trainer == "sft":
+        return [*data, f"model.path='{folder}/model'"]
+    return [
+        *data,
+        *(f"{role}.model.path='{folder}/model'" for role in ("actor_rollout_ref", "critic")),
+        f"reward.custom_reward_function.path=pkg://{task.__name__}",
+        "++transfer_queue.backend.SimpleStorage.num_data_storage_units=1",
+    ]
+
+
+def _run(rank: Rank, job: Job, entry: ModuleType, end: Callable[[], None] | None = None) -> Record:
+    events, outputs = rank.folder / "events", rank.folder / "outputs"
     os.environ.update(
-        {record.FOLDER_VARIABLE: str(events)},
-        VERL_USE_EXTERNAL_MODULES=observer.__name__,
-        VERL_FILE_LOGGER_PATH=str(events / record.METRICS_FILE),
+        {FOLDER_VARIABLE: str(events)},
+        HF_DATASETS_CACHE=str(rank.folder / "datasets"),
         HYDRA_FULL_ERROR="1",  # or it exits with status 1, and keeps the exception
     )
-    cluster = overrides_for_a_cluster(job.ranks, rank.may_fork)
-    sys.argv = ["main_ppo", *cluster, *job.overrides(rank.folder, outputs or rank.folder)]
-    try:
-        main_ppo.main()
-    except RayTaskError as error:
-        steps = sum(isinstance(event, record.Step) for event in record.events_in(events))
-        raise RuntimeError(f"after {steps} steps, the job raised {_first_cause(error)!r}") from error
-    finally:
-        ray.shutdown()
-    return record.record_in(events)
+    logs = under("trainer", f"logger=[file] default_local_dir='{outputs}/checkpoints'")
+    options = [each.replace("OUTPUTS/", f"{outputs}/") for each in job.options]
+    # Hydra finds a script's files beside it. A user's own would bring back what the plan has left out.
+    beside = Path(verl.trainer.main_ppo.__file__ if job.entry_root else entry.__file__ or "").with_name("config")
+    flags = [f"--config-path={beside}", *["--config-name=ppo_trainer"] * bool(job.entry_root)]
+    own = [*_inputs(job, rank.folder), *logs, f"hydra.run.dir='{rank.folder}/hydra-{rank.index}'"]
+    for number, stop in enumerate((*job.stops, "")):
+        os.environ.update({recorder.STOP_VARIABLE: str(stop)}, VERL_FILE_LOGGER_PATH=str(events / f"{number}.jsonl"))
+        sys.argv = ["main", *flags, *options, *own]
+        try:
+            entry.main()
+        except Exception as error:
+            if end is None:  # the other ranks wait for this one, and only the launch can end them
+                raise
+            return record_in(events, outputs, Raised.of(error))
+        finally:
+            if end:
+                end()
+    return record_in(events, outputs)
 
 
-def _first_cause(error: BaseException) -> BaseException:
-    return _first_cause(error.cause) if isinstance(error, RayTaskError) else error
+def _show_stacks_at(deadline: float, events: Path) -> None:
+    """The launch shows this process's stack, which only waits for Ray's workers."""
+    os.environ[recorder.DEADLINE_VARIABLE] = str(deadline)
+
+    def show() -> None:
+        stacks = (file.read_text() for file in sorted(events.glob("*.stack")))
+        print(*(each for each in stacks if "/verl/" in each), sep="\n", file=sys.stderr, flush=True)
+
+    timer = threading.Timer(deadline + 1 - time.monotonic(), show)
+    timer.daemon = True
+    timer.start()

@@ -1,4 +1,4 @@
-"""What was seen of a job. Any of its processes writes an event as a file, and the launch gathers them."""
+"""A job, and what was seen of it. Any of its processes writes an event as a file, and the launch gathers them."""
 
 import json
 import os
@@ -6,28 +6,65 @@ import pickle
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ascend_hil.files import write_whole
+from ascend_hil.integrity.observer import Row
+from ascend_hil.ranks.failures import Raised
+from suites.training.models import Tiny
+from suites.training.trace import Tensors
 
 FOLDER_VARIABLE = "ASCEND_HIL_JOB_EVENTS"
-METRICS_FILE = "metrics.jsonl"
-Row = dict[str, Any]  # one response: its group, its prompt, and what each stage added for its tokens
+Tokens = tuple[int, ...]
+DENSE = Tiny(layers=2, attention_interval=2)
+ONE_STEP_OFF = "verl.experimental.one_step_off_policy.main_ppo"
+FULLY_ASYNC = "verl.experimental.fully_async_policy.fully_async_main"
+# The errors of known defects, which an audit can make too. Agreement then tells that defect from any other.
+COUNTS_REJECTED, REJECTS_NOTHING = "rejected tokens count", "nothing is rejected"
+DROPS_EMPTY, NO_PENALTY = "an empty response is dropped", "the penalty is 1"
+FORGETS_KL, IGNORES_TEMPERATURE = "the KL coefficient starts anew", "the engine's log-probs ignore the temperature"
+LOGS_LATE = "an update is logged with the next step"
+_Kind = TypeVar("_Kind")
+
+
+@dataclass(frozen=True)
+class Job:
+    options: tuple[str, ...]  # Hydra's overrides, but for the paths and Ray's
+    devices: int = 1
+    model: Tiny = DENSE
+    trainer: str = "ppo"  # or sft
+    entry: str = ""  # the module whose `main` starts it, in place of the usual one
+    entry_root: Path | None = None  # where that is found, if not on the path
+    prompts: int = 8  # in its data
+    pictures: bool = False
+    stops: tuple[int, ...] = ()  # after each of these steps it ends, and starts again from its checkpoint
+    guarded: bool = False  # by the module that users load into a live job
+
+    @property
+    def overrides(self) -> list[str]:
+        return list(self.options)
 
 
 @dataclass(frozen=True)
 class Start:
+    """A job that stops and resumes has several."""
+
     config: dict[str, Any]
 
 
 @dataclass(frozen=True)
+class Stage:
+    name: str
+
+
+@dataclass(frozen=True)
 class Request:
-    version: int  # of the engine's weights
-    prompt: tuple[int, ...]
+    version: int  # how many steps the engine's weights have behind them
+    prompt: Tokens
     sampling: dict[str, Any]
-    tokens: tuple[int, ...]
+    tokens: Tokens
     log_probs: tuple[float, ...]
 
 
@@ -38,38 +75,67 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Update:
+    """One rank's view of one optimizer step. Tensors are whole, and have their names in transformers."""
+
+    role: str  # actor or critic
+    rank: int
+    outputs: list[tuple[Tokens, dict[str, np.ndarray]]]  # for each sequence, what the model said at each token
+    before: Tensors | None  # only for a process's first update
+    gradients: Tensors
+    after: Tensors
+    rounded: bool  # the weights that it trains are shown in bf16
+
+
+@dataclass(frozen=True)
 class Sync:
     replica: int
     version: int
-    weights: dict[str, np.ndarray]  # as the engine then holds them
+    weights: Tensors  # as the engine then holds them
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """Options that Megatron did not get."""
+
+    names: frozenset[str]
 
 
 @dataclass(frozen=True)
 class Record:
-    config: dict[str, Any]
-    requests: list[Request]
-    steps: list[Step]
-    syncs: list[Sync]
+    events: list[Any]  # in their order. An exception in any process is a `Raised`
     metrics: dict[int, dict[str, Any]]  # verl's own, by step
+    files: dict[str, bytes]  # its dumps and saved models, by path. The rest of a checkpoint is empty here
+    ended_by: Raised | None
+
+    def all(self, kind: type[_Kind]) -> list[_Kind]:
+        return [event for event in self.events if isinstance(event, kind)]
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self.all(Start)[0].config
 
 
-def write(event: Start | Request | Step | Sync) -> None:
-    write_whole(
-        Path(os.environ[FOLDER_VARIABLE], f"{time.monotonic_ns():020}-{os.getpid()}.event"), pickle.dumps(event)
-    )
+def write(event: object) -> None:
+    file = Path(os.environ[FOLDER_VARIABLE], f"{time.monotonic_ns():020}-{os.getpid()}.{type(event).__name__}.event")
+    write_whole(file, pickle.dumps(event))
 
 
-def events_in(folder: Path) -> list[Any]:
-    return [pickle.loads(file.read_bytes()) for file in sorted(folder.glob("*.event"))]
+def steps_so_far() -> int:
+    return len(list(Path(os.environ[FOLDER_VARIABLE]).glob(f"*.{Step.__name__}.event")))
 
 
-def record_in(folder: Path) -> Record:
-    events = events_in(folder)
-    starts, requests, steps, syncs = (
-        [it for it in events if type(it) is kind] for kind in (Start, Request, Step, Sync)
-    )
-    assert starts, "the job ended without starting a trainer"
+def record_in(events: Path, outputs: Path, ended_by: Raised | None = None) -> Record:
     metrics: dict[int, dict[str, Any]] = {}
-    for line in map(json.loads, (folder / METRICS_FILE).read_text().splitlines()):
+    for line in (json.loads(line) for file in sorted(events.glob("*.jsonl")) for line in file.read_text().splitlines()):
         metrics.setdefault(line["step"], {}).update(line["data"])
-    return Record(starts[0].config, requests, steps, syncs, metrics)
+    files = {
+        file.relative_to(outputs).as_posix(): file.read_bytes() if _is_read(file) else b""
+        for file in sorted(outputs.rglob("*"))
+        if file.is_file()
+    }
+    return Record([pickle.loads(it.read_bytes()) for it in sorted(events.glob("*.event"))], metrics, files, ended_by)
+
+
+def _is_read(file: Path) -> bool:
+    return file.suffix in (".jsonl", ".txt") or "huggingface" in file.parts

@@ -1,84 +1,253 @@
-"""A job's policy, trained again by plain transformers on the job's own rows. Only a reference imports this."""
+"""One of a job's models, held to plain transformers at the weights that it really had. Only a reference imports this.
 
+Each update has three parts, and each is held to the recorded result of the one before: the model's outputs, the
+gradients, and the optimizer's step. So rounding never carries over, and a job keeps its own precision and epsilon.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
-from transformers import AutoModelForImageTextToText
+from transformers import AutoImageProcessor
 
-from suites.algorithm.losses import policy_loss
-from suites.job.record import Row, Step
-from suites.job.rows import columns_of
-from suites.job.task import MODEL
+from ascend_hil.evidence import Measure
+from ascend_hil.integrity.observer import Row
+from suites.job import task
+from suites.job.readings import Reading, measured
+from suites.job.record import Job, Tokens, Update
+from suites.job.settings import Role
+from suites.training import limits, plain, side_losses
+from suites.training.compare import Comparison, record_worst, same_tensors
+from suites.training.recipe import Recipe
+from suites.training.reference import Reference
+from suites.training.trace import ENTROPY, LOG_PROBS, Step, Tensors, Trace
 
-Weights = dict[str, np.ndarray]
+Outputs = dict[str, np.ndarray]  # by verl's name, for each token of each response, padded with zeros
+Loss = Callable[[list[Row], Outputs], tuple[float, Outputs]]  # its value, and its gradient by each output
+
+_BF16_RUNS = 4
+_NAMES = {"log_probs": LOG_PROBS, "entropy": ENTROPY, "values": "values"}
+# Megatron's gradients are read in bf16, and weights that are kept in bf16 have Adam's moments in it too.
+_ROUNDED_STEP = 4 * limits.ROUNDING["bf16"]
+_USUAL_WEIGHT = 0.04  # most of a trained model's are smaller. A toy's are larger, and so lose more of a step
+_MOST_LOST = 0.5
 
 
-class Policy:
-    def __init__(self, scratch: Path) -> None:
-        self.model = AutoModelForImageTextToText.from_pretrained(
-            MODEL.folder(scratch), dtype=torch.float32, attn_implementation="eager"
+def tokens_of(row: Row) -> Tokens:
+    return tuple(int(token) for token in (*row["prompts"], *row["responses"]))
+
+
+def padded(rows: Sequence[np.ndarray]) -> np.ndarray:
+    width = max(map(len, rows))
+    return np.array([np.pad(row, (0, width - len(row))) for row in rows])
+
+
+def in_tokens(stage: str, step: int, what: str, comparison: Comparison, output: str) -> Reading:
+    return measured(
+        stage, step, f"error in {what}", lambda it: replace(comparison, measure=it).tokens(0, _NAMES[output])
+    )
+
+
+class Network:
+    """Plain transformers, one sequence at a time."""
+
+    def __init__(self, recipe: Recipe, folder: Path, temperature: float, like: Tensors, role: str) -> None:
+        """`like` has the shapes of the adapters and of a critic's head. `role` may also be vllm."""
+        self.recipe, self._folder, self._temperature = recipe, folder, temperature or 1
+        self._is_critic = role == "critic"
+        self._model: Any = plain._load(recipe, folder)
+        self.stored = {name: each.detach().numpy().copy() for name, each in self._model.named_parameters()}
+        if role == "vllm":  # verl bans these there
+            banned = torch.tensor([task.PICTURE, task.VIDEO])
+            self._model.lm_head.register_forward_hook(lambda *call: call[-1].index_fill(-1, banned, -1e4))
+        if self._is_critic:
+            self.stored.pop("lm_head.weight", None)
+            self._model.lm_head = torch.nn.Linear(self._model.lm_head.in_features, 1, bias="lm_head.bias" in like)
+        if recipe.lora:
+            plain._add_adapters(self._model, recipe.lora, {name: it for name, it in like.items() if ".lora_" in name})
+
+    def compare(self, weights: Tensors, rows: list[Row], found: Outputs, slopes: Outputs | None = None) -> Comparison:
+        """`slopes` are the loss's gradient by the outputs."""
+        with torch.no_grad():
+            for name, weight in self._model.named_parameters():
+                weight.copy_(torch.from_numpy(weights[name]) if name in weights else 0)
+        samples, runs = list(map(self._sample, rows)), _BF16_RUNS if self.recipe.precision == "bf16" else 0
+        roundings = [plain._rounding("fp32", 0), *(plain._rounding("bf16", number) for number in range(runs))]
+        exact, *rounded = (Trace(steps={0: self._pass(samples, each, slopes)}) for each in roundings)
+        reference = Reference(self.recipe, exact, rounded[0] if rounded else None, tuple(rounded[1:]))
+        lengths = [len(row["responses"]) for row in rows]
+        tokens = {_NAMES[name]: {n: it[n, :length] for n, length in enumerate(lengths)} for name, it in found.items()}
+        return Comparison(Measure(), [Trace(steps={0: Step(tokens)})], reference)
+
+    def _sample(self, row: Row) -> Any:
+        tokens, picture = tokens_of(row), {}
+        if task.PICTURE in tokens:
+            processor = AutoImageProcessor.from_pretrained(self._folder / "model")
+            picture = dict(processor(task.picture_of(task.question_in(tokens)), return_tensors="pt"))
+        replays = self.recipe.router and self.recipe.router.replayed
+        return SimpleNamespace(
+            tokens=np.array(tokens),
+            positions=task.positions_of(tokens),
+            prompt_length=len(row["prompts"]),
+            temperature=self._temperature,
+            picture={name: each.numpy() for name, each in picture.items()},
+            counted=row["response_mask"],
+            routes=task.routes_of(tokens, self.recipe.model.config["text_config"]) if replays else None,
         )
 
-    def weights(self) -> Weights:
-        return {name: each.detach().numpy().copy() for name, each in self.model.named_parameters()}
+    def _pass(self, samples: list[Any], rounding: plain.Rounding, slopes: Outputs | None) -> Step:
+        step, trained = Step(), {name: it for name, it in self._model.named_parameters() if it.requires_grad}
+        for weight in trained.values():
+            weight.grad = torch.zeros_like(weight)
+        for index, sample in enumerate(samples):
+            with (
+                torch.set_grad_enabled(bool(slopes)),
+                side_losses.collected(self.recipe, self._model, sample, samples) as terms,
+            ):
+                outputs = {name: it[sample.prompt_length - 1 :] for name, it in self._forward(sample, rounding).items()}
+                for name, slope in (slopes or {}).items():
+                    terms.append((outputs[_NAMES[name]] * torch.from_numpy(slope[index, : len(sample.counted)])).sum())
+                if slopes:
+                    torch.stack([term.double() for term in terms]).sum().backward()
+            for name, values in outputs.items():
+                step.tokens.setdefault(name, {})[index] = values.detach().numpy()
+        step.gradients = {name: weight.grad.numpy() for name, weight in trained.items()}
+        return step
 
-    def outputs(self, prompt: Any, response: Any, temperature: float) -> tuple[torch.Tensor, torch.Tensor]:
-        """The log-prob and the entropy of each token of the response."""
-        tokens = torch.tensor([*prompt, *response]).long()
-        logits = self.model(input_ids=tokens[None], use_cache=False).logits[0, len(prompt) - 1 : -1]
-        every = (logits / (temperature or 1)).log_softmax(-1)
-        return every.gather(-1, tokens[len(prompt) :, None])[:, 0], -(every.exp() * every).sum(-1)
-
-    def of_rows(self, rows: list[Row], temperature: float) -> list[torch.Tensor]:
-        each = zip(*(self.outputs(row["prompts"], row["responses"], temperature) for row in rows), strict=True)
-        return [torch.nn.utils.rnn.pad_sequence(list(values), batch_first=True) for values in each]
+    def _forward(self, sample: Any, rounding: plain.Rounding) -> dict[str, torch.Tensor]:
+        if not self._is_critic:
+            return plain._forward(self._model, sample, rounding)
+        inputs = {"input_ids": sample.tokens[None], "position_ids": sample.positions[:, None], **sample.picture}
+        given = {name: torch.from_numpy(each) for name, each in inputs.items()} | {"use_cache": False}
+        weights = {name: rounding(weight) for name, weight in self._model.named_parameters()}
+        return {"values": torch.func.functional_call(self._model, weights, kwargs=given).logits[0, :-1, 0].float()}
 
 
-class Training:
-    """The algorithm area's formulas give the loss's gradient by the log-probs, and torch carries it to the weights."""
+class Learner:
+    """Follows the recorded updates of the actor or of the critic."""
 
-    def __init__(self, policy: Policy, config: dict[str, Any]) -> None:
-        self._policy, self._ranks = policy, config["trainer"]["n_gpus_per_node"]
-        self._actor, self._rollout = (config["actor_rollout_ref"][role] for role in ("actor", "rollout"))
-        self._optim = optim = self._actor["optim"]
-        options = {"weight_decay": optim["weight_decay"], **optim["override_optimizer_config"]}
-        self._optimizer = torch.optim.AdamW(policy.model.parameters(), betas=tuple(optim["betas"]), **options)
+    def __init__(
+        self, job: Job, name: str, role: Role, updates: Iterable[Update], folder: Path, temperature: float, steps: int
+    ) -> None:
+        """`steps` is the length of its schedule."""
+        by_rank = defaultdict(list)
+        for update in (each for each in updates if each.role == name):
+            by_rank[update.rank].append(update)
+        self.name, self._role, self._recipe = name, role, role.recipe(job.model, steps)
+        self.waiting = deque(zip(*(by_rank[rank] for rank in sorted(by_rank)), strict=False))
+        self.weights: Tensors = (self.waiting[0][0].before if self.waiting else None) or {}
+        self.network = Network(self._recipe, folder, temperature, self.weights, name)
+        self._adam = _Adam(self._recipe, self.weights)
+        self.schedule_step = 0
+        self.results: dict[int, list[tuple[float, float]]] = defaultdict(list)  # by step, each loss and gradient norm
 
-    def rate(self, number: int) -> float:
-        warm_up = self._optim["lr_warmup_steps"]
-        return float(self._optim["lr"] * (min(1, (number - 1) / warm_up) if warm_up > 0 else 1))
+    @property
+    def is_exact(self) -> bool:
+        return self._recipe.precision == "fp32"
 
-    def update(self, step: Step) -> float:
-        """Returns the mean of its gradients' norms. A mini-batch has the next rows of each rank's share."""
-        size = self._actor["ppo_mini_batch_size"] * self._rollout["n"]
-        shares = np.arange(len(step.rows)).reshape(self._ranks, -1, size // self._ranks)
-        mini_batches = [[step.rows[index] for index in each] for each in shares.swapaxes(0, 1).reshape(-1, size)]
-        self._optimizer.param_groups[0]["lr"] = self.rate(step.number)
-        return float(np.mean([self._descend(rows) for rows in mini_batches * self._actor["ppo_epochs"]]))
+    def loaded(self) -> Reading:
+        stored = self.network.stored
+        found = {name: each for name, each in self.weights.items() if name in stored}
+        limit = limits.ROUNDING["bf16" if self._role.on_megatron or not self.is_exact or self._rounds else "fp32"]
+        what = f"error in the {self.name}'s first weights"
+        return measured("start-up", 0, what, lambda measure: same_tensors(measure, what, found, stored, limit))
 
-    def _descend(self, rows: list[Row]) -> float:
-        given, outputs = columns_of(rows), self._policy.of_rows(rows, self._rollout["temperature"])
-        log_probs, entropy = (each.detach().double().numpy() for each in outputs)
-        batch = SimpleNamespace(
-            log_probs=log_probs,
-            entropy=entropy,
-            counted=given["response_mask"] > 0,
-            old=given["old_log_probs"],
-            advantages=given["advantages"],
-            reference=given.get("ref_log_prob"),
-            importance=given.get("rollout_is_weights"),
-        )
-        options = SimpleNamespace(**self._actor | self._actor["policy_loss"])
-        del options.clip_ratio  # its two sides are set
-        case: Any = SimpleNamespace(batch=batch, values=options, weighted=batch.importance is not None)
-        slopes = policy_loss(case)
-        self._optimizer.zero_grad()
-        torch.autograd.backward(
-            outputs, [torch.tensor(slopes[it]).float() for it in ("gradient", "gradient of the entropy")]
-        )
-        norm = torch.nn.utils.clip_grad_norm_(self._policy.model.parameters(), self._optim["clip_grad"])
-        self._optimizer.step()
-        return float(norm)
+    @property
+    def _rounds(self) -> bool:
+        return bool(self.waiting and self.waiting[0][0].rounded)
+
+    def resumed(self, step: int) -> Iterator[Reading]:
+        """Where the next update is the first of another process."""
+        if self.waiting and self.results and (found := self.waiting[0][0].before):
+            what = f"error in the {self.name}'s weights after loading"
+            yield measured("checkpoint", step, what, lambda measure: same_tensors(measure, what, found, self.weights))
+
+    def next_sequences(self) -> list[Tokens]:
+        return [tokens for rank in self.waiting[0] for tokens, _ in rank.outputs] if self.waiting else []
+
+    def update(self, step: int, rows: list[Row], loss: Loss) -> Iterator[Reading]:
+        """`rows` are those of `next_sequences`."""
+        ranks = self.waiting.popleft()
+        said = [values for rank in ranks for _, values in rank.outputs]
+        outputs = {
+            name: padded([each[name][len(row["prompts"]) - 1 : -1] for row, each in zip(rows, said, strict=True)])
+            for name in said[0]
+        }
+        value, slopes = loss(rows, outputs)
+        comparison = self.network.compare(self.weights, rows, outputs, slopes)
+        for name in outputs:
+            yield in_tokens("update", step, f"the {self.name}'s {_NAMES[name]} while it trains", comparison, name)
+        # A weight that no sequence reaches may have no gradient.
+        unreached = {name: it for name, it in comparison.reference.exact.steps[0].gradients.items() if not it.any()}
+        traces = [Trace(steps={0: Step(gradients=unreached | rank.gradients)}) for rank in ranks]
+        what = f"error in the {self.name}'s gradients"
+        yield measured("update", step, what, lambda it: Comparison(it, traces, comparison.reference).gradients(0))
+        self.results[step].append((value, _length(ranks[0].gradients.values())))
+        yield from self._optimizer_step(step, ranks)
+        self.weights = ranks[0].after
+
+    def _optimizer_step(self, step: int, ranks: Sequence[Update]) -> Iterator[Reading]:
+        """Megatron's own weights are in fp32, and show only rounded. So there the reference keeps its own."""
+        first, adam = ranks[0], self._adam
+        if not self._role.on_megatron:
+            adam.start_from(self.weights)
+        adam.step(first.gradients, self._role.optim["lr"] * self._recipe.optimizer.share_of_peak(self.schedule_step))
+        rounding, limit = (limits.ROUNDING["bf16"], _ROUNDED_STEP) if first.rounded else (2.0**-22, limits.WEIGHTS.fp32)
+        errors = {
+            name: max(
+                _length([np.maximum(np.abs(rank.after[name] - wanted) - rounding * adam.size_of(name), 0)])
+                for rank in ranks
+            )
+            / max(_length([wanted - adam.start[name]]), 1e-30)
+            for name, wanted in adam.weights.items()
+        }
+        what = f"error in the {self.name}'s new weights"
+        yield measured("update", step, what, lambda measure: record_worst(measure, what, errors, limit))
+        if not self._role.on_megatron:
+            small = {name: np.abs(adam.start[name]) < _USUAL_WEIGHT for name in first.gradients}
+            lost = _length((first.after[name] - adam.weights[name])[chosen] for name, chosen in small.items())
+            whole = _length((adam.start[name] - adam.weights[name])[chosen] for name, chosen in small.items())
+            what = f"share of the {self.name}'s step that its weights round away"
+            yield Reading("update", step, what, lost / (whole or 1), _MOST_LOST)
+
+
+class _Adam:
+    """AdamW, arXiv:1711.05101, after clipping by the norm. In float64."""
+
+    def __init__(self, recipe: Recipe, weights: Tensors) -> None:
+        self._options = recipe.optimizer
+        self._moments: dict[str, tuple[Any, Any, int]] = defaultdict(lambda: (0.0, 0.0, 0))
+        self.start_from(weights)
+
+    def start_from(self, weights: Tensors) -> None:
+        self.start = {name: each.astype(float) for name, each in weights.items()}
+        self.weights = dict(self.start)
+
+    def size_of(self, name: str) -> np.ndarray:
+        """Of the numbers that are rounded. Megatron's export adds 1 to some norms."""
+        size: np.ndarray = np.maximum(np.abs(self.start[name]), np.abs(self.weights[name]))
+        return size
+
+    def step(self, gradients: Tensors, rate: float) -> None:
+        options, (fast, slow) = self._options, self._options.betas
+        scale = min(1.0, options.clip / (_length(gradients.values()) + 1e-6))
+        for name, values in gradients.items():
+            gradient, (mean, square, count) = values.astype(float) * scale, self._moments[name]
+            mean, square, count = (
+                fast * mean + (1 - fast) * gradient,
+                slow * square + (1 - slow) * gradient**2,
+                count + 1,
+            )
+            self._moments[name] = mean, square, count
+            direction = mean / (1 - fast**count) / (np.sqrt(square / (1 - slow**count)) + options.epsilon)
+            decay = options.weight_decay if options.decays_vectors or values.ndim > 1 else 0
+            self.weights[name] = self.weights[name] * (1 - rate * decay) - rate * direction
+
+
+def _length(tensors: Iterable[np.ndarray]) -> float:
+    return float(np.sqrt(sum(np.square(each, dtype=np.float64).sum() for each in tensors)))

@@ -17,6 +17,7 @@ from ascend_hil.reach.selecting import arguments_for
 from ascend_hil.reach.suite_digests import digests_of_test_files, edited_test_files
 from tools.reach.installed import installed_files, subjects
 from tools.reach.mapping import with_traces, without
+from tools.reach.share import lines_for
 from tools.reach.trace import trace
 
 
@@ -38,6 +39,7 @@ def main(*paths: str) -> None:
         write_whole(map_file(), format_map(reach))
         print(f"{area}: traced {len(traces)} checks in {time.monotonic() - started:.0f} s", flush=True)
     print(f"{map_file()}: {len(edited_test_files(reach.suites))} files of checks are left to trace")
+    print(*lines_for(reach), sep="\n")
 
 
 def _test_files_in(path: str) -> list[str]:

@@ -1,0 +1,71 @@
+"""The stages where weights leave the trainer: the sync, and the checkpoint."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ascend_hil.ranks import Rank
+from suites.job import task
+from suites.job.readings import Reading, measured
+from suites.job.record import Record, Sync
+from suites.job.replay import Learner
+from suites.training import limits, plain_export
+from suites.training.compare import same_tensors
+from suites.training.trace import digest
+
+
+def sync(record: Record, actor: Learner, version: int) -> Iterator[Reading]:
+    """The light engine holds the nearest number in bf16. verl may round an adapter, and its product, first."""
+    config, rollout = record.config, record.config["actor_rollout_ref"]["rollout"]
+    if rollout["name"] != "light":
+        return
+    syncs = [each for each in record.all(Sync) if each.version == version]
+    devices = rollout["n_gpus_per_node"] if rollout["nnodes"] else config["trainer"]["n_gpus_per_node"]
+    missing = devices // rollout["tensor_model_parallel_size"] - len({each.replica for each in syncs})
+    yield Reading("sync", version, "engines that got no weights", max(missing, 0))
+    wanted, lora = actor.weights, actor.network.recipe.lora
+    slack = {name: np.abs(np.spacing(each)) * 2**15 for name, each in wanted.items()}
+    if lora:
+        sizes = task.merged({name: np.abs(each) for name, each in wanted.items()}, lora.alpha / lora.rank)
+        wanted = task.merged(wanted, lora.alpha / lora.rank)
+        slack = {name: 1.5 * limits.ROUNDING["bf16"] * each for name, each in sizes.items()}
+    wrong = [
+        name
+        for each in syncs
+        for name, found in each.weights.items()
+        if not (np.abs(found - wanted[name]) <= slack[name]).all()
+    ]
+    yield Reading("sync", version, "weights that an engine holds wrongly", len(wrong), where=next(iter(wrong), ""))
+
+
+def checkpoints(record: Record, saved: Sequence[int], kept: int | None) -> Iterator[Reading]:
+    """`saved` are the steps that should have been, and `kept` is how many of them stay."""
+    found = {int(path.split("/")[1].rpartition("_")[2]) for path in record.files if _is_of_the_actor(path)}
+    wanted = set(saved[-kept:] if kept else saved)
+    yield Reading("checkpoint", max(saved, default=0), "steps that are saved or kept wrongly", len(found ^ wanted))
+    if saved:
+        latest = record.files.get("checkpoints/latest_checkpointed_iteration.txt", b"").decode()
+        yield Reading("checkpoint", saved[-1], "the latest step is noted wrongly", latest != str(saved[-1]))
+
+
+def _is_of_the_actor(path: str) -> bool:
+    parts = path.split("/")
+    return parts[0] == "checkpoints" and len(parts) > 2 and parts[2] not in ("critic", "data.pt", "transfer_queue")
+
+
+def saved_model(rank: Rank, record: Record, actor: Learner, step: int, options: dict[str, Any]) -> Iterator[Reading]:
+    """As its user would load it. `options` is the actor's section for checkpoints."""
+    if "hf_model" not in options["save_contents"]:
+        return
+    folder = rank.folder / "saved"
+    for path, content in record.files.items():
+        if f"global_step_{step}/" in path and "huggingface/" in path and _is_of_the_actor(path):
+            (file := folder / path.partition("huggingface/")[2]).parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content)
+    loaded = plain_export.load(rank, actor.network.recipe, folder)
+    where = next(iter(loaded.missing), "")
+    yield Reading("checkpoint", step, "tensors that the saved hf_model lacks", len(loaded.missing), where=where)
+    wanted = {name: digest(each) for name, each in actor.weights.items() if not name.startswith("mtp.")}
+    what, limit = "error in the saved hf_model", limits.ROUNDING["bf16"]
+    yield measured("checkpoint", step, what, lambda it: same_tensors(it, what, loaded.trace.initial, wanted, limit))

@@ -1,0 +1,73 @@
+"""Runs a job and audits it. A wrong number is left in `measure`, and a job that dies raises."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from ascend_hil.errors import NotCovered
+from ascend_hil.evidence import Measure
+from ascend_hil.lab.launcher import Ranks
+from ascend_hil.paths import cache_dir
+from ascend_hil.ranks import RankError, RankModule
+from ascend_hil.ranks.failures import Raised
+from suites.job.readings import Reading
+from suites.job.record import Job, LeftOut, Record, Stage, Start, Step
+
+# No package is hidden: in verl's images, importing the engines loads MindSpeed, also for FSDP.
+_PROGRAMS = RankModule("suites.job.programs")
+_AUDITOR = RankModule("suites.job.audit", device=False, without=("verl", "fla", "causal_conv1d", "kernels"))
+_SECONDS = 600.0  # for each start. Where ranks do not fork, each of Ray's workers imports verl
+FIRST_WRONG = "first wrong stage"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    met: Counter[str]  # counts of things such as rejected tokens
+    left_out: frozenset[str]  # the names of options that Megatron did not get
+
+
+def run_and_audit(job: Job, ranks: Ranks, measure: Measure, known_error: str = "", title: str = "") -> Outcome:
+    """Where it is wrong, a second audit makes `known_error` too. `title` goes before each measurement's name."""
+    record = _run(job, ranks)
+    if record.ended_by:
+        _raise_its_first_error(record, record.ended_by, measure)
+    if job.entry_root and not record.all(Step):
+        raise NotCovered(f"the loop of {job.entry} is not built on one of verl's trainers", "Use verl's entry point.")
+    [(readings, met)] = ranks.run(_AUDITOR.audit, job, record)
+    worst: dict[str, Reading] = {}
+    for each in readings:  # one for a step's several updates
+        name = f"{title}step {each.step}, {each.stage}: {each.what}"
+        worst[name] = max(worst.get(name, each), each, key=lambda it: it.error)
+    for name, each in worst.items():
+        measure.at_most(name, each.error, each.limit, unit=each.unit, where=each.where, quantity=each.stage)
+    if readings[-1].is_wrong:
+        measure.observe(FIRST_WRONG, readings[-1].stage)
+        if known_error:
+            [(others, _)] = ranks.run(_AUDITOR.audit, job, record, known_error)
+            measure.record(f"stages that are wrong if {known_error}", others[-1].is_wrong, quantity="with-known-error")
+    return Outcome(met, frozenset().union(*(each.names for each in record.all(LeftOut))))
+
+
+def _run(job: Job, ranks: Ranks) -> Record:
+    seconds, environment = _SECONDS * (1 + len(job.stops)), {"VLLM_CACHE_ROOT": str(cache_dir("vllm"))}
+    record: Record
+    if job.trainer == "sft" and not job.entry:
+        record, *_ = ranks.run(_PROGRAMS.run_without_ray, job, count=job.devices, seconds=seconds, compiles=True)
+    else:
+        on_ray = {"devices": job.devices, "launchers": 1, "listens": True, "environment": environment}
+        [record] = ranks.run(_PROGRAMS.run_on_ray, job, seconds=seconds, compiles=True, **on_ray)  # type: ignore[arg-type]
+    return record
+
+
+def _raise_its_first_error(record: Record, last: Raised, measure: Measure) -> None:
+    """An error in one process ends the others with errors of their own. One that a step survived is no cause."""
+    stage, errors = "start-up", []
+    for event in record.events:
+        if isinstance(event, Raised):
+            errors.append((stage, event))
+        elif isinstance(event, Step):
+            errors.clear()
+        elif isinstance(event, Start | Stage):
+            stage = event.name if isinstance(event, Stage) else "start-up"
+    stage, first = errors[0] if errors else (stage, last)
+    measure.observe(FIRST_WRONG, stage)
+    raise RankError(f"the job died in its stage {stage}, with {first}", first.traceback, first)

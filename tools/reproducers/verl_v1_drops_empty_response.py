@@ -1,0 +1,7 @@
+"""An empty response cannot be stored. V1 logs the error, and trains on the rest of the group. Needs verl, on a CPU."""
+
+from verl.experimental.agent_loop.agent_loop import AgentLoopMetrics, AgentLoopOutput
+
+empty = AgentLoopOutput(prompt_ids=[1], response_ids=[], response_mask=[], reward_score=0, metrics=AgentLoopMetrics())
+empty.as_dict()  # IndexError: index -1 is out of bounds for dimension 0 with size 0
+print("the response can be stored")
