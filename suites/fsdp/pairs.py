@@ -51,7 +51,7 @@ WORDS_BY_OPTION: dict[str, Row] = {
     "fsdp.pad_to_length": _BUCKETS,
     "fsdp.pad_to_length_bucket": _BUCKETS,
     "optim.clip_grad": ("", "unclipped"),
-    "job.actor_rollout_ref.rollout.temperature": ("", "temperature"),
+    "rollout.temperature": ("", "temperature"),
 }
 # Without these, verl refuses the word or ignores it.
 _NEEDS = {

@@ -15,6 +15,10 @@ _ACCOUNTED_FOR = (
     "actor_rollout_ref.ref.",
     "critic.",
     "algorithm.",
+    "actor_rollout_ref.rollout.",
+    "data.",
+    "reward.",
+    "trainer.",
 )
 
 

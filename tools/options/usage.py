@@ -12,6 +12,9 @@ from tools.options.fields import ENGINES, defaults
 # Rank programs add these, as they name folders or depend on the check's part.
 _SET_BY_RANKS = (
     "actor_rollout_ref.model.path",
+    "data.train_files",
+    "data.val_files",
+    "reward.custom_reward_function.path",
     "actor_rollout_ref.model.tokenizer_path",
     "actor_rollout_ref.actor.checkpoint.load_contents",
     "actor_rollout_ref.actor.megatron.dist_checkpointing_path",
@@ -27,12 +30,16 @@ def varied_keys() -> set[str]:
         for line in overrides
     }
     changed = {
-        key
-        for engine, line in lines
-        for key, value in settings([line]).items()
-        if value != defaults(engine).get(key, _UNSET)
+        key for engine, line in lines for key, value in settings([line]).items() if value != _default(engine, key)
     }
     return changed | set(_SET_BY_RANKS)
+
+
+def _default(engine: str, key: str) -> Any:
+    """The SFT trainer has the actor's Megatron options under `engine`."""
+    if key.startswith("engine."):
+        engine, key = "megatron", key.replace("engine.", "actor_rollout_ref.actor.megatron.", 1)
+    return defaults(engine).get(key, _UNSET)
 
 
 def settings(overrides: Iterable[str]) -> dict[str, Any]:
