@@ -5,6 +5,7 @@ import importlib.util
 import json
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from ascend_hil.errors import HilError
@@ -51,6 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--from", dest="source", metavar="FILE", help="a config, a list of overrides or a command; - is standard input")
     add("--like", metavar="SIZE", help=f"the size of a Qwen3.5 whose config.json is not here: {', '.join(PUBLISHED)}")
     add("--trainer", choices=CONFIG_NAMES, help="whose overrides these are (default: as their keys show)")
+    add("--entry", metavar="MODULE", help="the job's own entry point, as for python -m (default: as its command shows)")
     add("--static", action="store_true", help="only read the config; run nothing")
     add("--json", action="store_true", help="print JSON")
     add("--node", default="auto", metavar="auto|real|sim|PROFILE", help="auto simulates an A5 where there is no Ascend")
@@ -88,6 +90,7 @@ def _answer(args: argparse.Namespace) -> RecipeAnswer:
 def _request(args: argparse.Namespace, settings: Settings, profiles: tuple[Profile, ...]) -> JobRequest:
     """The user's own values go no further than this function."""
     like, paste = published(args.like) if args.like else None, _paste(args)
+    paste = replace(paste, entry=args.entry or paste.entry)
     flags = {"--config-name": args.config_name, "--config-path": args.config_path}
     more = [*(f"{flag}={value}" for flag, value in flags.items() if value), *args.overrides]
     given = job_from(_configs(settings), paste, more, args.trainer)

@@ -20,6 +20,7 @@ from ascend_hil.errors import HilError
 from ascend_hil.recipe import groups
 from ascend_hil.recipe.bounds import MAX_DEPTH, MAX_KEY, MAX_OVERRIDES, MAX_VALUES, require_at_most, require_small
 from ascend_hil.recipe.documents import PRINT_THE_CONFIG
+from ascend_hil.recipe.entries import with_its_config
 from ascend_hil.recipe.interpolation import SHELL_VARIABLE, is_unresolved, masked, resolved, unexpanded
 from ascend_hil.recipe.job import VARIABLES, Job, Settings, flattened, is_key, parents_of, plain
 from ascend_hil.recipe.keys import may_be_added, unknown_key
@@ -38,6 +39,7 @@ _MAIN_SECTIONS = {
 
 def job_from(configs: Path, paste: Paste, more: Sequence[str] = (), trainer: str | None = None) -> Job:
     """`more` overrides come after the paste's."""
+    entry, paste = paste.entry, with_its_config(paste) if paste.entry else paste
     flags, words = _without_flags([*paste.arguments, *more])
     given = _flat_config(paste.config or {})
     by_defaults = groups.named_by_defaults(given.pop("defaults", []))
@@ -51,11 +53,11 @@ def job_from(configs: Path, paste: Paste, more: Sequence[str] = (), trainer: str
     given = {key: value for key, value in given.items() if key not in groups.GROUPS[trainer]}
     job = job.with_settings({f"{VARIABLES}{name}": masked(value) for name, value in paste.variables.items()})
     job = resolved(_with_overrides(_with_config(job, given), [word for word in words if word not in choices]))
-    if not _is_whole(job, given):  # in a whole one, Hydra has let each key pass
+    if not (entry or _is_whole(job, given)):  # in a whole one, Hydra has let each key pass
         for key in given:
             if key not in job.defaults and key not in job.sections and not may_be_added(job, key):
                 raise unknown_key(job, key)
-    return job
+    return replace(job, entry=entry)
 
 
 def _key_of(word: str) -> str:

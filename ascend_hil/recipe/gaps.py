@@ -13,30 +13,28 @@ from typing import Any
 from ascend_hil.globs import matches_any
 from ascend_hil.options import Coverage, load_options
 from ascend_hil.recipe.job import VARIABLES, WITHHELD, Job, parents_of, spelt
-from ascend_hil.recipe.roles import REF, ROLLOUT, policy_of, roles_of
-from ascend_hil.recipe.shrinking import EPSILON
+from ascend_hil.recipe.roles import REF, ROLLOUT, roles_of
 
 # What shrinking may change. This is the one exception: docs/recipe.md lists the same.
 _SCALED = (
     # The toy, its tokens and its scores take the place of the user's model, data and reward function.
     *("*model.path", "*model.tokenizer_path", "*model.custom_chat_template", "data.*", "*custom_reward_function.*"),
-    "trainer.balance_batch",  # the order of the sequences is ours too
+    *(f"{ROLLOUT}.multi_turn.{name}_path" for name in ("tool_config", "function_tool")),  # and our tool that of theirs
     *("*.total_training_steps", "*optim.lr_warmup_steps", "*optim.lr_warmup_steps_ratio"),  # -1 or 0 means none
 )
 # Of tokens, sequences, steps and memory. Any that is above 0 may be scaled.
 _AMOUNTS = (
     *("*.ppo_mini_batch_size", "*max_token_len_per_gpu", "*.entropy_from_logits_chunk_size", "*.pad_to_length_bucket"),
     *("trainer.total_epochs", "data.train_batch_size", "data.max_*length", "*.recompute_num_layers"),
+    *("trainer.critic_warmup", "reward.reward_kwargs.max_resp_len", "reward.reward_kwargs.overlong_buffer_cfg.len"),
     *(f"{ROLLOUT}.{name}" for name in ("n", "prompt_length", "response_length", "gpu_memory_utilization")),
     *(f"{ROLLOUT}.{name}" for name in ("max_model_len", "max_num_seqs", "max_num_batched_tokens")),
     f"{ROLLOUT}.checkpoint_engine.update_weights_bucket_megabytes",
 )
 _NOT_DATA = ("data.use_dynamic_bsz", "data.micro_batch_size_per_gpu", "data.pad_mode")
-_STEP_SIZES = ("*optim.lr", "*optim.min_lr", "*_optimizer_config.eps", "*_optimizer_config.adam_eps")
 _GRAPHS = (f"{ROLLOUT}.enforce_eager", f"{ROLLOUT}.cudagraph_capture_sizes")  # on a simulated node, which has none
 # A count above 1 may become 2, but not 1.
-_COUNTS = ("*_parallel_size", "*.fsdp_size", "*micro_batch_size_per_gpu")
-_USUAL_RATES = (1e-8, 1e-3)  # below these, a step is lost in rounding even in fp32
+_COUNTS = ("*_parallel_size", "*.fsdp_size", "*micro_batch_size_per_gpu", "*.ppo_epochs")
 
 
 class _Difference(Enum):
@@ -47,7 +45,7 @@ class _Difference(Enum):
 
 @dataclass(frozen=True)
 class RunPart:
-    """The training, the advantages or the rollout."""
+    """The whole job with the light engine, or the rollout on vLLM."""
 
     reads: tuple[str, ...]  # patterns of keys
     configs: Sequence[Job]  # one for each launch; none if this part does not run
@@ -98,8 +96,8 @@ class ConfigComparison:
 
     def _may_be_scaled(self, key: str) -> bool:
         value = _value(self.job, key)
-        if matches_any(_STEP_SIZES, key):
-            return self._steps_can_be_scaled(key, value)
+        if key.endswith(".default_agent_loop") and key not in self.job.settings:  # the user's data names the agent
+            return True
         if key in _GRAPHS:
             return self.simulated
         if matches_any(_AMOUNTS, key):
@@ -107,29 +105,22 @@ class ConfigComparison:
             return not isinstance(value, int | float) or 0 < value <= most
         return matches_any(_SCALED, key) and key not in _NOT_DATA
 
-    def _steps_can_be_scaled(self, key: str, value: Any) -> bool:
-        """Weights that are kept in bf16 may round a small step away, which a larger one would hide."""
-        policy = policy_of(self.job)
-        rate, (least, most) = policy.get("optim.lr"), _USUAL_RATES
-        if policy.get("engine.model_dtype", "fp32") not in ("fp32", "float32") or not isinstance(rate, float):
-            return False
-        ceiling = EPSILON if key.endswith("eps") else rate
-        return least <= rate <= most and (not isinstance(value, int | float) or 0 <= value <= ceiling)
-
     def _matters(self, key: str) -> bool:
-        """Whether it can change this job's result. The critic is one gap as a whole."""
+        """Whether it can change this job's result."""
         option = load_options().find(key)
         if option and option.coverage is Coverage.NO_EFFECT:
             return False
-        if key.startswith("critic.") or (key.startswith(f"{REF}.") and not self._has_reference_policy()):
+        if any(
+            key.startswith(f"{at}.") and not self._has_role(name) for name, at in (("critic", "critic"), ("ref", REF))
+        ):
             return False
         if key == "trainer.resume_from_path":
             return self.job.get("trainer.resume_mode") == "resume_path"
         switches = (f"{parent}.{name}" for parent in parents_of(key) for name in ("enable", "enabled"))
         return not any(it != key and it in self.job.defaults and _value(self.job, it) is False for it in switches)
 
-    def _has_reference_policy(self) -> bool:
-        return any(role.name == "ref" for role in roles_of(self.job))
+    def _has_role(self, name: str) -> bool:
+        return any(role.name == name for role in roles_of(self.job))
 
     def _reason(self, key: str, readers: Sequence[RunPart]) -> str:
         if not readers:

@@ -23,6 +23,8 @@ WITHHELD = "not_stored"  # in the place of a value, or of a part of a key, that 
 Settings = Mapping[str, Any]  # by whole key
 
 _UNSET = object()
+_FOLLOWS = re.compile(r"\$\{(?:oc\.select:([\w.]+), ?[\w.-]*|([\w.]+))\}")
+_LONGEST_CHAIN = 8  # of keys that follow each other. A user's may form a ring
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Job:
     groups: tuple[str, ...] = ()  # the overrides that choose among Hydra's files, such as model_engine=megatron
     settings: Settings = field(default_factory=dict)
     lacking: tuple[str, ...] = ()  # keys of verl's own that `~` removed, or a printed config lacks. `config` has them
+    entry: str = ""  # the module that starts it, where that is not verl's own
 
     @property
     def defaults(self) -> Settings:
@@ -57,7 +60,7 @@ class Job:
     @property
     def bare(self) -> "Job":
         """With verl's defaults alone."""
-        return _bare(self.configs, self.trainer, self.groups)
+        return _bare(self.configs, self.trainer, self.groups, self.entry)
 
     @property
     def variables(self) -> dict[str, str]:
@@ -66,11 +69,23 @@ class Job:
 
     def get(self, key: str, default: Any = None) -> Any:
         """As plain data. `default` stands for a key that is absent or null."""
-        value = self.settings.get(key, self.defaults.get(key, _UNSET))
-        stands_alone = key not in self._parents and self.settings.keys().isdisjoint(parents_of(key))
-        if not (stands_alone and _is_plain(value)):  # building the config takes a hundred times as long
+        value = self._without_the_config(key)
+        if value is _UNSET:  # building the config takes a hundred times as long
             value = selected(self.config, key)
         return default if value is None else value
+
+    def _without_the_config(self, key: str, depth: int = 0) -> Any:
+        """A plain value, a key that is absent, or one that only follows another."""
+        parents = parents_of(key)
+        if key in self._parents or key in self.sections or not self.settings.keys().isdisjoint(parents):
+            return _UNSET
+        if key not in self.settings and key not in self.defaults:
+            return None if all(self.defaults.get(parent) in (None, {}) for parent in parents) else _UNSET
+        value = self.settings.get(key, self.defaults.get(key))
+        follows = _FOLLOWS.fullmatch(value) if isinstance(value, str) else None
+        if follows and (leader := follows[1] or follows[2]) in self.defaults and depth < _LONGEST_CHAIN:
+            return self._without_the_config(leader, depth + 1)
+        return value if _is_plain(value) else _UNSET
 
     @functools.cached_property
     def _parents(self) -> set[str]:
@@ -160,8 +175,8 @@ def _pickled_defaults(configs: Path, trainer: str, groups: tuple[str, ...]) -> b
 
 
 @functools.cache
-def _bare(configs: Path, trainer: str, groups: tuple[str, ...]) -> Job:
-    return Job(configs, trainer, groups)
+def _bare(configs: Path, trainer: str, groups: tuple[str, ...], entry: str) -> Job:
+    return Job(configs, trainer, groups, entry=entry)
 
 
 @functools.cache

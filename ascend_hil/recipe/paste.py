@@ -45,6 +45,7 @@ class Paste:
     trainer: str | None = None  # where a command names it
     variables: Mapping[str, str] = field(default_factory=dict)  # that a script gives the job
     notes: tuple[str, ...] = ()
+    entry: str = ""  # the module that a command starts, where that is not verl's own
 
 
 def read_paste(text: str) -> Paste:
@@ -144,7 +145,8 @@ def _below_its_script(paste: Paste, lines: PastedLines, start: int) -> Paste:
         return paste
     variables = exported(lines) | _variables_before(_launcher(lines, entries[-1]))
     lines.take(range(start))
-    return replace(paste, variables=variables)
+    module = _module_in(lines.texts[entries[-1]])
+    return replace(paste, variables=variables, entry="" if module.startswith("verl.") else module)
 
 
 def _from_data(data: Any) -> Paste:
@@ -194,13 +196,22 @@ def _command(lines: PastedLines) -> Paste | None:
             raise HilError(f"the input holds {len(found)} different commands", "Give one at a time.")
         return None
     [((name, arguments), (number, command))] = found.items()
-    if name not in TRAINERS:
+    module = _module_in(lines.texts[number])
+    is_verls = module.partition(".")[0] in ("", "verl")
+    if is_verls and name not in TRAINERS:
         raise HilError(f"the command starts {name}, which has a config of its own", PRINT_THE_CONFIG)
     launcher = _launcher(lines, number)
     implied = [f"{key}={size[1]}" for key, flag in _TORCHRUN_SIZES.items() if (size := re.search(flag, launcher))]
     if "--runtime-env" in launcher:  # of `ray job submit`; it may set any variable
         implied.append(f"++{RUNTIME_ENV}.of_ray_job_submit={WITHHELD}")
-    return Paste((*implied, *arguments), None, TRAINERS[name], _variables_before(launcher), command.notes)
+    variables, own = _variables_before(launcher), "" if is_verls else module
+    return Paste((*implied, *arguments), None, TRAINERS.get(name), variables, command.notes, own)
+
+
+def _module_in(text: str) -> str:
+    """What follows `-m` in a line that starts a trainer."""
+    found = _ENTRY.search(text)
+    return found[0].split()[-1] if found and found[0].startswith("-m") else ""
 
 
 def _launcher(lines: PastedLines, number: int) -> str:

@@ -11,8 +11,8 @@ from ascend_hil.recipe.job import WITHHELD, Job
 from ascend_hil.recipe.layout import axes_of, describe_axes
 from ascend_hil.recipe.preconditions import doubts
 from ascend_hil.recipe.roles import Role, needs_reference, policy_of, roles_of
-from ascend_hil.recipe.shrinking import SmallJob, small_advantages, small_rollout, small_training
-from ascend_hil.recipe.unsupported import ADVANTAGES_READ, ESTIMATORS, ROLLOUT_READS, TRAINING_READS
+from ascend_hil.recipe.shrinking import SmallJob, at_its_own_rate, small_rollout, small_training
+from ascend_hil.recipe.unsupported import ROLLOUT_READS, TRAINING_READS
 from ascend_hil.record import job as checks
 from ascend_hil.record.question import Requirement
 from ascend_hil.stacks.catalogue import SIMULATED_VERSION
@@ -31,15 +31,13 @@ class JobPlan:
     catalogue: Catalogue
     devices: int
     simulated: bool
-    training: tuple[SmallJob, ...]
-    advantages: Job | None
+    training: tuple[SmallJob, ...]  # one for each layout, and last one at the job's own learning rate
     rollout: Job | None
 
     @cached_property
     def comparison(self) -> ConfigComparison:
         parts = [RunPart(TRAINING_READS, [each.job for each in self.training], tuple(self._unjudged_in_training()))]
         if self.job.trainer == "ppo":
-            parts.append(RunPart(ADVANTAGES_READ, [self.advantages] if self.advantages else []))
             parts.append(RunPart(ROLLOUT_READS, [self.rollout] if self.rollout else []))
         return ConfigComparison(self.job, parts, self.simulated)
 
@@ -50,6 +48,8 @@ class JobPlan:
 
     def stands_for_the_job(self, small: SmallJob) -> bool:
         """Whether its failure would be the job's. A stand-in, a default or a layout may bring its own defect."""
+        if self.job.entry and self.comparison.gaps():  # its code may need what was left out
+            return False
         own = self.catalogue.certain_in
         return not self.catalogue.shape.stands_in and own(small.job) <= own(self.job)
 
@@ -58,12 +58,11 @@ class JobPlan:
 
     def judged(self) -> Iterator[Requirement]:
         """What the launches judge."""
-        layouts = tuple(self.check_id(checks.TRAINING_CHECK, case_of(small)) for small in self.training)
-        yield Requirement(", ".join(_compared(self.training[0])), layouts)
+        *layouts, own_rate = (self.check_id(checks.TRAINING_CHECK, case_of(small)) for small in self.training)
+        yield Requirement(f"verl's own trainer: {', '.join(_compared(self.training[0]))}", tuple(layouts))
+        yield Requirement("a step at the job's own learning rate", (own_rate,))
         if self.mindspeed_stands_in:
             yield Requirement("that Megatron gets each option", (self.check_id(checks.OPTIONS_CHECK, ""),))
-        if self.advantages:
-            yield Requirement("the advantages", (self.check_id(checks.ADVANTAGES_CHECK, ""),))
         if self.rollout:
             yield Requirement("two updates of vLLM", (self.check_id(checks.ROLLOUT_CHECK),))
 
@@ -80,8 +79,11 @@ class JobPlan:
         yield f"to a toy {'MoE' if shape.experts else 'dense'} model, {'tied' if shape.tied else 'untied'}"
         if shape.experts and not small.is_routed:
             yield "each token to all of its experts"
-        yield ", then ".join(f"{count(each.ranks, 'device')} ({describe_axes(each.axes)})" for each in self.training)
-        yield f"one update from {small.policy.get('data.train_batch_size')} sequences of our own, with larger steps"
+        layouts = self.training[:-1]
+        yield ", then ".join(f"{count(each.ranks, 'device')} ({describe_axes(each.axes)})" for each in layouts)
+        steps, size = small.job.get("trainer.total_training_steps"), small.job.get("data.train_batch_size")
+        yield f"{steps} steps on {count(size, 'prompt')} at a larger learning rate"
+        yield f"our {_stand_ins(small)} stood in for yours"
         if self.rollout:
             rollout = policy_of(self.rollout)
             eager = ", eager" if rollout.get("rollout.enforce_eager") else ""
@@ -94,13 +96,8 @@ class JobPlan:
         left_out = folding.left_out(axes_of(policy, shape), [small.axes for small in self.training])
         for axis in (name for name in left_out if name in _AXES_WITHOUT_A_KEY):
             yield f"{axis} above 1", f"it does not fit on {count(self.devices, 'device')}"
-        if any(role.name == "critic" for role in roles_of(job)):
-            other = ", which is another model" if self.catalogue.critic not in (None, shape) else ""
-            yield f"the critic{other}", "no check trains it"
-        if needs_reference(job) and not self.training[0].reference_policy:
-            yield "the reference policy", "no check runs the actor without its adapters"
-        if job.trainer == "ppo" and not self.advantages:
-            yield "the advantages", "the reference lacks this estimator"
+        if any(role.name == "critic" for role in roles_of(job)) and self.catalogue.critic not in (None, shape):
+            yield "the critic, which is another model", "one like the policy takes its place"
         if job.trainer == "ppo" and not self.rollout:
             yield "the rollout", _rollout_obstacle(policy, self.catalogue)
         elif self.rollout and _adapter_outgrows_the_gates(policy, self.catalogue):
@@ -113,7 +110,7 @@ class JobPlan:
         small, shape = self.training[0], self.catalogue.shape
         yield from ("*.moe_aux_loss_coeff", "*.moe_router_load_balancing_type")  # with all experts, it is a constant
         yield "*.lora.fully_sharded_loras"
-        if small.policy.get("engine.router_replay.mode") == "R2":  # the trainer's loop carries the routes
+        if small.policy.get("engine.router_replay.mode") == "R2":  # with all experts, any route gives the same
             yield "*.router_replay.mode"
         if small.policy.backend != "megatron" or not shape.mtp:
             yield "*.mtp.*"
@@ -122,27 +119,40 @@ class JobPlan:
 
 
 def plan_for(job: Job, catalogue: Catalogue, devices: int, simulated: bool) -> JobPlan:
-    training = tuple(small_training(job, axes) for axes in folding.layouts(job, catalogue, devices))
-    advantages = rollout = None
-    if job.trainer == "ppo" and job.get("algorithm.adv_estimator") in ESTIMATORS:
-        advantages = small_advantages(job)
+    training = [small_training(job, axes) for axes in folding.layouts(job, catalogue, devices)]
+    rollout = None
     if job.trainer == "ppo" and not _rollout_obstacle(policy_of(job), catalogue):
         rollout = small_rollout(job, catalogue.shape, devices, simulated)
-    return JobPlan(job, catalogue, devices, simulated, training, advantages, rollout)
+    return JobPlan(job, catalogue, devices, simulated, (*training, at_its_own_rate(job, training[0])), rollout)
 
 
 def case_of(small: SmallJob) -> str:
     """The end of its check's id."""
-    return describe_axes(small.axes).replace("=", "").replace(" ", "-")
+    return describe_axes(small.axes).replace("=", "").replace(" ", "-") + "-own-rate" * small.has_own_rate
 
 
 def _compared(small: SmallJob) -> Iterator[str]:
-    yield "the log-probs, loss, gradients and weights of 2 steps"
-    if small.reference_policy:
-        yield "the reference policy"
-    yield "the export"
+    yield "data"
+    if small.job.trainer == "ppo":
+        yield from ("sampling", "responses", "rewards", "masks", "log-probs")
+        if needs_reference(small.job):
+            yield "the reference policy"
+        if any(role.name == "critic" for role in roles_of(small.job)):
+            yield "the critic"
+        yield "advantages"
+    yield from ("gradients", "new weights")
+    if small.job.trainer == "ppo":
+        yield "each sync"
     if small.saved_parts:
-        yield "saving and loading" if small.resumes else "saving"
+        yield "saving and resuming" if small.resumes else "saving"
+    yield "metrics"
+
+
+def _stand_ins(small: SmallJob) -> str:
+    if small.job.trainer == "sft":
+        return "data"
+    uses_tools = small.policy.get("rollout.agent.default_agent_loop") == "tool_agent"
+    return "data, reward function and tool" if uses_tools else "data and reward function"
 
 
 def _rollout_obstacle(policy: Role, catalogue: Catalogue) -> str:

@@ -8,6 +8,7 @@ from ascend_hil.recipe.layout import axes_of
 from ascend_hil.recipe.roles import ACTOR, ROLLOUT, Role, policy_of, roles_of
 from ascend_hil.recipe.shapes import Shape
 
+_LEAST_RATE = 1e-8
 _NEED_SQUARES = ("optimal_token_baseline", "tir_optimal_token_baseline")
 
 
@@ -25,8 +26,9 @@ def require_trainable(job: Job) -> None:
 
 def doubts(job: Job, shape: Shape) -> Iterator[tuple[str, str]]:
     """Gaps: whether these stop the job depends on its data, or on code that no check runs."""
-    if job.trainer == "ppo" and job.get("algorithm.adv_estimator") == "remax":
-        yield "ReMax's baselines", "the trainer's loop makes them, and no check runs that"
+    policy = policy_of(job)
+    if policy.backend == "megatron" and isinstance(rate := policy.get("optim.lr"), int | float) and rate < _LEAST_RATE:
+        yield f"optim.lr={rate}", "such a step may be lost even in fp32, and Megatron shows its weights only in bf16"
     prompt, model = job.get("data.max_prompt_length"), job.get(f"{ROLLOUT}.max_model_len")
     if isinstance(prompt, int) and isinstance(model, int) and model <= prompt:
         yield f"rollout.max_model_len={model}", f"a prompt may have {prompt} tokens, which leaves no room to answer"

@@ -18,6 +18,7 @@ from ascend_hil.record.question import About, Question, Requirement
 from ascend_hil.text import count
 
 _STACK = ("verl", "transformers")
+_OF_THE_RUN = ("job", "trainer", "rollout", "data", "reward")  # nobody expects a run's name to change its result
 _MEGATRON = ("megatron-core", "megatron-bridge")
 
 
@@ -39,7 +40,8 @@ class JobRequest:
         like = [f"--like={shape.name}"] if shape.name.removeprefix("Qwen3.5-") in PUBLISHED else []
         family = {policy_of(job).key("model.path"): shape.family} if shape.stands_in else {}
         settings = overrides(job, {**job.settings, **family})
-        return [*like, f"--trainer={job.trainer}", *job.groups, *settings, *(f"~{key}" for key in job.lacking)]
+        entry = [f"--entry={job.entry}"] if job.entry else []
+        return [*like, *entry, f"--trainer={job.trainer}", *job.groups, *settings, *(f"~{key}" for key in job.lacking)]
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ def overrides(job: Job, settings: Settings) -> list[str]:
 def _title(policy: Role, catalogue: Catalogue) -> str:
     shape = catalogue.shape
     model = f"{shape.family} on a stand-in of {shape.name}" if shape.stands_in else shape.name
-    return f"{model}, {policy.job.trainer.upper()} on {policy.backend}"
+    return f"{model}, {policy.job.entry or policy.job.trainer.upper()} on {policy.backend}"
 
 
 def _stack(policy: Role, catalogue: Catalogue) -> str:
@@ -137,13 +139,12 @@ def _without_effect(job: Job) -> Iterator[tuple[str, str]]:
         option = load_options().find(key)
         if option and option.coverage is Coverage.IGNORED:
             yield key, f"known defect {option.reason}"
-        elif option and option.coverage is Coverage.NO_EFFECT and option.section != "job":  # not a run's name
+        elif option and option.coverage is Coverage.NO_EFFECT and option.section not in _OF_THE_RUN:
             yield key, option.reason
 
 
 def _out_of_scope(plan: JobPlan) -> Iterator[str]:
-    yield "your data and images" if plan.job.trainer == "sft" else "your data, images and rewards"
-    yield "the trainer's loop"
+    yield "your data and images" if plan.job.trainer == "sft" else "your data, images, rewards and tools"
     if not plan.job.variables:
         yield "variables that the input does not show"
     if plan.mindspeed_stands_in:

@@ -84,7 +84,12 @@ class Role:
     def batches_sequences(self) -> bool:
         """Whether a micro-batch can hold more than one sequence."""
         sizes = ("batch.micro", "old_log_probs.micro")
-        return bool(self.get("batch.dynamic")) or any(self.size(each) > 1 for each in sizes)
+        return self.batches_by_tokens or any(self.size(each) > 1 for each in sizes)
+
+    @property
+    def batches_by_tokens(self) -> bool:
+        """A critic always does: verl never tells its engine the size of a micro-batch."""
+        return self.name == "critic" or bool(self.get("batch.dynamic"))
 
 
 def policy_of(job: Job) -> Role:

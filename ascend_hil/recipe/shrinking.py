@@ -1,4 +1,4 @@
-"""The configs of a job at toy size: for its training, its advantages and its rollout. These very configs run."""
+"""The configs of a job at toy size: for the whole job, and for its rollout on vLLM. These very configs run."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,20 +8,18 @@ from ascend_hil.recipe.job import Job
 from ascend_hil.recipe.layout import Axes
 from ascend_hil.recipe.roles import ACTOR, MODEL, ROLLOUT, Role, policy_of, roles_of
 from ascend_hil.recipe.shapes import Shape
-from ascend_hil.recipe.unsupported import ADVANTAGES_READ, NZ_VARIABLE, ROLLOUT_READS, for_training, only
+from ascend_hil.recipe.unsupported import NZ_VARIABLE, ROLLOUT_READS, for_training, only
 
 Options = dict[str, Any]  # by a role's short names
 
-SEQUENCES = 8
-LEARNING_RATE = 3e-3  # the reference's, for a toy. At a job's own rate, a wrong update would be lost in rounding
-EPSILON = 1e-3  # Adam's. With 1e-8, a first step is only the gradient's sign
+LEARNING_RATE = 3e-3  # at a job's own rate the policy hardly moves, so no ratio is clipped and no KL penalty acts
 ROLLOUT_LORA_RANK = 8  # vllm-ascend's kernels refuse a rank above a layer's outputs, and the toy's gates have 8
 TRANSFORMER = "engine.override_transformer_config"
-ADAM = "optim.override_optimizer_config"
 
-_TOTAL_STEPS, _WARM_UP_STEPS = 4, 2
 _MOST_LORA_RANK = 256
-_TOKEN_BUDGET = 120  # a rank needs two or three micro-batches
+_PROMPT, _RESPONSE, _RESPONSE_WITH_TOOLS = 112, 6, 300  # tokens
+_TOKEN_BUDGET = 150  # beside a response's. A rank needs two or three micro-batches
+_OVERLONG = "reward.reward_kwargs"
 _CHUNK = 32  # tokens; fewer than most sequences have
 # These decide where the trainer has its weights when it exports them for the rollout, and in which dtype.
 _OF_THE_EXPORT = tuple(
@@ -31,10 +29,11 @@ _OF_THE_EXPORT = tuple(
 
 @dataclass(frozen=True)
 class SmallJob:
-    """One launch of the training."""
+    """One launch of verl's trainer."""
 
     job: Job
     axes: Axes
+    has_own_rate: bool = False
 
     @property
     def ranks(self) -> int:
@@ -43,10 +42,6 @@ class SmallJob:
     @property
     def policy(self) -> Role:
         return policy_of(self.job)
-
-    @property
-    def reference_policy(self) -> Role | None:
-        return next((role for role in roles_of(self.job) if role.name == "ref"), None)
 
     @property
     def is_routed(self) -> bool:
@@ -64,18 +59,31 @@ class SmallJob:
 
 
 def small_training(whole: Job, axes: Axes) -> SmallJob:
-    job = folded(for_training(whole).with_settings({"critic.enable": False} if whole.trainer == "ppo" else {}), axes)
+    job = folded(for_training(whole), axes)
     policy = policy_of(job)
-    sequences = SEQUENCES * (2 if axes["dp"] > 2 and policy.batches_sequences else 1)  # two micro-batches for each rank
-    options = _optimizer_options(policy) | _trainer_options(policy, sequences) | _adapter_options(policy)
-    settings = {policy.key(name): value for name, value in options.items()}
+    sequences = max(4, axes["dp"] * (4 if policy.batches_sequences else 2))  # two micro-batches for each rank
+    if policy.name == "sft":
+        settings: Options = {"data.train_batch_size": sequences, "trainer.total_training_steps": 2}
+    else:
+        settings = _loop_options(policy_of(whole), policy, sequences, ranks_in(axes))
+    settings |= {policy.key(name): value for name, value in _model_options(policy).items()}
+    if policy.saves:
+        settings["trainer.save_freq"] = 1
+    budget = _TOKEN_BUDGET + settings.get("data.max_response_length", 0)
     for role in roles_of(job):
-        settings |= {role.key(name): value for name, value in _batch_options(role, sequences).items()}
+        options = _batch_options(role, sequences, budget) | (_schedule(role) if role.name != "ref" else {})
+        settings |= {role.key(name): value for name, value in options.items()}
     return SmallJob(job.with_settings(settings), axes)
 
 
-def small_advantages(whole: Job) -> Job:
-    return only(whole, ADVANTAGES_READ)
+def at_its_own_rate(whole: Job, small: SmallJob) -> SmallJob:
+    """One step at the peak. Weights that are kept in bf16 may round it away, which a larger step would hide."""
+    settings: Options = {"trainer.total_training_steps": 1}
+    own, undone = for_training(whole), ["trainer.save_freq", "trainer.critic_warmup"]
+    for role in (each for each in roles_of(own) if each.name != "ref"):
+        undone += map(role.key, ("optim.lr", "optim.min_lr", "optim.lr_warmup_steps", "optim.lr_warmup_steps_ratio"))
+        settings |= {key: own.get(key) for key in map(role.key, ("optim.lr", "optim.min_lr")) if key in own.settings}
+    return SmallJob(small.job.without(undone).with_settings(settings), small.axes, has_own_rate=True)
 
 
 def small_rollout(whole: Job, shape: Shape, devices: int, simulated: bool) -> Job:
@@ -98,42 +106,70 @@ def small_rollout(whole: Job, shape: Shape, devices: int, simulated: bool) -> Jo
     return only(whole, ROLLOUT_READS).without([f"{MODEL}.lora.rank"]).with_settings({**export, **settings})
 
 
-def _optimizer_options(policy: Role) -> Options:
-    options: Options = {"optim.lr": LEARNING_RATE, "optim.total_training_steps": _TOTAL_STEPS}
-    if policy.number("optim.lr_warmup_steps") > 0:
-        options["optim.lr_warmup_steps"] = _WARM_UP_STEPS
-    elif policy.number("optim.lr_warmup_steps_ratio") > 0:
-        options["optim.lr_warmup_steps_ratio"] = _WARM_UP_STEPS / _TOTAL_STEPS
-    if policy.backend == "megatron":
-        return options | {"optim.min_lr": LEARNING_RATE / 10, f"{ADAM}.adam_eps": EPSILON}
-    return options | {f"{ADAM}.eps": EPSILON}
+def _loop_options(whole: Role, policy: Role, sequences: int, ranks: int) -> Options:
+    """Two steps, each with one mini-batch or two. One light engine serves all ranks."""
+    trains_mtp = bool(policy.get("model.mtp.enable_train"))  # its loss is a mean for each micro-batch
+    group = 1 if whole.size("rollout.n") == 1 else 2 if trains_mtp else 4
+    several = whole.size("data.train_batch_size") > whole.size("own.ppo_mini_batch_size")
+    uses_tools = (
+        policy.get("rollout.multi_turn.enable") or policy.get("rollout.agent.default_agent_loop") == "tool_agent"
+    )
+    response, waits = _RESPONSE_WITH_TOOLS if uses_tools else _RESPONSE, policy.number("trainer.critic_warmup") > 1
+    options: Options = {
+        "data.train_batch_size": sequences // group * (1 + several),
+        "data.max_prompt_length": _PROMPT,
+        "data.max_response_length": response,
+        "trainer.total_training_steps": 2 + waits,
+        f"{ACTOR}.ppo_mini_batch_size": sequences // group,
+        f"{ROLLOUT}.n": group,
+        f"{ROLLOUT}.name": "light",
+        f"{ROLLOUT}.tensor_model_parallel_size": ranks,
+    }
+    if "critic.ppo_mini_batch_size" in policy.job.settings:
+        options["critic.ppo_mini_batch_size"] = sequences // group
+    if waits:
+        options["trainer.critic_warmup"] = 2
+    if uses_tools:
+        options[f"{ROLLOUT}.agent.default_agent_loop"] = "tool_agent"
+    if trains_mtp:
+        options[f"{ROLLOUT}.ignore_eos"] = True
+    if policy.get(f"{_OVERLONG}.overlong_buffer_cfg.enable"):
+        lengths = {"max_resp_len": response, "overlong_buffer_cfg.len": response // 2}
+        options |= {
+            f"{_OVERLONG}.{name}": value for name, value in lengths.items() if policy.get(f"{_OVERLONG}.{name}")
+        }
+    return options
 
 
-def _trainer_options(policy: Role, sequences: int) -> Options:
-    """One update from each batch."""
-    options: Options = {"data.train_batch_size": sequences}
+def _schedule(role: Role) -> Options:
+    options: Options = {"optim.lr": LEARNING_RATE}
+    if role.number("optim.lr_warmup_steps") > 0:
+        options["optim.lr_warmup_steps"] = 1
+    elif role.number("optim.lr_warmup_steps_ratio") > 0:
+        options["optim.lr_warmup_steps_ratio"] = 0.5
+    if role.get("optim.min_lr"):
+        options["optim.min_lr"] = LEARNING_RATE / 10
+    if role.name != "sft" and role.size("own.ppo_epochs") > 2:
+        options["own.ppo_epochs"] = 2
+    return options
+
+
+def _model_options(policy: Role) -> Options:
+    options: Options = {}
     if policy.get(f"{TRANSFORMER}.recompute_num_layers"):
         options[f"{TRANSFORMER}.recompute_num_layers"] = 1
-    if policy.name == "sft":
-        return options
-    if policy.get("engine.router_replay.mode") == "R3":  # only that trainer's batch carries the routes
-        options["trainer.use_v1"] = False
-    # No rollout starts, and "vllm" would be imported.
-    return options | {"rollout.name": "hf", "own.ppo_mini_batch_size": sequences}
+    if policy.lora_rank:
+        options["model.lora.rank" if policy.backend == "megatron" else "model.lora_rank"] = min(
+            policy.lora_rank, _MOST_LORA_RANK
+        )
+    return options
 
 
-def _adapter_options(policy: Role) -> Options:
-    if not policy.lora_rank:
-        return {}
-    rank = min(policy.lora_rank, _MOST_LORA_RANK)
-    if policy.backend == "megatron":  # a new B is zero by default, which would leave A without a gradient
-        return {"model.lora.rank": rank, "model.lora.lora_B_init_method": "xavier"}
-    return {"model.lora_rank": rank}
-
-
-def _batch_options(role: Role, sequences: int) -> Options:
+def _batch_options(role: Role, sequences: int, budget: int) -> Options:
     sizes, budgets = ("batch.micro", "old_log_probs.micro"), ("batch.tokens", "old_log_probs.tokens")
-    options = {name: 2 for name in sizes if role.size(name) > 1} | dict.fromkeys(budgets, _TOKEN_BUDGET)
+    options = {name: 2 for name in sizes if role.size(name) > 1} | dict.fromkeys(budgets, budget)
+    if role.name == "critic":  # the V1 trainer's budget for both of its passes
+        options["own.ppo_infer_max_token_len_per_gpu"] = budget
     if role.get("own.ppo_micro_batch_size"):
         options["own.ppo_micro_batch_size"] = sequences
     lengths = ("engine.entropy_from_logits_chunk_size", "engine.pad_to_length_bucket")

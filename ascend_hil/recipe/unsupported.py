@@ -10,13 +10,20 @@ from ascend_hil.recipe.layout import UNEVEN_STAGES
 from ascend_hil.recipe.roles import ACTOR, MODEL, REF, ROLLOUT
 
 # The keys that the code of each part reads.
-TRAINING_READS = (
-    *(f"{section}.*" for section in (ACTOR, REF, MODEL, "model", "engine", "optim", "checkpoint")),
-    *(f"{ROLLOUT}.{name}" for name in ("temperature", "log_prob_*")),
-    *(f"data.{name}" for name in ("use_dynamic_bsz", "micro_batch_size_per_gpu", "max_token_len_per_gpu", "pad_mode")),
-    "trainer.use_v1",
+_OF_THE_AGENTS = (
+    *("temperature", "top_p", "top_k", "calculate_log_probs", "log_prob_*", "agent.default_agent_loop", "multi_turn.*"),
+    *("free_cache_engine", "layered_summon", "load_format", "enable_rollout_routing_replay"),
 )
-ADVANTAGES_READ = tuple(f"algorithm.{name}" for name in ("adv_estimator", "gamma", "lam", "norm_adv_by_std_in_grpo"))
+TRAINING_READS = (
+    *(
+        f"{section}.*"
+        for section in (ACTOR, REF, MODEL, "critic", "algorithm", "model", "engine", "optim", "checkpoint")
+    ),
+    *(f"{ROLLOUT}.{name}" for name in _OF_THE_AGENTS),
+    *(f"data.{name}" for name in ("use_dynamic_bsz", "micro_batch_size_per_gpu", "max_token_len_per_gpu", "pad_mode")),
+    *(f"trainer.{name}" for name in ("use_v1", "v1.*", "critic_warmup", "balance_batch")),
+    *("reward.reward_manager.name", "reward.reward_kwargs.*"),
+)
 _ROLLOUT_OPTIONS = (
     *("name", "tensor_model_parallel_size", "expert_parallel_size", "enforce_eager", "free_cache_engine"),
     *("enable_chunked_prefill", "enable_prefix_caching", "layered_summon", "load_format"),
@@ -28,32 +35,36 @@ ROLLOUT_READS = (
     NZ_VARIABLE,
 )
 
-# The training needs these to build the right worker and batch, although the code that they are for does not run.
-_TRAINING_NEEDS = (
-    *("trainer.save_freq", f"{ROLLOUT}.enable_rollout_routing_replay"),
-    *("algorithm.use_kl_in_reward", "algorithm.rollout_correction.rollout_is"),
-)
 _NOT_IN_TRAINING = (
     # They do nothing there.
     *("*.profiler.*", "*model.use_shm", "*model.trust_remote_code", "*.mtp.enable_rollout", "*.mtp.*speculative*"),
     # They name code or files of the user's.
-    *("*_target_", "*.use_dist_checkpointing"),
-    # The trainer's loop reads them.
-    *("*.ppo_epochs", "*.shuffle", "*.data_loader_seed", "*.policy_loss.rollout_correction.*"),
+    *("*_target_", "*.use_dist_checkpointing", "*_path", "*.custom_sampler.*", "*.sampler_kwargs.*"),
+    # They need devices of their own.
+    "trainer.v1.separate_async.*",
     # The reference has no such thing.
     *("*model.override_config.*", "*.qat.*", "*.use_prefix_grouper", "*dropout", "*.async_save", "*.save_lora_only"),
     *("*optim.optimizer", "*optim.optimizer_impl", "*optim.grad_clip", "*optim.warmup_style", "*optim.num_cycles"),
     *("*optim.zero_indexed_step", "*optim.lr_warmup_init", "*optim.lr_decay_steps", "*optim.lr_wsd_*"),
     *("*optim.weight_decay_incr_style", "*optim.use_layer_wise_*", "*model.lora.type", "*model.target_parameters"),
+    *("*.policy_loss.rollout_correction.*", "algorithm.*pf_ppo*", "algorithm.gdpo_*", "critic.model.lora*"),
     # The toy has too few layers.
     *(f"*{key.removeprefix('engine')}" for key in UNEVEN_STAGES),
 )
 _IN_TRAINING_ALL_THE_SAME = ("*override_config.attn_implementation", "*override_config._attn_implementation")
+ESTIMATORS = (
+    *("gae", "grpo", "grpo_vectorized", "grpo_passk", "rloo", "rloo_vectorized", "opo", "gpg", "remax"),
+    *("reinforce_plus_plus", "reinforce_plus_plus_baseline", "optimal_token_baseline", "tir_optimal_token_baseline"),
+)
 # The reference has only these values.
 _CHOICES: dict[str, tuple[object, ...]] = {
-    "*.policy_loss.loss_mode": ("vanilla",),
-    "*actor.loss_agg_mode": ("token-mean", "seq-mean-token-mean", "seq-mean-token-sum"),
-    "*.kl_loss_type": ("low_var_kl", "k3"),
+    # clip_cov and kl_cov choose tokens by chance or for each micro-batch.
+    "*.policy_loss.loss_mode": ("vanilla", "gspo", "geo_mean", "sapo", "cispo", "dppo_tv", "dppo_kl", "gpg", "dro"),
+    "algorithm.rollout_correction.loss_type": ("ppo_clip",),
+    "algorithm.adv_estimator": ESTIMATORS,
+    "trainer.v1.trainer_mode": ("sync", "colocate_async"),
+    "*.default_agent_loop": ("single_turn_agent", "tool_agent"),
+    "*.multi_turn.format": ("hermes", "qwen3_coder"),
     "*optim.lr_scheduler_type": ("constant", "cosine"),
     "*optim.lr_decay_style": ("constant", "cosine"),
     "*.megatron.dtype": ("bfloat16",),
@@ -61,10 +72,6 @@ _CHOICES: dict[str, tuple[object, ...]] = {
     "*.mixed_precision.*": ("bf16", "bfloat16", "fp32", "float32"),
     "*.model_dtype": ("fp32", "float32", "bf16", "bfloat16"),
 }
-ESTIMATORS = (
-    *("gae", "grpo", "grpo_vectorized", "grpo_passk", "rloo", "rloo_vectorized", "opo", "gpg", "remax"),
-    *("reinforce_plus_plus", "reinforce_plus_plus_baseline", "optimal_token_baseline", "tir_optimal_token_baseline"),
-)
 
 
 def only(job: Job, patterns: tuple[str, ...]) -> Job:
@@ -73,9 +80,16 @@ def only(job: Job, patterns: tuple[str, ...]) -> Job:
     return job.bare.with_settings(kept)
 
 
-def for_training(job: Job) -> Job:
-    job = only(job, (*TRAINING_READS, *_TRAINING_NEEDS))
-    return job.without(key for key, value in job.settings.items() if not _trains_with(key, value))
+def for_training(whole: Job) -> Job:
+    job = only(whole, (*TRAINING_READS, "trainer.save_freq"))
+    job = job.without(key for key, value in job.settings.items() if not _trains_with(key, value))
+    if whole.trainer == "sft":
+        return job
+    if whole.get("algorithm.adv_estimator") not in ESTIMATORS:  # verl's default would bring a critic
+        job = job.with_settings({"algorithm.adv_estimator": "grpo"})
+    # Without a factor, this one divides by the width of each micro-batch's padding.
+    unscaled = (it for it in (ACTOR, "critic") if not job.get(f"{it}.loss_scale_factor"))
+    return job.without(f"{it}.loss_agg_mode" for it in unscaled if job.get(f"{it}.loss_agg_mode").endswith("-norm"))
 
 
 def _trains_with(key: str, value: object) -> bool:

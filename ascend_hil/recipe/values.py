@@ -25,6 +25,7 @@ from ascend_hil.validation import from_json
 
 _LARGEST = 2**31  # no option that we read needs more, and an account's number has more digits
 _WORD = r"(?:[a-z]{1,16}(?:\d{1,2}[a-z]{0,4})?|\d{1,2})"
+_BAND = re.compile(r"\d{1,2}(?:\.\d{1,4})?_\d{1,2}(?:\.\d{1,4})?")
 _NAME = re.compile(rf"_?{_WORD}(?:_{_WORD}){{0,9}}_?")
 
 
@@ -134,7 +135,10 @@ def _numbers(key: str, value: Any, default: Any) -> Any:
     if fits and all(isinstance(it, int | float) and (abs(it) < _LARGEST or it == math.inf) for it in _items(value)):
         return value
     _require_a_value(key, value)
-    if not _is_read(key) or matches_any(value_table().may_be_text, key):
+    may_be_text = matches_any(value_table().may_be_text, key)
+    if may_be_text and _BAND.fullmatch(str(value)):
+        return value
+    if may_be_text or not _is_read(key):
         return WITHHELD
     wanted = "a list of 2 numbers" if is_pair else f"a number below {_LARGEST:,}"
     wanted = "True or False" if isinstance(default, bool) else wanted

@@ -6,7 +6,6 @@ CHECKS_FILE = "suites/recipe/checks.py"
 DEFECTS_CHECK = f"{CHECKS_FILE}::test_job_meets_no_known_defect"
 TRAINING_CHECK = f"{CHECKS_FILE}::test_job_trains_as_plain_transformers"
 OPTIONS_CHECK = f"{CHECKS_FILE}::test_megatron_gets_every_option"
-ADVANTAGES_CHECK = f"{CHECKS_FILE}::test_advantages_follow_their_formula"
 ROLLOUT_CHECK = f"{CHECKS_FILE}::test_rollout_gets_the_trainers_weights"
 ADVICE_CHECK = f"{CHECKS_FILE}::test_advice_is_tried"
 

@@ -74,8 +74,9 @@ def test_job_meets_no_known_defect(reading: JobReading, measure: Measure) -> Non
 
 @pytest.mark.usefixtures("verl_trains_qwen3_5")
 def test_job_trains_as_plain_transformers(small: SmallJob, runner: PlanRunner, progress: Progress) -> None:
-    """At toy size, its steps, its reference policy, its export and its checkpoint agree with the reference."""
-    with _part(f"The training with {describe_axes(small.axes)}", small.job, runner.measure, progress):
+    """At toy size, verl's own trainer runs it, and every stage follows from its inputs."""
+    name = "at its own learning rate" if small.has_own_rate else f"with {describe_axes(small.axes)}"
+    with _part(f"The job {name}", small.job, runner.measure, progress):
         if runner.plan.stands_for_the_job(small):
             progress.left_out |= runner.training(small)
         elif problem := runner.problem_in(lambda aside: progress.left_out.update(aside.training(small))):
@@ -89,12 +90,6 @@ def test_megatron_gets_every_option(progress: Progress) -> None:
             f"Neither Megatron nor MindSpeed's stand-in has {', '.join(sorted(progress.left_out))}",
             "Run this where the real MindSpeed is.",
         )
-
-
-def test_advantages_follow_their_formula(runner: PlanRunner, progress: Progress) -> None:
-    """With the job's estimator and discounts, every counted token's advantage is right."""
-    with _part("The advantages", runner.plan.advantages, runner.measure, progress):
-        runner.advantages()
 
 
 @pytest.mark.optional("vllm", "vllm-ascend")

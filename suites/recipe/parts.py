@@ -5,22 +5,15 @@ from dataclasses import dataclass, replace
 
 from ascend_hil.evidence import Measure
 from ascend_hil.lab.launcher import Ranks
-from ascend_hil.ranks import RankModule
-from ascend_hil.ranks.failures import RankError, RankFailure
+from ascend_hil.ranks.failures import RankFailure
 from ascend_hil.recipe.planning import JobPlan
 from ascend_hil.recipe.shrinking import SmallJob
-from ascend_hil.recipe.unsupported import ADVANTAGES_READ
 from ascend_hil.subjects.lookup import Subjects
 from ascend_hil.text import one_line
-from suites.algorithm.advantages import advantages_of
-from suites.algorithm.cases import Case
-from suites.algorithm.questions import compare
+from suites.job.trial import run_and_audit
+from suites.recipe.jobs import job_for
 from suites.recipe.rollouts import setup_for
-from suites.recipe.trials import SmallTraining
 from suites.rollout.comparisons import Rollout
-from suites.runtime.batches import outcomes_of
-
-_ALGORITHM = RankModule("suites.algorithm.programs", without=("megatron", "mindspeed"))
 
 
 @dataclass(frozen=True)
@@ -30,20 +23,9 @@ class PlanRunner:
     subject: Subjects
     measure: Measure
 
-    def training(self, small: SmallJob) -> set[str]:
+    def training(self, small: SmallJob) -> frozenset[str]:
         """The names of the options that Megatron did not get."""
-        return SmallTraining(small, self.plan, self.ranks, self.subject, self.measure).run()
-
-    def advantages(self) -> None:
-        assert self.plan.advantages
-        options = {key: self.plan.advantages.get(key) for key in ADVANTAGES_READ}
-        case = Case(options, {"tool_outputs": False})
-        question = ("advantages", case, ("cpu",))  # as in a job, on the host
-        outcome = outcomes_of(self.ranks, _ALGORITHM.answer, [question])[0][0]
-        if outcome.raised:
-            raise RankError(str(outcome.raised), outcome.trace, outcome.raised)
-        expected = {"advantages": advantages_of(case.batch, case.values)}
-        compare(self.measure, {"advantages": outcome.returned["advantages"] * case.batch.counted}, expected)
+        return run_and_audit(job_for(small, self.plan), self.ranks, self.measure).left_out
 
     def rollout(self) -> None:
         setup, rollout = setup_for(self.plan), Rollout(self.ranks, self.subject, self.measure)

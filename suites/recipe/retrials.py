@@ -8,7 +8,7 @@ from ascend_hil.evidence import Measure
 from ascend_hil.ranks.failures import RankFailure
 from ascend_hil.recipe.advice import Advice
 from ascend_hil.recipe.job import Job, spelt
-from ascend_hil.recipe.planning import JobPlan, plan_for
+from ascend_hil.recipe.planning import JobPlan, case_of, plan_for
 from ascend_hil.recipe.running import say
 from ascend_hil.recipe.shrinking import SmallJob
 from ascend_hil.record.model import Fault
@@ -66,11 +66,10 @@ class Retrials:
 
     def _problems(self, plan: JobPlan) -> Iterator[str]:
         """The layouts that were wrong go first."""
-        wrong = [small.axes for small in self.runner.plan.training if small.job in self.progress.wrong]
-        training = sorted(plan.training, key=lambda small: small.axes not in wrong)
+        wrong = [case_of(small) for small in self.runner.plan.training if small.job in self.progress.wrong]
+        training = sorted(plan.training, key=lambda small: case_of(small) not in wrong)
         parts: list[tuple[Job | None, Callable[[PlanRunner], object]]] = [
             *((small.job, self._training(small)) for small in training),
-            (plan.advantages, PlanRunner.advantages),
             (plan.rollout, PlanRunner.rollout),
         ]
         for config, part in parts:

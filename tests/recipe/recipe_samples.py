@@ -47,6 +47,20 @@ ON_MEGATRON = [
     f"+{ACTOR}.megatron.override_transformer_config.moe_permute_fusion=True",
 ]
 LORA = [f"{MODEL}.lora_rank=8", f"++{MODEL}.lora.fully_sharded_loras=True", f"{ROLLOUT}.load_format=safetensors"]
+GSPO = [
+    *(f"{ACTOR}.{each}" for each in ("policy_loss.loss_mode=gspo", "loss_agg_mode=seq-mean-token-mean")),
+    *(f"{ACTOR}.clip_ratio_low=3e-4", f"{ACTOR}.clip_ratio_high=4e-4", f"{ROLLOUT}.top_p=0.7", f"{ROLLOUT}.n=8"),
+]
+PPO = [
+    *("algorithm.adv_estimator=gae", "critic.ppo_micro_batch_size_per_gpu=1", "critic.model.use_remove_padding=False"),
+    *("critic.optim.lr=2e-5", "trainer.critic_warmup=10", "critic.cliprange_value=0.2", "algorithm.lam=0.95"),
+]
+_OVERLONG = "+reward.reward_kwargs.overlong_buffer_cfg"
+DAPO = [
+    *("reward.reward_manager.name=dapo", f"{_OVERLONG}.enable=True", f"{_OVERLONG}.len=128", f"{_OVERLONG}.log=False"),
+    *(f"{_OVERLONG}.penalty_factor=1.0", "+reward.reward_kwargs.max_resp_len=512", f"{ROLLOUT}.n=16"),
+    *("algorithm.filter_groups.enable=True", "algorithm.filter_groups.metric=acc", f"{ACTOR}.clip_ratio_high=0.28"),
+]
 
 
 def given_job(*overrides, text=None):

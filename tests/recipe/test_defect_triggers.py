@@ -29,7 +29,7 @@ DONE_BY_RANKS = {
         f"{ACTOR}.checkpoint.save_contents": ["model"],
     },
 }
-ENGINE = f"{ROLLOUT}.checkpoint_engine"
+ENGINE, CORRECTION = f"{ROLLOUT}.checkpoint_engine", "algorithm.rollout_correction"
 # These checks have no case of a training job. Each line is a job that does what its check does.
 WITHOUT_A_CASE = {
     "transformers-saves-experts-split": [f"{ACTOR}.checkpoint.save_contents=[hf_model]", "trainer.save_freq=1"],
@@ -40,6 +40,17 @@ WITHOUT_A_CASE = {
     "vllm-gathers-a-whole-adapter": [f"{MODEL}.lora_rank=8"],
     "vllm-ascend-a5-has-no-lora-kernels": [f"{MODEL}.lora_rank=64"],
     "verl-v1-counts-rejected-tokens": ["algorithm.rollout_correction.rollout_rs=token_k1"],
+    "verl-bypass-ignores-rejection": [f"{CORRECTION}.bypass_mode=True", f"{CORRECTION}.rollout_rs=token_k1"],
+    "verl-v1-estimators-lack-inputs": ["algorithm.adv_estimator=remax"],
+    "verl-separate-async-logs-flush": [
+        "trainer.v1.trainer_mode=separate_async",
+        "actor_rollout_ref.hybrid_engine=False",
+    ],
+    "verl-adaptive-kl-is-not-saved": [
+        *("algorithm.use_kl_in_reward=True", "algorithm.kl_ctrl.type=adaptive", "trainer.save_freq=1")
+    ],
+    "verl-repetition-penalty-ignored": [f"+{ROLLOUT}.repetition_penalty=1.2"],
+    "vllm-ascend-ignores-logprobs-mode": [f"{ROLLOUT}.temperature=0.8", f"{CORRECTION}.rollout_is=token"],
     "torch-npu-gelu-is-tanh": [],
     "torch-npu-gelu-is-tanh-on-a5": [],
 }

@@ -8,7 +8,7 @@ from recipe_samples import ACTOR, DEFECTS, MODEL, ON_MEGATRON, ROLLOUT, SOUND, b
 
 from ascend_hil.errors import HilError
 from ascend_hil.recipe.shapes import policy_shape, published
-from suites.recipe import references
+from suites.recipe.jobs import job_for
 from suites.training.models import Tiny
 
 PACKED = [*SOUND, f"{ACTOR}.ppo_micro_batch_size_per_gpu=4"]
@@ -77,7 +77,7 @@ def test_other_family_is_wrong_for_a_defect_of_every_model():
 
 def test_the_stand_in_has_no_linear_attention():
     plan = read_job(*PACKED, f"{MODEL}.path=/models/Qwen3-8B").plan
-    config = references.for_policy(plan.training[0], plan).model.config
+    config = job_for(plan.training[0], plan).model.config
     assert set(config["text_config"]["layer_types"]) == {"full_attention"}
 
 

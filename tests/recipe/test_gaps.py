@@ -8,9 +8,12 @@ from pathlib import Path
 import pytest
 from recipe_samples import (
     ACTOR,
+    DAPO,
+    GSPO,
     LORA,
     MODEL,
     ON_MEGATRON,
+    PPO,
     ROLLOUT,
     SOUND,
     VARIABLES,
@@ -37,16 +40,15 @@ from ascend_hil.report.index import index_page
 from ascend_hil.report.pack import pack_run
 from ascend_hil.validation import to_json
 from suites.algorithm import cases
-from suites.recipe import references
+from suites.recipe.jobs import job_for
 from suites.recipe.rollouts import setup_for
 from suites.rollout.policies import LORA as USUAL_ADAPTER
 from tools.sample_runs import saved, with_checks, with_result
 
 FSDP, MEGATRON = f"{ACTOR}.fsdp_config", f"{ACTOR}.megatron"
 REFERENCE = [f"{ACTOR}.use_kl_loss=True", "actor_rollout_ref.ref.log_prob_micro_batch_size_per_gpu=1"]
-CRITIC = ["algorithm.adv_estimator=gae", "critic.ppo_micro_batch_size_per_gpu=1"]
 DYNAMIC = [f"{ACTOR}.use_dynamic_bsz=True", f"{MODEL}.use_remove_padding=False"]
-GSPO = f"{ACTOR}.policy_loss.loss_mode=gspo"
+CLIP_COV = f"{ACTOR}.policy_loss.loss_mode=clip_cov"
 
 
 @pytest.mark.parametrize(
@@ -67,6 +69,17 @@ GSPO = f"{ACTOR}.policy_loss.loss_mode=gspo"
         [*DYNAMIC, f"{ACTOR}.ppo_max_token_len_per_gpu=1024"],
         [f"{VARIABLES}.HCCL_NPU_SOCKET_PORT_RANGE=auto", f"{VARIABLES}.TOKENIZERS_PARALLELISM=false"],
         ["critic.optim.lr=1", f"{ROLLOUT}.multi_turn.max_user_turns=3", f"{ROLLOUT}.val_kwargs.top_p=0.7"],
+        GSPO,
+        PPO,
+        DAPO,
+        [f"{ACTOR}.ppo_epochs=4", f"{ACTOR}.shuffle=True", *REFERENCE, f"{ACTOR}.kl_loss_type=mse", *LORA],
+        [
+            "algorithm.rollout_correction.rollout_is=token",
+            "algorithm.rollout_correction.rollout_is_threshold='0.5_2.0'",
+        ],
+        ["trainer.v1.trainer_mode=colocate_async", "trainer.v1.sampler.max_off_policy_threshold=2"],
+        [f"{ROLLOUT}.multi_turn.enable=True", f"{ROLLOUT}.multi_turn.tool_config_path=/my/tools.yaml"],
+        ["algorithm.adv_estimator=remax", "trainer.use_v1=False"],
     ],
     ids=lambda more: more[0] if more else "sound",
 )
@@ -78,43 +91,30 @@ def test_job_whose_settings_all_run_can_be_right(more):
 @pytest.mark.parametrize(
     ("job", "gap"),
     [
-        ([*SOUND, GSPO], "loss_mode=gspo: vanilla takes its place"),
         ([*SOUND, f"+{FSDP}.mixed_precision.param_dtype=fp16"], "param_dtype=fp16"),
         ([*SOUND, f"+{FSDP}.mixed_precision.reduce_dtype=fp16"], "reduce_dtype=fp16"),
         ([*ON_MEGATRON, f"{MEGATRON}.dtype=float16"], "megatron.dtype=float16: bfloat16 takes"),
         ([*SOUND, f"{ROLLOUT}.dtype=float16"], "rollout.dtype=float16"),
-        ([*SOUND, *CRITIC], "the critic: no check trains it"),
-        ([*SOUND, *CRITIC, "critic.model.path=/models/Qwen3.5-2B"], "the critic, which is another model"),
+        ([*SOUND, *PPO, "critic.model.path=/models/Qwen3.5-2B"], "the critic, which is another model"),
         ([*SOUND, *LORA, f"{MODEL}.lora_rank=128"], "model.lora_rank=128: 8 takes its place"),
-        ([*SOUND, *LORA, *REFERENCE], "the reference policy"),
         ([*SOUND, f"{ROLLOUT}.data_parallel_size=2"], "rollout.data_parallel_size=2"),
         ([*SOUND, f"{ROLLOUT}.name=sglang"], "the rollout: it is SGLang"),
         ([*SOUND, f"{ROLLOUT}.checkpoint_engine.backend=nccl"], "the rollout: it does not share"),
-        ([*SOUND, f"{ROLLOUT}.top_p=0.7"], "rollout.top_p=0.7: no check runs it"),
         ([*SOUND, f"+{ROLLOUT}.engine_kwargs.vllm.kv_cache_dtype=fp8"], "engine_kwargs.vllm.kv_cache_dtype"),
-        ([*SOUND, f"{ROLLOUT}.multi_turn.enable=True"], "multi_turn.enable=True"),
-        ([*SOUND, f"{ACTOR}.ppo_epochs=2"], "ppo_epochs=2: 1 takes its place"),
-        ([*SOUND, f"{ACTOR}.shuffle=True"], "actor.shuffle=True"),
         ([*SOUND, f"{ACTOR}.optim.optimizer=SGD"], "optimizer=SGD"),
-        ([*SOUND, f"{ACTOR}.optim.lr=0.5"], "optim.lr=0.5"),
-        ([*SOUND, f"{ACTOR}.optim.lr=1e-30"], "optim.lr=1e-30"),
-        ([*SOUND, f"+{ACTOR}.optim.override_optimizer_config.eps=1000.0"], "eps=1000.0"),
-        ([*ON_MEGATRON, f"{ACTOR}.optim.min_lr=1.0"], "min_lr=1.0"),
         ([*SOUND, f"{ROLLOUT}.gpu_memory_utilization=80"], "gpu_memory_utilization=80"),
         ([*SOUND, "data.max_response_length=0"], "max_response_length=0"),
         ([*SOUND, f"{ROLLOUT}.max_model_len=16"], "no room to answer"),
         ([*SOUND, *DYNAMIC, f"{ACTOR}.ppo_max_token_len_per_gpu=1000"], "may have 1024 tokens"),
         ([*SOUND, *DYNAMIC, f"{ROLLOUT}.log_prob_max_token_len_per_gpu=1000"], "rollout.log_prob_max_token_len_per"),
-        ([*SOUND, "algorithm.adv_estimator=remax"], "ReMax's baselines"),
-        ([*SOUND, f"{FSDP}.model_dtype=bf16"], "optim.lr=1e-06: 0.003 takes its place"),
-        ([*SOUND, *REFERENCE, f"{ACTOR}.kl_loss_type=mse"], "kl_loss_type=mse"),
         ([*SOUND, f"{MODEL}.external_lib=my.patches"], "model.external_lib: verl's default"),
         ([*SOUND, f"{MODEL}.mtp.enable=True"], "mtp.enable=True"),
-        ([*SOUND, "algorithm.adv_estimator=gdpo"], "the advantages"),
-        ([*SOUND, "algorithm.rollout_correction.rollout_is=token"], "rollout_is=token"),
-        ([*SOUND, "algorithm.filter_groups.enable=True"], "filter_groups.enable=True"),
-        ([*SOUND, "reward.reward_manager.name=dapo"], "reward_manager.name=dapo"),
-        ([*SOUND, "trainer.v1.trainer_mode=colocate_async"], "trainer_mode=colocate_async"),
+        ([*SOUND, "algorithm.adv_estimator=gdpo", "trainer.use_v1=False"], "adv_estimator=gdpo: grpo takes its place"),
+        ([*SOUND, CLIP_COV], "loss_mode=clip_cov: vanilla takes its place"),
+        ([*SOUND, f"{ACTOR}.loss_agg_mode=seq-mean-token-sum-norm"], "token-sum-norm: token-mean takes its place"),
+        ([*ON_MEGATRON, f"{ACTOR}.optim.lr=1e-30"], "optim.lr=1e-30"),
+        ([*SOUND, "trainer.v1.trainer_mode=separate_async"], "trainer_mode=separate_async: sync takes its place"),
+        ([*SOUND, f"{ROLLOUT}.multi_turn.enable=True", f"{ROLLOUT}.multi_turn.format=gpt-oss"], "format=gpt-oss"),
         ([*SOUND, "+trainer.of_a_fork=True"], "trainer.of_a_fork=True"),
         ([*SOUND, f"+{ACTOR}.of_a_fork=True"], "actor.of_a_fork=True"),
         ([*SOUND, f"{VARIABLES}.HCCL_DETERMINISTIC=true"], "the variable HCCL_DETERMINISTIC"),
@@ -173,7 +173,7 @@ EXCUSED = re.compile(
     r"^(data|critic|distillation|transfer_queue|skip|global_profiler)\.|^reward\.(reward_model|num_)|\.ref\.|profiler"
     r"|\.(multi_turn|val_kwargs|trace|prometheus|qat|mtp|tiled_mlp|disaggregation|filter_groups)\.|_size|max_|_length"
     r"|\.lr$|_steps|\.n$|_bucket|memory|enforce_eager|num_workers|timeout|disable_log|nnodes|n_gpus|_freq|total_epochs"
-    r"|val_|use_shm|trust_remote_code|forward_only|use_torch_compile|balance_batch"
+    r"|over_sample|multi_stage|skip_tok|moe_load|esi_|del_local|\.separate_async\.|val_|use_shm|trust_remote_code|forward_only|use_torch_compile|balance_batch"
 )
 
 
@@ -184,7 +184,7 @@ def test_any_other_value_runs_or_keeps_the_job_from_being_right(key):
         found = read_job(*SOUND, f"{key}={spelt(value)}")
     except HilError:  # which is no yes
         return
-    configs = [*(small.job for small in found.plan.training), found.plan.advantages, found.plan.rollout]
+    configs = [*(small.job for small in found.plan.training), found.plan.rollout]
     ran = any(config and config.get(key) == value for config in configs)
     assert ran or answer_from(passed_run(found), root()).verdict != "right"
 
@@ -196,14 +196,29 @@ def test_the_rollout_that_starts_has_the_planned_config(more):
     assert {key: started.get(key) for key in ROLLOUT_READS} == {key: plan.rollout.get(key) for key in ROLLOUT_READS}
 
 
-def test_the_reference_has_the_jobs_own_numbers():
-    numbers = [f"{ACTOR}.clip_ratio_high=0.22", f"{ACTOR}.kl_loss_coef=0.003", f"{MODEL}.lora_alpha=48"]
-    plan = read_job(*SOUND, *REFERENCE, *numbers, f"{MODEL}.lora_rank=24").plan
-    recipe = references.for_policy(plan.training[0], plan)
-    assert (recipe.ppo.clip_high, recipe.ppo.kl_penalty, recipe.lora.rank, recipe.lora.alpha) == (0.22, 0.003, 24, 48)
-    assert all(abs(ratio / corner - 1) > 0.07 for ratio in recipe.ppo.ratios for corner in (0.8, 1.22, 3))
-    assert (recipe.learning_rate, USUAL_ADAPTER.rank) == (LEARNING_RATE, ROLLOUT_LORA_RANK)
-    assert set(ESTIMATORS) <= set(cases.ESTIMATORS)
+def test_the_jobs_that_start_have_the_users_numbers_and_one_has_the_users_rate():
+    numbers = {f"{ACTOR}.clip_ratio_high": 0.22, f"{ACTOR}.kl_loss_coef": 0.003, f"{MODEL}.lora_rank": 24}
+    given = [
+        *(f"{key}={value}" for key, value in numbers.items()),
+        f"{ACTOR}.optim.lr=2e-6",
+        f"{ACTOR}.optim.lr_warmup_steps=9",
+    ]
+    plan = read_job(*SOUND, *REFERENCE, *given).plan
+    started = [given_job(*job_for(small, plan).options) for small in plan.training]
+    assert [{key: each.get(key) for key in numbers} for each in started] == [numbers] * 2
+    schedules = [(each.get(f"{ACTOR}.optim.lr"), each.get(f"{ACTOR}.optim.lr_warmup_steps")) for each in started]
+    assert schedules == [(LEARNING_RATE, 1), (2e-6, -1)]
+    assert USUAL_ADAPTER.rank == ROLLOUT_LORA_RANK and set(ESTIMATORS) <= set(cases.ESTIMATORS)
+
+
+def test_answer_says_whose_data_reward_and_tool_ran():
+    shrunk = best_answer(*SOUND, f"{ROLLOUT}.multi_turn.enable=True").shrunk
+    assert "our data, reward function and tool stood in for yours" in shrunk
+
+
+def test_critics_rows_are_packed_whatever_its_micro_batch():
+    answer = static_answer(*SOUND, *PPO[:2])
+    assert [each.id for each in answer.defects if not each.only_with] == ["verl-critic-packed-state-leak"]
 
 
 @pytest.mark.parametrize(
@@ -259,8 +274,8 @@ def test_job_whose_training_was_never_selected_is_not_right():
     ("more", "headline", "word"),
     [
         ([], "RIGHT", "Yes"),
-        ([GSPO, *CRITIC, *(f"+trainer.of_a_fork_{n}=True" for n in range(9))], "PARTLY CHECKED", "Not fully checked"),
-        ([GSPO, f"{ACTOR}.ppo_micro_batch_size_per_gpu=4"], "WRONG", "No"),
+        ([CLIP_COV, *(f"+trainer.of_a_fork_{n}=True" for n in range(9))], "PARTLY CHECKED", "Not fully checked"),
+        ([CLIP_COV, f"{ACTOR}.ppo_micro_batch_size_per_gpu=4"], "WRONG", "No"),
     ],
 )
 def test_terminal_json_and_page_agree_also_after_the_run_was_packed(more, headline, word, tmp_path):

@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 import pytest
-from recipe_samples import ACTOR, LORA, MODEL, ON_MEGATRON, ROLLOUT, SOUND, VARIABLES
+from recipe_samples import ACTOR, DAPO, GSPO, LORA, MODEL, ON_MEGATRON, PPO, ROLLOUT, SOUND, VARIABLES
 
 from ascend_hil.cli import main
 from ascend_hil.record.job import TRAINING_CHECK
@@ -21,6 +21,7 @@ pytestmark = pytest.mark.slow
 SECRET = "q8Zr2LmX9vTk"
 SGLANG = f"{ROLLOUT}.name=sglang"
 WITHOUT_A_ROLLOUT = [*SOUND, SGLANG]
+ONE_DEVICE = ["trainer.n_gpus_per_node=1", f"{ROLLOUT}.tensor_model_parallel_size=1"]
 # As if nobody had yet found this defect.
 WITHOUT_THE_FUSED_DEFECT = """
 import sys
@@ -53,13 +54,14 @@ def test_known_defect_is_shown_its_remedy_is_tried_and_no_secret_is_stored(tmp_p
         f"'+{ACTOR}.optim.override_optimizer_config.judge=${{oc.env:JUDGE}}'",  # AdamW would refuse it by name
         f"{MODEL}.target_modules=[{SECRET}]",
     ]
-    paste = "\r\n".join([*WITHOUT_A_ROLLOUT, f"{ACTOR}.ppo_micro_batch_size_per_gpu=4", *secrets]).encode("utf-8-sig")
+    job = [*WITHOUT_A_ROLLOUT, *ONE_DEVICE, f"{ACTOR}.ppo_micro_batch_size_per_gpu=4", "data.train_batch_size=256"]
+    paste = "\r\n".join([*job, *secrets]).encode("utf-8-sig")
     folder = tmp_path / "run"
     status, screen, errors = recipe("--like=27B", "--from=-", f"--run-dir={folder}", given=paste, JUDGE=f"{SECRET}2")
     assert status == 1 and screen.startswith("WRONG") and "SIMULATED" in screen, errors
-    assert "verl-packed-state-leak" in screen and "step 1: error in" in screen
+    assert "verl-packed-state-leak" in screen and "step 1, update: error in" in " ".join(screen.split())
     assert f"{MODEL}.use_remove_padding=False" in screen and "We tried it, and that run was right" in screen
-    assert [check.outcome for check in load_run(folder).checks] == ["failed", "failed", "passed", "passed"]
+    assert [check.outcome for check in load_run(folder).checks] == ["failed", "failed", "failed", "passed"]
     assert main(["pack", str(folder), "--anonymous", "-o", str(tmp_path / "run.zip")]) == 0
     shutil.unpack_archive(tmp_path / "run.zip", tmp_path / "unpacked")
     written = [screen.encode(), *(file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())]
@@ -89,9 +91,23 @@ def test_sound_sft_job_is_right_whatever_another_pytest_was_told(tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.parametrize("more", [GSPO, PPO, DAPO], ids=["gspo", "ppo", "dapo"])
+def test_job_runs_with_nothing_swapped(tmp_path, more):
+    status, answer = answer_of(tmp_path, "--like=2B", *WITHOUT_A_ROLLOUT, *more)
+    assert (status, answer["why"], answer["uncovered"]) == (3, [], {})
+    assert answer["not_checked"] == ["the rollout: it is SGLang, and only vLLM can be checked"]
+
+
+@pytest.mark.long
+def test_weights_in_bf16_are_wrong_at_the_jobs_own_rate(tmp_path):
+    status, answer = answer_of(tmp_path, "--like=2B", *WITHOUT_A_ROLLOUT, f"{ACTOR}.fsdp_config.model_dtype=bf16")
+    assert (status, answer["change"], answer["change_tried"]) == (1, [f"{ACTOR}.fsdp_config.model_dtype=fp32"], True)
+    assert "its own learning rate" in answer["why"][0] and "round away" in answer["why"][0]
+
+
+@pytest.mark.long
 def test_job_with_another_loss_is_partly_checked_here_and_on_its_page(tmp_path):
-    numbers = [f"{ACTOR}.clip_ratio_low=3e-4", f"{ACTOR}.clip_ratio_high=4e-4", f"{ACTOR}.entropy_coeff=0.001"]
-    job = [*WITHOUT_A_ROLLOUT, f"{ACTOR}.policy_loss.loss_mode=gspo", *numbers]
+    job = [*WITHOUT_A_ROLLOUT, f"{ACTOR}.policy_loss.loss_mode=clip_cov"]
     status, answer = answer_of(tmp_path, "--like=2B", *job)
     page = html.unescape((tmp_path / "index.html").read_text())
     assert (status, answer["verdict"], len(answer["not_checked"])) == (3, "partly_checked", 2)
@@ -116,24 +132,22 @@ def test_failure_of_a_stand_in_does_not_make_another_family_wrong(tmp_path):
 @pytest.mark.long
 def test_option_that_mindspeeds_stand_in_lacks_is_a_gap(tmp_path):
     job = [*ON_MEGATRON, f"+{ACTOR}.megatron.override_transformer_config.use_fused_rmsnorm=True", SGLANG]
-    one_device = ["trainer.n_gpus_per_node=1", f"{ROLLOUT}.tensor_model_parallel_size=1"]
-    status, answer = answer_of(tmp_path, "--like=2B", *job, *one_device)
+    status, answer = answer_of(tmp_path, "--like=2B", *job, *ONE_DEVICE)
     if any("stand-in" in each for each in answer["out_of_scope"]):
         assert any("stand-in has use_fused_rmsnorm" in gap for gap in answer["not_checked"])
     assert status == 3
 
 
+@pytest.mark.long
 @pytest.mark.skipif(not locate("vllm_ascend", []), reason="needs vLLM and vllm-ascend")
 @pytest.mark.parametrize(
-    "more",
-    [[], pytest.param([*LORA, f"{MODEL}.lora_alpha=32", "--node=a3"], marks=pytest.mark.long)],
-    ids=["sound", "adapters"],
+    "more", [[], [*LORA, f"{MODEL}.lora_alpha=32", "--node=a3"]], ids=["sound", "adapters"]
 )  # A5 has no kernels for adapters
 def test_grpo_job_is_right_with_its_rollout(tmp_path, more):
     job = [*SOUND, f"{MODEL}.use_remove_padding=False", "trainer.n_gpus_per_node=2", f"{MODEL}.path=/models/Qwen3.5-2B"]
     status, answer = answer_of(tmp_path, "--like=2B", *job, "trainer.device=npu", *more)
     assert (status, answer["verdict"], answer["why"]) == (0, "right", []), answer["not_checked"]
-    assert {"the advantages", "two updates of vLLM"} <= set(answer["checked"])
+    assert {"a step at the job's own learning rate", "two updates of vLLM"} <= set(answer["checked"])
 
 
 def test_static_answer_says_that_nothing_ran_and_names_the_gaps():

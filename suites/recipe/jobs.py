@@ -1,0 +1,57 @@
+"""A planned launch, as a job of the `job` area."""
+
+from ascend_hil.recipe.entries import root_of
+from ascend_hil.recipe.layout import VIRTUAL_STAGES
+from ascend_hil.recipe.planning import JobPlan
+from ascend_hil.recipe.reading import overrides
+from ascend_hil.recipe.roles import ROLLOUT, policy_of
+from ascend_hil.recipe.shapes import Shape
+from ascend_hil.recipe.shrinking import SmallJob
+from suites.job.cases import FEW_PROCESSES, FUNCTION_TOOL
+from suites.job.record import Job
+from suites.training.models import REAL_LINEAR_HEAD, Tiny
+
+
+def job_for(small: SmallJob, plan: JobPlan) -> Job:
+    config = small.job
+    options = [*config.groups, *overrides(config, config.settings)]
+    if config.trainer == "sft":
+        options.append("data.num_workers=0")
+    else:
+        options += [*FEW_PROCESSES, "trainer.val_before_train=False"]
+        options += [FUNCTION_TOOL] * (config.get(f"{ROLLOUT}.agent.default_agent_loop") == "tool_agent")
+    return Job(
+        tuple(options),
+        small.ranks,
+        _model(small, plan),
+        config.trainer,
+        config.entry,
+        root_of(config.entry) if config.entry else None,
+        prompts=max(8, min(2 * config.get("data.train_batch_size"), 32)),
+        stops=(1,) if small.resumes and not small.has_own_rate else (),
+    )
+
+
+def _model(small: SmallJob, plan: JobPlan) -> Tiny:
+    usual, shape, policy, tp = Tiny(), plan.catalogue.shape, small.policy, small.axes.get("tp", 1)
+    whole_tp = policy_of(plan.job).size("engine.tensor_model_parallel_size")
+    return Tiny(
+        experts=4 if shape.experts else 0,
+        experts_per_token=2 if small.is_routed else 4,
+        expert_size=_expert_size(shape, usual),
+        tied=shape.tied,
+        layers=2 * small.axes.get("pp", 1) if policy.size(VIRTUAL_STAGES) > 1 else 2,
+        attention_interval=2 if shape.linear_attention else 1,
+        linear_head=REAL_LINEAR_HEAD if policy.backend == "megatron" else usual.linear_head,
+        kv_heads=1 if shape.kv_heads < whole_tp else usual.kv_heads,
+        linear_key_heads=max(usual.linear_key_heads, tp * small.axes.get("cp", 1)),
+        value_heads_per_key=max(1, shape.linear_value_heads // shape.linear_key_heads),
+        mtp=shape.mtp,
+        files=3,
+    )
+
+
+def _expert_size(shape: Shape, usual: Tiny) -> int:
+    """Code that tells a matrix's layout by its shape fails where the matrix is square."""
+    hidden = usual.config["text_config"]["hidden_size"]
+    return {shape.hidden: hidden, shape.hidden // 2: hidden // 2}.get(shape.expert_size, usual.expert_size)
