@@ -36,6 +36,7 @@ _NAMES = {"log_probs": LOG_PROBS, "entropy": ENTROPY, "values": "values"}
 _ROUNDED_STEP = 4 * limits.ROUNDING["bf16"]
 _USUAL_WEIGHT = 0.04  # most of a trained model's are smaller. A toy's are larger, and so lose more of a step
 _MOST_LOST = 0.5
+_NEAR_THE_CLIP = 2.0**-7  # of a value, or of 1: the rounding of a bound that is computed in bf16
 
 
 def tokens_of(row: Row) -> Tokens:
@@ -73,9 +74,7 @@ class Network:
 
     def compare(self, weights: Tensors, rows: list[Row], found: Outputs, slopes: Outputs | None = None) -> Comparison:
         """`slopes` are the loss's gradient by the outputs."""
-        with torch.no_grad():
-            for name, weight in self._model.named_parameters():
-                weight.copy_(torch.from_numpy(weights[name]) if name in weights else 0)
+        self._load(weights)
         samples, runs = list(map(self._sample, rows)), _BF16_RUNS if self.recipe.precision == "bf16" else 0
         roundings = [plain._rounding("fp32", 0), *(plain._rounding("bf16", number) for number in range(runs))]
         exact, *rounded = (Trace(steps={0: self._pass(samples, each, slopes)}) for each in roundings)
@@ -83,6 +82,15 @@ class Network:
         lengths = [len(row["responses"]) for row in rows]
         tokens = {_NAMES[name]: {n: it[n, :length] for n, length in enumerate(lengths)} for name, it in found.items()}
         return Comparison(Measure(), [Trace(steps={0: Step(tokens)})], reference)
+
+    def gradients(self, weights: Tensors, rows: list[Row], slopes: Outputs) -> Tensors:
+        self._load(weights)
+        return self._pass(list(map(self._sample, rows)), plain._rounding("fp32", 0), slopes).gradients
+
+    def _load(self, weights: Tensors) -> None:
+        with torch.no_grad():
+            for name, weight in self._model.named_parameters():
+                weight.copy_(torch.from_numpy(weights[name]) if name in weights else 0)
 
     def _sample(self, row: Row) -> Any:
         tokens, picture = tokens_of(row), {}
@@ -179,6 +187,8 @@ class Learner:
             for name in said[0]
         }
         value, slopes = loss(rows, outputs)
+        if "values" in outputs and not self.is_exact:
+            slopes = {"values": self._slopes_at_the_clip(rows, outputs["values"], loss, ranks[0].gradients)}
         comparison = self.network.compare(self.weights, rows, outputs, slopes)
         for name in outputs:
             yield in_tokens("update", step, f"the {self.name}'s {_NAMES[name]} while it trains", comparison, name)
@@ -190,6 +200,26 @@ class Learner:
         self.results[step].append((value, _length(ranks[0].gradients.values())))
         yield from self._optimizer_step(step, ranks)
         self.weights = ranks[0].after
+
+    def _slopes_at_the_clip(self, rows: list[Row], values: np.ndarray, loss: Loss, found: Tensors) -> np.ndarray:
+        """Where a value lies on the bound of its clip, rounding decides whether it is clipped, and the loss has no one
+        gradient. Such a token takes the slope between those of the two sides that fits the found gradients best."""
+        margin = _NEAR_THE_CLIP * np.maximum(np.abs(values), 1)
+        below, slopes, above = (loss(rows, {"values": values + side * margin})[1]["values"] for side in (-1, 0, 1))
+        undecided = (below == 0) != (above == 0)
+        if not undecided.any():
+            return slopes
+
+        def gradient(given: np.ndarray) -> np.ndarray:
+            tensors = self.network.gradients(self.weights, rows, {"values": given})
+            return np.concatenate([tensors[name].ravel() for name in found])
+
+        slopes[undecided], whole = 0, (below + above)[undecided]
+        units = np.eye(values.size)[undecided.ravel()].reshape(-1, *values.shape)
+        left = np.concatenate([each.ravel() for each in found.values()]) - gradient(slopes)
+        fitted = np.linalg.lstsq(np.stack([gradient(unit) for unit in units], 1), left, rcond=None)[0]
+        slopes[undecided] = whole * np.clip(np.nan_to_num(fitted / whole), 0, 1)
+        return slopes
 
     def _optimizer_step(self, step: int, ranks: Sequence[Update]) -> Iterator[Reading]:
         """Megatron's own weights are in fp32, and show only rounded. So there the reference keeps its own."""
