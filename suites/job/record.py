@@ -4,7 +4,7 @@ import json
 import os
 import pickle
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ from ascend_hil.files import write_whole
 from ascend_hil.integrity.observer import Row
 from ascend_hil.ranks.failures import Raised
 from suites.training.models import Tiny
+from suites.training.setups import override
 from suites.training.trace import Tensors
 
 FOLDER_VARIABLE = "ASCEND_HIL_JOB_EVENTS"
@@ -45,6 +46,18 @@ class Job:
     @property
     def overrides(self) -> list[str]:
         return list(self.options)
+
+
+@dataclass(frozen=True)
+class DataFiles:
+    files: dict[str, list[dict[str, Any]]]  # their rows, by name
+    options: dict[str, Any] = field(default_factory=dict)  # of verl's `data`
+    trainer: str = "ppo"  # or sft
+    base_model: bool = False  # its tokenizer has a chat template, and its processor none
+
+    @property
+    def overrides(self) -> list[str]:
+        return [override(f"data.{name}", value) for name, value in self.options.items()]
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ def write_model(folder: Path, job: Job) -> Path:
 
 def _example(folder: Path, job: Job, index: int, question: str, answer: str) -> dict[str, Any]:
     if job.trainer == "sft":
-        return {"messages": [{"role": role, "content": text} for role, text in _dialogue(question, job)]}
+        return {"messages": [{"role": role, "content": text} for role, text in dialogue_of(question, job)]}
     example = {
         "data_source": "sums",
         "prompt": [{"role": "user", "content": "<image>" * job.pictures + question}],
@@ -90,15 +90,15 @@ def scores_of(prompt: Sequence[int], response: Sequence[int]) -> dict[str, Any]:
 
 def prompt_for(question: str, pictures: bool, tools: bool) -> Tokens:
     picture = (PICTURE_START, *[PICTURE] * int(np.prod(_cells(question))), PICTURE_END) if pictures else ()
-    system = _turn("system", TOOL.encode()) if tools else ()
-    return *system, *_turn("user", (*picture, *question.encode())), START, *b"assistant\n"
+    system = turn_of("system", TOOL.encode()) if tools else ()
+    return *system, *turn_of("user", (*picture, *question.encode())), START, *b"assistant\n"
 
 
-def _turn(role: str, content: Sequence[int]) -> Tokens:
+def turn_of(role: str, content: Sequence[int]) -> Tokens:
     return START, *f"{role}\n".encode(), *content, END, *b"\n"
 
 
-def _dialogue(question: str, job: Job) -> list[tuple[str, str]]:
+def dialogue_of(question: str, job: Job) -> list[tuple[str, str]]:
     """The MTP loss is a mean for each micro-batch, so with it all answers have one length."""
     answer = (TRAINING | VALIDATION)[question]
     answer = answer[:2].zfill(2) if job.model.mtp else answer * (1 + len(question) % 4)
@@ -109,8 +109,8 @@ def dialogue_for(question: str, job: Job) -> tuple[Tokens, Tokens]:
     """For SFT: its tokens, and for each whether the loss counts it."""
     tokens: list[int] = []
     counted: list[int] = []
-    for role, text in _dialogue(question, job):
-        turn, header = _turn(role, text.encode()), len(role) + 2
+    for role, text in dialogue_of(question, job):
+        turn, header = turn_of(role, text.encode()), len(role) + 2
         tokens += turn
         counted += [0] * header + [int(role == "assistant")] * (len(turn) - header)
     return tuple(tokens), tuple(counted)
@@ -124,7 +124,7 @@ def call_of(argument: str, form: str) -> str:
 
 def tool_turns(results: Sequence[str]) -> Tokens:
     """What follows the end of a turn that called the tool."""
-    return *b"\n", *(token for each in results for token in _turn("tool", each.encode())), START, *b"assistant\n"
+    return *b"\n", *(token for each in results for token in turn_of("tool", each.encode())), START, *b"assistant\n"
 
 
 def _cells(question: str) -> tuple[int, int]:

@@ -50,6 +50,7 @@ WITHOUT_A_CASE = {
         *("algorithm.use_kl_in_reward=True", "algorithm.kl_ctrl.type=adaptive", "trainer.save_freq=1")
     ],
     "verl-repetition-penalty-ignored": [f"+{ROLLOUT}.repetition_penalty=1.2"],
+    "verl-sft-cuts-the-wrong-side": ["+data.pad_mode=no_padding", "data.truncation=left"],
     "vllm-ascend-ignores-logprobs-mode": [f"{ROLLOUT}.temperature=0.8", f"{CORRECTION}.rollout_is=token"],
     "torch-npu-gelu-is-tanh": [],
     "torch-npu-gelu-is-tanh-on-a5": [],

@@ -1,0 +1,77 @@
+"""Files of data as users have them, read by verl's data sets."""
+
+import pytest
+
+from ascend_hil.evidence import expect
+from ascend_hil.ranks import RankError, RankModule
+from suites.job import task
+from suites.job.record import DataFiles, Job
+from suites.runtime.batches import outcomes_of
+
+pytestmark = pytest.mark.usefixtures("verl_trains_qwen3_5")
+programs = RankModule("suites.job.reading_data")
+
+SUMS = list(task.TRAINING.items())[:4]  # each is longer than the one before
+LIMIT = len(task.prompt_for(SUMS[2][0], pictures=False, tools=False))
+FILTERED = {"filter_overlong_prompts": True, "max_prompt_length": LIMIT, "filter_overlong_prompts_workers": None}
+
+
+def prompts(sums, column="prompt"):
+    return [{column: [{"role": "user", "content": ask}], "reward_model": {"ground_truth": sum_}} for ask, sum_ in sums]
+
+
+# Each with how many of the sums it must give.
+PROMPTS = {
+    **{form: (DataFiles({f"sums.{form}": prompts(SUMS)}), 4) for form in ("json", "jsonl")},
+    "two-files": (DataFiles({"first.parquet": prompts(SUMS[:1]), "second.parquet": prompts(SUMS[1:])}), 4),
+    "own-column": (DataFiles({"sums.parquet": prompts(SUMS, "ask")}, FILTERED | {"prompt_key": "ask"}), 3),
+    "base-model": (DataFiles({"sums.parquet": prompts(SUMS)}, FILTERED, base_model=True), 3),
+}
+
+QUESTION = SUMS[1][0]
+MESSAGES = [{"role": role, "content": text} for role, text in task.dialogue_of(QUESTION, Job(()))]
+WHOLE = list(zip(*task.dialogue_for(QUESTION, Job(())), strict=True))  # each token, and whether the loss counts it
+SYSTEM = [(token, 0) for token in task.turn_of("system", task.TOOL.encode())]
+TOOLS = [{"type": "function", "function": {"name": task.TOOL, "parameters": {"required": ["text", "times"]}}}]
+KEPT = 20
+
+
+def dialogue(row=None, **options):
+    return DataFiles({"dialogue.parquet": [row or {"messages": MESSAGES}]}, options, "sft")
+
+
+DIALOGUES = {
+    "tools": (dialogue({"messages": MESSAGES, "tools": TOOLS, "enable_thinking": False}), SYSTEM + WHOLE),
+    "own-columns": (dialogue({"chat": MESSAGES, "kit": TOOLS}, messages_key="chat", tools_key="kit"), SYSTEM + WHOLE),
+    "padded": (dialogue(pad_mode="right", max_length=len(WHOLE) + 3), WHOLE + [(0, 0)] * 3),
+    **{
+        f"{name}-cut-{side}": (dialogue(pad_mode=mode, max_length=KEPT, truncation=side), kept)
+        for name, mode in (("padded", "right"), ("unpadded", "no_padding"))
+        for side, kept in (("left", WHOLE[-KEPT:]), ("right", WHOLE[:KEPT]))
+    },
+}
+CASES = [case for case, _ in (PROMPTS | DIALOGUES).values()]
+
+
+def rows_of(case, ranks):
+    outcome = outcomes_of(ranks, programs.read, CASES)[0][CASES.index(case)]
+    if outcome.raised:
+        raise RankError(str(outcome.raised), outcome.trace, outcome.raised)
+    return outcome.returned
+
+
+@pytest.mark.parametrize("name", PROMPTS)
+def test_prompts_are_those_of_the_files(name, ranks):
+    """In their order, with their answers. A prompt of exactly the greatest length stays."""
+    case, count = PROMPTS[name]
+    assert rows_of(case, ranks) == SUMS[:count]
+
+
+@pytest.mark.parametrize("name", DIALOGUES)
+def test_dialogue_has_its_tokens_and_counts_the_assistants(name, ranks):
+    """For SFT. One that is too long loses the side that the config names."""
+    case, wanted = DIALOGUES[name]
+    [row] = rows_of(case, ranks)
+    found = list(zip(*row, strict=True))
+    text, is_start = task.text_of(row[0]), found == WHOLE[:KEPT]
+    expect(found == wanted, f"the tokens or their mask are wrong in {text!r}", keeps_the_start=is_start)
