@@ -29,7 +29,7 @@ class Guard(Listener):
 
     def stepped(self, trainer: Any, batch: Batch) -> None:
         _require_synced(trainer.config, trainer.global_steps, [each for each in batch.versions if each is not None])
-        _require_one_policy(trainer.config.actor_rollout_ref.rollout, trainer.global_steps, batch)
+        _require_one_policy(trainer.config, trainer.global_steps, batch)
 
     def update(self, engine: Any, optimizer_step: Callable[[], Any]) -> Any:
         import torch
@@ -39,7 +39,7 @@ class Guard(Listener):
         scales_its_loss = getattr(engine, "scaler", None) or engine.engine_config.dtype == "float16"
         if norm == 0 or rate < _LEAST_RATE or not len(before) or scales_its_loss:
             return norm
-        share = float((_sample(engine.optimizer) != before).float().mean())
+        share = float(((_sample(engine.optimizer) - before).abs() > 0).float().mean())  # NaN does not move
         # Megatron's optimizer may show bf16 copies of its fp32 weights, of which a step changes few.
         moved = share >= _LEAST_SHARE if isinstance(engine.optimizer, torch.optim.Optimizer) else share > 0
         self._still[id(engine)] = 0 if moved else self._still[id(engine)] + 1
@@ -92,10 +92,13 @@ def _allowed_lag(config: Any) -> int | None:
     return 0 if config.actor_rollout_ref.hybrid_engine else None  # the experimental trainers count otherwise
 
 
-def _require_one_policy(rollout: Any, step: int, batch: Batch) -> None:
+def _require_one_policy(config: Any, step: int, batch: Batch) -> None:
+    rollout, correction = config.actor_rollout_ref.rollout, config.get("algorithm", {}).get("rollout_correction") or {}
     rows = batch.rows(("response_mask", "rollout_log_probs", "old_log_probs"), _stride(len(batch.versions), _ROWS))
+    # Rejection has taken the worst tokens out of the mask. What the engine did not generate has a log-prob of 0.
+    generated = "rollout_log_probs" if correction.get("rollout_rs") else "response_mask"
     gaps = [
-        abs(row["rollout_log_probs"] - row["old_log_probs"])[row["response_mask"] > 0]
+        abs(row["rollout_log_probs"] - row["old_log_probs"])[row[generated] != 0]
         for row in rows
         if "rollout_log_probs" in row
     ]

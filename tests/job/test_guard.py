@@ -13,8 +13,8 @@ from ascend_hil.errors import HilError
 from ascend_hil.integrity.guard import GAP_VARIABLE, Guard, JobStopped
 
 
-def train(dtype, rate, updates=3, gradient=1.0, skips=False):
-    weight = torch.nn.Parameter((0.02 * torch.randn(64, 256, generator=torch.Generator().manual_seed(0))).to(dtype))
+def train(dtype, rate, updates=3, gradient=1.0, skips=False, scale=0.02):
+    weight = torch.nn.Parameter((scale * torch.randn(64, 256, generator=torch.Generator().manual_seed(0))).to(dtype))
     optimizer, guard = torch.optim.AdamW([weight], lr=rate), Guard()
     engine = SimpleNamespace(optimizer=optimizer, engine_config=SimpleNamespace(dtype="bfloat16"))
 
@@ -47,6 +47,7 @@ def test_job_that_learns_or_has_nothing_to_learn_goes_on(dtype, rate, more):
     [
         (torch.bfloat16, {}, r"changed [12]\.\d%"),
         (torch.float32, {"gradient": torch.nan, "skips": True}, "gradient norm nan"),
+        (torch.float32, {"gradient": torch.nan, "skips": True, "scale": torch.nan}, "changed 0.0%"),
     ],
 )
 def test_third_update_that_moves_nothing_stops_the_job(dtype, more, words):
@@ -54,11 +55,15 @@ def test_third_update_that_moves_nothing_stops_the_job(dtype, more, words):
         train(dtype, 1e-6, **more)
 
 
-def stops(step, versions, gap=0.0, mode="sync", threshold=8, hybrid=True, **rollout):
+def stops(step, versions, gap=0.0, mode="sync", threshold=8, hybrid=True, rejects=False, **rollout):
     v1 = {"trainer_mode": mode, "sampler": {"max_off_policy_threshold": threshold}}
     models = {"hybrid_engine": hybrid, "rollout": {"top_p": 1, "temperature": 1} | rollout}
     config = OmegaConf.create({"trainer": {"use_v1": True, "v1": v1}, "actor_rollout_ref": models})
     row = {"response_mask": np.array([1, 0]), "old_log_probs": np.zeros(2), "rollout_log_probs": np.array([gap, 9])}
+    if rejects:  # the one token that the engine generated
+        config.algorithm = {"rollout_correction": {"rollout_rs": "token_k1"}}
+        row = {"response_mask": np.zeros(2), "old_log_probs": np.array([-1, -9]), "rollout_log_probs": [gap - 1, 0]}
+        row = {name: np.array(values) for name, values in row.items()}
     batch = SimpleNamespace(versions=versions, rows=lambda *_: [row])
     try:
         Guard().stepped(SimpleNamespace(config=config, global_steps=step), batch)
@@ -86,6 +91,8 @@ def test_a_missed_sync_is_what_the_trainers_mode_cannot_explain(step, lags):
         (np.nan, {}, True),
         (0.8, {"top_p": 0.7}, False),
         (0.9, {"temperature": 0.6}, False),
+        (0.4, {"rejects": True}, False),
+        (-11, {"rejects": True}, True),
     ],
 )
 def test_rollout_that_leaves_the_trainer_stops_the_job(gap, rollout, expected):
