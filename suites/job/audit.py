@@ -112,6 +112,9 @@ class _Ppo(_Audit):
         yield from saving.sync(self.record, self.actor, 0)
         for step in steps:
             yield from self._step(step)
+            later = {tokens_of(row) for each in steps[step.number :] for row in each.rows}
+            surplus = sum(not later.issuperset(learner.next_sequences()) for learner in self.learners)
+            yield Reading("update", step.number, "models that train on, without a later batch", surplus)
             if step.number in self.job.stops:
                 self._targets.resume()
             yield from self.resumed(step.number)
