@@ -40,6 +40,10 @@ def with_its_config(paste: Paste) -> Paste:
     )
     if not config.is_file():
         raise HilError(f"{paste.entry} has no `main` whose Hydra config can be found", PRINT_THE_CONFIG)
+    chooses = any(word.startswith(("--config", "-cn", "-cp", "-cd")) for word in paste.arguments)
+    shadows = not paste.entry.startswith("verl.") and any(config.parent.glob("ppo_*trainer.yaml"))
+    if not paste.config and (chooses or shadows):
+        raise HilError(f"only Hydra can tell which config files {paste.entry} reads", PRINT_THE_CONFIG)
     # verl's own `main` chooses the trainer by this option. Any other has made the choice.
     trainer = () if _OF_V1.search(source) else ("trainer.use_v1=False",)
     own = paste.config or _without_classes(from_yaml(read_text(config, "config"), 1))

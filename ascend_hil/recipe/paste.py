@@ -20,6 +20,8 @@ _ENTRY = re.compile(
     r"(?:(?<!\S)-m\s+(?:[\w.]{1,200}\.)?|(?<=[\s/]))(?P<name>\w{0,40}main\w{0,40}|sft_trainer\w{0,40})(?:\.py)?(?=[\s\\]|$)"
 )
 _RUNS_PYTHON = re.compile(r"(?<!\S)-m\s|\.py(?:\s|$)")
+_ANY_PROGRAM = re.compile(r"(?:(?<!\S)-m\s+[\w.]{1,200}|\.py)(?=\s)")
+_IN_VERL = re.compile(r"verl\w{0,40}\}?/(?:trainer|experimental)/", re.IGNORECASE)
 _TORCHRUN_SIZES = {
     "trainer.n_gpus_per_node": r"--nproc[_-]per[_-]node[= ](\d+)\s",
     "trainer.nnodes": r"--nnodes[= ](\d+)\s",
@@ -62,7 +64,8 @@ def read_paste(text: str) -> Paste:
         if paste := read(lines):
             variables = exported(lines) | dict(paste.variables)
             notes = lines.account_for_the_rest(form, among_other_text or _was_printed(paste.config))
-            return replace(paste, variables=variables, notes=(*paste.notes, *notes))
+            arguments = (*_runtime_env(lines), *paste.arguments)
+            return replace(paste, arguments=arguments, variables=variables, notes=(*paste.notes, *notes))
     if refused := _REFUSED_KEY.search(text):
         raise HilError(f"the script stopped, as its verl has no key {refused[1]}", "Correct or remove that override.")
     require_small(text)
@@ -70,6 +73,12 @@ def read_paste(text: str) -> Paste:
         "the input holds no config, command or override" if text.strip() else "the input is empty",
         'If a script printed it, check that the script passes "$@" on to verl, and look at its errors.',
     )
+
+
+def _runtime_env(lines: PastedLines) -> list[str]:
+    """That of `ray job submit` may set any variable. A script may keep the flag anywhere, as in an array."""
+    given = any("--runtime-env" in text.partition("#")[0] for text in lines.texts)
+    return [f"++{RUNTIME_ENV}.of_ray_job_submit={WITHHELD}"] * given
 
 
 def _was_printed(config: dict[str, Any] | None) -> bool:
@@ -141,6 +150,7 @@ def _printed_dict(lines: PastedLines) -> Paste | None:
 def _below_its_script(paste: Paste, lines: PastedLines, start: int) -> Paste:
     """The config that a script printed has all that the script sets."""
     entries = [number for number, _ in _entries(lines) if number < start]
+    entries = entries or [n for n, text in enumerate(lines.texts[:start]) if "--cfg" in text and _program_in(text)]
     if not (entries and _was_printed(paste.config)):
         return paste
     variables = exported(lines) | _variables_before(_launcher(lines, entries[-1]))
@@ -202,23 +212,31 @@ def _command(lines: PastedLines) -> Paste | None:
         raise HilError(f"the command starts {name}, which has a config of its own", PRINT_THE_CONFIG)
     launcher = _launcher(lines, number)
     implied = [f"{key}={size[1]}" for key, flag in _TORCHRUN_SIZES.items() if (size := re.search(flag, launcher))]
-    if "--runtime-env" in launcher:  # of `ray job submit`; it may set any variable
-        implied.append(f"++{RUNTIME_ENV}.of_ray_job_submit={WITHHELD}")
     variables, own = _variables_before(launcher), "" if is_verls else module
     return Paste((*implied, *arguments), None, TRAINERS.get(name), variables, command.notes, own)
 
 
+def _program_in(text: str) -> re.Match[str] | None:
+    return _ENTRY.search(text) or _ANY_PROGRAM.search(text)
+
+
 def _module_in(text: str) -> str:
-    """What follows `-m` in a line that starts a trainer."""
-    found = _ENTRY.search(text)
-    return found[0].split()[-1] if found and found[0].startswith("-m") else ""
+    """What a line starts, as `python -m` names it. Empty for a file of verl's."""
+    found = _program_in(text)
+    word = text[: found.end()].split()[-1] if found else ""
+    if found and found[0].startswith("-m"):
+        return word
+    if _IN_VERL.search(word) or not word.endswith(".py"):
+        return ""
+    relative = re.fullmatch(r"(?:\./)?(\w[\w/]*)\.py", word)
+    return relative[1].replace("/", ".") if relative else word
 
 
 def _launcher(lines: PastedLines, number: int) -> str:
     """What stands before the trainer's name in its command."""
     above = list(takewhile(lambda each: lines.texts[each].endswith("\\"), range(number - 1, -1, -1)))
     lines.take(above)
-    entry = _ENTRY.search(lines.texts[number])
+    entry = _program_in(lines.texts[number])
     assert entry
     return " ".join(
         [*(lines.texts[each].removesuffix("\\") for each in reversed(above)), entry.string[: entry.start()]]

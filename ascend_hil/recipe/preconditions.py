@@ -9,12 +9,21 @@ from ascend_hil.recipe.roles import ACTOR, ROLLOUT, Role, policy_of, roles_of
 from ascend_hil.recipe.shapes import Shape
 
 _LEAST_RATE = 1e-8
+_REWARD = "reward.reward_kwargs"
 _NEED_SQUARES = ("optimal_token_baseline", "tir_optimal_token_baseline")
 
 
-def require_trainable(job: Job) -> None:
+def require_trainable(job: Job, shape: Shape) -> None:
+    for role in _trained(job):
+        _require_a_schedule(role)
     if job.trainer != "ppo":
         return
+    for role in roles_of(job):
+        _require_whole_batches(role, axes_of(role, shape)["dp"])
+    buffer, most = (job.get(f"{_REWARD}.{name}") for name in ("overlong_buffer_cfg.len", "max_resp_len"))
+    penalises = job.get("reward.reward_manager.name") == "dapo" and job.get(f"{_REWARD}.overlong_buffer_cfg.enable")
+    if penalises and isinstance(buffer, int) and isinstance(most, int) and buffer > most:
+        raise _stops("DAPO's overlong buffer is longer than a response", f"Lower {_REWARD}.overlong_buffer_cfg.len.")
     estimator, samples = job.get("algorithm.adv_estimator"), policy_of(job).size("rollout.n")
     if estimator == "gae" and all(role.name != "critic" for role in roles_of(job)):
         raise _stops("gae needs a critic's values", "Leave out critic.enable, or use an estimator such as grpo.")
@@ -26,9 +35,14 @@ def require_trainable(job: Job) -> None:
 
 def doubts(job: Job, shape: Shape) -> Iterator[tuple[str, str]]:
     """Gaps: whether these stop the job depends on its data, or on code that no check runs."""
-    policy = policy_of(job)
-    if policy.backend == "megatron" and isinstance(rate := policy.get("optim.lr"), int | float) and rate < _LEAST_RATE:
-        yield f"optim.lr={rate}", "such a step may be lost even in fp32, and Megatron shows its weights only in bf16"
+    steps = job.get("trainer.total_training_steps")
+    for role in _trained(job):
+        if isinstance(rate := role.get("optim.lr"), int | float) and rate < _LEAST_RATE:
+            yield f"optim.lr={rate}", "such a step may be lost even in fp32"
+        if isinstance(steps, int) and (warm_up := role.number("optim.lr_warmup_steps")) > steps:
+            yield f"optim.lr_warmup_steps={warm_up:.0f}", "the job ends before it reaches the rate that was checked"
+    if isinstance(steps, int) and steps < max(1, policy_of(job).number("trainer.critic_warmup")):
+        yield f"trainer.total_training_steps={steps}", "the job may end before the policy's first update"
     prompt, model = job.get("data.max_prompt_length"), job.get(f"{ROLLOUT}.max_model_len")
     if isinstance(prompt, int) and isinstance(model, int) and model <= prompt:
         yield f"rollout.max_model_len={model}", f"a prompt may have {prompt} tokens, which leaves no room to answer"
@@ -38,6 +52,38 @@ def doubts(job: Job, shape: Shape) -> Iterator[tuple[str, str]]:
         if longest > tokens:
             name = f"{key.removeprefix('actor_rollout_ref.')}={job.get(key)}"
             yield name, f"a sequence may have {longest} tokens, and verl stops at one with more than {tokens}"
+
+
+def _trained(job: Job) -> list[Role]:
+    return [role for role in roles_of(job) if role.name != "ref"]
+
+
+def _require_a_schedule(role: Role) -> None:
+    steps = role.get("optim.lr_decay_steps") or role.get("trainer.total_training_steps")
+    if role.backend == "megatron" and isinstance(steps, int) and 0 < steps <= role.number("optim.lr_warmup_steps"):
+        raise _stops(
+            "Megatron needs a warm-up shorter than its schedule", f"Lower {role.key('optim.lr_warmup_steps')}."
+        )
+
+
+def _require_whole_batches(role: Role, ranks: int) -> None:
+    """`ranks` are data-parallel. The V1 trainer pads a batch to whole mini-batches, and other entries may too."""
+    job, samples, learner = role.job, role.size("rollout.n"), policy_of(role.job) if role.name == "ref" else role
+    mini_key, mini, prompts = learner.key("own.ppo_mini_batch_size"), learner.size("own.ppo_mini_batch_size"), 0
+    if not job.entry:
+        prompts = role.size("data.train_batch_size")
+    if mini * samples % ranks:
+        cause = f"{ranks} data-parallel ranks cannot share a mini-batch of {mini * samples} responses"
+        raise _stops(cause, f"Change {mini_key}.")
+    if prompts % mini and job.get("trainer.use_v1") is False:
+        raise _stops(f"{prompts} prompts are no whole mini-batches of {mini}", f"Change {mini_key}.")
+    whole = 0 if prompts % mini or job.get("trainer.v1.trainer_mode", "sync") != "sync" else prompts
+    sizes = {"actor": {"batch": mini, "old_log_probs": whole}, "ref": {"batch": whole}, "critic": {}}[role.name]
+    for passes, size in sizes.items():
+        rows = size * samples // ranks
+        if not role.get(f"{passes}.dynamic") and rows % (micro := role.size(f"{passes}.micro")):
+            cause = f"a rank's {rows} responses are no whole micro-batches of {micro}"
+            raise _stops(cause, f"Change {role.key(f'{passes}.micro')}.")
 
 
 def _stops(cause: str, remedy: str) -> HilError:

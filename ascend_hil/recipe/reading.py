@@ -58,7 +58,7 @@ def read(request: JobRequest, devices: int, simulated: bool) -> ReadJob:
         return ReadJob(reading, Question(About.JOB, (Requirement("the training", why_not=obstacle),)), None)
     for role in roles_of(job):
         require_possible(role, catalogue.shape_of(role))
-    require_trainable(job)
+    require_trainable(job, catalogue.shape)
     plan, met = plan_for(job, catalogue, devices, simulated), catalogue.met_by(job)
     reading = replace(
         reading,

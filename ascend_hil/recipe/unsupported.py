@@ -89,7 +89,7 @@ def for_training(whole: Job) -> Job:
         job = job.with_settings({"algorithm.adv_estimator": "grpo"})
     # Without a factor, this one divides by the width of each micro-batch's padding.
     unscaled = (it for it in (ACTOR, "critic") if not job.get(f"{it}.loss_scale_factor"))
-    return job.without(f"{it}.loss_agg_mode" for it in unscaled if job.get(f"{it}.loss_agg_mode").endswith("-norm"))
+    return job.without(key for it in unscaled if job.get(key := f"{it}.loss_agg_mode", "").endswith("-norm"))
 
 
 def _trains_with(key: str, value: object) -> bool:

@@ -93,7 +93,7 @@ class Role:
             schedule=optim["lr_decay_style" if self.on_megatron else "lr_scheduler_type"],
             warm_up_steps=warm_up,
             total_steps=steps,
-            floor=optim["min_lr"] / optim["lr"] if self.on_megatron else optim["min_lr_ratio"] or 0,
+            floor=optim["min_lr"] / (optim["lr"] or 1) if self.on_megatron else optim["min_lr_ratio"] or 0,
         )
 
     @property

@@ -50,7 +50,7 @@ WITHOUT_A_CASE = {
         *("algorithm.use_kl_in_reward=True", "algorithm.kl_ctrl.type=adaptive", "trainer.save_freq=1")
     ],
     "verl-repetition-penalty-ignored": [f"+{ROLLOUT}.repetition_penalty=1.2"],
-    "verl-sft-cuts-the-wrong-side": ["+data.pad_mode=no_padding", "data.truncation=left"],
+    "verl-sft-cuts-the-wrong-side": ["engine.strategy=fsdp2", "data.truncation=left"],
     "vllm-ascend-ignores-logprobs-mode": [f"{ROLLOUT}.temperature=0.8", f"{CORRECTION}.rollout_is=token"],
     "torch-npu-gelu-is-tanh": [],
     "torch-npu-gelu-is-tanh-on-a5": [],
@@ -125,7 +125,8 @@ def test_case_that_trains_right_is_not_certain_to_meet_it(name, checks):
 def test_job_that_does_what_a_check_does_meets_its_conditions(name):
     text = SQUARE_EXPERTS.config["text_config"]
     shape = replace(published("35B"), hidden=text["hidden_size"], expert_size=text["moe_intermediate_size"])
-    facts = partial(fact, policy_of(job_of(*SOUND, *WITHOUT_A_CASE[name])), shape)
+    is_sft = WITHOUT_A_CASE[name][:1] == ["engine.strategy=fsdp2"]
+    facts = partial(fact, policy_of(job_of(*([] if is_sft else SOUND), *WITHOUT_A_CASE[name])), shape)
     assert any(each.holds(facts) for each in TRIGGERED[name].triggers)
 
 

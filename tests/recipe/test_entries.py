@@ -1,7 +1,8 @@
 """A command that starts an entry point of the user's own."""
 
 import pytest
-from recipe_samples import ACTOR, SOUND, job_of, read_job, request_of
+from omegaconf import OmegaConf
+from recipe_samples import ACTOR, SOUND, given_job, job_of, read_job, request_of
 
 from ascend_hil.errors import HilError
 from suites.recipe.jobs import job_for
@@ -61,3 +62,52 @@ def test_one_without_a_config_is_refused(source, tmp_path):
     (tmp_path / "recipe/mine/main_mine.py").write_text(source)
     with pytest.raises(HilError, match="no `main` whose Hydra config"):
         job_of(text=command())
+
+
+def below(line):
+    """As `bash -x SCRIPT --cfg job` prints it."""
+    return f"+ {line} {' '.join(SOUND)} --cfg job\n{OmegaConf.to_yaml(given_job(*SOUND).config)}"
+
+
+@pytest.mark.parametrize(
+    ("program", "entry"),
+    [
+        ("recipe/mine/main_mine.py", "recipe.mine.main_mine"),
+        ("./recipe/mine/train.py", "recipe.mine.train"),
+        ("-m recipe.mine.train", "recipe.mine.train"),
+        ("/src/verl/trainer/main_ppo.py", ""),
+    ],
+)
+def test_any_program_above_a_printed_config_is_what_starts(program, entry, tmp_path):
+    (tmp_path / "recipe/mine/train.py").write_text(MAIN)
+    assert job_of(text=below(f"python3 {program}")).entry == entry
+
+
+def test_file_that_only_has_the_name_of_verls_is_not_taken_for_it():
+    with pytest.raises(HilError, match=r"starts mine\.main_ppo, which"):
+        job_of(text=f"python3 mine/main_ppo.py {' '.join(SOUND)}")
+
+
+def test_config_files_that_only_hydra_can_find_are_refused(tmp_path):
+    with pytest.raises(HilError, match="only Hydra can tell"):
+        job_of(text=command("--config-name=ppo_trainer"))
+    (tmp_path / "recipe/mine/config/ppo_trainer.yaml").touch()
+    with pytest.raises(HilError, match="only Hydra can tell"):
+        job_of(text=command())
+
+
+VERL = "python3 -m verl.trainer.main_ppo"
+
+
+@pytest.mark.parametrize(
+    ("start", "is_a_gap"),
+    [
+        ("ray job submit --runtime-env=env.yaml --", True),
+        ("ray job submit --runtime-env-json='{\n  \"env_vars\": {}\n}' --", True),
+        ('FLAGS=(--runtime-env=env.yaml)\nray job submit "${FLAGS[@]}" --', True),
+        ("# --runtime-env=env.yaml\nray job submit --", False),
+    ],
+)
+def test_runtime_env_of_ray_is_a_gap_wherever_it_stands(start, is_a_gap):
+    for text in (f"{start} {VERL} {' '.join(SOUND)}", below(f"{start} {VERL}").removeprefix("+ ")):
+        assert bool(list(read_job(text=text).plan.gaps())) == is_a_gap

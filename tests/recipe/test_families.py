@@ -61,7 +61,7 @@ def test_like_does_not_overrule_the_path(path, words):
         [*PACKED, "algorithm.adv_estimator=gae", "critic.ppo_micro_batch_size_per_gpu=4"],
         [*PACKED, f"{ACTOR}.ulysses_sequence_parallel_size=2", f"{MODEL}.use_fused_kernels=True"],
         [*ON_MEGATRON, f"{ACTOR}.megatron.expert_model_parallel_size=8"],
-        [*SOUND, f"{ROLLOUT}.tensor_model_parallel_size=7", "trainer.n_gpus_per_node=7"],
+        [*SOUND, f"{ROLLOUT}.tensor_model_parallel_size=7", "trainer.n_gpus_per_node=7", f"{ROLLOUT}.n=7"],
     ],
 )
 def test_other_family_is_neither_right_nor_told_of_the_stand_ins_defects(job, path):
