@@ -44,6 +44,7 @@ def test_a_call_that_the_model_refuses_may_work_but_never_be_wrong(name, right):
         check({case: [CaseOutcome(right[::-1])] * 2}, "a3", measure, name)
 
 
+@pytest.mark.slow
 def test_a_run_on_the_vendors_torch_npu_records_the_difference_and_passes(project):
     as_the_vendors = {"PYTHONPATH": str(project / "vendor")}
     (project / "vendor").mkdir(exist_ok=True)

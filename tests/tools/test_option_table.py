@@ -58,7 +58,7 @@ def test_a_new_field_or_a_wrong_class_is_reported(name, coverage, objection):
         ("engine.ulysses_sequence_parallel_size", "fsdp.ulysses_sequence_parallel_size"),
         (f"{ACTOR}.megatron.override_transformer_config.new_flag", "megatron.override_transformer_config.*"),
         (f"{ACTOR}.veomni.attn_implementation", "actor.veomni.*"),
-        ("data.train_batch_size", "job.data.train_batch_size"),
+        ("data.train_batch_size", "data.train_batch_size"),
         (f"{ACTOR}.optim.new_field", None),
         (f"{ACTOR}.qat_mode", None),
     ],
