@@ -79,8 +79,8 @@ REQUIREMENTS = (
     Requirement(require_verl, AREAS),
     Requirement(require_verl_with_qwen3_5, _TRAINING, ("transfer", "cluster")),
     Requirement(require_transformers_with_qwen3_5, _TRAINING, ("stack", "transfer", "cluster")),
-    Requirement(require_megatron, ("megatron",), ("transfer", "rollout")),
-    Requirement(require_vllm_for_ascend, ("rollout",), ("runtime",)),
+    Requirement(require_megatron, ("megatron",), ("transfer", "rollout", "job")),
+    Requirement(require_vllm_for_ascend, ("rollout",), ("runtime", "job")),
     Requirement(require_mooncake, part_of=("transfer",)),
     Requirement(require_slime, part_of=("algorithm", "transfer")),
 )

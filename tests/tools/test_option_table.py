@@ -40,7 +40,7 @@ def test_every_field_is_classified_and_varied_means_that_a_case_varies_it():
     ("name", "coverage", "objection"),
     [
         ("actor.ppo_epochs", None, f"{ACTOR}.ppo_epochs is not in the table"),
-        ("actor.ppo_epochs", Coverage.VARIED, "actor.ppo_epochs is varied in the table, and no case sets it"),
+        ("trainer.val_only", Coverage.VARIED, "trainer.val_only is varied in the table, and no case sets it"),
         ("optim.lr", Coverage.NOT_COVERED, f"{ACTOR}.optim.lr is varied by a case"),
     ],
 )

@@ -9,5 +9,8 @@ trainer.config, trainer.llm_server_manager, trainer.actor_rollout_wg = MagicMock
 trainer.config.actor_rollout_ref.rollout.prometheus.enable = trainer._enable_hybrid_replicas = False
 workers = {name: MagicMock() for name in ("LLMServerManager", "CheckpointEngineManager", "omega_conf_to_dataclass")}
 with patch.object(module.PPOTrainer, "_setup"), patch.multiple(module, **workers):
-    trainer._setup()  # TypeError: Logger._log() got an unexpected keyword argument 'flush'
+    try:
+        trainer._setup()
+    except TypeError as error:
+        raise SystemExit(f"the trainer cannot start: {error}") from None
 print("the trainer has started")

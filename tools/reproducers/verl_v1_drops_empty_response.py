@@ -3,5 +3,8 @@
 from verl.experimental.agent_loop.agent_loop import AgentLoopMetrics, AgentLoopOutput
 
 empty = AgentLoopOutput(prompt_ids=[1], response_ids=[], response_mask=[], reward_score=0, metrics=AgentLoopMetrics())
-empty.as_dict()  # IndexError: index -1 is out of bounds for dimension 0 with size 0
+try:
+    empty.as_dict()
+except IndexError as error:
+    raise SystemExit(f"an empty response cannot be stored: {error}") from None
 print("the response can be stored")
