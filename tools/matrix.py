@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ascend_hil.defects import KnownDefect, load_defects
+from ascend_hil.defects.loading import reproducer_of
 from ascend_hil.gate.must_pass import Entry
 from ascend_hil.paths import root
 from ascend_hil.record.model import FAILURES, Check, Outcome, Run
@@ -103,13 +104,9 @@ def table(defects: Sequence[KnownDefect], runs: Mapping[Pair, Run]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def reproducer_of(defect: KnownDefect) -> Path:
-    return Path("tools", "reproducers", f"{defect.id.replace('-', '_')}.py")
-
-
 def _remedy(defect: KnownDefect) -> str:
-    script = reproducer_of(defect)
-    return (defect.fixed_in or "open") + (f" ([script](../{script}))" if (root() / script).exists() else "")
+    script = reproducer_of(defect, root() / "suites")
+    return (defect.fixed_in or "open") + (f" ([script](../{script.relative_to(root())}))" if script else "")
 
 
 def _by_transformers(cells: Mapping[str, str]) -> str:

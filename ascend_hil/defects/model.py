@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ascend_hil.defects.fixes import Fix
 from ascend_hil.defects.predictions import (
     Failure,
     PredictedException,
@@ -21,6 +22,8 @@ from ascend_hil.integrity.findings import Finding
 from ascend_hil.record.model import Defect, Subject
 
 SEVERITIES = ("silent", "crash")
+# Worst first: default settings or upstream's own scripts meet it; an option brings it; it changes no result today.
+EXPOSURES = ("default", "option", "latent")
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,9 @@ class KnownDefect:
     values: tuple[dict[str, Any], ...] = ()  # what `expect` found
     requires: tuple[PredictedMeasurement, ...] = ()  # measurements that the check must also have made
     triggers: tuple[Trigger, ...] = ()  # any of these brings it into a user's job
+    exposure: str = "option"
+    harm: str = ""  # as a check or the reproducer measured it
+    fix: Fix | None = None
 
     def shows_in(self, check_id: str) -> bool:
         return matches_id(self.checks, check_id)

@@ -10,26 +10,27 @@ from pathlib import Path
 import pytest
 
 from ascend_hil.defects import load_defects
+from ascend_hil.defects.loading import reproducer_of
 from ascend_hil.paths import root
 from ascend_hil.ranks.server import Server
 from ascend_hil.subjects.provenance import describe_subjects
-from tools.matrix import reproducer_of
 
-UNREPORTED = [each for each in load_defects(root() / "suites") if each.open and not each.link]
+SUITES = root() / "suites"
+UNREPORTED = [each for each in load_defects(SUITES) if each.open and not each.link]
 NEEDS_MORE_THAN_VERL = ("megatron", "mindspeed", "vllm", "npu", "torch.distributed", "peft")
 
 
 def test_each_unreported_open_defect_has_one_that_needs_nothing_of_ours():
     ours = {"ascend_hil", "fixtures", "mocks", "suites", "tools"}
     for defect in UNREPORTED:
-        nodes = list(ast.walk(ast.parse((root() / reproducer_of(defect)).read_text())))
+        nodes = list(ast.walk(ast.parse((reproducer_of(defect, SUITES)).read_text())))
         imported = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
         imported += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
         assert not ours & {name.partition(".")[0] for name in imported}, defect.id
 
 
 def needs_only_verl(defect):
-    text = (root() / reproducer_of(defect)).read_text().lower()
+    text = (reproducer_of(defect, SUITES)).read_text().lower()
     return defect.id.startswith("verl-") and not any(word in text for word in NEEDS_MORE_THAN_VERL)
 
 
@@ -51,5 +52,5 @@ def test_those_that_need_only_verl_report_their_defect(tmp_path):
     with contextlib.closing(Server(environment, tmp_path, [__name__, "verl.trainer.ppo.ray_trainer"])) as server:
         for defect in present:
             with contextlib.closing(server.fork()) as child:
-                complaint = child.call(complaint_of, str(root() / reproducer_of(defect)), seconds=600)
+                complaint = child.call(complaint_of, str(reproducer_of(defect, SUITES)), seconds=600)
             assert complaint, defect.id
