@@ -1,11 +1,12 @@
 """Options that `gate` shares with `report` and with `diff`."""
 
 import argparse
+import contextlib
 import dataclasses
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime, time
 from pathlib import Path
 
@@ -58,7 +59,20 @@ def emit(args: argparse.Namespace, headline: str, blocks: Sequence[Block], data:
 
 
 def print_to_pipe(text: str) -> None:
-    try:
+    with _reader_may_leave():
         print(text, flush=True)
+
+
+def print_file(text: str) -> None:
+    """In UTF-8 under any locale, since another program will read it."""
+    with _reader_may_leave():
+        sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
+        sys.stdout.buffer.flush()
+
+
+@contextlib.contextmanager
+def _reader_may_leave() -> Iterator[None]:
+    try:
+        yield
     except BrokenPipeError:  # as with `| head`; the exit status must still be the verdict
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
         steps += _write_drafts(args.draft_waivers, *draft_waivers(runs, policy, must_pass, now, base, previous))
     elif waivers.unwaived_symptoms or waivers.unwaived_gaps:
         steps.append("To accept a failure or a gap, draft its waiver: add --draft-waivers=FILE")
-    text = (in_full if args.verbose else screen)(decision, runs, steps)
+    text = in_full(decision, runs, steps) if args.verbose else screen(decision, steps)
     blocks = [*decision_document(decision, runs), Section("Next", [Item(step) for step in steps])]
     emit(args, headline(decision), blocks, decision_json(decision, runs) | {"next": steps}, text)
     return 0 if decision.verdict.is_yes else 1

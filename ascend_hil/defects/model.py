@@ -19,11 +19,10 @@ from ascend_hil.defects.versions import all_hold, in_range
 from ascend_hil.evidence import Mismatch, Reading
 from ascend_hil.globs import matches_any
 from ascend_hil.integrity.findings import Finding
-from ascend_hil.record.model import Defect, Subject
+from ascend_hil.record.model import Defect, Exposure, JobConditions, Subject
 
 SEVERITIES = ("silent", "crash")
-# Worst first: default settings or upstream's own scripts meet it; an option brings it; it changes no result today.
-EXPOSURES = ("default", "option", "latent")
+EXPOSURES = tuple(each.value for each in Exposure)
 
 
 @dataclass(frozen=True)
@@ -108,8 +107,21 @@ class KnownDefect:
         return in_range(subject.version, versions)
 
     def summary(self) -> Defect:
+        """What a record keeps of it."""
+        named = dict.fromkeys(name for ranges in self.affects for name in ranges)
         return Defect(
-            self.id, self.title, self.severity, self.open, self.workaround, self.fixed_in, self.link, self.seen_in
+            self.id,
+            self.title,
+            self.severity,
+            self.open,
+            self.workaround,
+            self.fixed_in,
+            self.link,
+            self.seen_in,
+            Exposure(self.exposure),
+            self.harm,
+            packages=tuple(name for name in named if all(name in ranges for ranges in self.affects)),
+            triggers=tuple(JobConditions(each.when, each.generations, each.only_with) for each in self.triggers),
         )
 
 

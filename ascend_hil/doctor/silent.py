@@ -29,7 +29,7 @@ def silent_defects(facts: Facts) -> list[KnownDefect]:
     """Those that the versions are sure to have, worst first."""
     subjects = [each for each in facts.subjects if each.name != "verl" or not verl_is_unstudied(facts)]
     present = (each for each in load_defects(root() / "suites") if each.present_in(subjects))
-    return sorted((each for each in present if each.severity == "silent" and _reaches(each, facts)), key=_rank)
+    return sorted((each for each in present if each.summary().changes_results and _reaches(each, facts)), key=_rank)
 
 
 def verl_is_unstudied(facts: Facts) -> bool:
@@ -43,7 +43,7 @@ def _reaches(defect: KnownDefect, facts: Facts) -> bool:
     return facts.generation == OTHER or any(not each or each[1] == facts.generation for each in named)
 
 
-def _rank(defect: KnownDefect) -> tuple[int, bool, bool]:
-    """After the worst come those that a config alone brings, and last those that no job is known to meet."""
-    place = WORST.index(defect.id) if defect.id in WORST else len(WORST)
-    return place, all(trigger.only_with for trigger in defect.triggers), not defect.triggers
+def _rank(defect: KnownDefect) -> tuple[object, ...]:
+    """As everywhere, except that the worst lead their kind: the screen has room for only a few."""
+    kind, *rest = defect.summary().rank
+    return kind, WORST.index(defect.id) if defect.id in WORST else len(WORST), *rest

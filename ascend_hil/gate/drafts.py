@@ -79,7 +79,10 @@ class _Drafter:
             why = f"{words(check.outcome)}: {check.message}".removesuffix(": ") if check else "absent"
             by_gap[self._areas[gap], why].append(gap)
         yield from (self._for_error(error, symptoms) for error, symptoms in by_error.items())
-        yield from (self._for_defect(defect_id, symptoms) for defect_id, symptoms in by_defect.items())
+        ranks = {name: defect.rank for name, defect in self._defects.items()}
+        yield from (
+            self._for_defect(name, by_defect[name]) for name in sorted(by_defect, key=lambda it: ranks.get(it, ()))
+        )
         for (area, why), gaps in by_gap.items():
             waiver = self._waiver(gaps, self._patterns(gaps), missing=True)
             yield Draft(waiver, f"No result for {count(len(gaps), 'check')} of {area}: {why}")

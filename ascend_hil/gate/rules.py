@@ -56,15 +56,17 @@ class PolicyRules(Rules):
         run, check = attempt.run, attempt.check
         if grown := self._grown(attempt):
             return self._growth(check, f"open defect {defect.id}", grown)
-        for earlier, name in ((self.base, "the base run"), (self.previous, "the last release")):
+        previous = None if defect.latent else self.previous  # it blocks no release, but a change must not bring it in
+        for earlier, name in ((self.base, "the base run"), (previous, "the last release")):
             if earlier and earlier.knows(run, check) and not earlier.had_failure(run, check):
                 finding = replace(finding, kind=f"open defect that {name} did not have")
                 return _unless_waived(self.waivers.for_failure(check), finding)
-        if defect.silent and self.policy.silent_defect is Rule.REFUSE:
+        if defect.changes_results and self.policy.silent_defect is Rule.REFUSE:
             waiver = self.waivers.for_failure(check)
             return _unless_waived(waiver, finding) if waiver else replace(finding, kind="open defect without a waiver")
         if self.base and not self.base.knows(run, check):
-            finding = gap("open defect in a check that the base run lacks", finding.text, finding.checks)
+            kind = "open defect in a check that the base run lacks"
+            finding = replace(finding, at_best=Verdict.TOO_LITTLE_EVIDENCE, kind=kind)
             return _unless_waived(self.waivers.for_failure(check), finding)
         return replace(finding, at_best=Verdict.PASS, topic=Topic.OPEN_DEFECT)
 
@@ -107,4 +109,5 @@ class PolicyRules(Rules):
 def _unless_waived(waiver: Waiver | None, finding: Finding) -> Finding:
     if waiver is None:
         return finding
-    return Finding(Verdict.PASS_WITH_WAIVERS, f"{finding.kind}, waived by {waiver.owner}", finding.text, finding.checks)
+    kind = f"{finding.kind}, waived by {waiver.owner}"
+    return replace(finding, at_best=Verdict.PASS_WITH_WAIVERS, kind=kind, topic=Topic.OTHER)

@@ -4,8 +4,14 @@ from collections.abc import Iterable
 from enum import StrEnum
 
 from ascend_hil.node.model import Node
-from ascend_hil.record.model import Check, Defect, Difference, Measurement, Outcome
+from ascend_hil.record.model import Check, Defect, Difference, Exposure, Measurement, Outcome
 from ascend_hil.text import figure, one_line
+
+WHO_MEETS = {
+    Exposure.DEFAULT: "Met with default settings, or by upstream's own scripts",
+    Exposure.OPTION: "Met only with certain options or models",
+    Exposure.LATENT: "Met by no known job today",
+}
 
 
 class NodeKind(StrEnum):
@@ -48,7 +54,9 @@ def describe_breaches(breaches: Iterable[Measurement]) -> str:
 
 
 def severity(defect: Defect) -> str:
-    effect = "silently changes results" if defect.silent else defect.severity
+    effect = defect.severity
+    if defect.silent:
+        effect = "changes no result today" if defect.latent else "silently changes results"
     return effect if defect.seen_in == "upstream" else f"{effect}; seen only with a stand-in"
 
 

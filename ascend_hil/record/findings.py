@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
+from ascend_hil.record.model import Defect
+
 
 class Verdict(StrEnum):
     """From worst to best. A page says "No", "Not fully checked", and "Yes" for the last two."""
@@ -45,6 +47,12 @@ class Finding:
     text: str
     checks: tuple[str, ...] = ()
     topic: Topic = Topic.OTHER
+    defect: Defect | None = None  # the open defect that it is about
+
+
+def harm_of(finding: Finding) -> tuple[object, ...]:
+    """A key that sorts defects by their harm, after all other findings."""
+    return finding.defect.rank if finding.defect else ()
 
 
 def gap(kind: str, text: str, checks: tuple[str, ...] = ()) -> Finding:
@@ -57,4 +65,4 @@ def merged(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     for finding in findings:
         checks[dataclasses.replace(finding, checks=())].update(dict.fromkeys(finding.checks))
     causes = [dataclasses.replace(cause, checks=tuple(ids)) for cause, ids in checks.items()]
-    return tuple(sorted(causes, key=lambda finding: finding.at_best.rank))
+    return tuple(sorted(causes, key=lambda finding: (finding.at_best.rank, harm_of(finding))))

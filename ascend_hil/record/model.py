@@ -259,6 +259,23 @@ class Stack:
     differences: tuple[str, ...] = ()
 
 
+class Exposure(StrEnum):
+    """Who meets a defect. The worst comes first."""
+
+    DEFAULT = "default"  # default settings, or upstream's own scripts
+    OPTION = "option"
+    LATENT = "latent"  # nobody: it changes no result today
+
+
+@dataclass(frozen=True)
+class JobConditions:
+    """One way in which a job meets a defect."""
+
+    when: tuple[str, ...]  # all must hold
+    generations: tuple[str, ...]
+    only_with: str = ""  # what else it takes, which no config shows
+
+
 @dataclass(frozen=True)
 class Defect:
     """A known upstream defect, as it stood when the run was made."""
@@ -271,10 +288,28 @@ class Defect:
     fixed_in: str | None = None
     link: str | None = None
     seen_in: str = "upstream"  # or "stand-in", where only our stand-in has shown it
+    exposure: Exposure | None = None  # None in a record from before defects were ranked
+    harm: str = ""  # as measured
+    packages: tuple[str, ...] = ()  # it needs all of these
+    triggers: tuple[JobConditions, ...] = ()  # any is enough. Without one, nothing says which jobs meet it
 
     @property
     def silent(self) -> bool:
         return self.severity == "silent"
+
+    @property
+    def latent(self) -> bool:
+        return self.exposure is Exposure.LATENT
+
+    @property
+    def changes_results(self) -> bool:
+        return self.silent and not self.latent
+
+    @property
+    def rank(self) -> tuple[int, bool, bool, str]:
+        """The most harmful sorts first. Among equals, that is one which a config alone brings."""
+        kind = list(Exposure).index(self.exposure or Exposure.OPTION)
+        return kind, not self.silent, all(trigger.only_with for trigger in self.triggers), self.id
 
 
 @dataclass

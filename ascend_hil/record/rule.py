@@ -188,7 +188,8 @@ def _failures(attempts: Sequence[Attempt], rules: Rules) -> Iterator[Finding]:
             yield rules.on_failure(_failure(check), attempt, attempts[place + 1 :])
         elif attempt.counts and (defect := attempt.open_defect):
             text = f"{defect.id} ({severity(defect)}): {defect.title}"
-            yield rules.on_known_defect(Finding(Verdict.FAIL, "open defect", text, (check.id,)), attempt, defect)
+            finding = Finding(Verdict.FAIL, "open defect", text, (check.id,), defect=defect)
+            yield rules.on_known_defect(finding, attempt, defect)
 
 
 def _failure(check: Check) -> Finding:

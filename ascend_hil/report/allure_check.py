@@ -106,7 +106,7 @@ def _parameters(run: Run, check: Check) -> dict[str, str]:
 
 def _labels(check: Check, defect: Defect | None) -> dict[str, str]:
     test_title = check.id.partition("[")[0].rpartition("::")[2].removeprefix("test_").replace("_", " ")
-    silent = defect is not None and defect.silent
+    silent = defect is not None and defect.changes_results
     return {
         "check": check.id,
         "attempt": str(check.attempt),

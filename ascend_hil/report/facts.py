@@ -19,6 +19,7 @@ from ascend_hil.text import count, one_line
 BROKEN = FAILURES | {Outcome.INTERRUPTED}
 FIX_THE_CAUSE = "They rely on what that check found broken, and say nothing about verl. Fix it, and run them again."
 MEND_THE_CAUSE = FIX_THE_CAUSE  # the earlier name
+_WORST_NAMED = 3
 
 
 def tally(checks: Iterable[Check]) -> dict[Outcome, int]:
@@ -65,15 +66,22 @@ def describe_suite(run: Run) -> str:
 
 
 def open_defects(runs: Sequence[Run]) -> list[tuple[Defect, list[Check]]]:
-    """Each defect that a check showed as expected, with those checks. The silent ones come first."""
-    known = {defect.id: defect for run in runs for defect in run.defects}
+    """Each defect that a check showed as expected, with those checks. The most harmful comes first."""
+    stored = sorted((defect for run in runs for defect in run.defects), key=lambda defect: defect.rank)
+    known = {defect.id: defect for defect in reversed(stored)}  # where runs disagree, the worst stays
     shown = defaultdict(list)
     for run in runs:
         for check in run.checks:
             if check.outcome is Outcome.KNOWN_DEFECT and check.defect in known:
                 shown[check.defect].append(check)
     found = [(known[name], checks) for name, checks in shown.items()]
-    return sorted(found, key=lambda pair: (not pair[0].silent, pair[0].id))
+    return sorted(found, key=lambda pair: pair[0].rank)
+
+
+def name_worst(defects: Iterable[Defect]) -> str:
+    """The few that harm most, in order. Empty if all are latent."""
+    ranked = sorted((defect for defect in defects if not defect.latent), key=lambda defect: defect.rank)
+    return ", ".join(dict.fromkeys(defect.id for defect in ranked[:_WORST_NAMED]))
 
 
 def failures_by_cause(checks: Iterable[Check]) -> list[list[Check]]:

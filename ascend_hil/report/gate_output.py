@@ -7,7 +7,7 @@ from typing import Any
 
 from ascend_hil.gate.decision import Decision
 from ascend_hil.gate.waivers import WaiverUse
-from ascend_hil.record.findings import Finding, Topic, Verdict
+from ascend_hil.record.findings import Finding, Topic, Verdict, harm_of
 from ascend_hil.record.model import Run
 from ascend_hil.report import facts
 from ascend_hil.report.document import Block, Item, Section, Table
@@ -87,7 +87,7 @@ def caution(decision: Decision) -> str:
 
 
 def across_generations(decision: Decision) -> list[tuple[Finding, str]]:
-    """Each cause once, with the generations that it affects."""
+    """Each cause once, with the generations that it affects. Defects come last, by their harm."""
     causes: dict[Finding, tuple[list[str], list[str]]] = {}
     for own in decision.generations:
         for finding in own.findings:
@@ -96,7 +96,7 @@ def across_generations(decision: Decision) -> list[tuple[Finding, str]]:
             checks.extend(finding.checks)
     return [
         (dataclasses.replace(cause, checks=tuple(checks)), ", ".join(names))
-        for cause, (names, checks) in causes.items()
+        for cause, (names, checks) in sorted(causes.items(), key=lambda item: harm_of(item[0]))
     ]
 
 

@@ -10,7 +10,8 @@ from ascend_hil.gate.policy import ANY_STACK
 from ascend_hil.gate.waivers import WaiverState
 from ascend_hil.record.describe import NodeKind
 from ascend_hil.record.findings import Finding, Topic, Verdict
-from ascend_hil.record.model import AREAS, Outcome, Run
+from ascend_hil.record.model import AREAS, Run
+from ascend_hil.report import facts
 from ascend_hil.report.document import Block, Item, Section, Table
 from ascend_hil.report.gate_output import (
     HEADINGS,
@@ -30,7 +31,7 @@ _LINES_PER_ITEM = 3
 _ROUTINE = (Topic.OPEN_DEFECT, Topic.EXCUSE)
 
 
-def screen(decision: Decision, runs: Sequence[Run], steps: Sequence[str] = ()) -> str:
+def screen(decision: Decision, steps: Sequence[str] = ()) -> str:
     """The verdict is the first line for people, and the last for scripts and logs."""
     found = worst_first(across_generations(decision))
 
@@ -41,7 +42,7 @@ def screen(decision: Decision, runs: Sequence[Run], steps: Sequence[str] = ()) -
     uses = sorted(decision.waivers, key=lambda use: not use.concerns)
     doubtful = [Item(describe_waiver(use)) for use in uses if use.concerns or use.state is not WaiverState.USED]
     urgent = [section(Verdict.FAIL), section(Verdict.TOO_LITTLE_EVIDENCE), Section("Waivers to look at", doubtful)]
-    allowed = Section(HEADINGS[Verdict.PASS], [*_routine(found, runs), *section(Verdict.PASS).items])
+    allowed = Section(HEADINGS[Verdict.PASS], [*_routine(found), *section(Verdict.PASS).items])
     rest = [section(Verdict.PASS_WITH_WAIVERS), allowed]
     verdict = _wrapped(headline(decision), "")
     ending = [_table(verdict_table(decision)), ["Next:", *(f"  {one_line(s, 2000)}" for s in steps)] if steps else []]
@@ -81,15 +82,16 @@ def _first_of(checks: Sequence[str]) -> str:
     return checks[0] if len(checks) == 1 else f"{checks[0]} and {len(checks) - 1} more"
 
 
-def _routine(found: Sequence[tuple[Finding, str]], runs: Sequence[Run]) -> list[Item]:
+def _routine(found: Sequence[tuple[Finding, str]]) -> list[Item]:
     """One line for all known defects and one for all excuses, which a passing run has by the dozen."""
     with_defect, excused = ({c for f, _ in found if f.topic is topic for c in f.checks} for topic in _ROUTINE)
-    named = {c.defect for run in runs for c in run.checks if c.id in with_defect and c.outcome is Outcome.KNOWN_DEFECT}
-    defects = {defect.id: defect.silent for run in runs for defect in run.defects if defect.id in named}
-    silent = f"; {sum(defects.values())} can silently change results" if any(defects.values()) else ""
     items = []
-    if defects:
-        items.append(Item(f"{count(len(defects), 'open defect')} in {count(len(with_defect), 'check')}{silent}"))
+    if defects := [f.defect for f, _ in found if f.topic is Topic.OPEN_DEFECT and f.defect]:
+        text = f"{count(len({defect.id for defect in defects}), 'open defect')} in {count(len(with_defect), 'check')}"
+        if silent := {defect.id for defect in defects if defect.changes_results}:
+            text += f"; {len(silent)} can silently change results"
+        worst = facts.name_worst(defects)
+        items.append(Item(text, [f"worst first: {worst}"] if worst else []))
     if excused:
         items.append(Item(f"{count(len(excused), 'check')} not applicable or not covered"))
     return items

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from markupsafe import Markup
 
+from ascend_hil.record.describe import WHO_MEETS
 from ascend_hil.record.model import NOT_JUDGED, Check, Run
 from ascend_hil.report import facts
 from ascend_hil.report.blockers import MAX_FAILURES
@@ -26,7 +27,10 @@ def open_defects(runs: Sequence[Run], lang: Language = ENGLISH) -> Markup:
         lang("{defect} no longer reproduces in {checks}.", defect=name, checks=lang.count(number, "check"))
         for name, number in gone.items()
     ]
-    return macro(_TEMPLATE, "open_defects", facts.open_defects(runs), notes, lang=lang)
+    kinds = defaultdict(list)
+    for defect, checks in facts.open_defects(runs):
+        kinds[WHO_MEETS[defect.exposure] if defect.exposure else ""].append((defect, checks))
+    return macro(_TEMPLATE, "open_defects", kinds, notes, lang=lang)
 
 
 def not_judged(checks: Sequence[Check], lang: Language = ENGLISH) -> Markup:

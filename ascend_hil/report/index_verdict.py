@@ -48,7 +48,7 @@ def _soc_names(runs: Sequence[Run], own: GenerationVerdict) -> list[str]:
 
 def _silent_defects(runs: Sequence[Run], own: GenerationVerdict) -> int:
     shown = facts.open_defects(runs)
-    return sum(defect.silent and own.generation in facts.generations(checks) for defect, checks in shown)
+    return sum(defect.changes_results and own.generation in facts.generations(checks) for defect, checks in shown)
 
 
 def areas(runs: Sequence[Run], checks: Sequence[Check], lang: Language = ENGLISH) -> Markup:

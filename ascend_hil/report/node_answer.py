@@ -40,7 +40,7 @@ def node_answer(run: Run, lang: Language = ENGLISH) -> Answer:
     areas = len(requirements_of(run))
     met = areas - len(judgement.unmet)
     grounds = lang("{met} of {areas} passed at level quick", met=met, areas=lang.count(areas, "area"))
-    silent = sum(defect.silent for defect, _ in facts.open_defects([run]))
+    silent = sum(defect.changes_results for defect, _ in facts.open_defects([run]))
     but = lang("with {defects}", defects=lang.count(silent, "silent defect"))
     verdict, gaps = judgement.verdict, gap_lines(judgement.findings, lang)
     versions = (f"{each.name} {each.version}" for each in run.subjects if each.name in ("verl", "transformers"))

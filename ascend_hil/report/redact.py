@@ -51,6 +51,7 @@ _IDENTIFYING_KEYS = frozenset(
     | {"seen_in", "needs", "soc_name", "commit", "suite_commit", "version", "suite_version", "stand_in_for"}
     | {"driver_version", "cann_version", "torch_npu_version", "digest", "excuse", "raised", "place", "explained_by"}
     | {"plan", "judged_by", "about", "suite_digest", "python", "effect"}
+    | {"exposure", "packages", "when", "generations"}
 )
 
 

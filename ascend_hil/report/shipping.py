@@ -87,7 +87,7 @@ def _identity(subject: Subject) -> tuple[str, str]:
 def _ruling(runs: Sequence[Run], decision: Decision, lang: Language) -> Ruling:
     """A policy that needs no hardware cannot pass a release, so it answers a smaller question."""
     question = lang("May this ship?") if decision.policy.hardware else lang("May this be merged?")
-    silent = sum(defect.silent for defect, _ in facts.open_defects(runs))
+    silent = sum(defect.changes_results for defect, _ in facts.open_defects(runs))
     but = lang("with {defects}", defects=lang.count(silent, "silent defect"))
     if not (decision.verdict.is_yes and silent):
         but = ""

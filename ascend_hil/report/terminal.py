@@ -96,8 +96,10 @@ def _readiness(run: Run) -> Iterator[str]:
 
 def _open_defects(run: Run, folder: Path | None) -> Iterator[str]:
     if shown := [defect for defect, _ in facts.open_defects([run])]:
-        silent = sum(defect.silent for defect in shown)
+        silent = sum(defect.changes_results for defect in shown)
         yield f"{count(len(shown), 'known defect')} failed as expected; {silent} of them can silently change results."
+        if worst := facts.name_worst(shown):
+            yield f"  Worst first: {one_line(worst)}"
         yield f"  Workarounds: ascend-hil defects{f' --run {shlex.quote(str(folder))}' if folder else ''}"
     if gone := facts.no_longer_reproducing(run.checks):
         names = [f"{name} ({count(number, 'check')})" for name, number in gone.items()]

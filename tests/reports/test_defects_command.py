@@ -41,10 +41,9 @@ def test_a_defect_that_the_run_showed_is_listed_whatever_the_versions(defects):
     assert presence(defects("--json", run=run))[OF_SLIME] is True
 
 
-def test_silent_defects_come_first_and_each_has_its_workaround(defects):
-    *entries, closing = defects().split("\n\n")
+def test_each_has_its_workaround_and_the_last_lines_count_them(defects):
+    *entries, closing = (each for each in defects().split("\n\n") if not each.startswith("== "))
     silent = ["(silently changes results" in entry for entry in entries]
-    assert silent == sorted(silent, reverse=True)
     assert all("\n  Workaround: " in entry for entry in entries)
     assert closing.startswith(f"This stack (verl 0.9.1) has {len(entries)} known defects; {sum(silent)} of them")
 
