@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -212,23 +213,31 @@ class _Ppo(_Audit):
 
     def _metrics(self, step: Step) -> Iterator[Reading]:
         rows = [row for row in step.rows if not row["is_padding"]]
-        answered, found = [row for row in rows if len(row["responses"])], columns_of(rows)
-        series = {
-            "critic/score": [row["rm_scores"].sum() for row in answered],
-            "critic/rewards": [row["reward"] for row in answered],
-            "critic/advantages": found["advantages"][found["response_mask"] > 0],
-            "response_length": [len(row["responses"]) for row in rows],
-            "prompt_length": [len(row["prompts"]) for row in rows],
-            "num_turns": [row["turns"] for row in rows],
-        }
-        for name, values in series.items():
-            for kind in ("mean", "min", "max"):
-                yield reported(self.record, "metrics", step.number, f"{name}/{kind}", getattr(np, kind)(values))
+        answered = [row for row in rows if len(row["responses"])]
+        # The fully asynchronous trainer logs the mean of its parts' means, which differs for a mean over tokens.
+        size = len(rows) // (self.loop.parts if self.job.entry == FULLY_ASYNC else 1)
+        parts = [_series_of(rows[start : start + size]) for start in range(0, len(rows), size)]
+        for name in parts[0]:
+            for kind, reduce in {"mean": np.mean, "min": np.min, "max": np.max}.items():
+                value = reduce([reduce(part[name]) for part in parts])
+                yield reported(self.record, "metrics", step.number, f"{name}/{kind}", value)
         yield reported(self.record, "metrics", step.number, "response/aborted_ratio", 1 - len(answered) / len(rows))
         for learner in self.learners:
             yield from self.results(learner, step.number, learner.name)
         if self._trainer["rollout_data_dir"]:
             yield self._generation.dumped("training", step.number, [(row["prompts"], row["responses"]) for row in rows])
+
+
+def _series_of(rows: list[Row]) -> dict[str, Any]:
+    answered, found = [row for row in rows if len(row["responses"])], columns_of(rows)
+    return {
+        "critic/score": [row["rm_scores"].sum() for row in answered],
+        "critic/rewards": [row["reward"] for row in answered],
+        "critic/advantages": found["advantages"][found["response_mask"] > 0],
+        "response_length": [len(row["responses"]) for row in rows],
+        "prompt_length": [len(row["prompts"]) for row in rows],
+        "num_turns": [row["turns"] for row in rows],
+    }
 
 
 def _by_sync(record: Record, parts: int) -> Record:

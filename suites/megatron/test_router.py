@@ -10,7 +10,8 @@ from suites.training.reference import reference_for, reference_with_error
 from suites.training.trace import KL_TERM
 
 _ONE_STEP = "1step 4rows unclipped"
-_STOCK_BALANCING = case_of(f"moe {_ONE_STEP} balance_loss micro1 stock_balancing")
+# Megatron weighs micro-batches alike, and the reference weighs sequences by their length.
+_STOCK_BALANCING = case_of("moe 1step equal_rows unclipped balance_loss micro1 stock_balancing")
 _PADDED_Z_LOSS = case_of(f"moe {_ONE_STEP} z_loss micro4")  # releases pad several micro-batches in different ways
 
 
