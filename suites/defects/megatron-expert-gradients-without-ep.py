@@ -2,7 +2,7 @@
 
 Layers choose the expert groups only where EP > 1. Needs megatron-core and triton, on a CPU:
 
-    torchrun --standalone --local-addr=127.0.0.1 --nproc-per-node=2 megatron_expert_gradients_without_ep.py
+    torchrun --standalone --local-addr=127.0.0.1 --nproc-per-node=2 megatron-expert-gradients-without-ep.py
 """
 
 import torch

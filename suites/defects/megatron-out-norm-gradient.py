@@ -2,7 +2,7 @@
 
 Its weight is shared by all heads, and each rank sees only its own. Needs megatron-core and triton, on a CPU:
 
-    torchrun --standalone --local-addr=127.0.0.1 --nproc-per-node=2 megatron_out_norm_gradient.py
+    torchrun --standalone --local-addr=127.0.0.1 --nproc-per-node=2 megatron-out-norm-gradient.py
 """
 
 import torch

@@ -2,7 +2,7 @@
 
 At EP=2 experts have an optimizer of their own, so the state is keyed by position. Needs megatron-core and triton:
 
-    torchrun --standalone --local-addr=127.0.0.1 --nproc-per-node=2 megatron_resume_without_ep.py
+    torchrun --standalone --local-addr=127.0.0.1 --nproc-per-node=2 megatron-resume-without-ep.py
 """
 
 import tempfile

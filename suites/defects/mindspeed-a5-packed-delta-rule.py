@@ -1,6 +1,7 @@
 """On an Ascend 950, MindSpeed's delta rule gives other gradients for packed sequences than for each one alone.
 
-ops/triton/triton_950/chunk_o.py indexes `g` and `dg` without the sequence's start. Needs MindSpeed 0.16 and that chip.
+ops/triton/triton_950/chunk_o.py indexes `g` and `dg` without the sequence's start.
+Needs MindSpeed 0.16 and one NPU of that kind.
 """
 
 import torch

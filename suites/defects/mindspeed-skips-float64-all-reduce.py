@@ -1,6 +1,6 @@
 """MindSpeed's wrapper of all_reduce leaves a float64 tensor unreduced. Needs MindSpeed 0.16's source; no accelerator.
 
-torchrun --standalone --local-addr=127.0.0.1 --nproc-per-node=2 mindspeed_skips_float64_all_reduce.py
+torchrun --standalone --local-addr=127.0.0.1 --nproc-per-node=2 mindspeed-skips-float64-all-reduce.py
 """
 
 import torch

@@ -1,6 +1,8 @@
 """slime's engines count a delta as applied although a file that its index lists is not there.
 
-Runs on a CPU. Its argument is a checkout of slime.
+Runs on a CPU:
+
+    python slime-missing-shard.py SLIME_CHECKOUT
 """
 
 import json

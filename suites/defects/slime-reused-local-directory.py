@@ -1,6 +1,8 @@
 """A second slime job that has the same local checkpoint directory serves the first job's weights.
 
-Runs on a CPU. Its argument is a checkout of slime.
+Runs on a CPU:
+
+    python slime-reused-local-directory.py SLIME_CHECKOUT
 """
 
 import sys

@@ -3,7 +3,7 @@
 ProcessGroupHCCL::scatter copies the parts into a buffer from c10d::newLikeFlat, which keeps their strides, and
 HcclScatter then reads that buffer as if it were contiguous.
 
-torchrun --standalone --local-addr=127.0.0.1 --nproc-per-node=2 torch_npu_scatter_ignores_strides.py
+torchrun --standalone --local-addr=127.0.0.1 --nproc-per-node=2 torch-npu-scatter-ignores-strides.py
 """
 
 import os

@@ -3,6 +3,8 @@
 Each rank reports its share of a micro-batch, rounded down. Needs verl 0.9, megatron-core and triton, on a CPU.
 """
 
+from unittest.mock import patch
+
 import torch
 from verl.utils import tensordict_utils as tu
 from verl.workers.config import McoreEngineConfig
@@ -20,6 +22,10 @@ class Engine(MegatronEngineWithLMHead):
 
 tokens = torch.nested.nested_tensor([torch.arange(7), torch.arange(4)], layout=torch.jagged)
 data = tu.get_tensordict({"input_ids": tokens}, {"num_micro_batch": 1})
-scaled, share, _ = Engine().postprocess_micro_batch_func({}, data, False, lambda **_: (torch.tensor(1.0), {}))
-print(f"the loss is multiplied by {scaled.item():g}, and the gradients are divided by {2 * share.item()}")
-raise SystemExit(scaled.item() != 2 * share.item())
+counted = 0
+for rank in range(2):
+    with patch("megatron.core.parallel_state.get_context_parallel_rank", return_value=rank):
+        scaled, share, _ = Engine().postprocess_micro_batch_func({}, data, False, lambda **_: (torch.tensor(1.0), {}))
+    counted += share.item()
+print(f"the loss is multiplied by {scaled.item():g}, and the gradients are divided by {counted}")
+raise SystemExit(scaled.item() != counted)

@@ -31,4 +31,9 @@ def compare(rank: int, folder: str) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        torch.multiprocessing.start_processes(compare, (scratch,), nprocs=2, start_method="fork")
+        try:
+            torch.multiprocessing.start_processes(compare, (scratch,), nprocs=2, start_method="fork")
+        except torch.multiprocessing.ProcessExitedException as ended:
+            if ended.signal_name:
+                raise
+            raise SystemExit(ended.exit_code) from None

@@ -3,7 +3,7 @@
 verl makes `lm_head` an FSDP unit of its own. The fused forward reads its weight and never calls it, so FSDP never
 reduces its gradient: each rank keeps its own, for its own shard. Needs only verl and a CPU:
 
-    torchrun --standalone --local-addr=127.0.0.1 --nproc-per-node=2 verl_fused_untied_head.py
+    torchrun --standalone --local-addr=127.0.0.1 --nproc-per-node=2 verl-fused-untied-head.py
 """
 
 from types import SimpleNamespace
@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from transformers.modeling_outputs import BaseModelOutput
-from verl.models.transformers.qwen3_5 import forward_with_torch_backend
+from verl.models.transformers.monkey_patch import patch_forward_with_backends
 from verl.utils.fsdp_utils import apply_fsdp2
 
 
@@ -23,13 +23,13 @@ class Body(nn.Embedding):
 
 
 class Model(nn.Module):
-    config, _no_split_modules = SimpleNamespace(tie_word_embeddings=False), ("Body",)
-    forward = forward_with_torch_backend
+    config, _no_split_modules = SimpleNamespace(model_type="qwen3_5", tie_word_embeddings=False), ("Body",)
 
     def __init__(self) -> None:
         super().__init__()
         torch.manual_seed(0)
         self.model, self.lm_head = Body(16, 8), nn.Linear(8, 16, bias=False)
+        patch_forward_with_backends(self, use_fused_kernels=True, fused_kernels_backend="torch")
 
 
 dist.init_process_group("gloo")

@@ -1,4 +1,4 @@
-"""With rebuild_group, verl's HCCL engine calls a method that vllm-ascend lacks. Needs vllm-ascend, but no device."""
+"""With rebuild_group, verl's HCCL engine calls a method that vllm-ascend lacks. Needs vllm-ascend and one NPU."""
 
 from types import SimpleNamespace
 

@@ -33,8 +33,9 @@ class Model(torch.nn.Module):
     def forward(
         self, input_ids: torch.Tensor, padding_mask: torch.Tensor | None = None, **others: object
     ) -> torch.Tensor:
-        weights, _ = self.router(self.embedding(input_ids), padding_mask)
-        return weights.view(*input_ids.shape, -1)
+        # Megatron's layers put the sequence first.
+        weights, _ = self.router(self.embedding(input_ids.T), None if padding_mask is None else padding_mask.T)
+        return weights.view(*input_ids.T.shape, -1).transpose(0, 1)
 
 
 model = Model()

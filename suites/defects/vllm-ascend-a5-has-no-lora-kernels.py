@@ -1,6 +1,6 @@
 """On A5, an engine with LoRA calls kernels that vllm-ascend's build for that chip leaves out. Needs one NPU.
 
-VLLM_ASCEND_ENABLE_NZ=0 python vllm_ascend_a5_has_no_lora_kernels.py QWEN3_5_MODEL 8
+VLLM_ASCEND_ENABLE_NZ=0 python vllm-ascend-a5-has-no-lora-kernels.py QWEN3_5_MODEL 8
 
 With a rank of 128, vllm-ascend computes with torch, and the engine starts.
 """

@@ -1,6 +1,6 @@
 """Sleep at level 2 discards the all-to-all's table of experts, which no update restores. Needs two NPUs.
 
-VLLM_ASCEND_ENABLE_NZ=0 VLLM_ALLOW_INSECURE_SERIALIZATION=1 python vllm_ascend_deep_sleep_loses_expert_ids.py MOE_MODEL
+VLLM_ASCEND_ENABLE_NZ=0 VLLM_ALLOW_INSECURE_SERIALIZATION=1 python vllm-ascend-deep-sleep-loses-expert-ids.py MOE_MODEL
 """
 
 import sys

@@ -1,6 +1,6 @@
 """vllm-ascend builds its sampler without logprobs_mode, so log-probs lack the temperature. Needs one NPU.
 
-VLLM_ASCEND_ENABLE_NZ=0 python vllm_ascend_ignores_logprobs_mode.py QWEN3_5_MODEL
+VLLM_ASCEND_ENABLE_NZ=0 python vllm-ascend-ignores-logprobs-mode.py QWEN3_5_MODEL
 """
 
 import sys

@@ -1,6 +1,6 @@
 """An engine with LoRA does not start on a model that has shared experts. Needs one NPU.
 
-VLLM_ASCEND_ENABLE_NZ=0 python vllm_ascend_lora_refuses_shared_experts.py QWEN3_5_MOE_MODEL
+VLLM_ASCEND_ENABLE_NZ=0 python vllm-ascend-lora-refuses-shared-experts.py QWEN3_5_MOE_MODEL
 """
 
 import sys

@@ -1,6 +1,6 @@
 """An MoE engine that wakes without an update has its experts transposed. Needs one NPU.
 
-VLLM_ASCEND_ENABLE_NZ=0 VLLM_ALLOW_INSECURE_SERIALIZATION=1 python vllm_ascend_wake_transposes_experts.py MOE_MODEL
+VLLM_ASCEND_ENABLE_NZ=0 VLLM_ALLOW_INSECURE_SERIALIZATION=1 python vllm-ascend-wake-transposes-experts.py MOE_MODEL
 """
 
 import sys

@@ -1,6 +1,6 @@
 """With LoRA and TP, vLLM gives the adapter's second half an input that is TP times too wide. Needs two NPUs.
 
-VLLM_ASCEND_ENABLE_NZ=0 python vllm_gathers_a_whole_adapter.py QWEN3_5_MODEL
+VLLM_ASCEND_ENABLE_NZ=0 python vllm-gathers-a-whole-adapter.py QWEN3_5_MODEL
 
 With `sharded` as a second argument, the engine starts. Take care on a shared node: in vllm-ascend issue 16586, an
 engine that got past the start hung its devices while decoding.
