@@ -14,7 +14,7 @@ unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
 STACK_BIN := $(if $(filter current,$(STACK)),.venv,.venv-$(STACK))/bin
 
-.PHONY: quick sim rehearse test test-slow test-long lint report gate lab bench faults regressions mutate matrix steady margins must-pass reach environment
+.PHONY: quick sim rehearse test test-slow test-long lint report gate lab bench faults fixes reproducers regressions mutate matrix steady margins must-pass reach environment
 
 quick: environment  ## a first look: level quick on simulated A2, A3 and A5, and the reports
 	@$(PYTHON) -m tools.sim $(STACK_BIN) --stack=$(STACK) -n $(WORKERS) --level=quick $(ARGS)
@@ -53,6 +53,12 @@ bench: environment
 
 faults: environment  ## plant the listed faults in copies of the subjects
 	$(STACK_BIN)/python -m tools.faults --jobs=$(WORKERS) $(ARGS)
+
+fixes: environment  ## apply the fixes of known defects to a copy of verl, and see that the checks pass
+	$(STACK_BIN)/python -m tools.fixes $(ARGS)
+
+reproducers: environment  ## see that each known defect's script shows it
+	$(STACK_BIN)/python -m tools.reproducers $(ARGS)
 
 regressions: environment  ## undo real fixes of verl's, one at a time, and count those that a check notices
 	$(STACK_BIN)/python -m tools.regressions "$(VERL_CLONE)" $(ARGS)

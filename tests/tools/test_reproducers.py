@@ -1,56 +1,85 @@
-"""The scripts that go to upstream with a report."""
+"""The scripts that go to upstream with a report, and the tool that runs them."""
 
 import ast
-import contextlib
-import os
-import runpy
+import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from ascend_hil.defects import load_defects
 from ascend_hil.defects.loading import reproducer_of
 from ascend_hil.paths import root
-from ascend_hil.ranks.server import Server
-from ascend_hil.subjects.provenance import describe_subjects
+from tools.fixes.judging import needs_a_fix
+from tools.reproducers.launches import launch_of
 
 SUITES = root() / "suites"
-UNREPORTED = [each for each in load_defects(SUITES) if each.open and not each.link]
-NEEDS_MORE_THAN_VERL = ("megatron", "mindspeed", "vllm", "npu", "torch.distributed", "peft")
+OPEN = [each for each in load_defects(SUITES) if each.open]
+ENTRY = """[[defect]]
+id = "{id}"
+title = "A"
+severity = "crash"
+open = true
+checks = ["a/*"]
+exceptions = [{{ kind = "ValueError", origins = ["a.py:b"], text = "as predicted" }}]
+affects = [{{ verl = "{versions}" }}]
+"""
+# A process of its own, since the tool moves into a private network.
+RUN = """import os, pathlib, sys
+from ascend_hil.defects import load_defects
+from tools.reproducers.running import reproduce
+suites = pathlib.Path(sys.argv[1])
+for result in reproduce(load_defects(suites), os.environ, suites):
+    print(result.defect, result.answer.name)
+"""
 
 
-def test_each_unreported_open_defect_has_one_that_needs_nothing_of_ours():
+def test_each_unreported_open_defect_and_each_fix_has_one():
+    assert [each.id for each in OPEN if (needs_a_fix(each) or not each.link) and not reproducer_of(each, SUITES)] == []
+
+
+def test_none_needs_anything_of_ours():
     ours = {"ascend_hil", "fixtures", "mocks", "suites", "tools"}
-    for defect in UNREPORTED:
-        nodes = list(ast.walk(ast.parse((reproducer_of(defect, SUITES)).read_text())))
+    for script in SUITES.glob("defects/*.py"):
+        nodes = list(ast.walk(ast.parse(script.read_text())))
         imported = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
         imported += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-        assert not ours & {name.partition(".")[0] for name in imported}, defect.id
+        assert not ours & {name.partition(".")[0] for name in imported}, script.name
 
 
-def needs_only_verl(defect):
-    text = (reproducer_of(defect, SUITES)).read_text().lower()
-    return defect.id.startswith("verl-") and not any(word in text for word in NEEDS_MORE_THAN_VERL)
+def test_one_that_takes_arguments_gives_its_command():
+    for script in SUITES.glob("defects/*.py"):
+        assert "sys.argv[" not in script.read_text() or launch_of(script).arguments, script.name
 
 
-def complaint_of(script):
-    """What it exits with. An exception is no report of the defect."""
-    sys.argv = [script]
-    try:
-        runpy.run_path(script, run_name="__main__")
-    except SystemExit as ended:
-        return ended.code
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("verl-clip-ratio-ignored", {"ranks": 0, "on_npus": False, "preload": ("verl.trainer.ppo.ray_trainer",)}),
+        ("verl-mooncake-casts", {"preload": ()}),
+        ("torch-npu-scatter-ignores-strides", {"ranks": 2, "on_npus": True, "arguments": []}),
+        ("verl-flash-attention-default-is-lost", {"needs_mindspeed": True, "preload": ()}),
+        ("vllm-ascend-ignores-logprobs-mode", {"variables": {"VLLM_ASCEND_ENABLE_NZ": "0"}}),
+        ("vllm-ascend-a5-has-no-lora-kernels", {"arguments": ["QWEN3_5_MODEL", "8"]}),
+    ],
+)
+def test_the_docstring_says_how_to_start_it(name, expected):
+    launch = launch_of(SUITES / "defects" / f"{name}.py")
+    assert {key: getattr(launch, key) for key in expected} == expected
 
 
-@pytest.mark.slow
-def test_those_that_need_only_verl_report_their_defect(tmp_path):
-    subjects = describe_subjects([])
-    present = [defect for defect in UNREPORTED if needs_only_verl(defect) and defect.present_in(subjects)]
-    assert present
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
-    with contextlib.closing(Server(environment, tmp_path, [__name__, "verl.trainer.ppo.ray_trainer"])) as server:
-        for defect in present:
-            with contextlib.closing(server.fork()) as child:
-                complaint = child.call(complaint_of, str(reproducer_of(defect, SUITES)), seconds=600)
-            assert complaint, defect.id
+def test_only_a_complaint_or_the_predicted_exception_shows_a_defect(tmp_path):
+    scripts = {
+        "complains": ("raise SystemExit(True)", "SHOWS"),
+        "predicted": ("raise ValueError('as ' + 'predicted')", "SHOWS"),
+        "quiet": ("raise SystemExit(False)", "SILENT"),
+        "broken": ("import no_such_module", "CRASHES"),
+        "dies": ("import os; os._exit(1)", "CRASHES"),
+        "old": ("raise SystemExit(True)", "CANNOT_RUN"),
+    }
+    (tmp_path / "defects").mkdir()
+    for name, (source, _) in scripts.items():
+        entry = ENTRY.format(id=name, versions="<0.1" if name == "old" else ">=0.1")
+        (tmp_path / "defects" / f"{name}.toml").write_text(entry)
+        (tmp_path / "defects" / f"{name}.py").write_text(source)
+    done = subprocess.run([sys.executable, "-c", RUN, tmp_path], cwd=root(), capture_output=True, text=True, check=True)
+    assert dict(map(str.split, done.stdout.splitlines())) == {name: answer for name, (_, answer) in scripts.items()}

@@ -71,6 +71,10 @@ def broken_text(fault: Planted) -> str:
 def plant(file: str, text: str, folder: Path) -> None:
     """Make `folder`, first on the path, a copy of the file's package in which the file has this text."""
     copy_package(file, folder)
+    replace_file(file, text, folder)
+
+
+def replace_file(file: str, text: str, folder: Path) -> None:
     (folder / file).unlink()  # it may be a link to the installed file
     (folder / file).write_text(text)
     shutil.rmtree((folder / file).parent / "__pycache__", ignore_errors=True)

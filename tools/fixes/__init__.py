@@ -1,0 +1,1 @@
+"""Proves the fixes of known defects on a copy of their package."""

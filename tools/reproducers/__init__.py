@@ -1,0 +1,1 @@
+"""Runs the scripts that show known defects without ascend-hil."""

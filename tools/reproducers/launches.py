@@ -1,0 +1,44 @@
+"""How a reproducer is started. Its docstring tells the reader, and this reads the same words."""
+
+import ast
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+# Imported once for all scripts that need them, in this order.
+_SLOW_IMPORTS = {"verl": "verl.trainer.ppo.ray_trainer", "megatron": "megatron.core"}
+
+
+@dataclass(frozen=True)
+class Launch:
+    script: Path
+    ranks: int  # 0 without torchrun
+    on_npus: bool
+    needs_mindspeed: bool
+    variables: dict[str, str]
+    arguments: Sequence[str]  # a word in capitals stands for a folder
+    preload: tuple[str, ...]
+
+
+def launch_of(script: Path) -> Launch:
+    source = script.read_text()
+    docstring = ast.get_docstring(ast.parse(source)) or ""
+    prose = " ".join(docstring.split())
+    command = next((shlex.split(line) for line in docstring.splitlines() if script.name in line), [script.name])
+    at = command.index(script.name)
+    ranks = re.search(r"--nproc-per-node[= ](\d+)", prose)
+    on_npus = bool(re.search(r"\b(one NPU|two NPUs)\b", prose))
+    # These must be the first to import: they choose a device, or replace a module.
+    imports_itself = on_npus or "sys.modules" in source
+    imported = set() if imports_itself else set(re.findall(r"^(?:from|import) (\w+)", source, re.MULTILINE))
+    return Launch(
+        script,
+        ranks=int(ranks[1]) if ranks else 0,
+        on_npus=on_npus,
+        needs_mindspeed=bool(re.search(r"Needs (\S+ )*?MindSpeed", prose)),
+        variables=dict(word.split("=", 1) for word in command[:at] if re.match(r"[A-Z_]+=", word)),
+        arguments=command[at + 1 :],
+        preload=tuple(module for package, module in _SLOW_IMPORTS.items() if package in imported),
+    )

@@ -1,0 +1,142 @@
+"""Runs reproducers one after another, each in forks of a process that has made its slow imports."""
+
+import contextlib
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import groupby
+from pathlib import Path
+
+from ascend_hil.defects import KnownDefect
+from ascend_hil.defects.loading import reproducer_of
+from ascend_hil.errors import HilError
+from ascend_hil.node.profile import load_profile
+from ascend_hil.paths import cache_dir, root
+from ascend_hil.ranks import RankFailure
+from ascend_hil.ranks.network import confine_to_loopback, free_port
+from ascend_hil.ranks.server import Child, Server
+from ascend_hil.simulation import (
+    describe_simulated_subjects,
+    prepare_device,
+    runnable_mindspeed,
+    runnable_vllm,
+    simulated_environment,
+)
+from ascend_hil.subjects.provenance import describe_subjects, locate
+from suites.rollout.policies import MANY_HEADS_ON_TWO_RANKS, MOE, Policy
+from tools.reproducers.launches import Launch, launch_of
+from tools.reproducers.script import Ending, run_script
+
+_SECONDS = 600
+_MODELS = {"QWEN3_5_MODEL": MANY_HEADS_ON_TWO_RANKS, "QWEN3_5_MOE_MODEL": MOE, "MOE_MODEL": MOE}
+
+
+class Answer(StrEnum):
+    SHOWS = "shows the defect"
+    SILENT = "does not show it"
+    CRASHES = "crashes"
+    CANNOT_RUN = "cannot run here"
+
+
+@dataclass(frozen=True)
+class Result:
+    defect: str
+    answer: Answer
+    said: str  # its last lines, or why it cannot run
+
+    def __str__(self) -> str:
+        return f"{self.defect}: {self.answer}: {self.said}"
+
+
+def reproduce(defects: Sequence[KnownDefect], environment: Mapping[str, str], suites: Path) -> Iterator[Result]:
+    """For those that have a reproducer. It moves this process into a private network, as they may open ports."""
+    is_confined = confine_to_loopback()
+    runnable = []
+    for defect in defects:
+        if script := reproducer_of(defect, suites):
+            launch = launch_of(script)
+            if reason := _why_not(defect, launch, is_confined):
+                yield Result(defect.id, Answer.CANNOT_RUN, reason)
+            else:
+                runnable.append((defect, launch))
+    for (on_npus, preload), group in groupby(sorted(runnable, key=_imports), _imports):
+        with _server(environment, on_npus, preload) as server:
+            for defect, launch in group:
+                yield _result(defect, launch, server)
+
+
+def _imports(each: tuple[KnownDefect, Launch]) -> tuple[bool, tuple[str, ...]]:
+    return each[1].on_npus, each[1].preload
+
+
+def _why_not(defect: KnownDefect, launch: Launch, is_confined: bool) -> str | None:
+    subjects = describe_simulated_subjects([]) if launch.on_npus else describe_subjects([])
+    if launch.needs_mindspeed and not runnable_mindspeed([]):
+        return "it needs the real MindSpeed"
+    if defect.present_where_installed(subjects) is False:
+        ranges = (" with ".join(name + versions for name, versions in each.items()) for each in defect.affects)
+        return f"this stack does not have {' or '.join(ranges)}"
+    if _MODELS.keys() & set(launch.arguments) and not runnable_vllm([]):
+        return "it needs a vLLM that runs on the simulated device"
+    if (launch.ranks or launch.on_npus) and not is_confined:
+        return "it opens ports, and the kernel allows no private network"
+    return None
+
+
+@contextlib.contextmanager
+def _server(base: Mapping[str, str], on_npus: bool, preload: Sequence[str]) -> Iterator[Server]:
+    with tempfile.TemporaryDirectory(prefix="ascend-hil-reproducers-") as scratch:
+        path = os.pathsep.join(filter(None, [base.get("PYTHONPATH"), str(root())]))
+        environment = {**base, "PYTHONPATH": path, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+        if on_npus:
+            prepare_device()
+            environment |= simulated_environment(load_profile("a5"), Path(scratch, "node"), environment)
+            environment["VLLM_CACHE_ROOT"] = str(cache_dir("vllm"))
+        with contextlib.closing(Server(environment, Path(scratch), preload)) as server:
+            yield server
+
+
+def _result(defect: KnownDefect, launch: Launch, server: Server) -> Result:
+    log = server.folder / f"{defect.id}.log"
+    command = [str(launch.script), *(_argument(word, server.folder) for word in launch.arguments)]
+
+    def run(child: Child, variables: dict[str, str]) -> Ending:
+        with contextlib.closing(child):  # so that the other ranks do not wait for it
+            ending: Ending = child.call(run_script, command, launch.variables | variables, log, seconds=_SECONDS)
+            return ending
+
+    ranks = _variables_of_ranks(launch.ranks)
+    try:
+        with ThreadPoolExecutor(len(ranks)) as pool:
+            endings = set(pool.map(run, [server.fork() for _ in ranks], ranks))
+    except (RankFailure, HilError) as error:
+        return Result(defect.id, Answer.CRASHES, str(error))
+    output = log.read_text(errors="replace").strip()
+    answer = _answer(defect, endings, output)
+    lines = output.splitlines()
+    return Result(defect.id, answer, "\n".join(["", *lines[-15:]] if answer is Answer.CRASHES else lines[-1:]))
+
+
+def _answer(defect: KnownDefect, endings: set[Ending], output: str) -> Answer:
+    if Ending.RAISED in endings:  # no report of the defect, unless it is the very exception that the entry predicts
+        is_predicted = any(each.text and re.search(each.text, output, re.MULTILINE) for each in defect.exceptions)
+        return Answer.SHOWS if is_predicted else Answer.CRASHES
+    return Answer.SHOWS if Ending.COMPLAINED in endings else Answer.SILENT
+
+
+def _variables_of_ranks(count: int) -> list[dict[str, str]]:
+    """Those that torchrun sets."""
+    group = {"WORLD_SIZE": str(count), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    return [group | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(count)] or [{}]
+
+
+def _argument(word: str, scratch: Path) -> str:
+    if word in _MODELS:
+        return str(Policy(_MODELS[word]).write_base(scratch / word))
+    if word == "SLIME_CHECKOUT" and (slime := locate("slime", [])):
+        return str(slime.parent)
+    return word
