@@ -32,7 +32,9 @@ _AMOUNTS = (
     f"{ROLLOUT}.checkpoint_engine.update_weights_bucket_megabytes",
 )
 _NOT_DATA = ("data.use_dynamic_bsz", "data.micro_batch_size_per_gpu", "data.pad_mode")
-_GRAPHS = (f"{ROLLOUT}.enforce_eager", f"{ROLLOUT}.cudagraph_capture_sizes")  # on a simulated node, which has none
+# On a simulated node, which has no graphs.
+_GRAPHS = (f"{ROLLOUT}.enforce_eager", f"{ROLLOUT}.*cudagraph_capture_sizes")
+_KIND_OF_GRAPHS = f"{ROLLOUT}.engine_kwargs.vllm.compilation_config.cudagraph_mode"
 # A count above 1 may become 2, but not 1.
 _COUNTS = ("*_parallel_size", "*.fsdp_size", "*micro_batch_size_per_gpu", "*.ppo_epochs")
 
@@ -98,7 +100,7 @@ class ConfigComparison:
         value = _value(self.job, key)
         if key.endswith(".default_agent_loop") and key not in self.job.settings:  # the user's data names the agent
             return True
-        if key in _GRAPHS:
+        if matches_any(_GRAPHS, key) or (key == _KIND_OF_GRAPHS and value != WITHHELD):  # vLLM refuses an unknown kind
             return self.simulated
         if matches_any(_AMOUNTS, key):
             most = 1 if key.endswith("utilization") else math.inf

@@ -28,6 +28,7 @@ TRAINING_READS = (
 _ROLLOUT_OPTIONS = (
     *("name", "tensor_model_parallel_size", "expert_parallel_size", "enforce_eager", "free_cache_engine"),
     *("enable_chunked_prefill", "enable_prefix_caching", "layered_summon", "load_format"),
+    "engine_kwargs.vllm.mm_processor_cache_gb",
 )
 NZ_VARIABLE = f"{VARIABLES}VLLM_ASCEND_ENABLE_NZ"
 ROLLOUT_READS = (

@@ -163,6 +163,19 @@ def test_only_a_simulated_node_runs_a_rollout_without_its_graphs():
     assert eager == [True, False]
 
 
+def test_options_of_graphs_are_shrunk_only_on_a_simulated_node():
+    graphs = f"+{ROLLOUT}.engine_kwargs.vllm.compilation_config.cudagraph"
+    job = [*SOUND, f"{graphs}_mode=FULL_DECODE_ONLY", f"{graphs}_capture_sizes=[4,8]"]
+    assert [len(best_answer(*job, simulated=it).not_checked) for it in (True, False)] == [0, 2]
+    assert "cudagraph_mode" in best_answer(*SOUND, f"{graphs}_mode=DECODE").not_checked[0]
+
+
+def test_size_of_the_cache_for_pictures_reaches_the_rollout():
+    key = f"{ROLLOUT}.engine_kwargs.vllm.mm_processor_cache_gb"
+    found = read_job(*SOUND, f"+{key}=0")
+    assert f"++{key}=0" in setup_for(found.plan, None).options and not found.reading.uncovered
+
+
 def other_value(default):
     return not default if isinstance(default, bool) else default * 2 or 2
 
