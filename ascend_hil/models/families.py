@@ -11,6 +11,7 @@ class Family:
     spelling: str  # a pattern for its name in a path, in lower case
     has_tensor_table: bool = False  # written out by hand, so that its toys need nothing from transformers
     softmax_router: bool = False  # the reference can replay its routes, and add its losses
+    norms_heads: bool = False  # attention has a norm for each head's queries and keys
     processors: tuple[str, ...] = ()  # of pictures and of videos, where the model's type does not tell transformers
     stored_transposed: tuple[str, ...] = ()  # transformers loads these either way round, and so does not tell
 
@@ -28,16 +29,17 @@ FAMILIES = (
         processors=_PROCESSORS,
         softmax_router=True,
     ),
-    Family("Qwen3-Next", ("qwen3_next",), rf"{_QWEN3}[-_]?(?:coder-)?next", softmax_router=True),
+    Family("Qwen3-Next", ("qwen3_next",), rf"{_QWEN3}[-_]?(?:coder-)?next", softmax_router=True, norms_heads=True),
     Family(
         "Qwen3-VL",
         ("qwen3_vl", "qwen3_vl_moe"),
         rf"{_QWEN3}[-_]?vl",
         softmax_router=True,
+        norms_heads=True,
         processors=_PROCESSORS,
         stored_transposed=_EXPERTS,
     ),
-    Family("Qwen3", ("qwen3", "qwen3_moe"), _QWEN3, softmax_router=True),
+    Family("Qwen3", ("qwen3", "qwen3_moe"), _QWEN3, softmax_router=True, norms_heads=True),
     Family("Qwen2.5-VL", ("qwen2_5_vl",), rf"{_QWEN2_5}[-_]?vl"),
     Family("Qwen2.5", ("qwen2",), rf"{_QWEN2_5}(?!\d)|qwq|distill[-_]qwen"),
     Family("Llama", ("llama",), r"llama(?![-_]?factory)"),

@@ -41,6 +41,7 @@ class Scale:
     window: int | None = 16  # tokens, which most sequences exceed. None keeps the published one
     dtype: str = "float32"
     square_experts: int = 0  # above 0, so many ranks each hold a square part of an expert's gate and up
+    uneven: bool = False  # MLPs and experts come in odd numbers of rows, which two or four ranks cannot share evenly
 
 
 def narrowed(config: Config, scale: Scale) -> Config:
@@ -112,6 +113,8 @@ def _narrowed_text(text: Config, scale: Scale) -> Config:
     joined = small["num_attention_heads"] * (head // divisor)
     small["hidden_size"] = joined if fills else scale.hidden * 3 // 2 if joined == scale.hidden else scale.hidden
     small |= _widths(text, small["hidden_size"]) | _experts(text, scale) | {"dtype": scale.dtype}
+    if scale.uneven and type(small.get("intermediate_size")) is int:
+        small["intermediate_size"] += 1
     if scale.square_experts:
         small["moe_intermediate_size"] = small["hidden_size"] // 2 * scale.square_experts
     if sections := (text.get("rope_parameters") or {}).get("mrope_section"):
@@ -159,7 +162,8 @@ def _widths(text: Config, hidden: int) -> Config:
 def _experts(text: Config, scale: Scale) -> Config:
     """Where experts are chosen by groups, each group has more than the two that give it its score."""
     grouped = (text.get("n_group") or 1) > 1
-    small = {key: max(scale.experts, 8) if grouped else scale.experts for key in EXPERTS if text.get(key)}
+    experts = max(scale.experts, 8) if grouped else scale.experts - scale.uneven
+    small = {key: experts for key in EXPERTS if text.get(key)}
     chosen = {key: min(text[key], 2) for key in CHOSEN_EXPERTS if text.get(key)}
     return small | chosen | ({"n_group": 2, "topk_group": 1} if grouped else {})
 

@@ -87,6 +87,7 @@ class Tiny:
     files: int = 1  # more than one get an index and a generation config, as a published checkpoint has
     value_heads_per_key: int = 2  # in a linear layer
     expert_size: int = 48
+    uneven: bool = False  # the vision MLP has an odd width, so that two or four ranks cannot share its rows evenly
 
     @property
     def name(self) -> str:
@@ -110,13 +111,17 @@ class Tiny:
             "tie_word_embeddings": self.tied,
             **({"mtp_num_hidden_layers": 1, "mtp_use_dedicated_embeddings": False} if self.mtp else {}),
         }
+        vision = {
+            "num_heads": max(2, self.linear_key_heads),  # TP divides both
+            **({"intermediate_size": 49} if self.uneven else {}),
+        }
         return {
             "architectures": [f"{stem}ForConditionalGeneration"],
             "model_type": model_type,
             "dtype": "float32",
             "tie_word_embeddings": self.tied,
             "text_config": _TEXT | text | self._feed_forward,
-            "vision_config": _VISION | {"num_heads": max(2, self.linear_key_heads)},  # TP divides both
+            "vision_config": _VISION | vision,
             **_SPECIAL_TOKENS,
         }
 

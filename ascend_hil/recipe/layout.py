@@ -29,10 +29,15 @@ _DENSE_AXES = ("tp", "pp", "cp")
 _ROLLOUT_AXES = ("tensor_model_parallel_size", "data_parallel_size", "pipeline_model_parallel_size")
 
 
+def assumes_its_ranks(role: Role) -> bool:
+    """torchrun tells the SFT trainer, and its config need not."""
+    return role.name == "sft" and "trainer.n_gpus_per_node" not in role.job.settings
+
+
 def ranks_of(role: Role) -> int:
-    """torchrun tells the SFT trainer, and its config need not. It then counts as two copies of its model."""
+    """Where they are assumed, enough for two copies of the model."""
     ranks = role.size("trainer.nnodes") * role.size("trainer.n_gpus_per_node")
-    if role.name != "sft" or "trainer.n_gpus_per_node" in role.job.settings:
+    if not assumes_its_ranks(role):
         return ranks
     if role.backend != "megatron":
         return math.lcm(2 * _ulysses(role), max(1, int(role.number("engine.fsdp_size"))))

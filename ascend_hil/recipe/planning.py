@@ -11,6 +11,7 @@ from ascend_hil.recipe.job import WITHHELD, Job
 from ascend_hil.recipe.layout import axes_of, describe_axes
 from ascend_hil.recipe.preconditions import doubts
 from ascend_hil.recipe.roles import Role, needs_reference, policy_of, roles_of
+from ascend_hil.recipe.shards import uneven_shards
 from ascend_hil.recipe.shrinking import SmallJob, at_its_own_rate, small_rollout, small_training
 from ascend_hil.recipe.unsupported import ROLLOUT_READS, TRAINING_READS
 from ascend_hil.record import job as checks
@@ -45,6 +46,12 @@ class JobPlan:
     def mindspeed_stands_in(self) -> bool:
         stands_in = any((it.name, it.version) == ("mindspeed", SIMULATED_VERSION) for it in self.catalogue.subjects)
         return stands_in and policy_of(self.job).backend == "megatron"
+
+    @property
+    def has_uneven_shards(self) -> bool:
+        """At the job's own size, and for certain. The toy then has them too."""
+        trained = (role for role in roles_of(self.job) if role.name != "ref")
+        return any(uneven_shards(role, self.catalogue.shape_of(role)) is True for role in trained)
 
     def stands_for_the_job(self, small: SmallJob) -> bool:
         """Whether its failure would be the job's. A default or a layout may bring its own defect."""
@@ -81,6 +88,8 @@ class JobPlan:
             yield f"the first {weights.layers} layers of your weights for the step at your own learning rate"
         if shape.experts and not small.is_routed:
             yield "each token to all of its experts"
+        if self.has_uneven_shards:
+            yield "with uneven shards, as yours has"
         layouts = self.training[:-1]
         yield ", then ".join(f"{count(each.ranks, 'device')} ({describe_axes(each.axes)})" for each in layouts)
         steps, size = small.job.get("trainer.total_training_steps"), small.job.get("data.train_batch_size")

@@ -8,7 +8,7 @@ from ascend_hil.node.generations import GENERATIONS, OTHER
 from ascend_hil.options import Coverage, load_options
 from ascend_hil.recipe.encounters import Catalogue, Encounter, remedy_for
 from ascend_hil.recipe.job import Job, Settings
-from ascend_hil.recipe.layout import axes_of, describe_axes, ranks_of, require_possible
+from ascend_hil.recipe.layout import assumes_its_ranks, axes_of, describe_axes, ranks_of, require_possible
 from ascend_hil.recipe.planning import JobPlan, plan_for
 from ascend_hil.recipe.preconditions import require_trainable
 from ascend_hil.recipe.roles import BACKENDS, Role, policy_of, roles_of
@@ -105,7 +105,7 @@ def _obstacle(policy: Role, catalogue: Catalogue) -> str | None:
 
 def _layout(policy: Role, catalogue: Catalogue) -> str:
     devices = count(ranks_of(policy), "device")
-    if policy.name == "sft" and "trainer.n_gpus_per_node" not in policy.job.settings:
+    if assumes_its_ranks(policy):
         devices += " assumed"
     return f"{devices} ({describe_axes(axes_of(policy, catalogue.shape))})"
 

@@ -59,6 +59,7 @@ def _model(small: SmallJob, plan: JobPlan, toy: Callable[[Scale], Toy]) -> Model
                 kv_heads=kv_heads,
                 layers=layers,
                 window=window,
+                uneven=plan.has_uneven_shards,
             )
         )
     return Tiny(
@@ -74,6 +75,7 @@ def _model(small: SmallJob, plan: JobPlan, toy: Callable[[Scale], Toy]) -> Model
         value_heads_per_key=max(1, shape.linear_value_heads // (shape.linear_key_heads or 1)),
         mtp=shape.mtp,
         files=3,
+        uneven=plan.has_uneven_shards,
     )
 
 

@@ -11,6 +11,7 @@ from ascend_hil.models.shrinking import CannotShrink, Scale
 from ascend_hil.models.toy import Toy
 from ascend_hil.ranks.failures import RankError, RankFailure
 from ascend_hil.recipe.planning import JobPlan
+from ascend_hil.recipe.shards import offloads_a_short_shard
 from ascend_hil.recipe.shrinking import SmallJob
 from ascend_hil.record.model import Fault
 from ascend_hil.subjects.lookup import Subjects
@@ -32,7 +33,12 @@ class PlanRunner:
     def training(self, small: SmallJob) -> frozenset[str]:
         """The names of the options that Megatron did not get."""
         with _gaps_of_the_simulation():
-            return run_and_audit(job_for(small, self.plan, self._toy), self.ranks, self.measure).left_out
+            job = job_for(small, self.plan, self._toy)
+            offloads = offloads_a_short_shard(small.job, self.plan.catalogue.shape, job.model.shapes)
+            if offloads and not self.plan.has_uneven_shards:  # its failure would not be the job's
+                cause = f"{small.ranks} ranks would offload uneven shards, which your job is not known to have"
+                raise NotCovered(cause, "Check it without param_offload.", Excuse(Cause.STAND_IN))
+            return run_and_audit(job, self.ranks, self.measure).left_out
 
     def rollout(self) -> None:
         setup, rollout = setup_for(self.plan, self._toy), Rollout(self.ranks, self.subject, self.measure)
