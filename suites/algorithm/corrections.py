@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 
 _ALSO_CALLED = {"kl": "k1", "mse": "k2", "low_var_kl": "k3"}
+_MOST_K3 = 10
 
 
 def kl_estimate(name: str, log_ratio: np.ndarray) -> np.ndarray:
@@ -15,6 +16,12 @@ def kl_estimate(name: str, log_ratio: np.ndarray) -> np.ndarray:
         "k2": log_ratio**2 / 2,
         "k3": np.exp(-log_ratio) + log_ratio - 1,
     }[_ALSO_CALLED.get(name, name)]
+
+
+def kl_as_a_penalty(name: str, log_ratio: np.ndarray) -> np.ndarray:
+    """verl caps k3 there, by design: it grows exponentially for a token that the policy has given up."""
+    each = kl_estimate(name, log_ratio)
+    return np.minimum(each, _MOST_K3) if _ALSO_CALLED.get(name, name) == "k3" else each
 
 
 def row_means(values: np.ndarray, counted: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from suites.algorithm.cases import Case
-from suites.algorithm.corrections import accepted, importance_weights, kl_estimate, row_means
+from suites.algorithm.corrections import accepted, importance_weights, kl_as_a_penalty, kl_estimate, row_means
 from suites.algorithm.rollouts import Rollouts
 
 Options = SimpleNamespace
@@ -81,8 +81,8 @@ def _kl_penalty(new: np.ndarray, batch: Rollouts, name: str) -> np.ndarray:
     """With a plus, an estimate keeps its value and takes the gradient of k2."""
     moving, fixed = new - batch.reference, batch.log_probs - batch.reference
     if name.endswith("+"):
-        return kl_estimate(name[:-1], fixed) + kl_estimate("k2", moving) - kl_estimate("k2", fixed)
-    return kl_estimate(name, moving)
+        return kl_as_a_penalty(name[:-1], fixed) + kl_estimate("k2", moving) - kl_estimate("k2", fixed)
+    return kl_as_a_penalty(name, moving)
 
 
 def _bounds(options: Options) -> tuple[float, float]:

@@ -17,7 +17,7 @@ from ascend_hil.integrity.observer import Row
 from ascend_hil.ranks import Rank
 from suites.job import saving, task
 from suites.job.generation import Generation
-from suites.job.readings import EXACT, Reading, largest, reported
+from suites.job.readings import EXACT, Reading, largest, name_of_the_turns, reported
 from suites.job.record import FULLY_ASYNC, IGNORES_TEMPERATURE, LOGS_LATE, Job, Record, Request, Step, Sync, Update
 from suites.job.replay import Learner, Loss, Network, Outputs, in_tokens, padded, tokens_of
 from suites.job.settings import Loop, Role
@@ -216,7 +216,8 @@ class _Ppo(_Audit):
         answered = [row for row in rows if len(row["responses"])]
         # The fully asynchronous trainer logs the mean of its parts' means, which differs for a mean over tokens.
         size = len(rows) // (self.loop.parts if self.job.entry == FULLY_ASYNC else 1)
-        parts = [_series_of(rows[start : start + size]) for start in range(0, len(rows), size)]
+        turns = name_of_the_turns(self.record.metrics.get(step.number, {}))
+        parts = [_series_of(rows[start : start + size], turns) for start in range(0, len(rows), size)]
         for name in parts[0]:
             for kind, reduce in {"mean": np.mean, "min": np.min, "max": np.max}.items():
                 value = reduce([reduce(part[name]) for part in parts])
@@ -228,7 +229,7 @@ class _Ppo(_Audit):
             yield self._generation.dumped("training", step.number, [(row["prompts"], row["responses"]) for row in rows])
 
 
-def _series_of(rows: list[Row]) -> dict[str, Any]:
+def _series_of(rows: list[Row], turns: str) -> dict[str, Any]:
     answered, found = [row for row in rows if len(row["responses"])], columns_of(rows)
     return {
         "critic/score": [row["rm_scores"].sum() for row in answered],
@@ -236,7 +237,7 @@ def _series_of(rows: list[Row]) -> dict[str, Any]:
         "critic/advantages": found["advantages"][found["response_mask"] > 0],
         "response_length": [len(row["responses"]) for row in rows],
         "prompt_length": [len(row["prompts"]) for row in rows],
-        "num_turns": [row["turns"] for row in rows],
+        turns: [row["turns"] for row in rows],
     }
 
 

@@ -48,3 +48,9 @@ def reported(record: Record, stage: str, step: int, name: str, expected: Any, li
     found = record.metrics.get(step, {}).get(name)
     error = np.inf if found is None else largest((found - expected) / max(abs(expected), 1))
     return Reading(stage, step, f"error in {name}", error, limit, where=f"{found} for {expected:.7g}")
+
+
+def name_of_the_turns(metrics: dict[str, Any]) -> str:
+    """Before verl 0.9.1, V1 logs them only under a name of its own."""
+    own = "training/num_turns"
+    return own if f"{own}/mean" in metrics and "num_turns/mean" not in metrics else "num_turns"

@@ -9,7 +9,7 @@ import numpy as np
 
 from ascend_hil.integrity.observer import Row
 from suites.algorithm.advantages import advantages_of, critic_targets
-from suites.algorithm.corrections import accepted, importance_weights, kl_estimate, row_means
+from suites.algorithm.corrections import accepted, importance_weights, kl_as_a_penalty, row_means
 from suites.algorithm.losses import policy_loss, value_loss
 from suites.job.generation import Generation
 from suites.job.readings import EXACT, Reading, largest
@@ -90,7 +90,7 @@ class Targets:
         options, control = self._options, self._options.kl_ctrl
         if not options.use_kl_in_reward:
             return 0
-        each = kl_estimate(options.kl_penalty.removesuffix("+"), found["old_log_probs"] - found["ref_log_prob"])
+        each = kl_as_a_penalty(options.kl_penalty.removesuffix("+"), found["old_log_probs"] - found["ref_log_prob"])
         penalty = self.kl_coefficient * each * found["generated"]
         if control["type"] == "adaptive":
             excess = np.clip(row_means(each, found["generated"]).mean() / control["target_kl"] - 1, -0.2, 0.2)

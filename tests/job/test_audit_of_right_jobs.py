@@ -1,0 +1,32 @@
+"""What a right job may do, and the audit once took for a fault."""
+
+import math
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from suites.algorithm.losses import policy_loss
+from suites.job.readings import name_of_the_turns
+
+
+@pytest.mark.parametrize(("fall", "slope"), [(2.0, 1 - math.exp(2)), (3.5, 0)])
+def test_k3_penalty_has_no_gradient_beyond_its_cap(fall, slope):
+    zero = np.zeros((1, 1))
+    batch = SimpleNamespace(log_probs=zero - fall, reference=zero, entropy=zero, advantages=zero, counted=zero == 0)
+    penalty = {"use_kl_loss": True, "kl_loss_coef": 1, "kl_loss_type": "low_var_kl"}
+    options = SimpleNamespace(loss_mode="gpg", loss_agg_mode="token-mean", entropy_coeff=0, **penalty)
+    found = policy_loss(SimpleNamespace(batch=batch, values=options, weighted=False))
+    assert found["gradient"].item() == pytest.approx(slope, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("logged", "name"),
+    [
+        (["training/num_turns/mean"], "training/num_turns"),
+        (["training/num_turns/mean", "num_turns/mean"], "num_turns"),
+        ([], "num_turns"),
+    ],
+)
+def test_turns_are_read_under_the_name_that_this_verl_logs(logged, name):
+    assert name_of_the_turns(dict.fromkeys(logged, 2)) == name
