@@ -26,7 +26,7 @@ _SCALED = (
 _AMOUNTS = (
     *("*.ppo_mini_batch_size", "*max_token_len_per_gpu", "*.entropy_from_logits_chunk_size", "*.pad_to_length_bucket"),
     *("trainer.total_epochs", "data.train_batch_size", "data.max_*length", "*.recompute_num_layers"),
-    *("trainer.critic_warmup", "reward.reward_kwargs.max_resp_len", "reward.reward_kwargs.overlong_buffer_cfg.len"),
+    *("trainer.critic_warmup", "*.reward_kwargs.max_resp_len", "*.reward_kwargs.overlong_buffer_cfg.len"),
     *(f"{ROLLOUT}.{name}" for name in ("n", "prompt_length", "response_length", "gpu_memory_utilization")),
     *(f"{ROLLOUT}.{name}" for name in ("max_model_len", "max_num_seqs", "max_num_batched_tokens")),
     f"{ROLLOUT}.checkpoint_engine.update_weights_bucket_megabytes",
@@ -35,6 +35,10 @@ _NOT_DATA = ("data.use_dynamic_bsz", "data.micro_batch_size_per_gpu", "data.pad_
 # On a simulated node, which has no graphs.
 _GRAPHS = (f"{ROLLOUT}.enforce_eager", f"{ROLLOUT}.*cudagraph_capture_sizes")
 _KIND_OF_GRAPHS = f"{ROLLOUT}.engine_kwargs.vllm.compilation_config.cudagraph_mode"
+# A reward model, as earlier releases spell it. Its switch is null by default.
+_OF_AN_OLDER_JUDGE = tuple(
+    f"reward_model.{it}" for it in ("enable*", "n_gpus_per_node", "nnodes", "model.*", "rollout.*")
+)
 # A count above 1 may become 2, but not 1.
 _COUNTS = ("*_parallel_size", "*.fsdp_size", "*micro_batch_size_per_gpu", "*.ppo_epochs")
 
@@ -116,9 +120,12 @@ class ConfigComparison:
             key.startswith(f"{at}.") and not self._has_role(name) for name, at in (("critic", "critic"), ("ref", REF))
         ):
             return False
+        if matches_any(_OF_AN_OLDER_JUDGE, key):
+            return bool(self.job.get("reward_model.enable") or self.job.get("reward.reward_model.enable"))
         if key == "trainer.resume_from_path":
             return self.job.get("trainer.resume_mode") == "resume_path"
-        switches = (f"{parent}.{name}" for parent in parents_of(key) for name in ("enable", "enabled"))
+        sections = (it for it in parents_of(key) if it != "reward_model")  # whose switch is only that of the judge
+        switches = (f"{parent}.{name}" for parent in sections for name in ("enable", "enabled"))
         return not any(it != key and it in self.job.defaults and _value(self.job, it) is False for it in switches)
 
     def _has_role(self, name: str) -> bool:

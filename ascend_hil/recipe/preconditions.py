@@ -6,10 +6,9 @@ from ascend_hil.errors import HilError
 from ascend_hil.models.info import ModelInfo
 from ascend_hil.recipe.job import Job
 from ascend_hil.recipe.layout import axes_of
-from ascend_hil.recipe.roles import ACTOR, ROLLOUT, Role, policy_of, roles_of
+from ascend_hil.recipe.roles import ACTOR, REWARD_OPTIONS, ROLLOUT, Role, policy_of, roles_of
 
 _LEAST_RATE = 1e-8
-_REWARD = "reward.reward_kwargs"
 _NEED_SQUARES = ("optimal_token_baseline", "tir_optimal_token_baseline")
 
 
@@ -20,10 +19,7 @@ def require_trainable(job: Job, shape: ModelInfo) -> None:
         return
     for role in roles_of(job):
         _require_whole_batches(role, axes_of(role, shape)["dp"])
-    buffer, most = (job.get(f"{_REWARD}.{name}") for name in ("overlong_buffer_cfg.len", "max_resp_len"))
-    penalises = job.get("reward.reward_manager.name") == "dapo" and job.get(f"{_REWARD}.overlong_buffer_cfg.enable")
-    if penalises and isinstance(buffer, int) and isinstance(most, int) and buffer > most:
-        raise _stops("DAPO's overlong buffer is longer than a response", f"Lower {_REWARD}.overlong_buffer_cfg.len.")
+    _require_a_short_buffer(job)
     estimator, samples = job.get("algorithm.adv_estimator"), policy_of(job).size("rollout.n")
     if estimator == "gae" and all(role.name != "critic" for role in roles_of(job)):
         raise _stops("gae needs a critic's values", "Leave out critic.enable, or use an estimator such as grpo.")
@@ -56,6 +52,14 @@ def doubts(job: Job, shape: ModelInfo) -> Iterator[tuple[str, str]]:
 
 def _trained(job: Job) -> list[Role]:
     return [role for role in roles_of(job) if role.name != "ref"]
+
+
+def _require_a_short_buffer(job: Job) -> None:
+    is_dapo = job.get("reward_model.reward_manager", job.get("reward.reward_manager.name")) == "dapo"
+    for at in (each for each in REWARD_OPTIONS if is_dapo and job.get(f"{each}.overlong_buffer_cfg.enable")):
+        buffer, most = (job.get(f"{at}.{name}") for name in ("overlong_buffer_cfg.len", "max_resp_len"))
+        if isinstance(buffer, int) and isinstance(most, int) and buffer > most:
+            raise _stops("DAPO's overlong buffer is longer than a response", f"Lower {at}.overlong_buffer_cfg.len.")
 
 
 def _require_a_schedule(role: Role) -> None:

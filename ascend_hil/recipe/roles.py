@@ -7,6 +7,7 @@ from ascend_hil.errors import HilError
 from ascend_hil.recipe.job import Job
 
 ACTOR, REF, MODEL, ROLLOUT = (f"actor_rollout_ref.{part}" for part in ("actor", "ref", "model", "rollout"))
+REWARD_OPTIONS = ("reward_model.reward_kwargs", "reward.reward_kwargs")  # the older spelling replaces the newer
 BACKENDS = ("fsdp", "fsdp2", "megatron")  # those that the run can check
 
 _SECTIONS = {"actor": ACTOR, "ref": REF, "critic": "critic"}

@@ -7,7 +7,7 @@ from ascend_hil.models.info import ModelInfo
 from ascend_hil.recipe.folding import folded, ranks_in
 from ascend_hil.recipe.job import Job
 from ascend_hil.recipe.layout import Axes
-from ascend_hil.recipe.roles import ACTOR, MODEL, ROLLOUT, Role, policy_of, roles_of
+from ascend_hil.recipe.roles import ACTOR, MODEL, REWARD_OPTIONS, ROLLOUT, Role, policy_of, roles_of
 from ascend_hil.recipe.unsupported import NZ_VARIABLE, ROLLOUT_READS, for_model, for_training, only
 
 Options = dict[str, Any]  # by a role's short names
@@ -19,7 +19,6 @@ TRANSFORMER = "engine.override_transformer_config"
 _MOST_LORA_RANK = 256
 _PROMPT, _RESPONSE, _RESPONSE_WITH_TOOLS = 112, 6, 300  # tokens
 _TOKEN_BUDGET = 150  # beside a response's. A rank needs two or three micro-batches
-_OVERLONG = "reward.reward_kwargs"
 _CHUNK = 32  # tokens; fewer than most sequences have
 # These decide where the trainer has its weights when it exports them for the rollout, and in which dtype.
 _OF_THE_EXPORT = tuple(
@@ -133,11 +132,9 @@ def _loop_options(whole: Role, policy: Role, sequences: int, ranks: int) -> Opti
         options[f"{ROLLOUT}.agent.default_agent_loop"] = "tool_agent"
     if trains_mtp:
         options[f"{ROLLOUT}.ignore_eos"] = True
-    if policy.get(f"{_OVERLONG}.overlong_buffer_cfg.enable"):
-        lengths = {"max_resp_len": response, "overlong_buffer_cfg.len": response // 2}
-        options |= {
-            f"{_OVERLONG}.{name}": value for name, value in lengths.items() if policy.get(f"{_OVERLONG}.{name}")
-        }
+    lengths = {"max_resp_len": response, "overlong_buffer_cfg.len": response // 2}
+    for at in (each for each in REWARD_OPTIONS if policy.get(f"{each}.overlong_buffer_cfg.enable")):
+        options |= {f"{at}.{name}": value for name, value in lengths.items() if policy.get(f"{at}.{name}")}
     return options
 
 

@@ -24,6 +24,7 @@ TRAINING_READS = (
     *(f"data.{name}" for name in ("use_dynamic_bsz", "micro_batch_size_per_gpu", "max_token_len_per_gpu", "pad_mode")),
     *(f"trainer.{name}" for name in ("use_v1", "v1.*", "critic_warmup", "balance_batch")),
     *("reward.reward_manager.name", "reward.reward_kwargs.*"),
+    *("reward_model.reward_manager", "reward_model.reward_kwargs.*"),  # as earlier releases spell them
 )
 _ROLLOUT_OPTIONS = (
     *("name", "tensor_model_parallel_size", "expert_parallel_size", "enforce_eager", "free_cache_engine"),

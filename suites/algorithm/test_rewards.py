@@ -15,7 +15,7 @@ MANAGERS = {
 }
 PENALISING = {
     "dapo": manager("dapo", **_OVERLONG),
-    # verl still reads the keys of its earlier releases, which many scripts have.
+    # The keys of earlier releases, which many scripts have. Not every entry point moves them: see the job area.
     "dapo-older-keys": Case(
         {"reward_model.reward_manager": "dapo", "reward_model.reward_kwargs": _OVERLONG}, since="0.8.0"
     ),

@@ -113,6 +113,10 @@ _DAPO = [
     *("reward.reward_manager.name=dapo", f"{ACTOR}.clip_ratio_high=0.28", "++reward.reward_kwargs.max_resp_len=6"),
     *under("++reward.reward_kwargs.overlong_buffer_cfg", "enable=True len=3 penalty_factor=0.7 log=True"),
 ]
+_OLDER_DAPO = [
+    *("reward_model.reward_manager=dapo", "++reward_model.reward_kwargs.max_resp_len=6"),
+    *under("++reward_model.reward_kwargs.overlong_buffer_cfg", "enable=True len=3 penalty_factor=0.7 log=True"),
+]
 _FILTERED = under("algorithm.filter_groups", "enable=True metric=acc")
 _PPO = [
     *under("algorithm", "adv_estimator=gae gamma=0.9 lam=0.8"),
@@ -259,6 +263,7 @@ JOBS = [
         f"{_SAMPLER}.sync_refill_failed_groups=True",
         meets="groups evicted by rollout_failure",
     ),
+    fsdp("older-reward-keys", *_OLDER_DAPO, meets="overlong responses", known_error=record.IGNORES_OLDER_KEYS),
     fsdp("repetition-penalty", f"+{ROLLOUT}.repetition_penalty=1.2", known_error=record.NO_PENALTY),
     fsdp("vllm", *VLLM, f"{ROLLOUT}.temperature=1.0", model=FOR_VLLM, needs=_ENGINES),
     fsdp("vllm-temperature", *VLLM, model=FOR_VLLM, needs=_ENGINES, known_error=record.IGNORES_TEMPERATURE),

@@ -11,7 +11,7 @@ import numpy as np
 from ascend_hil.integrity.observer import Row
 from suites.job import task
 from suites.job.readings import EXACT, Reading, largest, reported
-from suites.job.record import DROPS_EMPTY, NO_PENALTY, Job, Record, Request, Step, Tokens
+from suites.job.record import DROPS_EMPTY, IGNORES_OLDER_KEYS, NO_PENALTY, Job, Record, Request, Step, Tokens
 from suites.job.settings import Loop
 
 _SAMPLING = ("temperature", "top_p", "top_k")
@@ -184,8 +184,10 @@ class Generation:
 
     def _score(self, prompt: Tokens, response: Tokens) -> float:
         reward, score = self._config["reward"], task.scores_of(prompt, response)["score"]
-        options = reward.get("reward_kwargs", {})
-        buffer = options.get("overlong_buffer_cfg") if reward["reward_manager"]["name"] == "dapo" else None
+        older = {} if self._known_error == IGNORES_OLDER_KEYS else self._config.get("reward_model", {})
+        options = older.get("reward_kwargs") or reward.get("reward_kwargs", {})
+        manager = older.get("reward_manager") or reward["reward_manager"]["name"]
+        buffer = options.get("overlong_buffer_cfg") if manager == "dapo" else None
         if buffer and buffer["enable"]:  # arXiv:2503.14476
             excess = max(0, len(response) - options["max_resp_len"] + buffer["len"])
             self._met["overlong responses"] += excess > 0

@@ -27,7 +27,7 @@ FULLY_ASYNC = "verl.experimental.fully_async_policy.fully_async_main"
 COUNTS_REJECTED, REJECTS_NOTHING = "rejected tokens count", "nothing is rejected"
 DROPS_EMPTY, NO_PENALTY = "an empty response is dropped", "the penalty is 1"
 FORGETS_KL, IGNORES_TEMPERATURE = "the KL coefficient starts anew", "the engine's log-probs ignore the temperature"
-LOGS_LATE = "an update is logged with the next step"
+LOGS_LATE, IGNORES_OLDER_KEYS = "an update is logged with the next step", "the older reward keys do nothing"
 _Kind = TypeVar("_Kind")
 
 

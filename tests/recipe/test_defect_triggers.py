@@ -50,6 +50,7 @@ WITHOUT_A_CASE = {
     "verl-adaptive-kl-is-not-saved": [
         *("algorithm.use_kl_in_reward=True", "algorithm.kl_ctrl.type=adaptive", "trainer.save_freq=1")
     ],
+    "verl-ignores-older-reward-keys": ["reward_model.reward_manager=dapo"],
     "verl-repetition-penalty-ignored": [f"+{ROLLOUT}.repetition_penalty=1.2"],
     "verl-sft-cuts-the-wrong-side": ["engine.strategy=fsdp2", "data.truncation=left"],
     "verl-filter-measures-other-pictures": ["data.filter_overlong_prompts=True"],

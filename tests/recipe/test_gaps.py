@@ -176,6 +176,38 @@ def test_size_of_the_cache_for_pictures_reaches_the_rollout():
     assert f"++{key}=0" in setup_for(found.plan, None).options and not found.reading.uncovered
 
 
+OLDER_DAPO = [
+    each.replace("reward.reward_manager.name", "reward.reward_manager").replace("reward.", "reward_model.", 1)
+    for each in DAPO
+]
+
+
+def test_older_reward_keys_run_as_given_where_verl_reads_them():
+    unused = ("enable=False", "num_workers=4", "model.path=/judge", "rollout.name=vllm")
+    found = read_job(*SOUND, *OLDER_DAPO, *(f"reward_model.{each}" for each in unused), verl="0.8.0")
+    small = found.plan.training[0].job
+    assert not found.reading.uncovered and small.get("reward_model.reward_manager") == "dapo"
+    assert small.get("reward_model.reward_kwargs.max_resp_len") == small.get("data.max_response_length")
+
+
+@pytest.mark.parametrize("more", [["enable=True"], ["enable=False", "reward_loop_source=importlib"]])
+def test_older_keys_of_a_judge_or_of_the_users_code_stay_gaps(more):
+    assert read_job(*SOUND, *(f"reward_model.{each}" for each in more), verl="0.8.0").reading.uncovered
+
+
+@pytest.mark.parametrize(
+    ("more", "verdict"),
+    [
+        (OLDER_DAPO, "wrong"),
+        (["custom_reward_function.path=/my/reward.py"], "wrong"),
+        (["reward_model.enable=True"], "wrong"),
+        (["reward_model.reward_manager=naive", "reward_model.enable=False"], "right"),
+    ],
+)
+def test_older_reward_key_that_main_ppo_ignores_makes_the_job_wrong(more, verdict):
+    assert best_answer(*SOUND, *more).verdict == verdict
+
+
 def other_value(default):
     return not default if isinstance(default, bool) else default * 2 or 2
 
