@@ -65,6 +65,7 @@ class ModelInfo:
     scaled_rope: bool
     mtp: bool  # the checkpoint has a head for multi-token prediction
     vision: bool
+    patch_size: int = field(compare=False)  # of a picture, in pixels
     has_windowed_vision: bool = field(compare=False)
     position_rows: int = field(compare=False)  # four with text, time, height and width
     takes_pictures: bool = field(compare=False)  # as a grid of patches, the only form that the checks make
@@ -121,6 +122,7 @@ class ModelInfo:
             scaled_rope=rope.get("rope_type", rope.get("type")) not in (None, "default", "mrope"),
             mtp=any(map(text.get, MTP_LAYERS)),
             vision=bool(vision),
+            patch_size=patch if type(patch := vision.get("patch_size")) is int else 0,
             has_windowed_vision="window_size" in vision,
             position_rows=4 if "mrope_section" in rope else 1,
             takes_pictures=all(

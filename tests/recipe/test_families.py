@@ -16,6 +16,7 @@ from recipe_samples import (
     given_job,
     read_job,
     request_of,
+    static_answer,
 )
 
 from ascend_hil.errors import HilError
@@ -181,6 +182,17 @@ def test_toy_has_a_short_window_only_if_the_job_outgrows_its_own(longest, window
     plan, scales = read_job(*SOUND, f"data.max_response_length={longest}", like="Mistral-7B-v0.1").plan, []
     job_for(plan.training[0], plan, lambda scale: scales.append(scale) or Tiny())
     assert [each.window for each in scales] == [window]
+
+
+@pytest.mark.parametrize(("model", "avoid"), [("Qwen3-VL-8B", [("data.image_patch_size=16",)]), ("Qwen2.5-VL-7B", [])])
+def test_filter_is_held_to_the_models_own_patch_size(model, avoid):
+    met = static_answer(*SOUND, "data.filter_overlong_prompts=True", like=model).defects
+    assert [each.avoid for each in met if each.id == "verl-filter-measures-other-pictures"] == avoid
+
+
+def test_adapter_under_tensor_parallelism_stops_vllm_for_any_model():
+    met = static_answer(*SOUND, f"{MODEL}.lora_rank=8", like="Llama-3.2-3B").defects
+    assert "vllm-gathers-a-whole-adapter" in [each.id for each in met]
 
 
 def test_defect_of_a_trait_asks_for_that_trait():
