@@ -14,7 +14,7 @@ from ascend_hil.record.question import Requirement
 from ascend_hil.record.rule import Judgement, requirements_of
 from ascend_hil.report.blockers import gap_lines
 from ascend_hil.report.index import INDEX_NAME
-from ascend_hil.report.job_answer import JobVerdict, judged_job
+from ascend_hil.report.job_answer import JobVerdict, judged_job, shrunk_in
 
 # The observations of the check that tries a change.
 CHANGE, CHANGE_NOTE, CULPRITS = "advice", "outcome of the advice", "right without"
@@ -70,7 +70,7 @@ def answer_from(run: Run, folder: Path | None) -> RecipeAnswer:
         change_tried=tried,
         change_note=note,
         checked=tuple(each.name for each in met),
-        shrunk=reading.shrunk if folder else (),
+        shrunk=shrunk_in(run),
         ignored=reading.ignored,
         uncovered=reading.uncovered,
         not_checked=gaps,

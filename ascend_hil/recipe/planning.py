@@ -57,6 +57,8 @@ class JobPlan:
         """Whether its failure would be the job's. A default or a layout may bring its own defect."""
         if self.job.entry and self.comparison.gaps():  # its code may need what was left out
             return False
+        if any(role.uses_legacy_bridge for role in roles_of(self.job)):  # Megatron-Bridge stood in, and may be at fault
+            return False
         own = self.catalogue.certain_in
         return own(small.job) <= own(self.job)
 

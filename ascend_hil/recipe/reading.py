@@ -97,7 +97,7 @@ def _obstacle(policy: Role, catalogue: Catalogue) -> str | None:
     installed = {subject.name for subject in catalogue.subjects}
     if lacking := [name for name in _MEGATRON if name not in installed]:
         return f"this stack has no {' and no '.join(lacking)}. Run this where the job will run"
-    if policy.get("engine.vanilla_mbridge") or not policy.get("engine.use_mbridge", True):
+    if not policy.get("engine.use_mbridge", True):
         wanted = {policy.key("engine.use_mbridge"): True, policy.key("engine.vanilla_mbridge"): False}
         return f"we can check Megatron only with Megatron-Bridge: {' '.join(overrides(policy.job, wanted))}"
     return None

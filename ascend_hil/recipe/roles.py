@@ -73,6 +73,10 @@ class Role:
         return int(self.number("model.lora.rank" if self.backend == "megatron" else "model.lora_rank"))
 
     @property
+    def uses_legacy_bridge(self) -> bool:
+        return self.backend == "megatron" and bool(self.get("engine.vanilla_mbridge"))
+
+    @property
     def computes_in_fp32(self) -> bool:
         return self.get("engine.mixed_precision.param_dtype") in ("fp32", "float32")
 

@@ -5,8 +5,8 @@ from enum import StrEnum
 
 from ascend_hil.errors import Cause
 from ascend_hil.record.findings import Verdict, gap
-from ascend_hil.record.job import TRAINING_CHECK
-from ascend_hil.record.model import Check, Outcome, Run
+from ascend_hil.record.job import ROLLOUT_CHECK, TRAINING_CHECK
+from ascend_hil.record.model import Check, Fault, Outcome, Run
 from ascend_hil.record.rule import Judgement, judge, requirements_of
 from ascend_hil.report.answer import Answer, Note, Ruling
 from ascend_hil.report.blockers import blockers_of, gap_lines
@@ -37,6 +37,13 @@ def judged_job(runs: Sequence[Run]) -> tuple[JobVerdict, Judgement]:
     return JobVerdict.RIGHT if judgement.verdict.is_yes else JobVerdict.WRONG, judgement
 
 
+def shrunk_in(run: Run) -> tuple[str, ...]:
+    """Nothing, unless a launch was judged. Until then it is only a plan."""
+    launches = (check for check in run.checks if check.id.startswith((TRAINING_CHECK, ROLLOUT_CHECK)))
+    ran = any(check.outcome is Outcome.PASSED or check.fault is Fault.SUBJECT for check in launches)
+    return run.job.shrunk if run.job and ran else ()
+
+
 def _could_not_train(run: Run) -> bool:
     if run.job and not run.job.checkable:
         return True
@@ -56,7 +63,7 @@ def job_answer(runs: Sequence[Run], lang: Language) -> Answer:
     readings = [run.job for run in runs if run.job]
     headline = ": ".join(filter(None, [verdict.headline, "; ".join(dict.fromkeys(each.job for each in readings))]))
     grounds = lang("{verdict}. No policy judges a recipe.", verdict=headline)
-    shrunk = [Note(lang("Shrunk: {what}.", what="; ".join(each.shrunk)), "info") for each in readings if each.shrunk]
+    shrunk = [Note(lang("Shrunk: {what}.", what="; ".join(each)), "info") for each in map(shrunk_in, runs) if each]
     question = lang("Will this job train correctly?")
     return Answer(
         *candidate(runs, ["verl"], lang),

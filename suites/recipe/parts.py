@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from ascend_hil.errors import Cause, Excuse, NotCovered
+from ascend_hil.errors import Cause, Excuse, NotCovered, absent
 from ascend_hil.evidence import Measure
 from ascend_hil.lab.launcher import Ranks
 from ascend_hil.models.shrinking import CannotShrink, Scale
@@ -22,6 +22,8 @@ from suites.recipe.rollouts import setup_for
 from suites.rollout.comparisons import Rollout
 from suites.training.toys import toy_of
 
+_LOADS_A_CRITIC = "verl/utils/model.py:load_valuehead_model"
+
 
 @dataclass(frozen=True)
 class PlanRunner:
@@ -32,7 +34,7 @@ class PlanRunner:
 
     def training(self, small: SmallJob) -> frozenset[str]:
         """The names of the options that Megatron did not get."""
-        with _gaps_of_the_simulation():
+        with _gaps_of_the_simulation(), without_trl_as_a_gap():
             job = job_for(small, self.plan, self._toy)
             offloads = offloads_a_short_shard(small.job, self.plan.catalogue.shape, job.model.shapes)
             if offloads and not self.plan.has_uneven_shards:  # its failure would not be the job's
@@ -59,6 +61,19 @@ class PlanRunner:
         except (AssertionError, RankFailure) as error:
             return one_line(str(error))
         return next(iter(aside.measure.breaches()), None)
+
+
+@contextmanager
+def without_trl_as_a_gap() -> Iterator[None]:
+    """verl needs it for a critic that transformers has no value head for. Only then does that function raise this."""
+    try:
+        yield
+    except RankError as error:
+        raised = error.raised
+        if (raised.kind, raised.origin) != ("RuntimeError", _LOADS_A_CRITIC) or raised.cause is None:
+            raise
+        cause = f"verl needs trl for this critic, as transformers could not load it: {one_line(str(raised.cause), 120)}"
+        raise NotCovered(cause, "Install trl.", absent("trl")) from None
 
 
 @contextmanager

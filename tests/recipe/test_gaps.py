@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from dataclasses import replace
 from html import unescape
 from pathlib import Path
 
@@ -26,10 +27,12 @@ from recipe_samples import (
     static_answer,
 )
 
-from ascend_hil.errors import HilError
+from ascend_hil.errors import HilError, NotCovered
 from ascend_hil.paths import root
+from ascend_hil.ranks.failures import Raised, RankError
 from ascend_hil.recipe.answer import answer_from
 from ascend_hil.recipe.job import spelt
+from ascend_hil.recipe.roles import roles_of
 from ascend_hil.recipe.screen import screen
 from ascend_hil.recipe.shrinking import LEARNING_RATE, ROLLOUT_LORA_RANK
 from ascend_hil.recipe.unsupported import ESTIMATORS, ROLLOUT_READS
@@ -41,6 +44,7 @@ from ascend_hil.report.pack import pack_run
 from ascend_hil.validation import to_json
 from suites.algorithm import cases
 from suites.recipe.jobs import job_for
+from suites.recipe.parts import without_trl_as_a_gap
 from suites.recipe.rollouts import setup_for
 from suites.rollout.policies import LORA as USUAL_ADAPTER
 from tools.sample_runs import saved, with_checks, with_result
@@ -206,6 +210,31 @@ def test_older_keys_of_a_judge_or_of_the_users_code_stay_gaps(more):
 )
 def test_older_reward_key_that_main_ppo_ignores_makes_the_job_wrong(more, verdict):
     assert best_answer(*SOUND, *more).verdict == verdict
+
+
+def test_megatron_bridge_stands_in_for_the_legacy_one_and_cannot_make_the_job_wrong():
+    lacks_flash = [each for each in ON_MEGATRON if "use_flash_attn" not in each]
+    job = [*lacks_flash, *REFERENCE, f"{MEGATRON}.vanilla_mbridge=True"]
+    plan, answer = read_job(*job).plan, best_answer(*job)
+    assert static_answer(*lacks_flash).verdict == "wrong" and answer.verdict == "partly_checked"
+    assert "actor.megatron.vanilla_mbridge=True: False takes its place" in answer.not_checked
+    assert "verl-flash-attention-default-is-lost" in [each.id for each in answer.defects]
+    small = plan.training[0]
+    assert not any(role.uses_legacy_bridge for role in roles_of(small.job)) and not plan.stands_for_the_job(small)
+
+
+def test_answer_says_what_was_shrunk_only_if_a_launch_ran():
+    run = passed_run(read_job(*SOUND))
+    unjudged = [run.checks[0], *(replace(each, outcome=Outcome.NOT_COVERED) for each in run.checks[1:])]
+    assert answer_from(run, root()).shrunk and not answer_from(replace(run, checks=unjudged), root()).shrunk
+
+
+@pytest.mark.parametrize(("kind", "ends_in"), [("RuntimeError", NotCovered), ("KeyError", RankError)])
+def test_critic_that_lacks_only_trl_is_not_the_jobs_fault(kind, ends_in):
+    cause = Raised("ValueError", "Unrecognized configuration class")
+    raised = Raised(kind, "", cause=cause, origin="verl/utils/model.py:load_valuehead_model")
+    with pytest.raises(ends_in), without_trl_as_a_gap():
+        raise RankError("the job died", "", raised)
 
 
 def other_value(default):
