@@ -57,6 +57,10 @@ def read_bytes(path: Path, what: str, limit: int = MIB) -> bytes:
             raw = file.read(limit + 1)
     except OSError as error:
         raise HilError(f"cannot read the {what} {path}: {error.strerror}", "Check the path.") from None
+    except ValueError:  # a path from a file may hold characters that this locale, or any, has no name for
+        raise HilError(
+            f"cannot read the {what} {str(path)!a}: this system cannot spell that path", "Rename it."
+        ) from None
     if len(raw) > limit:
         raise HilError(f"the {what} {path} is larger than {limit / MIB:g} MiB", _WRONG_FILE)
     return raw

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import importlib.util
 import json
 import os
 import sys
@@ -13,7 +14,10 @@ from pathlib import Path
 from ascend_hil.errors import HilError
 from ascend_hil.gate.policy import Policy
 from ascend_hil.gate.policy_files import load_policy
+from ascend_hil.gate.recipes import Shipped
+from ascend_hil.lab.settings import Settings, package_folder
 from ascend_hil.node.generations import GENERATIONS
+from ascend_hil.record.model import Run
 from ascend_hil.report.document import Block, as_markdown, as_text
 from ascend_hil.report.language import LANGUAGES
 
@@ -24,6 +28,7 @@ def add_policy_options(parser: argparse.ArgumentParser, default: str) -> None:
     add("--waivers", action="append", default=[], type=Path, metavar="FILE", help="a TOML file of waivers")
     add("--generation", action="append", type=str.lower, choices=GENERATIONS, help="decide only for this one")
     add("--as-of", type=day, metavar="YYYY-MM-DD", help="judge ages and expiries at the end of that day, in UTC")
+    add("--verl", metavar="PATH", help="the verl that the runs tested, to read a policy's recipes (default: installed)")
 
 
 def day(text: str) -> float:
@@ -33,6 +38,16 @@ def day(text: str) -> float:
 def chosen_policy(args: argparse.Namespace, default: str) -> Policy:
     policy = load_policy(default if args.policy is None else args.policy, args.waivers)
     return dataclasses.replace(policy, generations=tuple(sorted(set(args.generation or policy.generations))))
+
+
+def shipped_recipes(args: argparse.Namespace, policy: Policy, runs: Sequence[Run]) -> Shipped | None:
+    if not policy.recipes:
+        return None
+    if importlib.util.find_spec("hydra") is None:
+        raise HilError("the policy lists recipes, and this Python has no Hydra", "Run `pip install hydra-core`.")
+    from ascend_hil.cli._recipes import read_recipes
+
+    return read_recipes(policy.recipes, runs, Settings(verl=package_folder("verl", args.verl)).search_path)
 
 
 def add_output_options(parser: argparse.ArgumentParser) -> None:

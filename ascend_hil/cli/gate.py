@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from ascend_hil.cli._options import add_output_options, add_policy_options, chosen_policy, emit
+from ascend_hil.cli._options import add_output_options, add_policy_options, chosen_policy, emit, shipped_recipes
 from ascend_hil.errors import HilError
 from ascend_hil.files import write_whole
 from ascend_hil.gate.decide import decide_with, waiver_book
@@ -47,11 +47,13 @@ def run(args: argparse.Namespace) -> int:
     now = time.time() if args.as_of is None else args.as_of
     base = open_run(args.base) if args.base else None
     previous = [open_run(path) for path in args.previous]
+    shipped = shipped_recipes(args, policy, runs)
     waivers = waiver_book(policy, must_pass, now)
-    decision = decide_with(waivers, runs, policy, must_pass, now, base, previous)
+    decision = decide_with(waivers, runs, policy, must_pass, now, base, previous, shipped)
     steps = runs_to_make(decision, runs, paths)
     if args.draft_waivers:
-        steps += _write_drafts(args.draft_waivers, *draft_waivers(runs, policy, must_pass, now, base, previous))
+        drafts, once_signed = draft_waivers(runs, policy, must_pass, now, base, previous, shipped)
+        steps += _write_drafts(args.draft_waivers, drafts, once_signed)
     elif waivers.unwaived_symptoms or waivers.unwaived_gaps:
         steps.append("To accept a failure or a gap, draft its waiver: add --draft-waivers=FILE")
     text = in_full(decision, runs, steps) if args.verbose else screen(decision, steps)

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Callable
 from pathlib import Path
 
-from ascend_hil.cli._options import add_language_option, add_policy_options, chosen_policy
+from ascend_hil.cli._options import add_language_option, add_policy_options, chosen_policy, shipped_recipes
 from ascend_hil.errors import HilError
 from ascend_hil.files import temporary_folder, write_whole
 from ascend_hil.gate.decision import Decision
@@ -50,7 +50,8 @@ def run(args: argparse.Namespace) -> int:
         policy = chosen_policy(args, default_policy(records)) if asks_the_gate else None
         base, previous = args.base and open_run(args.base), [open_run(path) for path in args.previous]
         lang = Language(args.lang)
-        answer, decision = answer_for(records, policy, args.as_of, base, previous, lang)
+        shipped = shipped_recipes(args, policy, records) if policy else None
+        answer, decision = answer_for(records, policy, args.as_of, base, previous, lang, shipped)
         out = _output_folder(args)
         linked = [with_logs_beside(*each, out, number) for number, each in enumerate(runs, start=1)]
         print(*answer_lines(answer, lang), sep="\n", flush=True)

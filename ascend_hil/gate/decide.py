@@ -10,6 +10,7 @@ from ascend_hil.gate.decision import Decision, GenerationVerdict
 from ascend_hil.gate.earlier import Earlier
 from ascend_hil.gate.must_pass import Entry
 from ascend_hil.gate.policy import Policy, Rule
+from ascend_hil.gate.recipes import Shipped
 from ascend_hil.gate.rules import PolicyRules
 from ascend_hil.gate.waiver_concerns import concerns
 from ascend_hil.gate.waivers import WaiverBook
@@ -28,9 +29,13 @@ def decide(
     now: float,
     base: Run | None = None,
     previous: Sequence[Run] = (),
+    shipped: Shipped | None = None,
 ) -> Decision:
-    """Failures that `base` had too are excused. `previous` are the last release's runs, which must not regress."""
-    return decide_with(waiver_book(policy, must_pass, now), runs, policy, must_pass, now, base, previous)
+    """Failures that `base` had too are excused. `previous` are the last release's runs, which must not regress.
+
+    `shipped` are the policy's recipes, as read. Without it they excuse nothing.
+    """
+    return decide_with(waiver_book(policy, must_pass, now), runs, policy, must_pass, now, base, previous, shipped)
 
 
 def waiver_book(policy: Policy, must_pass: Sequence[Entry], now: float) -> WaiverBook:
@@ -46,6 +51,7 @@ def decide_with(
     now: float,
     base: Run | None = None,
     previous: Sequence[Run] = (),
+    shipped: Shipped | None = None,
 ) -> Decision:
     """As `decide`. Afterwards, `waivers` knows which problems lacked a waiver."""
     earlier = [*previous, *([base] if base else [])]
@@ -57,7 +63,7 @@ def decide_with(
     verdicts = []
     for own in evidence:
         required = {e.id: e for e in must_pass if e.generation == own.generation and policy.requires(e)}
-        rules = PolicyRules(own.generation, required, own.admitted, policy, waivers, in_base, in_previous)
+        rules = PolicyRules(own.generation, required, own.admitted, policy, waivers, in_base, in_previous, shipped)
         found = [
             *own.findings(),
             *lost_results(earlier),

@@ -11,6 +11,7 @@ from ascend_hil.gate.decide import decide_with, waiver_book
 from ascend_hil.gate.decision import Decision
 from ascend_hil.gate.must_pass import Entry
 from ascend_hil.gate.policy import Policy
+from ascend_hil.gate.recipes import Shipped
 from ascend_hil.gate.symptoms import Seen, Symptom
 from ascend_hil.gate.waivers import Waiver, WaiverBook
 from ascend_hil.record.describe import severity, words
@@ -39,6 +40,7 @@ def draft_waivers(
     now: float,
     base: Run | None = None,
     previous: Sequence[Run] = (),
+    shipped: Shipped | None = None,
 ) -> tuple[list[Draft], Decision]:
     """The drafts, and the decision that they would give once signed."""
     drafter = _Drafter(runs, policy, must_pass, now)
@@ -46,7 +48,7 @@ def draft_waivers(
     while True:  # a waiver can uncover a further need: an area whose gaps are waived has nothing judged
         signed = dataclasses.replace(policy, waiver=(*policy.waiver, *drafts))
         book = waiver_book(signed, must_pass, now)
-        decision = decide_with(book, runs, signed, must_pass, now, base, previous)
+        decision = decide_with(book, runs, signed, must_pass, now, base, previous, shipped)
         new = {draft.waiver: draft for draft in drafter.drafts(book) if draft.waiver not in drafts}
         if not new:
             useful = {use.waiver for use in decision.waivers if use.excused}

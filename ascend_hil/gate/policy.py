@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 
 from ascend_hil.gate.must_pass import Entry
 from ascend_hil.gate.waivers import Waiver
@@ -15,6 +16,24 @@ ANY_STACK = "any"
 class Rule(StrEnum):
     REFUSE = "refuse"
     SHOW = "show"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A job that ships. Its paths are relative to the policy file."""
+
+    file: str  # in any form that `ascend-hil recipe --from` reads
+    like: str | None = None  # a published model
+    model: str | None = None  # a config.json, or its folder
+    trainer: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.trainer is not None:
+            _require_among("trainer", (self.trainer,), ("ppo", "sft"))
+
+    @property
+    def name(self) -> str:
+        return Path(self.file).name
 
 
 @dataclass(frozen=True)
@@ -44,6 +63,7 @@ class Policy:
     broad_waiver: Rule = Rule.SHOW
     long_waiver: Rule = Rule.SHOW
     max_waiver_days: int = 366
+    recipes: tuple[Recipe, ...] = ()  # without any, a release is for every job
 
     def __post_init__(self) -> None:
         _require_among("generations", self.generations, GENERATIONS)

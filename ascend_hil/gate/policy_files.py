@@ -21,9 +21,10 @@ BUILT_IN = ("release", "ci")
 # Each is tried on each check that did not pass.
 MAX_WAIVERS = 1000
 MAX_PATTERNS = 4000  # the entries of `checks`, in all waivers together
-_LISTS = ("generations", "areas", "checks", "candidates", "may_be_absent")
+_LISTS = ("generations", "areas", "checks", "candidates", "may_be_absent", "recipes")
 _VERBATIM = {"name", "must_pass", "stack", "reason", "link", "owner", "checks", "error", "defect"}
 _VERBATIM |= {"check", "symptom", "findings"}  # in `seen`
+_VERBATIM |= {"recipes", "file", "like", "model"}
 
 
 @dataclass(frozen=True)
@@ -65,12 +66,23 @@ def _settings(path: Path) -> dict[str, Any]:
     settings = _tidy(read_toml(path, "policy"))
     if isinstance(settings.get("must_pass"), str):
         settings["must_pass"] = str(path.parent / settings["must_pass"])
+    if isinstance(settings.get("recipes"), list):
+        settings["recipes"] = [_recipe(each, path.parent) for each in settings["recipes"]]
     if path == _built_in("release"):
         return settings
     parent = settings.pop("extends", "release")
     if parent not in BUILT_IN:
         raise HilError(f"the policy {path} extends {parent!r}", f"It can extend {' or '.join(BUILT_IN)}.")
     return _settings(_built_in(parent)) | settings
+
+
+def _recipe(given: object, folder: Path) -> object:
+    """A path alone stands for a table with only `file`. Windows writes paths with backslashes."""
+    table = {"file": given} if isinstance(given, str) else given
+    if not isinstance(table, dict):
+        return table
+    own = {key: table[key] for key in ("file", "model") if isinstance(table.get(key), str)}
+    return table | {key: str(folder / text.replace("\\", "/")) for key, text in own.items()}
 
 
 def _tidy(table: dict[str, Any]) -> dict[str, Any]:
@@ -83,7 +95,7 @@ def _tidy_value(key: str, value: Any) -> Any:
         with contextlib.suppress(TypeError, ValueError):
             value = datetime.fromisoformat(value)
         return value.date() if isinstance(value, datetime) else value
-    if (key in _LISTS and isinstance(value, str)) or (key == "waiver" and isinstance(value, dict)):
+    if (key in _LISTS and isinstance(value, str)) or (key in ("waiver", "recipes") and isinstance(value, dict)):
         value = [value]
     if isinstance(value, list):
         items = [_tidy(item) if isinstance(item, dict) else _tidy_text(key, item) for item in value]

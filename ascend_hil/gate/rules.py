@@ -8,6 +8,7 @@ from ascend_hil.gate.earlier import Earlier
 from ascend_hil.gate.excuses import is_excused, may_be_absent
 from ascend_hil.gate.must_pass import Entry
 from ascend_hil.gate.policy import Policy, Rule
+from ascend_hil.gate.recipes import Shipped
 from ascend_hil.gate.waivers import Waiver, WaiverBook
 from ascend_hil.record.describe import describe_breaches, words
 from ascend_hil.record.findings import Finding, Topic, Verdict, gap
@@ -27,6 +28,7 @@ class PolicyRules(Rules):
     waivers: WaiverBook
     base: Earlier | None
     previous: Earlier
+    shipped: Shipped | None = None
 
     def includes(self, check: Check) -> bool:
         return check.generation == self.generation
@@ -56,18 +58,25 @@ class PolicyRules(Rules):
         run, check = attempt.run, attempt.check
         if grown := self._grown(attempt):
             return self._growth(check, f"open defect {defect.id}", grown)
-        previous = None if defect.latent else self.previous  # it blocks no release, but a change must not bring it in
+        unmet = False
+        if self.shipped and defect.changes_results:
+            doubt = self.shipped.doubt(run, self.generation, defect)
+            unmet, finding = not doubt, replace(finding, text="; ".join(filter(None, [finding.text, doubt])))
+        previous = None if defect.latent or unmet else self.previous  # but no change may bring it in
         for earlier, name in ((self.base, "the base run"), (previous, "the last release")):
             if earlier and earlier.knows(run, check) and not earlier.had_failure(run, check):
                 finding = replace(finding, kind=f"open defect that {name} did not have")
                 return _unless_waived(self.waivers.for_failure(check), finding)
-        if defect.changes_results and self.policy.silent_defect is Rule.REFUSE:
+        if defect.changes_results and not unmet and self.policy.silent_defect is Rule.REFUSE:
             waiver = self.waivers.for_failure(check)
             return _unless_waived(waiver, finding) if waiver else replace(finding, kind="open defect without a waiver")
         if self.base and not self.base.knows(run, check):
             kind = "open defect in a check that the base run lacks"
             finding = replace(finding, at_best=Verdict.TOO_LITTLE_EVIDENCE, kind=kind)
             return _unless_waived(self.waivers.for_failure(check), finding)
+        if unmet:
+            kind = "open defect that no listed recipe can meet"
+            return replace(finding, at_best=Verdict.PASS, kind=kind, topic=Topic.UNMET_DEFECT)
         return replace(finding, at_best=Verdict.PASS, topic=Topic.OPEN_DEFECT)
 
     def on_missing_result(self, finding: Finding, check_id: str, attempts: Sequence[Attempt]) -> Finding:

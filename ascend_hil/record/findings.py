@@ -35,6 +35,7 @@ class Topic(StrEnum):
 
     FAILURE = "failure"  # a check that the record itself shows as failed, and that nothing excuses
     OPEN_DEFECT = "open_defect"  # which the rules allow
+    UNMET_DEFECT = "unmet_defect"  # a silent one that none of a policy's recipes can meet
     EXCUSE = "excuse"  # which the rules accept
     STACK_DIFFERENCE = "stack_difference"
     OTHER = "other"

@@ -2,10 +2,10 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ascend_hil.gate.decision import Decision
+from ascend_hil.gate.decision import Decision, GenerationVerdict
 from ascend_hil.gate.waivers import WaiverUse
 from ascend_hil.record.findings import Finding, Topic, Verdict, harm_of
 from ascend_hil.record.model import Run
@@ -20,6 +20,7 @@ HEADINGS = {
     Verdict.PASS_WITH_WAIVERS: "Waived",
     Verdict.PASS: "Shown, and allowed by the policy",
 }
+ROUTINE = (Topic.OPEN_DEFECT, Topic.UNMET_DEFECT, Topic.EXCUSE)  # a passing run has these by the dozen
 _CONCERNS = {"broad_waiver": "broad", "long_waiver": "long-lasting"}
 _IDS_LISTED = 3
 
@@ -76,6 +77,7 @@ def headline(decision: Decision) -> str:
     names = ", ".join(own.generation.upper() for own in decision.generations)
     base = f", against the base run {decision.base}" if decision.base else ""
     simulated = " (simulated)" if any(own.node.any_simulated for own in decision.generations) else ""
+    names += f" and {count(len(decision.policy.recipes), 'recipe')}" if decision.policy.recipes else ""
     return f"Policy {decision.policy.name} for {names}{base}: {decision.verdict.value}{simulated}{caution(decision)}"
 
 
@@ -100,6 +102,12 @@ def across_generations(decision: Decision) -> list[tuple[Finding, str]]:
     ]
 
 
+def unmet_defects(generations: Iterable[GenerationVerdict]) -> set[str]:
+    """The ids of the silent defects that none of the policy's recipes can meet, on any of these."""
+    found = [(each.defect.id, each.topic) for own in generations for each in own.findings if each.defect]
+    return {name for name, _ in found} - {name for name, topic in found if topic is not Topic.UNMET_DEFECT}
+
+
 def describe_finding(finding: Finding) -> str:
     number = f" ({count(len(finding.checks), 'check')})" if finding.checks else ""
     return f"{finding.kind}{number}: {finding.text}".removesuffix(": ")
@@ -113,7 +121,7 @@ def describe_waiver(use: WaiverUse) -> str:
 
 
 def _finding(finding: Finding, generations: str) -> Item:
-    routine = finding.topic in (Topic.OPEN_DEFECT, Topic.EXCUSE)
+    routine = finding.topic in ROUTINE
     return Item(f"{generations}: {describe_finding(finding)}", [] if routine else some(finding.checks, _IDS_LISTED))
 
 

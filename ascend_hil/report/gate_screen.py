@@ -15,6 +15,7 @@ from ascend_hil.report import facts
 from ascend_hil.report.document import Block, Item, Section, Table
 from ascend_hil.report.gate_output import (
     HEADINGS,
+    ROUTINE,
     across_generations,
     decision_document,
     describe_finding,
@@ -28,7 +29,6 @@ from ascend_hil.text import columns, count, one_line
 HEIGHT = 40
 WIDTH = 120
 _LINES_PER_ITEM = 3
-_ROUTINE = (Topic.OPEN_DEFECT, Topic.EXCUSE)
 
 
 def screen(decision: Decision, steps: Sequence[str] = ()) -> str:
@@ -36,7 +36,7 @@ def screen(decision: Decision, steps: Sequence[str] = ()) -> str:
     found = worst_first(across_generations(decision))
 
     def section(at_best: Verdict) -> Section:
-        own = [(f, names) for f, names in found if f.at_best is at_best and f.topic not in _ROUTINE]
+        own = [(f, names) for f, names in found if f.at_best is at_best and f.topic not in ROUTINE]
         return Section(HEADINGS[at_best], [_finding(finding, names) for finding, names in own])
 
     uses = sorted(decision.waivers, key=lambda use: not use.concerns)
@@ -83,9 +83,11 @@ def _first_of(checks: Sequence[str]) -> str:
 
 
 def _routine(found: Sequence[tuple[Finding, str]]) -> list[Item]:
-    """One line for all known defects and one for all excuses, which a passing run has by the dozen."""
-    with_defect, excused = ({c for f, _ in found if f.topic is topic for c in f.checks} for topic in _ROUTINE)
+    """One line for the defects that no recipe meets, one for all others, and one for all excuses."""
+    with_defect, _, excused = ({c for f, _ in found if f.topic is topic for c in f.checks} for topic in ROUTINE)
     items = []
+    if unmet := {f.defect.id for f, _ in found if f.topic is Topic.UNMET_DEFECT and f.defect}:
+        items.append(Item(f"{count(len(unmet), 'silent defect')} that no listed recipe can meet"))
     if defects := [f.defect for f, _ in found if f.topic is Topic.OPEN_DEFECT and f.defect]:
         text = f"{count(len({defect.id for defect in defects}), 'open defect')} in {count(len(with_defect), 'check')}"
         if silent := {defect.id for defect in defects if defect.changes_results}:

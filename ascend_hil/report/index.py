@@ -11,9 +11,11 @@ from ascend_hil.gate.decision import Decision
 from ascend_hil.gate.policy import Policy
 from ascend_hil.gate.policy_files import load_policy
 from ascend_hil.gate.readiness import asks_about_its_node
+from ascend_hil.gate.recipes import Shipped
 from ascend_hil.record.model import RECIPE, Run
 from ascend_hil.report import index_details, index_measurements, index_verdict
 from ascend_hil.report.answer import Answer
+from ascend_hil.report.gate_output import unmet_defects
 from ascend_hil.report.job_answer import job_answer
 from ascend_hil.report.language import ENGLISH, Language
 from ascend_hil.report.node_answer import devices_section, differences_section, node_answer
@@ -57,6 +59,7 @@ def answer_for(
     base: Run | None = None,
     previous: Sequence[Run] = (),
     lang: Language = ENGLISH,
+    shipped: Shipped | None = None,
 ) -> tuple[Answer, Decision | None]:
     """The answer to the question that these runs were made for, with the gate's decision if it was the gate's."""
     if len(runs) == 1 and runs[0].review:
@@ -66,7 +69,7 @@ def answer_for(
     if len(runs) == 1 and asks_about_its_node(runs[0]) and not (policy or base or previous):
         return node_answer(runs[0], lang), None
     policy = policy or load_policy(default_policy(runs))
-    decision = judged(runs, policy, time.time() if now is None else now, base, previous)
+    decision = judged(runs, policy, time.time() if now is None else now, base, previous, shipped)
     return shipping_answer(runs, decision, [base] if base else previous, lang), decision
 
 
@@ -86,7 +89,7 @@ def page_of(
         differences_section(checks, lang),
         index_verdict.findings(decision, lang=lang) if decision else Markup(),
         index_verdict.areas(runs, checks, lang),
-        index_details.open_defects(runs, lang),
+        index_details.open_defects(runs, lang, unmet_defects(decision.generations if decision else ())),
         index_details.not_judged(checks, lang),
         index_details.reuse(checks, lang),
         index_details.stack(runs, lang),

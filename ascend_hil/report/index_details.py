@@ -1,7 +1,7 @@
 """The middle of the index: failures, known defects, gaps and what was tested."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from markupsafe import Markup
 
@@ -21,16 +21,18 @@ def failures(runs: Sequence[Run], lang: Language = ENGLISH) -> Markup:
     return macro(_TEMPLATE, "failures", causes[:MAX_FAILURES], sum(map(len, causes[MAX_FAILURES:])), lang=lang)
 
 
-def open_defects(runs: Sequence[Run], lang: Language = ENGLISH) -> Markup:
+def open_defects(runs: Sequence[Run], lang: Language = ENGLISH, unmet: Collection[str] = ()) -> Markup:
+    """`unmet` are the ids of those that none of the policy's recipes can meet."""
     gone = facts.no_longer_reproducing(check for run in runs for check in run.checks)
     notes = [
         lang("{defect} no longer reproduces in {checks}.", defect=name, checks=lang.count(number, "check"))
         for name, number in gone.items()
     ]
     kinds = defaultdict(list)
-    for defect, checks in facts.open_defects(runs):
-        kinds[WHO_MEETS[defect.exposure] if defect.exposure else ""].append((defect, checks))
-    return macro(_TEMPLATE, "open_defects", kinds, notes, lang=lang)
+    for defect, checks in sorted(facts.open_defects(runs), key=lambda pair: (pair[0].latent, pair[0].id in unmet)):
+        who = lang.phrase(WHO_MEETS[defect.exposure]) if defect.exposure else ""
+        kinds[lang("No listed recipe can meet these") if defect.id in unmet else who].append((defect, checks))
+    return macro(_TEMPLATE, "open_defects", kinds, unmet, notes, lang=lang)
 
 
 def not_judged(checks: Sequence[Check], lang: Language = ENGLISH) -> Markup:

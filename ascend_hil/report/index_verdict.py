@@ -10,7 +10,7 @@ from ascend_hil.record.findings import Finding, Topic, Verdict
 from ascend_hil.record.model import Check, Outcome, Run
 from ascend_hil.report import facts
 from ascend_hil.report.answer import Answer
-from ascend_hil.report.gate_output import across_generations
+from ascend_hil.report.gate_output import across_generations, unmet_defects
 from ascend_hil.report.language import ENGLISH, Language
 from ascend_hil.report.shipping import shipping_answer
 from ascend_hil.report.templates import macro
@@ -47,7 +47,8 @@ def _soc_names(runs: Sequence[Run], own: GenerationVerdict) -> list[str]:
 
 
 def _silent_defects(runs: Sequence[Run], own: GenerationVerdict) -> int:
-    shown = facts.open_defects(runs)
+    unmet = unmet_defects([own])
+    shown = ((defect, checks) for defect, checks in facts.open_defects(runs) if defect.id not in unmet)
     return sum(defect.changes_results and own.generation in facts.generations(checks) for defect, checks in shown)
 
 

@@ -9,13 +9,14 @@ from ascend_hil.gate.decision import Decision
 from ascend_hil.gate.must_pass import load_must_pass
 from ascend_hil.gate.policy import Policy
 from ascend_hil.gate.policy_files import load_policy
+from ascend_hil.gate.recipes import Shipped
 from ascend_hil.record.model import Run, Subject
 from ascend_hil.report import facts
 from ascend_hil.report.answer import Answer, Note, Ruling
 from ascend_hil.report.blockers import gap_lines, gate_blockers
 from ascend_hil.report.diff import diff_runs
 from ascend_hil.report.diff_output import news
-from ascend_hil.report.gate_output import across_generations
+from ascend_hil.report.gate_output import across_generations, unmet_defects
 from ascend_hil.report.language import ENGLISH, Language
 from ascend_hil.text import one_line
 
@@ -24,9 +25,14 @@ _MAX_WAIVER_NOTES = 3
 
 
 def judged(
-    runs: Sequence[Run], policy: Policy, now: float, base: Run | None = None, previous: Sequence[Run] = ()
+    runs: Sequence[Run],
+    policy: Policy,
+    now: float,
+    base: Run | None = None,
+    previous: Sequence[Run] = (),
+    shipped: Shipped | None = None,
 ) -> Decision:
-    return decide(runs, policy, load_must_pass(Path(policy.must_pass)), now, base, previous)
+    return decide(runs, policy, load_must_pass(Path(policy.must_pass)), now, base, previous, shipped)
 
 
 def shipping_answer(
@@ -40,7 +46,7 @@ def shipping_answer(
         ruling=_ruling(runs, decision, lang),
         other_rulings=tuple(_default_ruling(runs, decision, earlier, lang)),
         blockers=gate_blockers(runs, decision, new_failures, lang),
-        notes=(*caveats(runs, lang), *_waiver_notes(decision, lang)),
+        notes=(*caveats(runs, lang), *_recipe_notes(decision, lang), *_waiver_notes(decision, lang)),
         news=news(diff, lang) if diff else None,
     )
 
@@ -67,6 +73,13 @@ def caveats(runs: Sequence[Run], lang: Language = ENGLISH) -> Iterator[Note]:
         )
 
 
+def _recipe_notes(decision: Decision, lang: Language) -> Iterator[Note]:
+    if names := [one_line(recipe.name, 80) for recipe in decision.policy.recipes]:
+        yield Note(
+            lang("This answer is only for these recipes: {names}.", names=", ".join(lang.some(names, 5))), "info"
+        )
+
+
 def _waiver_notes(decision: Decision, lang: Language) -> Iterator[Note]:
     """What the gate called out. The table of waivers has them all."""
     concerns = [(use.waiver, concern) for use in decision.waivers for concern in use.concerns]
@@ -87,7 +100,8 @@ def _identity(subject: Subject) -> tuple[str, str]:
 def _ruling(runs: Sequence[Run], decision: Decision, lang: Language) -> Ruling:
     """A policy that needs no hardware cannot pass a release, so it answers a smaller question."""
     question = lang("May this ship?") if decision.policy.hardware else lang("May this be merged?")
-    silent = sum(defect.changes_results for defect, _ in facts.open_defects(runs))
+    unmet = unmet_defects(decision.generations)
+    silent = sum(defect.changes_results and defect.id not in unmet for defect, _ in facts.open_defects(runs))
     but = lang("with {defects}", defects=lang.count(silent, "silent defect"))
     if not (decision.verdict.is_yes and silent):
         but = ""

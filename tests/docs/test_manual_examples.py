@@ -28,7 +28,7 @@ BLOCKS = {
     "docs/architecture.md": ["test_the_import_order_is_the_enforced_one", "a diagram of processes"],
     "docs/ci.md": ["test_the_workflow_gives_the_action_its_own_inputs"],
     "docs/doctor.md": 2 * ["node/test_doctor_stack.py::test_the_manuals_example_gives_the_verdict_that_it_shows"],
-    "docs/gate.md": 2 * ["gate/test_gate_files.py::test_the_manual_names_every_key_and_its_examples_load"],
+    "docs/gate.md": 3 * ["gate/test_gate_files.py::test_the_manual_names_every_key_and_its_examples_load"],
     "docs/lab.md": ["answers/test_node_ready.py::test_the_manuals_answer_is_what_the_summary_prints"],
     "docs/profiles.md": [
         "node/test_node_docs.py::test_the_example_profile_loads",

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from ascend_hil import paths
 from ascend_hil.errors import HilError
 from ascend_hil.gate.must_pass import Entry, format_must_pass, load_must_pass
-from ascend_hil.gate.policy import Policy
+from ascend_hil.gate.policy import Policy, Recipe
 from ascend_hil.gate.policy_files import load_policy
 from ascend_hil.gate.waivers import Waiver
 from ascend_hil.record.model import Needs
@@ -160,8 +160,9 @@ def test_the_must_pass_list_is_what_the_suites_collect():
 
 def test_the_manual_names_every_key_and_its_examples_load(tmp_path):
     manual = (paths.root() / "docs" / "gate.md").read_text(encoding="utf-8")
-    keys = {*field_types(Policy), *field_types(Waiver)} - {"waiver"}
+    keys = {*field_types(Policy), *field_types(Waiver), *field_types(Recipe)} - {"waiver"}
     assert not {key for key in keys if f"`{key}" not in manual}
-    waiver, rules = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
-    policy = load(tmp_path, rules + waiver)
-    assert (policy.stack, policy.waiver[0].defect) == ("pinned", "verl-first-generation-910b")
+    waiver, rules, recipes = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
+    policy = load(tmp_path, rules + recipes + waiver)
+    assert (policy.stack, policy.waiver[0].defect) == ("pinned", "verl-filter-measures-other-pictures")
+    assert len(policy.recipes) == 3

@@ -34,6 +34,8 @@ ENGINE, CORRECTION = f"{ROLLOUT}.checkpoint_engine", "algorithm.rollout_correcti
 WITHOUT_A_CASE = {
     "transformers-saves-experts-split": [f"{ACTOR}.checkpoint.save_contents=[hf_model]", "trainer.save_freq=1"],
     "verl-hccl-rebuild-group": [f"{ENGINE}.backend=nccl", f"+{ENGINE}.engine_kwargs.nccl.rebuild_group=True"],
+    "verl-delta-checksum-is-an-xor": [f"{ENGINE}.backend=delta_sharded"],
+    "verl-fully-async-logs-late": ["actor_rollout_ref.hybrid_engine=False"],
     "verl-mooncake-casts": [f"{ENGINE}.backend=mooncake"],
     "verl-square-experts-transposed": [f"{ROLLOUT}.tensor_model_parallel_size=1"],
     "verl-host-weight-over-the-bucket": [f"{MODEL}.lora_rank=8"],

@@ -7,7 +7,7 @@ import pytest
 
 from ascend_hil.gate.waivers import WaiverState
 from ascend_hil.paths import root
-from ascend_hil.record.describe import NodeKind, words
+from ascend_hil.record.describe import WHO_MEETS, NodeKind, words
 from ascend_hil.record.findings import Verdict
 from ascend_hil.record.model import Outcome
 from ascend_hil.report.diff_output import KINDS
@@ -43,6 +43,7 @@ def test_a_translation_has_the_fields_of_its_original():
 
 def test_every_fixed_term_is_translated():
     terms = [*Verdict, *NodeKind, *WaiverState, *map(words, Outcome), *(heading for _, heading, _ in KINDS)]
+    terms += WHO_MEETS.values()
     assert [term for term in terms if CHINESE.phrase(term) == term] == []
 
 
