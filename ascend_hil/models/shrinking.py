@@ -19,6 +19,7 @@ _OTHER_SPECIAL_TOKEN = 251
 
 _HEADS = re.compile(r"(?P<kind>\w*?)(?:num|n)_\w*heads")  # the kind is empty for attention's own
 _HEAD_WIDTH = re.compile(r"\w*head_dim")
+_STATE_HEAD_WIDTH = re.compile(r"\w+_d_head")
 _WIDTH = re.compile(r"\w*(?:intermediate_size\w*|lora_rank|ffn_dim|ffn_hidden_size)")
 _TOKEN = re.compile(r"(?P<name>\w+)_token_(?:id|index)")
 
@@ -106,13 +107,14 @@ def _narrowed_text(text: Config, scale: Scale) -> Config:
     heads, hidden = text["num_attention_heads"], text["hidden_size"]
     head = text.get("head_dim") or hidden // heads
     head_widths = _sizes(text, _HEAD_WIDTH)
-    divisor = 1 if scale.real_heads else _common_divisor([head, *head_widths.values()])
+    divisor = 1 if scale.real_heads else _common_divisor([head, *head_widths.values()], _rotated(text, head))
     fills = heads * head == hidden  # code may rely on it where it holds, and must not where it does not
     small: Config = _general(text, scale) | {key: width // divisor for key, width in head_widths.items()}
     small |= _head_counts(text, scale, math.ceil(scale.hidden / (head // divisor)) if fills else 0)
     joined = small["num_attention_heads"] * (head // divisor)
     small["hidden_size"] = joined if fills else scale.hidden * 3 // 2 if joined == scale.hidden else scale.hidden
     small |= _widths(text, small["hidden_size"]) | _experts(text, scale) | {"dtype": scale.dtype}
+    small |= _state_space_sizes(text, small)
     if scale.uneven and type(small.get("intermediate_size")) is int:
         small["intermediate_size"] += 1
     if scale.square_experts:
@@ -129,9 +131,16 @@ def _sizes(config: Config, keys: re.Pattern[str]) -> dict[str, int]:
     return {key: value for key, value in config.items() if keys.fullmatch(key) and type(value) is int and value > 0}
 
 
-def _common_divisor(widths: list[int]) -> int:
+def _rotated(text: Config, head: int) -> int:
+    """The part of a head that rotary embeddings turn, in pairs."""
+    rope = text.get("rope_parameters") or {}
+    return int(head * (rope.get("partial_rotary_factor") or text.get("partial_rotary_factor") or 1))
+
+
+def _common_divisor(widths: list[int], rotated: int) -> int:
     """One for all, so that derived keys, such as the sum of a head's two parts, stay right."""
-    fitting = (n for n in (2, 4, 8, 16) if all(it % (2 * n) == 0 and it // n >= _NARROWEST_HEAD for it in widths))
+    divisors = (n for n in (2, 4, 8, 16) if rotated % (2 * n) == 0)
+    fitting = (n for n in divisors if all(it % (2 * n) == 0 and it // n >= _NARROWEST_HEAD for it in widths))
     return max(fitting, default=1)
 
 
@@ -147,6 +156,19 @@ def _head_counts(text: Config, scale: Scale, least_heads: int) -> Config:
         wanted = max(scale.kv_heads, math.ceil(max(4, 0 if kind else least_heads) / ratio))
         small |= {key: heads // unit * min(unit, wanted) for key, heads in counts.items()}
     return small
+
+
+def _state_space_sizes(text: Config, small: Config) -> Config:
+    """Such a layer's heads fill its inner width, which is either a key or a multiple of the hidden size."""
+    sizes: Config = {}
+    for key, width in _sizes(text, _STATE_HEAD_WIDTH).items():
+        kind = key.removesuffix("d_head")
+        heads, few = text.get(f"{kind}n_heads", 0), small.get(f"{kind}n_heads", 0)
+        if heads and text.get(f"{kind}d_ssm") == heads * width:
+            sizes[f"{kind}d_ssm"] = few * width
+        elif heads and text.get(f"{kind}expand", 0) * text["hidden_size"] == heads * width:
+            sizes[key] = text[f"{kind}expand"] * small["hidden_size"] // few
+    return sizes
 
 
 def _widths(text: Config, hidden: int) -> Config:

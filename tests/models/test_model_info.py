@@ -62,3 +62,17 @@ def test_toy_keeps_a_soft_cap_and_long_rope_in_effect():
     small = narrowed(published("Qwen3-8B").config | {"final_logit_softcapping": 30.0, "rope_parameters": rope}, Scale())
     assert small["final_logit_softcapping"] <= 2
     assert len(small["rope_parameters"]["long_factor"]) == small["head_dim"] // 2
+
+
+_PLAIN = {"hidden_size": 2560, "num_attention_heads": 32, "num_hidden_layers": 2, "vocab_size": 1000}
+
+
+def test_toy_rotates_an_even_part_of_each_head():
+    small = narrowed(_PLAIN | {"rope_parameters": {"partial_rotary_factor": 0.25}}, Scale())
+    assert small["hidden_size"] // small["num_attention_heads"] * 0.25 % 2 == 0
+
+
+@pytest.mark.parametrize("sizes", [{"mamba_d_ssm": 1024, "mamba_d_head": 8}, {"mamba_d_head": 40}])
+def test_heads_of_a_toys_state_space_layer_fill_its_inner_width(sizes):
+    small = narrowed(_PLAIN | {"mamba_n_heads": 128, "mamba_expand": 2} | sizes, Scale())
+    assert small["mamba_n_heads"] * small["mamba_d_head"] == small.get("mamba_d_ssm", 2 * small["hidden_size"])
