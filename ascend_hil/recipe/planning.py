@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ascend_hil.recipe import folding
-from ascend_hil.recipe.encounters import Catalogue
+from ascend_hil.recipe.encounters import Catalogue, remedy_for
 from ascend_hil.recipe.gaps import ConfigComparison, RunPart, setting_name
 from ascend_hil.recipe.job import WITHHELD, Job
 from ascend_hil.recipe.layout import axes_of, describe_axes
@@ -134,11 +134,23 @@ class JobPlan:
 
 
 def plan_for(job: Job, catalogue: Catalogue, devices: int, simulated: bool) -> JobPlan:
-    training = [small_training(job, catalogue.shape, axes) for axes in folding.layouts(job, catalogue, devices)]
+    trained = _on_megatron_bridge(job, catalogue)
+    layouts = folding.layouts(trained, catalogue, devices)
+    training = [small_training(trained, catalogue.shape, axes) for axes in layouts]
     rollout = None
     if job.trainer == "ppo" and not _rollout_obstacle(policy_of(job), catalogue):
         rollout = small_rollout(job, catalogue.shape, devices, simulated)
     return JobPlan(job, catalogue, devices, simulated, (*training, at_its_own_rate(job, training[0])), rollout)
+
+
+def _on_megatron_bridge(job: Job, catalogue: Catalogue) -> Job:
+    """It stands in for the legacy mbridge, with the options that avoid the defects that it would bring."""
+    legacy = {role.key("engine.vanilla_mbridge"): False for role in roles_of(job) if role.uses_legacy_bridge}
+    if not legacy:
+        return job
+    bridged = job.with_settings(legacy)
+    brought = catalogue.certain_in(bridged) - catalogue.certain_in(job)
+    return bridged.with_settings(remedy_for([each for each in catalogue.met_by(bridged) if each.defect.id in brought]))
 
 
 def case_of(small: SmallJob) -> str:

@@ -8,7 +8,7 @@ from ascend_hil.models.info import ModelInfo
 from ascend_hil.options import load_options
 from ascend_hil.recipe.job import VARIABLES, WITHHELD, Job
 from ascend_hil.recipe.layout import UNEVEN_STAGES
-from ascend_hil.recipe.roles import ACTOR, MODEL, REF, ROLLOUT, roles_of
+from ascend_hil.recipe.roles import ACTOR, MODEL, REF, ROLLOUT
 
 # The keys that the code of each part reads.
 _OF_THE_AGENTS = (
@@ -86,8 +86,6 @@ def only(job: Job, patterns: tuple[str, ...]) -> Job:
 def for_training(whole: Job) -> Job:
     job = only(whole, (*TRAINING_READS, "trainer.save_freq"))
     job = job.without(key for key, value in job.settings.items() if not _trains_with(key, value))
-    legacy = (role for role in roles_of(whole) if role.uses_legacy_bridge)  # no stack has mbridge
-    job = job.with_settings({role.key("engine.vanilla_mbridge"): False for role in legacy})
     if whole.trainer == "sft":
         return job
     if whole.get("algorithm.adv_estimator") not in ESTIMATORS:  # verl's default would bring a critic

@@ -221,6 +221,7 @@ def test_megatron_bridge_stands_in_for_the_legacy_one_and_cannot_make_the_job_wr
     assert "verl-flash-attention-default-is-lost" in [each.id for each in answer.defects]
     small = plan.training[0]
     assert not any(role.uses_legacy_bridge for role in roles_of(small.job)) and not plan.stands_for_the_job(small)
+    assert not plan.catalogue.certain_in(small.job)
 
 
 def test_answer_says_what_was_shrunk_only_if_a_launch_ran():
