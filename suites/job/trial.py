@@ -3,13 +3,14 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from ascend_hil.errors import NotCovered
+from ascend_hil.errors import Cause, Excuse, NotCovered
 from ascend_hil.evidence import Measure
 from ascend_hil.lab.launcher import Ranks
 from ascend_hil.paths import cache_dir
 from ascend_hil.ranks import RankCrashed, RankError, RankModule, RankTimedOut
 from ascend_hil.ranks.failures import Raised
 from ascend_hil.record.model import Fault
+from ascend_hil.text import one_line
 from suites.job.readings import Reading
 from suites.job.record import Job, LeftOut, Record, Stage, Start, Step
 from suites.training.recipe import Recipe
@@ -55,6 +56,11 @@ def _audit(ranks: Ranks, job: Job, record: Record, known_error: str = "") -> tup
     except (RankTimedOut, RankCrashed) as error:
         error.fault = Fault.ENVIRONMENT  # nothing of the job runs there
         raise
+    except RankError as error:
+        if job.model.info.has_tensor_table or not error.raised.origin.startswith("transformers/"):
+            raise
+        cause = f"the reference cannot compute this model: {one_line(str(error.raised), 200)}"
+        raise NotCovered(cause, "No check can take its place.", Excuse(Cause.STAND_IN)) from None
     return found  # type: ignore[no-any-return]
 
 

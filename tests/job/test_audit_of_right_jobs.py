@@ -1,13 +1,21 @@
 """What a right job may do, and the audit once took for a fault."""
 
+import json
 import math
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
+from ascend_hil.errors import NotCovered
+from ascend_hil.models.published import published
+from ascend_hil.models.toy import Toy
+from ascend_hil.ranks.failures import Raised, RankError
 from suites.algorithm.losses import policy_loss
 from suites.job.readings import name_of_the_turns
+from suites.job.record import DENSE, Job
+from suites.job.trial import _audit
 
 
 @pytest.mark.parametrize(("fall", "slope"), [(2.0, 1 - math.exp(2)), (3.5, 0)])
@@ -30,3 +38,12 @@ def test_k3_penalty_has_no_gradient_beyond_its_cap(fall, slope):
 )
 def test_turns_are_read_under_the_name_that_this_verl_logs(logged, name):
     assert name_of_the_turns(dict.fromkeys(logged, 2)) == name
+
+
+def test_model_that_the_reference_cannot_compute_is_a_gap():
+    toy = Toy("toy", json.dumps(published("Llama-3.2-3B").config), (), {})
+    raised = Raised("RuntimeError", "dtypes differ", origin="transformers/models/llama/modeling_llama.py:forward")
+    ranks = Mock(**{"run.side_effect": RankError("rank 0 raised", "", raised)})
+    for model, ends_in in ((toy, NotCovered), (DENSE, RankError)):
+        with pytest.raises(ends_in):
+            _audit(ranks, Job((), model=model), None)
