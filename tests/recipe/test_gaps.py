@@ -238,6 +238,13 @@ def test_critic_that_lacks_only_trl_is_not_the_jobs_fault(kind, ends_in):
         raise RankError("the job died", "", raised)
 
 
+def test_change_leaves_the_reference_the_options_that_it_takes_from_the_actor():
+    job = [*(each for each in ON_MEGATRON if "use_flash_attn" not in each), *REFERENCE]
+    changed = job_of(*job, *static_answer(*job).change)
+    options = changed.get("actor_rollout_ref.ref.megatron.override_transformer_config")
+    assert options["use_flash_attn"] and options["moe_permute_fusion"]
+
+
 def other_value(default):
     return not default if isinstance(default, bool) else default * 2 or 2
 
