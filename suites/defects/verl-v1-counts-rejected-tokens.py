@@ -27,6 +27,7 @@ def rows(*values: float) -> torch.Tensor:
 class Keys(list[str]):
     partition_id = "train"
     keys = property(list)
+    tags = ()
 
 
 fields = {"response_mask": rows(1, 1), "rm_scores": rows(0.0, 1.0), "old_log_probs": rows(-1.0, -1.0)}
