@@ -1,4 +1,6 @@
-"""With LoRA and TP, vLLM gives the adapter's second half an input that is TP times too wide. Needs two NPUs.
+"""With LoRA and TP, vLLM gives the adapter's second half an input that is TP times too wide.
+
+Needs two NPUs of type A3, or A2: on A5 the engine stops earlier, for want of LoRA kernels.
 
 VLLM_ASCEND_ENABLE_NZ=0 python vllm-gathers-a-whole-adapter.py QWEN3_5_MODEL
 

@@ -54,9 +54,10 @@ def test_one_that_takes_arguments_gives_its_command():
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("verl-clip-ratio-ignored", {"ranks": 0, "on_npus": False, "preload": ("verl.trainer.ppo.ray_trainer",)}),
+        ("verl-clip-ratio-ignored", {"ranks": 0, "node": "", "preload": ("verl.trainer.ppo.ray_trainer",)}),
         ("verl-mooncake-casts", {"preload": ()}),
-        ("torch-npu-scatter-ignores-strides", {"ranks": 2, "on_npus": True, "arguments": []}),
+        ("torch-npu-scatter-ignores-strides", {"ranks": 2, "node": "a5", "arguments": []}),
+        ("vllm-gathers-a-whole-adapter", {"ranks": 0, "node": "a3"}),
         ("verl-flash-attention-default-is-lost", {"needs_mindspeed": True, "preload": ()}),
         ("vllm-ascend-ignores-logprobs-mode", {"variables": {"VLLM_ASCEND_ENABLE_NZ": "0"}}),
         ("vllm-ascend-a5-has-no-lora-kernels", {"arguments": ["QWEN3_5_MODEL", "8"]}),

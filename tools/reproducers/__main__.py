@@ -1,4 +1,4 @@
-"""`python -m tools.reproducers [ID ...]`: run the reproducers, on simulated A5 where they need a device.
+"""`python -m tools.reproducers [ID ...]`: run the reproducers, on a simulated node where they need a device.
 
 It fails if one for a defect that this stack has does not show it, or crashes.
 """

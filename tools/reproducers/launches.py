@@ -15,7 +15,7 @@ _SLOW_IMPORTS = {"verl": "verl.trainer.ppo.ray_trainer", "megatron": "megatron.c
 class Launch:
     script: Path
     ranks: int  # 0 without torchrun
-    on_npus: bool
+    node: str  # the simulated one, or empty for a script that needs no device
     needs_mindspeed: bool
     variables: dict[str, str]
     arguments: Sequence[str]  # a word in capitals stands for a folder
@@ -29,14 +29,14 @@ def launch_of(script: Path) -> Launch:
     command = next((shlex.split(line) for line in docstring.splitlines() if script.name in line), [script.name])
     at = command.index(script.name)
     ranks = re.search(r"--nproc-per-node[= ](\d+)", prose)
-    on_npus = bool(re.search(r"\b(one NPU|two NPUs)\b", prose))
+    npus = re.search(r"\b(?:one NPU|two NPUs)\b(?: of type (A\d))?", prose)
     # These must be the first to import: they choose a device, or replace a module.
-    imports_itself = on_npus or "sys.modules" in source
+    imports_itself = npus or "sys.modules" in source
     imported = set() if imports_itself else set(re.findall(r"^(?:from|import) (\w+)", source, re.MULTILINE))
     return Launch(
         script,
         ranks=int(ranks[1]) if ranks else 0,
-        on_npus=on_npus,
+        node=(npus[1] or "A5").lower() if npus else "",
         needs_mindspeed=bool(re.search(r"Needs (\S+ )*?MindSpeed", prose)),
         variables=dict(word.split("=", 1) for word in command[:at] if re.match(r"[A-Z_]+=", word)),
         arguments=command[at + 1 :],

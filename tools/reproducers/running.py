@@ -63,18 +63,18 @@ def reproduce(defects: Sequence[KnownDefect], environment: Mapping[str, str], su
                 yield Result(defect.id, Answer.CANNOT_RUN, reason)
             else:
                 runnable.append((defect, launch))
-    for (on_npus, preload), group in groupby(sorted(runnable, key=_imports), _imports):
-        with _server(environment, on_npus, preload) as server:
+    for (node, preload), group in groupby(sorted(runnable, key=_imports), _imports):
+        with _server(environment, node, preload) as server:
             for defect, launch in group:
                 yield _result(defect, launch, server)
 
 
-def _imports(each: tuple[KnownDefect, Launch]) -> tuple[bool, tuple[str, ...]]:
-    return each[1].on_npus, each[1].preload
+def _imports(each: tuple[KnownDefect, Launch]) -> tuple[str, tuple[str, ...]]:
+    return each[1].node, each[1].preload
 
 
 def _why_not(defect: KnownDefect, launch: Launch, is_confined: bool) -> str | None:
-    subjects = describe_simulated_subjects([]) if launch.on_npus else describe_subjects([])
+    subjects = describe_simulated_subjects([]) if launch.node else describe_subjects([])
     if launch.needs_mindspeed and not runnable_mindspeed([]):
         return "it needs the real MindSpeed"
     if defect.present_where_installed(subjects) is False:
@@ -82,19 +82,19 @@ def _why_not(defect: KnownDefect, launch: Launch, is_confined: bool) -> str | No
         return f"this stack does not have {' or '.join(ranges)}"
     if _MODELS.keys() & set(launch.arguments) and not runnable_vllm([]):
         return "it needs a vLLM that runs on the simulated device"
-    if (launch.ranks or launch.on_npus) and not is_confined:
+    if (launch.ranks or launch.node) and not is_confined:
         return "it opens ports, and the kernel allows no private network"
     return None
 
 
 @contextlib.contextmanager
-def _server(base: Mapping[str, str], on_npus: bool, preload: Sequence[str]) -> Iterator[Server]:
+def _server(base: Mapping[str, str], node: str, preload: Sequence[str]) -> Iterator[Server]:
     with tempfile.TemporaryDirectory(prefix="ascend-hil-reproducers-") as scratch:
         path = os.pathsep.join(filter(None, [base.get("PYTHONPATH"), str(root())]))
         environment = {**base, "PYTHONPATH": path, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-        if on_npus:
+        if node:
             prepare_device()
-            environment |= simulated_environment(load_profile("a5"), Path(scratch, "node"), environment)
+            environment |= simulated_environment(load_profile(node), Path(scratch, "node"), environment)
             environment["VLLM_CACHE_ROOT"] = str(cache_dir("vllm"))
         with contextlib.closing(Server(environment, Path(scratch), preload)) as server:
             yield server
