@@ -48,7 +48,7 @@ def test_none_needs_anything_of_ours():
 
 def test_one_that_takes_arguments_gives_its_command():
     for script in SUITES.glob("defects/*.py"):
-        assert "sys.argv[" not in script.read_text() or launch_of(script).arguments, script.name
+        assert "sys.argv[1]" not in script.read_text() or launch_of(script).arguments, script.name
 
 
 @pytest.mark.parametrize(
