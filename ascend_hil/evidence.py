@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ascend_hil.files import write_whole
+from ascend_hil.ranks.races import Race
 from ascend_hil.record.describe import describe_breach, describe_difference
 from ascend_hil.record.model import (
     AttachedFile,
@@ -192,6 +193,7 @@ class Evidence:
         self.attachments: list[AttachedFile] = []
         self.device_uses: list[DeviceUse] = []
         self.launches: list[Launched] = []
+        self.races: list[Race] = []  # each fails the check when it ends, as a breach does
         self.devices: list[DeviceResult] = []
         self.shared_launches: list[str] = []  # the keys of those that served this check, whoever started them
         self._run_folder = run_folder
@@ -202,6 +204,7 @@ class Evidence:
         self.logs += other.logs
         self.device_uses += other.device_uses
         self.launches += other.launches
+        self.races += other.races
         self.devices += other.devices
 
     def attach(self, name: str, text: str) -> None:

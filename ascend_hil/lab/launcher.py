@@ -108,6 +108,7 @@ class Ranks:
 
     def _values(self, launch: Launch, devices: int, result: LaunchResult, shared: str | None = None) -> list[Any]:
         self._keep_logs(result)
+        self._evidence.races += result.races
         seconds = round(result.seconds, 2)
         self._evidence.launches.append(Launched(result.start_method, devices, seconds, shared, result.reused_from))
         return values_of(result, launch.imports)
@@ -168,6 +169,7 @@ class Ranks:
             self._evidence.attach(f"output of {rank.label}", rank.output)
             self._evidence.attach(f"stack of {rank.label}", rank.stack)
         self._evidence.attach("CANN errors", result.cann_log)
+        self._evidence.attach("races", "\n\n".join(race.report for race in result.races))
 
 
 def _supervised(supervisor: Child, launch: Launch) -> LaunchResult:

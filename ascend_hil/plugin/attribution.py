@@ -8,7 +8,9 @@ from ascend_hil.defects.predictions import Symptom
 from ascend_hil.defects.versions import is_release
 from ascend_hil.evidence import Evidence, LimitsExceeded, Mismatch
 from ascend_hil.integrity.findings import WeightsDiffer
+from ascend_hil.plugin.outcomes import raise_of_race
 from ascend_hil.plugin.state import Session
+from ascend_hil.ranks.failures import Raced
 from ascend_hil.record.model import Check, Fault, Outcome, Subject
 
 
@@ -52,12 +54,14 @@ def advice(defect: KnownDefect, subjects: Sequence[Subject]) -> str:
 def _failure(check: Check, evidence: Evidence, error: BaseException) -> Failure:
     measure = evidence.measure
     messages = measure.breaches() if isinstance(error, LimitsExceeded) else [str(error), *measure.breaches()]
-    return Failure([*_symptoms_in(check, error), *measure.over_limit()], measure.readings(), messages)
+    races = [Thrown(raise_of_race(race), race.summary) for race in evidence.races]
+    symptoms = [*_symptoms_in(check, error), *measure.over_limit(), *races]
+    return Failure(symptoms, measure.readings(), [*messages, *(race.text for race in races)])
 
 
 def _symptoms_in(check: Check, error: BaseException) -> Sequence[Symptom]:
     match error:
-        case LimitsExceeded():
+        case LimitsExceeded() | Raced():
             return []
         case WeightsDiffer():
             return error.findings

@@ -14,7 +14,7 @@ from ascend_hil.paths import root
 from ascend_hil.plugin import allure, attribution, calls
 from ascend_hil.plugin.outcomes import SharedFailures, message_of, outcome_of, raise_of
 from ascend_hil.plugin.state import EVIDENCE, PLANNED, RELIANCE, Session
-from ascend_hil.ranks.failures import RankFailure
+from ascend_hil.ranks.failures import Raced, RankFailure
 from ascend_hil.record.model import FAILURES, Check, Fault, Outcome
 from ascend_hil.text import one_line
 from ascend_hil.validation import to_json
@@ -58,8 +58,8 @@ class Judge:
     @pytest.hookimpl(wrapper=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, object, object]:
         result = yield
-        if EVIDENCE in pyfuncitem.stash and (breaches := pyfuncitem.stash[EVIDENCE].measure.breaches()):
-            raise LimitsExceeded(breaches)
+        if EVIDENCE in pyfuncitem.stash and (failure := _failure_in(pyfuncitem.stash[EVIDENCE])):
+            raise failure
         return result
 
     @pytest.hookimpl(wrapper=True)
@@ -89,8 +89,7 @@ class Judge:
         """What keeps this phase from counting towards a pass, whether or not pytest saw it."""
         error = call.excinfo.value if call.excinfo else None
         if call.when == "call":
-            breaches = item.stash[EVIDENCE].measure.breaches()
-            error = item.stash[_CALL].raised or error or (LimitsExceeded(breaches) if breaches else None)
+            error = item.stash[_CALL].raised or error or _failure_in(item.stash[EVIDENCE])
         if error is None and call.when == "teardown" and _has_no_result(item.stash[_RESULT]):
             return NotRun(
                 "the check was never called", "Leave out --setup-plan, --setup-only and plugins that skip the call."
@@ -114,14 +113,14 @@ class Judge:
     def _judge(
         self, check: Check, evidence: Evidence, error: BaseException, report: pytest.TestReport, runxfail: bool
     ) -> None:
-        breaches = evidence.measure.breaches()
+        if outcome_of(error)[0] not in FAILURES:  # a later skip must not bury a breach
+            error = _failure_in(evidence) or error
         check.outcome, check.fault = outcome_of(error)
         vars(report).pop("wasxfail", None)  # from an xfail marker, with which pytest would not count the failure
-        if breaches and check.outcome not in FAILURES:  # a later skip must not bury a breach
-            error, check.outcome, check.fault = LimitsExceeded(breaches), Outcome.FAILED, Fault.SUBJECT
         summary = evidence.measure.summary()
         symptoms = summary if isinstance(error, LimitsExceeded) else [message_of(error), *summary]
-        check.message = "\n".join(symptoms)[:_LONGEST_MESSAGE]
+        races = [race.summary for race in evidence.races if race.summary not in symptoms]
+        check.message = "\n".join([*symptoms, *dict.fromkeys(races)])[:_LONGEST_MESSAGE]
         if check.outcome not in FAILURES:
             if check.outcome is not Outcome.NOT_RUN:
                 check.excuse = error.excuse if isinstance(error, Excused) else Excuse()
@@ -158,6 +157,13 @@ class Judge:
             self._reported_nodes.add(check.generation)
             news["node"] = to_json(node)
         report.ascend_hil = news  # type: ignore[attr-defined]
+
+
+def _failure_in(evidence: Evidence) -> Exception | None:
+    """What fails a check whose body has raised nothing."""
+    if breaches := evidence.measure.breaches():
+        return LimitsExceeded(breaches)
+    return Raced(evidence.races) if evidence.races else None
 
 
 def _has_no_result(check: Check) -> bool:

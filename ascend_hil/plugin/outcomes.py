@@ -8,7 +8,8 @@ from ascend_hil.errors import HilError, NotApplicable, NotCovered, NotRun, Unmet
 from ascend_hil.evidence import LimitsExceeded, Mismatch
 from ascend_hil.integrity.findings import WeightsDiffer
 from ascend_hil.ranks.blame import origin_of
-from ascend_hil.ranks.failures import RankCrashed, RankError, RankFailure, RankTimedOut
+from ascend_hil.ranks.failures import Raced, RankCrashed, RankError, RankFailure, RankTimedOut
+from ascend_hil.ranks.races import Race
 from ascend_hil.record.model import Check, Fault, Outcome, Raise
 
 _OUTCOMES: tuple[tuple[type[BaseException], Outcome, Fault | None], ...] = (
@@ -21,6 +22,7 @@ _OUTCOMES: tuple[tuple[type[BaseException], Outcome, Fault | None], ...] = (
     (RankCrashed, Outcome.CRASHED, Fault.SUBJECT),
     (RankTimedOut, Outcome.TIMED_OUT, Fault.SUBJECT),
     (RankError, Outcome.FAILED, Fault.SUBJECT),
+    (Raced, Outcome.FAILED, Fault.SUBJECT),
     (AssertionError, Outcome.FAILED, Fault.SUBJECT),
     (pytest.xfail.Exception, Outcome.ERROR, Fault.HARNESS),  # only a known defect may expect a failure
     (pytest.fail.Exception, Outcome.FAILED, Fault.SUBJECT),
@@ -35,11 +37,17 @@ def outcome_of(error: BaseException) -> tuple[Outcome, Fault | None]:
 
 
 def raise_of(error: BaseException) -> Raise | None:
+    if isinstance(error, Raced):
+        return raise_of_race(error.first)
     if isinstance(error, RankError):
         return Raise(error.raised.kind, error.raised.origin)
     return (
         None if isinstance(error, LimitsExceeded) else Raise(type(error).__name__, origin_of(error), _findings(error))
     )
+
+
+def raise_of_race(race: Race) -> Raise:
+    return Raise("Race", race.origin)
 
 
 def _findings(error: BaseException) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from ascend_hil.subjects.packages import MODULES
 
 _OURS = ("ascend_hil", "fixtures", "suites")
 # torch only reports what its caller got wrong.
-_SUBJECTS = {module.partition(".")[0] for module in MODULES.values()} - {"torch", "torch_npu"}
+SUBJECTS = {module.partition(".")[0] for module in MODULES.values()} - {"torch", "torch_npu"}
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -32,7 +32,7 @@ def fault_of(error: BaseException) -> Fault:
 def origin_of(error: BaseException) -> str:
     """The innermost frame in a subject, or else in a check, as "verl/utils/device.py:get_npu_versions"."""
     frames = _frames(error)[::-1]
-    for packages in (_SUBJECTS, ("suites",), _OURS):
+    for packages in (SUBJECTS, ("suites",), _OURS):
         if frame := next((frame for frame in frames if _package(frame) in packages), None):
             file = Path(frame.f_code.co_filename)
             depth = frame.f_globals["__name__"].count(".") + (2 if file.stem == "__init__" else 1)
@@ -48,7 +48,7 @@ def moved_name(error: BaseException) -> str | None:
         name = error.name
     else:
         return None
-    return name if name.partition(".")[0] in _SUBJECTS and _is_our_mistake(error) else None
+    return name if name.partition(".")[0] in SUBJECTS and _is_our_mistake(error) else None
 
 
 def _is_not_modelled(error: BaseException) -> bool:

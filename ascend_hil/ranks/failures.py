@@ -2,11 +2,13 @@
 
 import time
 import traceback
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from ascend_hil.errors import HilError
 from ascend_hil.ranks.blame import fault_of, moved_name, origin_of
+from ascend_hil.ranks.races import Race
 from ascend_hil.record.model import Fault
 
 _KNOWN_RELEASE = "Use a release that this suite knows, or update the suite."
@@ -63,6 +65,15 @@ class RankError(RankFailure):
         super().__init__(f"{message}. That API has moved. {_KNOWN_RELEASE}" if raised.moved else message, details)
         self.raised, self.output = raised, output
         self.fault, self.shared = raised.fault, raised.moved
+
+
+class Raced(RankFailure):
+    """The ranks answered, but two accesses to the same memory were not ordered."""
+
+    def __init__(self, races: Sequence[Race]) -> None:
+        self.first = next((race for race in races if race.fault is Fault.SUBJECT), races[0])
+        super().__init__(self.first.summary, "\n\n".join(race.report for race in races))
+        self.fault = self.first.fault
 
 
 class RankCrashed(RankFailure):

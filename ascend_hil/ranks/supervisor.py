@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
 
-from ascend_hil.ranks import processes, rank_main
+from ascend_hil.ranks import processes, races, rank_main
 from ascend_hil.ranks.extensions import extensions_folder
 from ascend_hil.ranks.network import free_port
 from ascend_hil.ranks.output import LOG_VARIABLE, BoundedOutput, cann_errors, inherited_logs
@@ -118,6 +118,7 @@ class _Supervision:
                 outcome.unstoppable = self._stop()
         outcome.seconds = time.monotonic() - started
         outcome.ranks = [self._final_result(rank) for rank in self._ranks]
+        outcome.races = races.races_in(self._folder / "races")
         inherited = inherited_logs(rank.pid for rank in self._ranks) if self._launch.verifies_mask else []
         if not self._succeeded():
             outcome.cann_log = cann_errors([*(self._folder / "cann").rglob("*.log"), *inherited])
@@ -142,6 +143,7 @@ class _Supervision:
             "MASTER_PORT": str(free_port()),
             "DIST_INIT_METHOD": f"file://{self._folder}/rendezvous",
             LOG_VARIABLE: str(self._folder / "cann"),
+            races.LOG_VARIABLE: str(self._folder / "races"),
             "TMPDIR": str(self._folder / "tmp"),
             "TORCH_EXTENSIONS_DIR": str(extensions_folder(Path.cwd())),
         } | self._launch.environment

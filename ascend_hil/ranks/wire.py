@@ -7,6 +7,7 @@ from typing import Any
 
 from ascend_hil.ranks.failures import Raised
 from ascend_hil.ranks.program import Imports
+from ascend_hil.ranks.races import Race
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class LaunchResult:
     ranks: list[RankResult]
     expired_after: float | None = None
     cann_log: str = ""
+    races: list[Race] = field(default_factory=list)
     unstoppable: list[int] = field(default_factory=list)
     events: dict[str, bytes] = field(default_factory=dict)  # for ranks on other nodes, which may still wait for them
     start_method: str = "fork"  # as in the record

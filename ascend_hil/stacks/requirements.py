@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ascend_hil.errors import HilError, NotApplicable
+from ascend_hil.errors import Cause, Excuse, HilError, NotApplicable, NotCovered
+from ascend_hil.node.model import Node
 from ascend_hil.record.model import AREAS
 from ascend_hil.stacks.catalogue import DEFAULT, stack_named
 from ascend_hil.stacks.megatron import require_megatron
@@ -50,6 +51,19 @@ def require_vllm_for_ascend(subjects: Subjects) -> None:
 
 def require_mooncake(subjects: Subjects) -> Path:
     return subjects.require("mooncake", install=MOONCAKE)
+
+
+def require_mooncake_for_ascend(subjects: Subjects, node: Node) -> None:
+    """Any other build would read device addresses as if they were the host's. The simulated device's are."""
+    libraries = require_mooncake(subjects).glob("*.so")
+    if node.torch_npu_version.endswith("+simulated"):
+        return
+    if not any(b"libascendcl" in library.read_bytes() for library in libraries):
+        raise NotCovered(
+            "this Mooncake has no Ascend transport",
+            "Install mooncake-transfer-engine-npu.",
+            Excuse(Cause.SUBJECT_ABSENT, "mooncake", "Ascend transport"),
+        )
 
 
 def require_slime(subjects: Subjects) -> Path:

@@ -14,6 +14,12 @@ def test_activations_can_be_offloaded_beside_a_frozen_vision_tower(trial):
     trial.against_reference(trial.run(programs.train)).everything()
 
 
+@pytest.mark.parametrize("case", cases(f"dense fsdp1 1rank offload_activations | {_MICRO_BATCHES}"))
+def test_activations_can_be_offloaded_without_recomputation(trial):
+    """With gradient checkpointing off, every activation goes to the host and comes back in its own shape."""
+    trial.against_reference(trial.run(programs.train)).everything()
+
+
 @pytest.mark.parametrize(
     "case", cases(f"dense fsdp1 1rank orig_params late_sync bf16 | {_MICRO_BATCHES}", level="full")
 )

@@ -28,6 +28,7 @@ _LIKE_JOBS = [
         "moe fsdp2 2ranks packed flash ppo_seq_mean published 1kv_head short_rows empty_responses late_sync",
         "dense fsdp1 2ranks padded flash ppo untied published short_rows empty_responses late_sync",
         "dense fsdp2 1rank packed flash fused ppo long_row 1step",
+        "dense fsdp2 3ranks padded sdpa sft 1step",
     ),
     *cases(
         "dense fsdp2 2ranks padded flash fused sft 4rows",
@@ -35,6 +36,9 @@ _LIKE_JOBS = [
         "moe fsdp1 2ranks packed flash bf16 bf16_weights ppo 4rows 1step",
         "moe fsdp2 4ranks ulysses4 packed flash ppo 1kv_head short_rows empty_responses",
         "dense fsdp1 2ranks padded sdpa sft long_row 1step",
+        "dense fsdp1 3ranks padded sdpa sft offload",
+        "moe fsdp2 3ranks packed flash ppo offload_policy",
+        "dense fsdp2 3ranks padded sdpa sft offload",
         level="full",
     ),
 ]

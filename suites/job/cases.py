@@ -74,7 +74,7 @@ def _megatron(engine: str, model: str) -> list[str]:
 def case(name: str, *options: str, meets: str = "", level: str = "full", needs: Any = (), **more: Any) -> Any:
     """`meets` is a list with commas. A case at level full also has the live guard, which must not stop it."""
     known_error = more.pop("known_error", "")
-    job = Job(options, **{"guarded": level == "full", **more})
+    job = Job(options, **{"guarded": level == "full", "exact_gelu": True, **more})
     marks = [pytest.mark.level(level), pytest.mark.devices(job.devices), *[pytest.mark.optional(*needs)] * bool(needs)]
     return pytest.param(Case(job, tuple(filter(None, meets.split(", "))), known_error), id=name, marks=marks)
 

@@ -101,6 +101,8 @@ def _run(rank: Rank, job: Job, entry: ModuleType, end: Callable[[], None] | None
         HF_DATASETS_CACHE=str(rank.folder / "datasets"),
         HYDRA_FULL_ERROR="1",  # or it exits with status 1, and keeps the exception
     )
+    if job.exact_gelu:
+        os.environ[recorder.EXACT_GELU_VARIABLE] = "1"
     logs = under("trainer", f"logger=[file] default_local_dir='{outputs}/checkpoints'")
     options = [each.replace("OUTPUTS/", f"{outputs}/") for each in job.options]
     # Hydra finds a script's files beside it. A user's own would bring back what the plan has left out.

@@ -43,6 +43,7 @@ class Job:
     pictures: bool = False
     stops: tuple[int, ...] = ()  # after each of these steps it ends, and starts again from its checkpoint
     guarded: bool = False  # by the module that users load into a live job
+    exact_gelu: bool = False  # in the vision tower, so that a known defect of A2 and A3 hides no other
 
     @property
     def overrides(self) -> list[str]:

@@ -28,6 +28,7 @@ from suites.training.trace import Tensors
 
 STOP_VARIABLE = "ASCEND_HIL_JOB_STOP"  # the step after which the trainer saves and ends, as if it were preempted
 DEADLINE_VARIABLE = "ASCEND_HIL_JOB_DEADLINE"  # on the monotonic clock
+EXACT_GELU_VARIABLE = "ASCEND_HIL_JOB_EXACT_GELU"
 JOB_VARIABLE = "ASCEND_HIL_JOB_ID"
 _ENGINE = "suites.job.engine"
 _POLL_SECONDS = 0.05
@@ -187,6 +188,9 @@ def _prepare_engines(module: ModuleType) -> None:
     def prepare_and_reset(worker: Any) -> None:
         # By default torch_npu rounds the fp32 inputs of a convolution to HF32.
         torch.npu.conv.allow_hf32 = torch.npu.matmul.allow_hf32 = False
+        if EXACT_GELU_VARIABLE in os.environ:
+            erf_gelu = importlib.import_module("suites.training.verl_steps").erf_gelu  # which imports verl
+            torch.nn.GELU.forward = lambda _, x: erf_gelu(x)
         if worker.engine_config.strategy == "megatron":
             _leave_out_mindspeeds_options(worker.engine)
         torch.manual_seed(0)  # verl draws a critic's head, and peft its adapters

@@ -41,6 +41,7 @@ PADDED = [
         "moe tp4 ep4 4linear_heads published | 4kv_heads 8experts ppo 4rows",
         "moe ep4 published | 8experts ppo dynamic empty_responses",
         "dense one-rank long_row | ppo 1step micro1",
+        "dense dp3 offload | micro1",
         level="full",
     ),
 ]

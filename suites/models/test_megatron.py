@@ -31,6 +31,7 @@ def trial(case, toy, ranks, subject, measure):
         *on("tp2 packed", "pp2 padded", experts=False),
         *on("ep2 dp2 packed", experts=True),
         *on("tp2 ep2 padded", experts=True, latent_attention=False),
+        *on("dp2 packed overlap_gradients offload", "dp2 packed overlap_gathers", experts=False, scaled_rope=True),
         *on("pp2 padded", latent_attention=True),
     ],
 )

@@ -7,10 +7,12 @@ from suites.rollout.pairs import PAIRS, setup_of
 from suites.rollout.policies import MANY_HEADS, MANY_HEADS_ON_TWO_RANKS, MOE
 from suites.rollout.prompts import CACHE_BLOCK
 from suites.rollout.setups import Engine, Setup
+from suites.training.recipe import Lora
 
 pytestmark = pytest.mark.optional("vllm", "vllm-ascend")
 
 EP2 = Engine(MOE, tp=2, ep=True)
+WIDE_ADAPTER = Engine(MANY_HEADS_ON_TWO_RANKS, lora="adapter", adapter=Lora(rank=16, alpha=24))  # over 1 MiB
 SHARDED_ADAPTER = Engine(MANY_HEADS_ON_TWO_RANKS, tp=2, lora="adapter", sharded_adapter=True)
 
 
@@ -31,6 +33,7 @@ CASES = [
     DEEP_SLEEP,
     case("lora-merged", Setup(Engine(lora="merged"), bucket_mib=2), FULL),
     case("lora-adapter", Setup(Engine(MANY_HEADS, lora="adapter"), bucket_mib=16), FULL),
+    case("lora-adapter-over-a-bucket", Setup(WIDE_ADAPTER, bucket_mib=1, sends_base=False), FULL),
     case("dense-deep-sleep", Setup(sleep="deep"), FULL),
     case("dense-tp2-from-megatron", Setup(Engine(tp=2), trainer="megatron"), FULL),
     case("moe-tp2-awake", Setup(Engine(MOE, tp=2), sleep="never"), FULL),

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from ascend_hil.errors import Cause, Excuse, NotCovered, Unmet
+from ascend_hil.errors import Cause, Excuse, Unmet
 from ascend_hil.node.model import Node
 from ascend_hil.node.versions import ipc_expected
-from ascend_hil.stacks.requirements import require_mooncake, require_slime
+from ascend_hil.stacks.requirements import require_mooncake, require_mooncake_for_ascend, require_slime
 from ascend_hil.subjects.lookup import Subjects
 
 
@@ -32,14 +32,8 @@ def mooncake(subject: Subjects) -> Path:
 
 
 @pytest.fixture
-def mooncake_for_ascend(mooncake: Path) -> None:
-    """Any other build would read device addresses as if they were the host's."""
-    if not any(b"libascendcl" in library.read_bytes() for library in mooncake.glob("*.so")):
-        raise NotCovered(
-            "this Mooncake has no Ascend transport",
-            "Install mooncake-transfer-engine-npu.",
-            Excuse(Cause.SUBJECT_ABSENT, "mooncake", "Ascend transport"),
-        )
+def mooncake_for_ascend(subject: Subjects, node: Node) -> None:
+    require_mooncake_for_ascend(subject, node)
 
 
 @pytest.fixture

@@ -64,6 +64,7 @@ class Cluster:
             ranks,
             expired_after=next((result.expired_after for result in results if result.expired_after), None),
             cann_log="\n".join(result.cann_log for result in results if result.cann_log),
+            races=[race for result in results for race in result.races],
             unstoppable=[pid for result in results for pid in result.unstoppable],
             start_method="spawn",
             seconds=max(result.seconds for result in results),

@@ -151,6 +151,10 @@ def _start_library(state: Started) -> None:
     for dtype in (() if unasked.has_float8 else FLOAT8) + (() if state.node.has_bfloat16 else (torch.bfloat16,)):
         torch.ops.sim_npu.lack_dtype(dtype)
     _library.sim_start(len(state.visible), os.environ.get("ASCEND_HIL_SIM_DEFER_COPIES") != "0")
+    if os.environ.get("ASCEND_HIL_SIM_RACES") != "0":
+        log = os.environ.get("ASCEND_HIL_SIM_RACE_LOG", "")
+        board = f"{log or os.environ['ASCEND_HIL_SIM_NODE']}.shared"
+        _library.sim_watch_races(os.fsencode(board), os.fsencode(log))
 
 
 def stop() -> bool:

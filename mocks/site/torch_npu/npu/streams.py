@@ -1,4 +1,4 @@
-"""Streams and events. All streams share one queue, so waiting on any of them finishes everything."""
+"""Streams and events. Waiting on any of them finishes everything, but the race checker knows what was waited for."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
