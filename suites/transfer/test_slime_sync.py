@@ -216,6 +216,16 @@ def test_slime_gathers_stacked_experts(ranks, measure, matrix):
     assert_intact(findings[matrix])
 
 
+def test_slime_waits_for_its_gathers(ranks):
+    """Shards that are gathered in the background have arrived before they are joined."""
+    assert_intact([finding for findings in ranks.run(slime.gather_in_the_background, count=2) for finding in findings])
+
+
+def test_slime_waits_for_its_backups(ranks):
+    """A backup has reached the host before the host reads it, and has left before the host overwrites it."""
+    assert_intact(*ranks.run(slime.back_up_and_restore))
+
+
 def test_slime_notices_a_missing_shard(ranks, measure):
     """An engine refuses a delta that lacks one of the files in its index."""
     sync = by_slime(ranks, ERROR_CASES, MISSING)[-1]

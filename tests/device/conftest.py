@@ -19,6 +19,7 @@ def python_on_a2(tmp_path_factory):
     prepare_device()
     folder = tmp_path_factory.mktemp("a2")
     base = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "ASCEND_RT_"))}
+    base["PYTHONPATH"] = str(root())  # which need not be installed
     environment = base | simulated_environment(load_profile("a2"), folder, base) | {"OMP_NUM_THREADS": "1"}
 
     def run(*arguments):

@@ -15,6 +15,7 @@ import torch.distributed as dist
 from ascend_hil.integrity import Finding, Seeded, verify
 from ascend_hil.ranks import Rank
 from ascend_hil.subjects import slime
+from suites.training.load import Load
 from suites.transfer.slime_sync import actors, disk, shards, weights
 from suites.transfer.slime_sync.engine import Engine
 from suites.transfer.slime_sync.jobs import BUFFER_BYTES, TRAINERS, Job, Plan, Split, Sync
@@ -182,3 +183,37 @@ def gather_stacked_experts(rank: Rank) -> dict[str, list[Finding]]:
         # The known error takes the two experts for a gate half and an up half, and joins them along the input axis.
         findings[f"{matrix} with the known error"] = verify({name: torch.cat(whole.tensor().chunk(2), 2)}, gathered)
     return findings
+
+
+def gather_in_the_background(rank: Rank) -> list[Finding]:
+    """As slime does for a colocated engine, behind a busy stream."""
+    from slime.backends.megatron_utils.update_weight.common import all_gather_params_async
+
+    _join_trainers(rank, "tp-etp")
+    name, whole = "self_attention.linear_proj.weight", Seeded("bfloat16", (4, 6), "projection")
+    shard = whole.tensor().chunk(TRAINERS, 1)[rank.index].contiguous().to("npu")
+    shard.tensor_model_parallel, shard.partition_dim = True, 1
+    Load().add()
+    [gathered] = all_gather_params_async([(argparse.Namespace(name=name), shard)])
+    return verify({name: whole}, {name: gathered}, rank=rank.index)
+
+
+def back_up_and_restore(rank: Rank) -> list[Finding]:
+    """As slime switches between the actor's weights and older ones. The host uses each backup at once."""
+    from slime.utils.tensor_backper import TensorBackuper
+
+    load, first, second = Load(), *(Seeded("bfloat16", (4, 6), seed) for seed in ("first", "second"))
+    weight, replacement = first.tensor().to("npu"), second.tensor().to("npu")
+    backups = TensorBackuper.create(lambda: [("weight", weight)], single_tag=None)
+    for tag in ("old", "actor"):
+        load.add()
+        backups.backup(tag)
+        weight.copy_(replacement)
+    load.add()
+    backups.restore("old")
+    backups.copy(src_tag="actor", dst_tag="old")
+    copied = backups.get("old")["weight"].clone()
+    load.add()
+    backups.backup("actor")
+    found = {"copied": copied, "restored": backups.get("actor")["weight"].clone()}
+    return verify({"copied": second, "restored": first}, found)

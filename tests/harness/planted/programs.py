@@ -116,3 +116,9 @@ def opened_and_leased(rank):
     from torch_npu import _runtime
 
     return _runtime.enter().visible[rank.device_index], os.environ["ASCEND_RT_VISIBLE_DEVICES"]
+
+
+def log_races(rank, files):
+    access = "write by aten::add_ on stream 1\n    torch/utils.py:3 in inner\n    {}:7 in step\n"
+    reports = (f"race: no wait\n  earlier {access.format(file)}  later {access.format(file)}\n" for file in files)
+    Path(os.environ["ASCEND_HIL_SIM_RACE_LOG"]).write_text("".join(reports))
