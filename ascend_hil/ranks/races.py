@@ -38,8 +38,8 @@ def _race_of(report: str) -> Race:
     ]
     ranked = sorted(filter(None, frames), key=lambda frame: not _is_in_a_subject(frame))
     origin = f"{ranked[0]['file']}:{ranked[0]['function']}" if ranked else ""
-    # Without a subject in either stack, our own program has left out the wait.
-    fault = Fault.SUBJECT if ranked and _is_in_a_subject(ranked[0]) else Fault.HARNESS
+    # A backward pass shows no caller, so only two accesses of our own prove that our program left out the wait.
+    fault = Fault.HARNESS if len(ranked) == 2 and not _is_in_a_subject(ranked[0]) else Fault.SUBJECT
     return Race(f"{kind.strip()}. A {', then a '.join(described)}", report, origin, fault)
 
 

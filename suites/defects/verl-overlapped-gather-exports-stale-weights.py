@@ -1,4 +1,4 @@
-"""With overlap_param_gather, Megatron gathers updated weights in the next forward pass, and verl exports them before it.
+"""With overlap_param_gather, Megatron gathers updated weights in the next forward pass, but verl exports them first.
 
 Each rank then holds the new values only of its own shard. Needs two devices: `ascend-hil sim a2 -- python THIS_FILE`.
 """

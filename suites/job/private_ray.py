@@ -19,6 +19,7 @@ import numpy as np
 import ray._private.node
 import ray._private.services
 import ray._private.utils
+import ray.dashboard.utils
 import torch
 from ray._private.accelerators.npu import NPUAcceleratorManager
 
@@ -46,6 +47,8 @@ def prepare_clusters(devices: int, forks: bool, setup_hook: str) -> None:
     manager: Any = NPUAcceleratorManager
     manager.get_current_node_accelerator_type = lambda: None
     if forks:
+        dashboard: Any = ray.dashboard.utils
+        dashboard.get_all_modules = lambda kind: []  # the node's agent would import them all, and needs none
         _fork_the_workers(f"{short}/forks")
     node_class.start_monitor = lambda node: None  # the autoscaler, which a local cluster has no use for
     # As where Ray is installed without its dashboard: the node's agent then serves no metrics.

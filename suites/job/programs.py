@@ -26,7 +26,10 @@ from suites.rollout.setups import under
 _OF_THE_LAUNCH = "RANK LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE MASTER_ADDR MASTER_PORT DIST_INIT_METHOD"
 _IMPORTED_BY_WORKERS = (
     "datasets.packaged_modules.parquet.parquet",
+    "ray.dag",
+    "scipy.io",
     "suites.job.engine",
+    "suites.training.verl_steps",
     "verl.trainer.main_ppo_v0",
     "verl.trainer.ppo.v1",
     "verl.utils.dataset.rl_dataset",

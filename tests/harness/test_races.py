@@ -13,17 +13,19 @@ STACKS = st.lists(st.sampled_from(FILES), max_size=4)
 
 def report(earlier, later, stream=1):
     stacks = ["".join(f"    {file}:9 in <lambda>\n" for file in each) or "    (none)\n" for each in (earlier, later)]
-    return f"race: no wait\n  earlier write by x on stream {stream}\n{stacks[0]}  later read by y on the host\n{stacks[1]}\n"
+    first, second = f"write by x on stream {stream}\n{stacks[0]}", f"read by y on the host\n{stacks[1]}"
+    return f"race: no wait\n  earlier {first}  later {second}\n"
 
 
 @settings(derandomize=True, deadline=None, max_examples=50)
 @given(STACKS, STACKS)
-def test_the_subject_is_blamed_if_either_stack_has_it(tmp_path_factory, earlier, later):
+def test_the_subject_is_blamed_unless_both_accesses_are_ours(tmp_path_factory, earlier, later):
     log = tmp_path_factory.getbasetemp() / "races"
     log.write_text(report(earlier, later) + report(earlier, later, stream=2))
     [race] = races_in(log)
     subjects = [file for file in (*earlier, *later) if file.startswith(("verl", "megatron"))]
-    assert race.fault is (Fault.SUBJECT if subjects else Fault.HARNESS)
+    both_are_ours = not subjects and FILES[-1] in earlier and FILES[-1] in later
+    assert race.fault is (Fault.HARNESS if both_are_ours else Fault.SUBJECT)
     assert not subjects or race.origin == f"{subjects[0]}:<lambda>"
     assert race.report == report(earlier, later).rstrip()
 
