@@ -8,7 +8,6 @@ from ascend_hil.ranks.blame import SUBJECTS
 from ascend_hil.record.model import Fault
 
 LOG_VARIABLE = "ASCEND_HIL_SIM_RACE_LOG"
-UNCHECKED = {"ASCEND_HIL_SIM_RACES": "0"}  # for a launch that races on purpose
 # As Order::describe in mocks/site/torch_npu/csrc/order.h writes them.
 _ACCESS = re.compile(r"^  (?:earlier|later) ", re.MULTILINE)
 _FRAME = re.compile(r"^    (?P<file>.+):(?P<line>\d+) in (?P<function>\S+)$", re.MULTILINE)

@@ -11,7 +11,7 @@ from ascend_hil.models.info import ModelInfo
 from ascend_hil.models.published import published
 from ascend_hil.models.rows import leave_a_short_shard, rows_of
 from ascend_hil.models.shrinking import Scale, narrowed
-from ascend_hil.recipe.roles import Role, policy_of
+from ascend_hil.recipe.roles import REF, Role, policy_of
 from ascend_hil.recipe.shards import Perhaps, offloads_a_short_shard, uneven_shards
 from suites.recipe.jobs import job_for
 from suites.recipe.parts import PlanRunner
@@ -89,3 +89,17 @@ def test_launch_that_alone_would_offload_a_short_shard_is_a_gap():
     plan = read_job(*OFFLOADS, f"{MODEL}.lora_rank=7").plan  # 8 ranks hold a row each, and 2 hold 4 and 3
     with pytest.raises(NotCovered, match="uneven shards"):
         PlanRunner(plan, None, None, None).training(plan.training[0])
+
+
+@pytest.mark.parametrize(
+    ("job", "met"),
+    [
+        ([*OFFLOADS, "trainer.nnodes=8"], True),
+        ([*OFFLOADS, "trainer.nnodes=2"], False),
+        ([*OFFLOADS, "trainer.nnodes=8", f"{FSDP}.offload_policy=True"], False),
+        ([*SOUND, "trainer.nnodes=8", f"{ACTOR}.use_kl_loss=True", f"{REF}.fsdp_config.param_offload=True"], False),
+    ],
+    ids=["64", "16", "offload_policy", "reference"],
+)
+def test_only_a_job_whose_short_shards_verl_offloads_is_told_of_it(job, met):
+    assert ("verl-fsdp2-offload-reads-too-early" in catalogue().certain_in(job_of(*job))) is met
