@@ -40,7 +40,7 @@ BLOCKS = {
     "docs/simulation.md": ["test_a_program_runs_on_the_simulated_device"],
     "docs/training.md": 2 * ["test_a_training_failure_reads_as_shown"],
     "docs/transfer.md": ["test_a_bad_weight_reads_as_shown", "test_the_program_notices_a_changed_weight"],
-    "docs/writing-checks.md": 2 * ["test_the_example_check_passes"] + 2 * ["test_the_example_defect_loads"],
+    "docs/writing-checks.md": 2 * ["test_the_example_check_passes"] + 3 * ["test_the_example_defect_loads"],
 }
 
 
@@ -159,7 +159,7 @@ def test_the_example_check_passes(tmp_path, monkeypatch):
 
 
 def test_the_example_defect_loads(tmp_path):
-    entry, triggers = examples("docs/writing-checks.md", "toml")
-    (tmp_path / "known_defects.toml").write_text(entry + triggers)
+    entry, fix, triggers = examples("docs/writing-checks.md", "toml")
+    (tmp_path / "known_defects.toml").write_text(entry + triggers + fix)
     [defect] = load_defects(tmp_path)
-    assert defect.measurements and defect.triggers
+    assert defect.measurements and defect.triggers and defect.fix

@@ -37,6 +37,7 @@ WITHOUT_A_CASE = {
     "verl-delta-checksum-is-an-xor": [f"{ENGINE}.backend=delta_sharded"],
     "verl-fully-async-logs-late": ["actor_rollout_ref.hybrid_engine=False"],
     "verl-mooncake-casts": [f"{ENGINE}.backend=mooncake"],
+    "verl-mooncake-relay-erases-an-ack": [f"{ENGINE}.backend=mooncake"],
     "verl-square-experts-transposed": [f"{ROLLOUT}.tensor_model_parallel_size=1"],
     "verl-host-weight-over-the-bucket": [f"{MODEL}.lora_rank=8"],
     "vllm-gathers-a-whole-adapter": [f"{MODEL}.lora_rank=8"],
@@ -65,6 +66,11 @@ WITHOUT_A_CASE = {
 # Those of the `models` area, each with a published model and a job that does what its check does.
 PACKED, TP2 = f"{ACTOR}.ppo_micro_batch_size_per_gpu=4", f"{ACTOR}.megatron.tensor_model_parallel_size=2"
 OF_A_FAMILY = {
+    "verl-overlapped-gather-exports-stale-weights": (
+        "Qwen3-8B",
+        "model_engine=megatron",
+        f"+{ACTOR}.megatron.override_ddp_config.overlap_param_gather=True",
+    ),
     "verl-next-linear-attention-is-not-patched": ("Qwen3-Next-80B", *SOUND, PACKED),
     "verl-vl-experts-exported-transposed": ("Qwen3-VL-30B", *SOUND),
     "verl-qwen2-vl-needs-a-picture": ("Qwen2.5-VL-3B", *SOUND),

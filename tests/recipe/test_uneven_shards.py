@@ -13,6 +13,7 @@ from ascend_hil.models.rows import leave_a_short_shard, rows_of
 from ascend_hil.models.shrinking import Scale, narrowed
 from ascend_hil.recipe.roles import REF, Role, policy_of
 from ascend_hil.recipe.shards import Perhaps, offloads_a_short_shard, uneven_shards
+from ascend_hil.recipe.shrinking import small_training
 from suites.recipe.jobs import job_for
 from suites.recipe.parts import PlanRunner
 
@@ -87,8 +88,10 @@ def test_toy_of_another_family_is_uneven_only_when_asked(model, uneven):
 
 def test_launch_that_alone_would_offload_a_short_shard_is_a_gap():
     plan = read_job(*OFFLOADS, f"{MODEL}.lora_rank=7").plan  # 8 ranks hold a row each, and 2 hold 4 and 3
+    assert not plan.has_uneven_shards
+    small = small_training(plan.job, plan.catalogue.shape, plan.training[0].axes | {"dp": 2, "shards": 2})
     with pytest.raises(NotCovered, match="uneven shards"):
-        PlanRunner(plan, None, None, None).training(plan.training[0])
+        PlanRunner(plan, None, None, None).training(small)
 
 
 @pytest.mark.parametrize(
