@@ -202,6 +202,7 @@ def back_up_and_restore(rank: Rank) -> list[Finding]:
     """As slime switches between the actor's weights and older ones. The host uses each backup at once."""
     from slime.utils.tensor_backper import TensorBackuper
 
+    slime.use_npu()
     load, first, second = Load(), *(Seeded("bfloat16", (4, 6), seed) for seed in ("first", "second"))
     weight, replacement = first.tensor().to("npu"), second.tensor().to("npu")
     backups = TensorBackuper.create(lambda: [("weight", weight)], single_tag=None)
