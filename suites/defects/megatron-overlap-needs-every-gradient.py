@@ -1,6 +1,6 @@
 """With overlap_grad_reduce, Megatron raises after a backward pass in which one parameter got no gradient.
 
-A vision tower gets none in a batch of text. Needs one device: `ascend-hil sim a2 -- python THIS_FILE`.
+A vision tower gets none in a batch of text. Needs verl's Megatron stack and one NPU.
 """
 
 import mindspeed.megatron_adaptor  # noqa: F401
