@@ -24,9 +24,7 @@ parallel_state.initialize_model_parallel()
 layer = torch.nn.Linear(64, 64, bias=False, device="npu")
 overlapped = {"use_distributed_optimizer": True, "overlap_param_gather": True}
 config = TransformerConfig(num_layers=1, hidden_size=64, num_attention_heads=1)
-model = DistributedDataParallel(
-    config, DistributedDataParallelConfig(overlap_grad_reduce=True, **overlapped), layer
-)
+model = DistributedDataParallel(config, DistributedDataParallelConfig(overlap_grad_reduce=True, **overlapped), layer)
 engine = MegatronEngine.__new__(MegatronEngine)
 engine.module, engine.optimizer = [model], get_megatron_optimizer(OptimizerConfig(lr=0.1, **overlapped), [model])
 engine.engine_config = SimpleNamespace(param_offload=False, optimizer_offload=False)
