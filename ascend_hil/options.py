@@ -12,7 +12,7 @@ from ascend_hil.validation import from_json
 RESULT, OPERATIONS, NOT_SHOWN = "result", "operations", "not_shown"
 
 
-class Coverage(StrEnum):
+class OptionCoverage(StrEnum):
     VARIED = "varied"
     IGNORED = "ignored"  # verl accepts it and does nothing, which is a known defect
     NO_EFFECT = "no_effect"  # on results
@@ -23,7 +23,7 @@ class Coverage(StrEnum):
 class Option:
     section: str
     field: str  # ending in `*`, it stands for every key below that has no entry of its own
-    coverage: Coverage
+    coverage: OptionCoverage
     reason: str  # for a varied option, what shows its effect; for an ignored one, the defect's id
 
     @property
@@ -75,7 +75,7 @@ def load_options() -> OptionTable:
     options = tuple(
         Option(name, each, coverage, reason)
         for name, section in sections.items()
-        for coverage in Coverage
+        for coverage in OptionCoverage
         for reason, fields in getattr(section, coverage).items()
         for each in fields
     )

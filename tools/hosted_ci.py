@@ -12,7 +12,7 @@ from ascend_hil.cli.review import JUNIT_NAME, areas_in
 from ascend_hil.errors import HilError
 from ascend_hil.record.store import RECORD_NAME
 from ascend_hil.review.checkout import Checkout, git
-from ascend_hil.stacks.catalogue import DEFAULT
+from ascend_hil.subjects.stacks import DEFAULT
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

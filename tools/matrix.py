@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ascend_hil.defects import KnownDefect, load_defects
 from ascend_hil.defects.loading import reproducer_of
-from ascend_hil.gate.must_pass import Entry
+from ascend_hil.gate.must_pass import RequiredCheck
 from ascend_hil.paths import root
 from ascend_hil.record.model import FAILURES, Check, Outcome, Run
 from ascend_hil.record.store import RECORD_NAME, load_run, save_run
@@ -29,7 +29,7 @@ _LOAD_A_MODEL = ("suites/stack/", "suites/fsdp/", "suites/megatron/", "suites/tr
 Pair = tuple[str, str]
 
 
-def checks_to_run(entries: Sequence[Entry], defects: Sequence[KnownDefect]) -> list[str]:
+def checks_to_run(entries: Sequence[RequiredCheck], defects: Sequence[KnownDefect]) -> list[str]:
     """Level standard on A5, and above it the checks of any defect that standard cannot show."""
     on_one_node = [entry for entry in entries if entry.generation == "a5" and entry.area != "cluster"]
     standard = {entry.id for entry in on_one_node if entry.level != "full"}

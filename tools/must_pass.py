@@ -8,14 +8,14 @@ from pathlib import Path
 
 from ascend_hil import paths
 from ascend_hil.files import write_whole
-from ascend_hil.gate.must_pass import Entry, format_must_pass
+from ascend_hil.gate.must_pass import RequiredCheck, format_must_pass
 from ascend_hil.record.model import Check
 from ascend_hil.validation import from_json
 
 LIST = paths.root() / "reports" / "must-pass.toml"
 
 
-def collected() -> list[Entry]:
+def collected() -> list[RequiredCheck]:
     with tempfile.TemporaryDirectory() as scratch:
         plan = Path(scratch) / "plan.json"
         options = ["--collect-only", "-qq", "--node", "sim", "--level", "full", f"--plan-json={plan}"]
@@ -24,7 +24,7 @@ def collected() -> list[Entry]:
         if done.returncode:
             raise SystemExit(f"The suites cannot be collected:\n{done.stdout}{done.stderr}")
         checks = from_json(list[Check], json.loads(plan.read_text()))
-    return [Entry(check.id, check.generation, check.area, check.level, check.needs) for check in checks]
+    return [RequiredCheck(check.id, check.generation, check.area, check.level, check.needs) for check in checks]
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ascend_hil.defects import load_defects
 from ascend_hil.errors import Cause, Excuse
-from ascend_hil.gate.must_pass import Entry, load_must_pass
+from ascend_hil.gate.must_pass import RequiredCheck, load_must_pass
 from ascend_hil.node.generations import GENERATIONS
 from ascend_hil.node.model import Device, Node
 from ascend_hil.paths import root
@@ -41,7 +41,7 @@ _TESTS = (
     ("cluster", "collective", "standard", Needs(cluster=True)),
 )
 ENTRIES = [
-    Entry(f"suites/{area}/test_{area}.py::test_{name}[{generation}]", generation, area, level, needs)
+    RequiredCheck(f"suites/{area}/test_{area}.py::test_{name}[{generation}]", generation, area, level, needs)
     for generation in GENERATIONS
     for area, name, level, needs in _TESTS
 ]
@@ -52,7 +52,7 @@ def node(generation: str, simulated: bool = True) -> Node:
     return Node(generation, SOC_NAMES[generation], "24.1.0.3", "9.0.0", "2.9.0", "aarch64", "lab-7", devices, simulated)
 
 
-def simulated_run(entries: Sequence[Entry] = ENTRIES, **changes: Any) -> Run:
+def simulated_run(entries: Sequence[RequiredCheck] = ENTRIES, **changes: Any) -> Run:
     """All three generations, with every check passed that a simulated node can run."""
     return _run("simulated", [node(name) for name in GENERATIONS], entries, changes)
 
@@ -100,7 +100,7 @@ def saved(run: Run, folder: Path) -> Path:
     return folder
 
 
-def _run(name: str, nodes: list[Node], entries: Sequence[Entry], changes: dict[str, Any]) -> Run:
+def _run(name: str, nodes: list[Node], entries: Sequence[RequiredCheck], changes: dict[str, Any]) -> Run:
     started = time.time() - 3600
     run = Run(name, "0.1.0", "2" * 40, started, ("--level", "full"), "full", ended=started + 60, complete=True)
     run.nodes, run.subjects, run.stack, run.defects = tuple(nodes), (VERL,), Stack("current", False), (SILENT, CRASH)
@@ -109,7 +109,7 @@ def _run(name: str, nodes: list[Node], entries: Sequence[Entry], changes: dict[s
     return with_checks(run, run.checks)
 
 
-def _check(entry: Entry, simulated: bool, started: float) -> Check:
+def _check(entry: RequiredCheck, simulated: bool, started: float) -> Check:
     name = entry.id.partition("::test_")[2].partition("[")[0]
     check = Check(entry.id, f"The {name} check", "It keeps its promise.", entry.generation, entry.area, entry.level)
     check.needs, check.started, check.duration, check.reproduce = entry.needs, started, 0.25, f"pytest '{entry.id}'"

@@ -11,7 +11,7 @@ from ascend_hil.gate.recipes import Holds
 from ascend_hil.models.families import family_of
 from ascend_hil.models.info import ModelInfo
 from ascend_hil.recipe.encounters import fact
-from ascend_hil.recipe.job import WITHHELD, Job, parents_of
+from ascend_hil.recipe.job import WITHHELD, JobConfig, parents_of
 from ascend_hil.recipe.keys import may_be_added
 from ascend_hil.recipe.roles import Role
 
@@ -21,7 +21,7 @@ class _UnknownFactError(Exception):
 
 
 def conditions_of(role: Role, shape: ModelInfo) -> Holds:
-    strict = replace(role, job=_StrictJob(**{each.name: getattr(role.job, each.name) for each in fields(Job)}))
+    strict = replace(role, job=_StrictJob(**{each.name: getattr(role.job, each.name) for each in fields(JobConfig)}))
     # For other families, only transformers knows what a config.json leaves out.
     is_known = shape.family and family_of(shape.config["model_type"]).spelling
     model = shape if is_known else cast(ModelInfo, _UnknownModel())
@@ -51,12 +51,13 @@ def _is_an_option(role: Role, name: str) -> bool:
     if key in job.defaults or key in job.settings or may_be_added(job, key):
         return True
     others = (
-        Role(Job(job.configs, trainer), it) for trainer, it in (("ppo", "actor"), ("ppo", "critic"), ("sft", "sft"))
+        Role(JobConfig(job.configs, trainer), it)
+        for trainer, it in (("ppo", "actor"), ("ppo", "critic"), ("sft", "sft"))
     )
     return any(other.key(name) in other.job.defaults for other in others)
 
 
-class _StrictJob(Job):
+class _StrictJob(JobConfig):
     def get(self, key: str, default: Any = None) -> Any:
         hidden = any(it in self.lacking or self.settings.get(it) == WITHHELD for it in (*parents_of(key), key))
         from_torchrun = self.trainer == "sft" and key == "trainer.n_gpus_per_node" and key not in self.settings

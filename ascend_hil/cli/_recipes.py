@@ -10,7 +10,7 @@ from ascend_hil.gate.policy import Recipe
 from ascend_hil.gate.recipes import Shipped, ShippedJob
 from ascend_hil.models.published import published
 from ascend_hil.recipe.composing import job_from
-from ascend_hil.recipe.job import Job
+from ascend_hil.recipe.job import JobConfig
 from ascend_hil.recipe.layout import require_possible
 from ascend_hil.recipe.paste import read_paste
 from ascend_hil.recipe.preconditions import require_trainable
@@ -48,7 +48,7 @@ def _read(recipe: Recipe, configs: Path) -> ShippedJob:
         raise HilError(f"cannot use the recipe {recipe.file}: {error.cause}", remedy) from None
 
 
-def _shipped_job(recipe: Recipe, given: Job) -> ShippedJob:
+def _shipped_job(recipe: Recipe, given: JobConfig) -> ShippedJob:
     job = without_secrets(given, {})
     roles = roles_of(job)
     if job.entry or any(role.backend not in BACKENDS for role in roles):
@@ -62,7 +62,7 @@ def _shipped_job(recipe: Recipe, given: Job) -> ShippedJob:
     return ShippedJob(recipe.name, tuple(map(conditions_of, roles, shapes)))
 
 
-def _with_model(job: Job, recipe: Recipe) -> Job:
+def _with_model(job: JobConfig, recipe: Recipe) -> JobConfig:
     """A critic that has the policy's path has its config too."""
     if recipe.model is None:
         return job

@@ -18,7 +18,7 @@ from ascend_hil.report import review_output
 from ascend_hil.report.document import Item, Section
 from ascend_hil.report.index import write_index
 from ascend_hil.review.checkout import Checkout
-from ascend_hil.review.reviewer import Request, Reviewer
+from ascend_hil.review.reviewer import Reviewer, ReviewRequest
 from ascend_hil.review.runner import Runner
 
 JUNIT_NAME = "junit.xml"
@@ -46,7 +46,9 @@ def run(args: argparse.Namespace) -> int:
     folder = package_folder(subject, getattr(args, subject))
     assert folder
     out = args.run_dir.expanduser().absolute() if args.run_dir else _new_run_folder(folder)
-    request = Request(Checkout(subject, folder), args.base, out, areas_in(args.areas), args.bisect, args.keep_going)
+    request = ReviewRequest(
+        Checkout(subject, folder), args.base, out, areas_in(args.areas), args.bisect, args.keep_going
+    )
     with temporary_folder("ascend-hil-review-") as scratch:
         record = Reviewer(request, Runner(subject, scratch, args.level, args.workers)).review()
     assert record.review

@@ -7,7 +7,7 @@ from ascend_hil.errors import HilError
 
 
 @dataclass(frozen=True)
-class Edit:
+class Replacement:
     file: str  # as imported, like verl/utils/device.py
     old: str  # must occur exactly once in the file
     new: str
@@ -16,7 +16,7 @@ class Edit:
 @dataclass(frozen=True)
 class Fix:
     made_for: str  # the package and its release: "verl 0.9.1"
-    edits: tuple[Edit, ...]
+    edits: tuple[Replacement, ...]
 
 
 def fixed_texts(fixes: Iterable[Fix], read: Callable[[str], str]) -> dict[str, str]:

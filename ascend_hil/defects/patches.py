@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ascend_hil.defects.fixes import Edit, Fix, fixed_texts
+from ascend_hil.defects.fixes import Fix, Replacement, fixed_texts
 from ascend_hil.defects.model import KnownDefect
 from ascend_hil.errors import HilError
 from ascend_hil.subjects.packages import MODULES, locate, published_name
@@ -49,7 +49,7 @@ def _text(path: Path) -> str:
     return path.read_bytes().decode(errors="surrogateescape") if path.is_file() else ""
 
 
-def _is_made(edit: Edit, text: str) -> bool:
+def _is_made(edit: Replacement, text: str) -> bool:
     return edit.new in text and (edit.old in edit.new or edit.old not in text)
 
 

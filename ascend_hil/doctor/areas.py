@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from ascend_hil.record.model import Subject
-from ascend_hil.stacks.requirements import UnmetRequirement, unmet_by
 from ascend_hil.subjects.lookup import Subjects, not_installed
 from ascend_hil.subjects.packages import MODULES, published_name
+from ascend_hil.subjects.requirements import UnmetRequirement, unmet_by
 
 _NEEDED = ("verl", "transformers", "megatron-core", "megatron-bridge", "vllm", "vllm-ascend", "mooncake", "slime")
 _SAID_ABSENT = re.compile(

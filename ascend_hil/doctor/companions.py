@@ -8,11 +8,11 @@ from packaging.version import Version
 
 from ascend_hil.defects.versions import in_range
 from ascend_hil.doctor.components import exact, label_of
-from ascend_hil.doctor.model import Facts, Finding
+from ascend_hil.doctor.model import Facts, NodeProblem
 from ascend_hil.files import read_own_toml
 from ascend_hil.paths import DATA
-from ascend_hil.stacks.vllm import mismatch
 from ascend_hil.subjects.lookup import Subjects
+from ascend_hil.subjects.vllm import mismatch
 from ascend_hil.validation import from_json
 
 _BY_SERIES = ("cann", "megatron-core")  # verl's own images take other patch releases of these
@@ -20,18 +20,18 @@ _SIMULATED = ("cann", "torch")
 
 
 @dataclass(frozen=True)
-class Table:
+class CompanionTable:
     package: str
     source: str
     rows: dict[str, dict[str, str]]  # by the package's version: each companion's version, or its range
 
 
 @functools.cache
-def tables() -> tuple[Table, ...]:
-    return tuple(from_json(Table, each) for each in read_own_toml(DATA / "companions.toml")["table"])
+def tables() -> tuple[CompanionTable, ...]:
+    return tuple(from_json(CompanionTable, each) for each in read_own_toml(DATA / "companions.toml")["table"])
 
 
-def companion_findings(facts: Facts) -> Iterator[Finding]:
+def companion_findings(facts: Facts) -> Iterator[NodeProblem]:
     versions = {name: version for name, version in facts.versions.items() if not version.endswith("+simulated")}
     if facts.simulated:
         versions = {name: version for name, version in versions.items() if name not in _SIMULATED}
@@ -44,25 +44,27 @@ def companion_findings(facts: Facts) -> Iterator[Finding]:
         if rows := _rows_for(package, versions[package]):
             yield from _differences(package, rows, versions)
         elif package == "vllm-ascend" and (other_series := mismatch(Subjects(facts.subjects, ()))):
-            yield Finding("warning", "pairing", *other_series)
+            yield NodeProblem("warning", "pairing", *other_series)
         elif _companions_of(package) & versions.keys():
             unknown.append(f"{label_of(package)} {versions[package]}")
     if unknown:
         problem = f"no published table has a row for {' or '.join(unknown)}, so what goes with it was not judged"
-        yield Finding("note", "pairing", problem, "For a build from a branch, see that branch's requirements.")
+        yield NodeProblem("note", "pairing", problem, "For a build from a branch, see that branch's requirements.")
 
 
 def _companions_of(package: str) -> set[str]:
     return {name for table in tables() if table.package == package for row in table.rows.values() for name in row}
 
 
-def _rows_for(package: str, version: str) -> list[tuple[Table, dict[str, str]]]:
+def _rows_for(package: str, version: str) -> list[tuple[CompanionTable, dict[str, str]]]:
     found = exact(version)
     own = (table for table in tables() if table.package == package)
     return [(t, row) for t in own for key, row in t.rows.items() if found and Version(key) == Version(found.public)]
 
 
-def _differences(package: str, rows: list[tuple[Table, dict[str, str]]], versions: dict[str, str]) -> Iterator[Finding]:
+def _differences(
+    package: str, rows: list[tuple[CompanionTable, dict[str, str]]], versions: dict[str, str]
+) -> Iterator[NodeProblem]:
     """A companion is right if any source names it."""
     wrong: dict[str, str] = {}
     for name in dict.fromkeys(name for _, row in rows for name in row):
@@ -72,7 +74,7 @@ def _differences(package: str, rows: list[tuple[Table, dict[str, str]]], version
     if wrong:
         source = next(table.source for table, row in rows if row.keys() & wrong.keys())
         problem = f"{label_of(package)} {versions[package]} goes with {'; '.join(wrong.values())}"
-        yield Finding("warning", "pairing", problem, f"Use releases that are listed together in {source}")
+        yield NodeProblem("warning", "pairing", problem, f"Use releases that are listed together in {source}")
 
 
 def _differs(name: str, found: str, wanted: str) -> bool:

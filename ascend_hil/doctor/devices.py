@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from ascend_hil.doctor.model import Facts, Finding
+from ascend_hil.doctor.model import Facts, NodeProblem
 from ascend_hil.node.generations import GENERATIONS
 from ascend_hil.node.mask import MASK_VARIABLE
 from ascend_hil.node.model import Device
@@ -16,9 +16,9 @@ def id_list(devices: Iterable[Device]) -> str:
     return ",".join(str(device.logical_id) for device in devices)
 
 
-def generation_findings(facts: Facts) -> Iterator[Finding]:
+def generation_findings(facts: Facts) -> Iterator[NodeProblem]:
     if facts.devices and facts.generation not in GENERATIONS:
-        yield Finding(
+        yield NodeProblem(
             "error",
             "generation",
             f"{facts.soc_name or facts.devices[0].name} is not an A2, A3 or A5 chip, so no check applies to it",
@@ -26,12 +26,12 @@ def generation_findings(facts: Facts) -> Iterator[Finding]:
         )
 
 
-def health_findings(facts: Facts) -> Iterator[Finding]:
+def health_findings(facts: Facts) -> Iterator[NodeProblem]:
     for device in facts.devices:
         if is_healthy(device):
             continue
         chip = f" -c {device.chip}" if facts.traits.smi_takes_chip else ""
-        yield Finding(
+        yield NodeProblem(
             "error" if device in facts.visible and not warns(device) else "warning",
             "health",
             f"device {device.logical_id} (card {device.card}, chip {device.chip}) reports {device.health}",
@@ -40,10 +40,10 @@ def health_findings(facts: Facts) -> Iterator[Finding]:
         )
     if facts.visible and all(map(warns, facts.visible)):
         remedy = f"To accept the warnings, name the devices: `pytest --devices {id_list(facts.visible)}`."
-        yield Finding("error", "health", "every device reports Warning, so a run would find none free", remedy)
+        yield NodeProblem("error", "health", "every device reports Warning, so a run would find none free", remedy)
 
 
-def occupancy_findings(facts: Facts) -> Iterator[Finding]:
+def occupancy_findings(facts: Facts) -> Iterator[NodeProblem]:
     busy = [device for device in facts.visible if is_busy(device)]
     if not busy:
         return
@@ -52,23 +52,23 @@ def occupancy_findings(facts: Facts) -> Iterator[Finding]:
     if hidden := [device for device in busy if not device.processes]:
         problem += f" ({id_list(hidden)} by a job that npu-smi does not list here, perhaps in another container)"
     if free:
-        yield Finding("warning", "busy", problem, f"Keep to the free ones: `pytest --devices {id_list(free)}`.")
+        yield NodeProblem("warning", "busy", problem, f"Keep to the free ones: `pytest --devices {id_list(free)}`.")
     else:
-        yield Finding("error", "busy", problem, "None is free: wait for those jobs, or ask their owners.")
+        yield NodeProblem("error", "busy", problem, "None is free: wait for those jobs, or ask their owners.")
 
 
-def mask_findings(facts: Facts) -> Iterator[Finding]:
+def mask_findings(facts: Facts) -> Iterator[NodeProblem]:
     if facts.mask is None or not facts.devices:
         return
     setting = f"{MASK_VARIABLE}={facts.mask!r}"
     if not facts.visible:
-        yield Finding("error", "mask", f"{setting} hides every device, without an error", _mask_remedy(facts))
+        yield NodeProblem("error", "mask", f"{setting} hides every device, without an error", _mask_remedy(facts))
     elif facts.mask.rstrip(", ") != id_list(facts.visible):
         problem = f"{setting} is silently read as {id_list(facts.visible)}"
-        yield Finding("error", "mask", problem, _mask_remedy(facts))
+        yield NodeProblem("error", "mask", problem, _mask_remedy(facts))
     # https://github.com/verl-project/verl/pull/7507
     if facts.environment.get(RAY_NOSET_VARIABLE) and facts.visible != facts.devices[: len(facts.visible)]:
-        yield Finding(
+        yield NodeProblem(
             "warning",
             "ray-mask",
             f"with {RAY_NOSET_VARIABLE} set, verl takes Ray's ids ({id_list(facts.visible)}) for device indices, "
@@ -88,9 +88,9 @@ def _mask_remedy(facts: Facts) -> str:
     return rule
 
 
-def count_findings(facts: Facts) -> Iterator[Finding]:
+def count_findings(facts: Facts) -> Iterator[NodeProblem]:
     if facts.devices and facts.torch_device_count not in (None, len(facts.visible)):
-        yield Finding(
+        yield NodeProblem(
             "error",
             "device-count",
             f"torch_npu sees {facts.torch_device_count} devices, but npu-smi and the mask give {len(facts.visible)}",
@@ -98,14 +98,16 @@ def count_findings(facts: Facts) -> Iterator[Finding]:
         )
 
 
-def paste_findings(facts: Facts) -> Iterator[Finding]:
+def paste_findings(facts: Facts) -> Iterator[NodeProblem]:
     if facts.live or facts.smi is None:
         return
     if not facts.smi.whole:
         problem = "the text has no process table, so it may be cut short: devices and their users may be missing"
-        yield Finding("note", "paste", problem, "Ask for the whole output of `npu-smi info`.")
+        yield NodeProblem("note", "paste", problem, "Ask for the whole output of `npu-smi info`.")
     if facts.smi.driver_version is None:
-        yield Finding("note", "paste", "the line with the driver's version is missing", "Ask for the first lines too.")
+        yield NodeProblem(
+            "note", "paste", "the line with the driver's version is missing", "Ask for the first lines too."
+        )
     if facts.smi.tables > 1:
         problem = f"the text holds {facts.smi.tables} tables, and only the first was read"
-        yield Finding("warning", "paste", problem, "Save the one that you mean in a file of its own.")
+        yield NodeProblem("warning", "paste", problem, "Save the one that you mean in a file of its own.")

@@ -6,16 +6,16 @@ from typing import Any, get_args
 
 from ascend_hil.doctor import companions, devices, doubts, hccl_files, software, variables, weights
 from ascend_hil.doctor.components import COMPONENTS
-from ascend_hil.doctor.model import Facts, Finding, Level
+from ascend_hil.doctor.model import Facts, Level, NodeProblem
 from ascend_hil.doctor.silent import silent_defects
 
 
-def _failures(facts: Facts) -> Iterator[Finding]:
+def _failures(facts: Facts) -> Iterator[NodeProblem]:
     for topic, error in facts.failures.items():
-        yield Finding("error", topic, error.cause, error.remedy)
+        yield NodeProblem("error", topic, error.cause, error.remedy)
 
 
-RULES: tuple[Callable[[Facts], Iterator[Finding]], ...] = (
+RULES: tuple[Callable[[Facts], Iterator[NodeProblem]], ...] = (
     _failures,
     doubts.doubt_findings,
     devices.generation_findings,
@@ -36,19 +36,19 @@ RULES: tuple[Callable[[Facts], Iterator[Finding]], ...] = (
 )
 
 
-def diagnose(facts: Facts) -> list[Finding]:
+def diagnose(facts: Facts) -> list[NodeProblem]:
     findings = (finding for rule in RULES for finding in rule(facts))
     return sorted(findings, key=lambda finding: get_args(Level).index(finding.level))
 
 
-def is_ready(facts: Facts, findings: list[Finding]) -> bool | None:
+def is_ready(facts: Facts, findings: list[NodeProblem]) -> bool | None:
     """None for a paste without errors: it cannot show that the software loads, so it cannot prove a node ready."""
     if any(finding.level == "error" for finding in findings):
         return False
     return True if facts.live else None
 
 
-def as_json(facts: Facts, findings: list[Finding]) -> dict[str, Any]:
+def as_json(facts: Facts, findings: list[NodeProblem]) -> dict[str, Any]:
     return {
         "source": "node" if facts.live else "paste",
         "simulated": facts.simulated,

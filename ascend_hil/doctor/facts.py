@@ -17,10 +17,10 @@ from ascend_hil.doctor.variables import harmless_environment
 from ascend_hil.errors import HilError
 from ascend_hil.files import MIB, read_text
 from ascend_hil.node.probe import Readings, ascend_traces, read_node
-from ascend_hil.stacks.requirements import unmet_by
 from ascend_hil.subjects.lookup import Subjects
 from ascend_hil.subjects.packages import locate
 from ascend_hil.subjects.provenance import describe_subjects
+from ascend_hil.subjects.requirements import unmet_by
 
 PASTE_LIMIT = 4 * MIB
 _LISTENING = "0A"

@@ -6,7 +6,7 @@ Sources: hicann/hccl, docs/zh/user_guide/api_comm_impl.md; the A5 commands in vl
 from collections.abc import Iterator
 from pathlib import Path
 
-from ascend_hil.doctor.model import Facts, Finding
+from ascend_hil.doctor.model import Facts, NodeProblem
 
 ROOT_INFO = "/etc/hccl_rootinfo.json"
 _ROOT_INFO_IN_THE_GUIDE = "/etc/hccl_rootInfo.json"
@@ -20,10 +20,10 @@ def absent_hccl_files(root: Path = Path("/")) -> tuple[str, ...]:
     return others if has_root_info else (ROOT_INFO, *others)
 
 
-def hccl_file_findings(facts: Facts) -> Iterator[Finding]:
+def hccl_file_findings(facts: Facts) -> Iterator[NodeProblem]:
     if not facts.traits.needs_hccl_files or not facts.absent_hccl_files:
         return
-    yield Finding(
+    yield NodeProblem(
         "warning" if ROOT_INFO in facts.absent_hccl_files else "note",
         "hccl-files",
         f"HCCL on {facts.generation.upper()} may fail on two or more devices without these files: "

@@ -12,13 +12,13 @@ from ascend_hil.node.mask import MASK_VARIABLE, visible_logical_ids
 from ascend_hil.node.model import Device
 from ascend_hil.node.smi_text import SmiInfo
 from ascend_hil.record.model import Subject
-from ascend_hil.stacks.requirements import UnmetRequirement
+from ascend_hil.subjects.requirements import UnmetRequirement
 
 Level = Literal["error", "warning", "note"]  # an error means that the node is not ready
 
 
 @dataclass(frozen=True)
-class Finding:
+class NodeProblem:
     level: Level
     topic: str
     problem: str

@@ -7,7 +7,7 @@ from ascend_hil.defects import KnownDefect
 from ascend_hil.doctor.components import label_of
 from ascend_hil.doctor.devices import id_list, is_busy, is_free
 from ascend_hil.doctor.diagnosis import is_ready
-from ascend_hil.doctor.model import Facts, Finding
+from ascend_hil.doctor.model import Facts, NodeProblem
 from ascend_hil.doctor.silent import OLDEST_VERL, silent_defects, verl_is_unstudied
 from ascend_hil.doctor.weights import weight_path
 from ascend_hil.node.generations import OTHER
@@ -25,7 +25,7 @@ _LAYERS = {
 _ALWAYS_SHOWN = (*_LAYERS["Platform"], "verl")
 
 
-def as_text(facts: Facts, findings: list[Finding]) -> str:
+def as_text(facts: Facts, findings: list[NodeProblem]) -> str:
     defects = silent_defects(facts)
     blocks = [
         list(_verdict(facts, findings, defects)),
@@ -38,7 +38,7 @@ def as_text(facts: Facts, findings: list[Finding]) -> str:
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
 
 
-def _verdict(facts: Facts, findings: list[Finding], defects: Sequence[KnownDefect]) -> Iterator[str]:
+def _verdict(facts: Facts, findings: list[NodeProblem], defects: Sequence[KnownDefect]) -> Iterator[str]:
     ready = is_ready(facts, findings)
     if ready is False:
         yield f"Not ready for a run on hardware: {count(_number(findings, 'error'), 'error')}."
@@ -60,11 +60,11 @@ def _verdict(facts: Facts, findings: list[Finding], defects: Sequence[KnownDefec
         yield f"verl is older than {OLDEST_VERL}, so its defects are not known."
 
 
-def _number(findings: list[Finding], level: str) -> int:
+def _number(findings: list[NodeProblem], level: str) -> int:
     return sum(finding.level == level for finding in findings)
 
 
-def _findings(findings: list[Finding]) -> Iterator[str]:
+def _findings(findings: list[NodeProblem]) -> Iterator[str]:
     for finding in findings:
         yield f"{finding.level.upper():<8} {finding.problem.rstrip('.')}."
         yield f"{'':<8} {finding.remedy}"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from ascend_hil.doctor.model import Facts, Finding
+from ascend_hil.doctor.model import Facts, NodeProblem
 from ascend_hil.files import read_own_toml
 from ascend_hil.paths import DATA
 from ascend_hil.validation import from_json
@@ -52,13 +52,13 @@ def harmless_environment(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: harmless(name, environment[name]) for name in _harmless_parts() if name in environment}
 
 
-def variable_findings(facts: Facts) -> Iterator[Finding]:
+def variable_findings(facts: Facts) -> Iterator[NodeProblem]:
     for harm in harms():
         if facts.environment.get(harm.unless) or facts.generation in harm.not_on:
             continue
         values = facts.conflicts.get(harm.name) or (facts.environment.get(harm.name, ""),)
         if found := next(filter(None, (re.search(harm.value, each) for each in values)), None):
-            yield Finding("warning", "environment", f"{harm.name}={found[0]}: {harm.problem}", harm.remedy)
+            yield NodeProblem("warning", "environment", f"{harm.name}={found[0]}: {harm.problem}", harm.remedy)
 
 
 def variables_in(lines: Sequence[str]) -> dict[str, tuple[str, ...]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from ascend_hil.doctor.model import Facts, Finding
+from ascend_hil.doctor.model import Facts, NodeProblem
 from ascend_hil.node.mask import MOUNT_VARIABLE
 from ascend_hil.node.versions import IPC_CANN_FLOOR, IPC_DRIVER_FLOOR, at_least, release_of
 
@@ -42,13 +42,13 @@ def _verl_finds_a_card(facts: Facts) -> bool:
     return any(device.card in tried for device in facts.devices)
 
 
-def card_findings(facts: Facts) -> Iterator[Finding]:
+def card_findings(facts: Facts) -> Iterator[NodeProblem]:
     if not facts.devices or _verl_finds_a_card(facts):
         return
     if not facts.live and facts.smi and not facts.smi.whole and facts.devices[-1].card == 0:
         return  # card 1 may just have been cut off
     remedy = f"Inside the container, `export {MOUNT_VARIABLE}={facts.devices[0].card}`."
-    yield Finding(
+    yield NodeProblem(
         "error" if facts.live and facts.verl.version else "warning",
         "card-1",
         f"there is no card 1, so verl's IPC check raises unless {MOUNT_VARIABLE} starts with a plain card id",
@@ -56,25 +56,25 @@ def card_findings(facts: Facts) -> Iterator[Finding]:
     )
 
 
-def ipc_findings(facts: Facts) -> Iterator[Finding]:
+def ipc_findings(facts: Facts) -> Iterator[NodeProblem]:
     choice = weight_path(facts)
     if choice.path == "shared-memory" and not facts.traits.ipc_has_floors:
         problem = f"verl {facts.verl.version} applies the version floors to A5, so weights go through the host"
-        yield Finding("warning", "ipc", problem, "Move to verl 0.9.1 or later.")
+        yield NodeProblem("warning", "ipc", problem, "Move to verl 0.9.1 or later.")
     elif choice.path == "shared-memory":
         remedy = f"That is slower but correct. IPC needs driver {IPC_DRIVER_FLOOR} and CANN {IPC_CANN_FLOOR}."
-        yield Finding("note", "ipc", f"weights go through the host's shared memory: {choice.reason}", remedy)
+        yield NodeProblem("note", "ipc", f"weights go through the host's shared memory: {choice.reason}", remedy)
     elif choice.path == "ipc" and not facts.traits.ipc_has_floors:
         problem = "verl always uses IPC on A5, but the vendor's documents disagree on whether the 950DT has it"
-        yield Finding("note", "ipc", problem, 'Settle it for the node with `pytest -m "a5 and ipc"`.')
+        yield NodeProblem("note", "ipc", problem, 'Settle it for the node with `pytest -m "a5 and ipc"`.')
 
 
-def shm_findings(facts: Facts) -> Iterator[Finding]:
+def shm_findings(facts: Facts) -> Iterator[NodeProblem]:
     if facts.shm_free_mb is None or facts.shm_free_mb >= BUCKET_MB:
         return
     needed = weight_path(facts).path == "shared-memory"
     user = f"each rank's {BUCKET_MB} MB weight bucket" if needed else "Ray's object store and data loaders"
-    yield Finding(
+    yield NodeProblem(
         "error" if needed else "warning",
         "shm",
         f"/dev/shm has {facts.shm_free_mb} MB free, too little for {user}",

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from ascend_hil.gate.must_pass import Entry
+from ascend_hil.gate.must_pass import RequiredCheck
 from ascend_hil.record.model import Run
 from ascend_hil.subjects.packages import published_name
 
@@ -31,7 +31,7 @@ def conditions_of(run: Run, generation: str, optional: Collection[str]) -> Condi
     return node_and_model(run, generation) | software | installed
 
 
-def optional_subjects(must_pass: Iterable[Entry]) -> set[str]:
+def optional_subjects(must_pass: Iterable[RequiredCheck]) -> set[str]:
     return set(map(published_name, {name for entry in must_pass for name in entry.needs.optional}))
 
 

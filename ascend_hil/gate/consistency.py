@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from ascend_hil.gate.conditions import conditions_of, differences
 from ascend_hil.gate.policy import Policy, Rule
 from ascend_hil.record.compare import is_looser, parse_version
-from ascend_hil.record.findings import Finding, Verdict
+from ascend_hil.record.findings import Objection, Verdict
 from ascend_hil.record.model import JUDGED, NOT_JUDGED, Run, Subject
 from ascend_hil.record.rule import ended_normally
 from ascend_hil.text import figure
@@ -19,7 +19,7 @@ def _at_best(rule: Rule) -> Verdict:
     return Verdict.TOO_LITTLE_EVIDENCE if rule is Rule.REFUSE else Verdict.PASS
 
 
-def mixed_commits(own: Sequence[Run], everywhere: Sequence[Run], policy: Policy) -> Iterator[Finding]:
+def mixed_commits(own: Sequence[Run], everywhere: Sequence[Run], policy: Policy) -> Iterator[Objection]:
     """`own` are the runs that count for one generation, `everywhere` those that count for any."""
     if not own:
         return
@@ -37,14 +37,14 @@ def mixed_commits(own: Sequence[Run], everywhere: Sequence[Run], policy: Policy)
     for name, identities in seen.items():
         if len(identities) > 1:
             text = f"{name} differs between the runs: {', '.join(sorted(identities))}"
-            yield Finding(_at_best(policy.mixed_commits), "mixed commits", text)
+            yield Objection(_at_best(policy.mixed_commits), "mixed commits", text)
         elif name in policy.candidates and len(copies[name]) > 1:
             yield from _unverified(copies[name], policy)
 
 
 def mixed_conditions(
     runs: Sequence[Run], generation: str, required: Collection[str], optional: Collection[str], policy: Policy
-) -> Iterator[Finding]:
+) -> Iterator[Objection]:
     """Runs under other conditions are further evidence, but cannot fill each other's gaps."""
     groups: dict[frozenset[tuple[str, str]], list[Run]] = defaultdict(list)
     for run in runs:
@@ -53,7 +53,7 @@ def mixed_conditions(
     if len(groups) > 1 and all(_contribution(group, required) != everything for group in groups.values()):
         first, *others = (conditions_of(group[0], generation, optional) for group in groups.values())
         for text in dict.fromkeys(text for other in others for text in differences(first, other)):
-            yield Finding(_at_best(policy.mixed_commits), "mixed conditions", text)
+            yield Objection(_at_best(policy.mixed_commits), "mixed conditions", text)
 
 
 def _contribution(runs: Sequence[Run], required: Collection[str]) -> tuple[set[str], set[str], bool]:
@@ -75,17 +75,17 @@ def _identities(copies: Sequence[Subject]) -> set[str]:
     return digests or names
 
 
-def _unverified(copies: Sequence[Subject], policy: Policy) -> Iterator[Finding]:
+def _unverified(copies: Sequence[Subject], policy: Policy) -> Iterator[Objection]:
     """Format version 1 has no digests. A release's number is some evidence; a development version's is none."""
     unknown = [subject for subject in copies if not subject.digest and (subject.dirty or not subject.commit)]
     if unknown:
         version = parse_version(unknown[0].version)
         released = version is not None and not version.is_devrelease and not unknown[0].dirty
         text = f"no commit or digest shows that the runs tested the same {unknown[0].name}"
-        yield Finding(Verdict.PASS if released else _at_best(policy.mixed_commits), "unverified code", text)
+        yield Objection(Verdict.PASS if released else _at_best(policy.mixed_commits), "unverified code", text)
 
 
-def changed_limits(runs: Sequence[Run], earlier: Sequence[Run], generation: str, policy: Policy) -> Iterator[Finding]:
+def changed_limits(runs: Sequence[Run], earlier: Sequence[Run], generation: str, policy: Policy) -> Iterator[Objection]:
     """Limits that differ among `runs`, or are looser than in `earlier`."""
     before = _limits(earlier, generation)
     for key, limits in _limits(runs, generation).items():
@@ -94,7 +94,7 @@ def changed_limits(runs: Sequence[Run], earlier: Sequence[Run], generation: str,
             check_id, name, *_ = key
             other = "none" if loosest == math.inf else figure(loosest)
             text = f"{name} has the limit {figure(tightest)} in one run and {other} in another"
-            yield Finding(_at_best(policy.changed_limit), "changed limit", text, (check_id,))
+            yield Objection(_at_best(policy.changed_limit), "changed limit", text, (check_id,))
 
 
 def _limits(runs: Sequence[Run], generation: str) -> _Limits:

@@ -8,7 +8,7 @@ from ascend_hil.gate import admission, consistency
 from ascend_hil.gate.conditions import optional_subjects
 from ascend_hil.gate.decision import Decision, GenerationVerdict
 from ascend_hil.gate.earlier import Earlier
-from ascend_hil.gate.must_pass import Entry
+from ascend_hil.gate.must_pass import RequiredCheck
 from ascend_hil.gate.policy import Policy, Rule
 from ascend_hil.gate.recipes import Shipped
 from ascend_hil.gate.rules import PolicyRules
@@ -16,7 +16,7 @@ from ascend_hil.gate.waiver_concerns import concerns
 from ascend_hil.gate.waivers import WaiverBook
 from ascend_hil.record.completion import SETTLED
 from ascend_hil.record.describe import node_kind
-from ascend_hil.record.findings import Finding, Verdict, worst
+from ascend_hil.record.findings import Objection, Verdict, worst
 from ascend_hil.record.model import Outcome, Run
 from ascend_hil.record.question import Requirement
 from ascend_hil.record.rule import Attempt, Judgement, ended_normally, judge, lost_results
@@ -25,7 +25,7 @@ from ascend_hil.record.rule import Attempt, Judgement, ended_normally, judge, lo
 def decide(
     runs: Sequence[Run],
     policy: Policy,
-    must_pass: Sequence[Entry],
+    must_pass: Sequence[RequiredCheck],
     now: float,
     base: Run | None = None,
     previous: Sequence[Run] = (),
@@ -38,7 +38,7 @@ def decide(
     return decide_with(waiver_book(policy, must_pass, now), runs, policy, must_pass, now, base, previous, shipped)
 
 
-def waiver_book(policy: Policy, must_pass: Sequence[Entry], now: float) -> WaiverBook:
+def waiver_book(policy: Policy, must_pass: Sequence[RequiredCheck], now: float) -> WaiverBook:
     today = datetime.fromtimestamp(now, UTC).date()
     return WaiverBook(policy.waiver, today, concerns(policy, must_pass, today))
 
@@ -47,7 +47,7 @@ def decide_with(
     waivers: WaiverBook,
     runs: Sequence[Run],
     policy: Policy,
-    must_pass: Sequence[Entry],
+    must_pass: Sequence[RequiredCheck],
     now: float,
     base: Run | None = None,
     previous: Sequence[Run] = (),
@@ -88,25 +88,25 @@ class _Evidence:
         self.valid = any(map(ended_normally, self.admitted))
         self.node = node_kind((node for run in self.admitted or own for node in run.nodes), generation)
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self) -> Iterator[Objection]:
         """A run that is set aside blocks the verdict only if this generation has no valid run."""
         flaw = Verdict.PASS if self.valid else Verdict.TOO_LITTLE_EVIDENCE
         for run, remarks in self._remarks:
             for remark in remarks:
                 if remark.rule is Rule.REFUSE:
-                    yield Finding(flaw, remark.kind, f"{remark.text} (run {run.id} is set aside)")
+                    yield Objection(flaw, remark.kind, f"{remark.text} (run {run.id} is set aside)")
                 else:
-                    yield Finding(Verdict.PASS, remark.kind, remark.text, topic=remark.topic)
+                    yield Objection(Verdict.PASS, remark.kind, remark.text, topic=remark.topic)
 
 
-def _areas(required: Iterable[Entry]) -> list[Requirement]:
+def _areas(required: Iterable[RequiredCheck]) -> list[Requirement]:
     ids = defaultdict(list)
     for entry in required:
         ids[entry.area].append(entry.id)
     return [Requirement(area, tuple(own)) for area, own in ids.items()]
 
 
-def _summary(evidence: _Evidence, required: dict[str, Entry], judgement: Judgement) -> GenerationVerdict:
+def _summary(evidence: _Evidence, required: dict[str, RequiredCheck], judgement: Judgement) -> GenerationVerdict:
     clean = [tried for tried in map(judgement.attempts.__getitem__, required) if _only_passed(tried)]
     on_hardware = sum(any(map(_passed_on_hardware, tried)) for tried in clean)
     unfinished = not evidence.valid or _waits_for_a_check(judgement)
@@ -136,11 +136,11 @@ def _waits_for_a_check(judgement: Judgement) -> bool:
     return any(not any(each.counts and each.check.outcome in SETTLED for each in tried) for tried in waiting)
 
 
-def _interruptions(judgement: Judgement) -> Iterator[Finding]:
+def _interruptions(judgement: Judgement) -> Iterator[Objection]:
     ids = tuple(
         check_id
         for check_id, tried in judgement.attempts.items()
         if any(each.has_result for each in tried) and any(each.check.outcome is Outcome.INTERRUPTED for each in tried)
     )
     if ids:
-        yield Finding(Verdict.PASS, "interrupted", "in one attempt, and finished in another", ids)
+        yield Objection(Verdict.PASS, "interrupted", "in one attempt, and finished in another", ids)

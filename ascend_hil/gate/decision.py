@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ascend_hil.gate.policy import Policy
 from ascend_hil.gate.waivers import WaiverUse
 from ascend_hil.record.describe import NodeKind
-from ascend_hil.record.findings import Finding, Verdict
+from ascend_hil.record.findings import Objection, Verdict
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class GenerationVerdict:
     required: int
     passed: int  # of the required checks, those that passed and never failed
     passed_on_hardware: int
-    findings: tuple[Finding, ...]
+    findings: tuple[Objection, ...]
     completable: tuple[str, ...] = ()  # the ids of the runs that count, where a further run could close their gaps
 
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from ascend_hil.gate.decide import decide_with, waiver_book
 from ascend_hil.gate.decision import Decision
-from ascend_hil.gate.must_pass import Entry
+from ascend_hil.gate.must_pass import RequiredCheck
 from ascend_hil.gate.policy import Policy
 from ascend_hil.gate.recipes import Shipped
 from ascend_hil.gate.symptoms import Seen, Symptom
@@ -36,7 +36,7 @@ class Draft:
 def draft_waivers(
     runs: Sequence[Run],
     policy: Policy,
-    must_pass: Sequence[Entry],
+    must_pass: Sequence[RequiredCheck],
     now: float,
     base: Run | None = None,
     previous: Sequence[Run] = (),
@@ -61,7 +61,7 @@ def format_drafts(drafts: Sequence[Draft]) -> str:
 
 
 class _Drafter:
-    def __init__(self, runs: Sequence[Run], policy: Policy, must_pass: Sequence[Entry], now: float) -> None:
+    def __init__(self, runs: Sequence[Run], policy: Policy, must_pass: Sequence[RequiredCheck], now: float) -> None:
         self._expires = datetime.fromtimestamp(now, UTC).date() + timedelta(min(DRAFT_DAYS, policy.max_waiver_days))
         self._evidence = one_line(f"run {', '.join(some([run.id for run in runs], 3))}")
         self._defects = {defect.id: defect for run in runs for defect in run.defects}

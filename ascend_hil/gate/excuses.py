@@ -1,14 +1,14 @@
 """Whether the cause for which a check was not judged is true of its run, and acceptable to the policy."""
 
 from ascend_hil.errors import Cause, Excuse
-from ascend_hil.gate.must_pass import Entry
+from ascend_hil.gate.must_pass import RequiredCheck
 from ascend_hil.gate.policy import Policy, Rule
 from ascend_hil.record.compare import release_of
 from ascend_hil.record.model import Check, Outcome, Run, Subject
 from ascend_hil.subjects.packages import published_name
 
 
-def is_excused(entry: Entry, check: Check, run: Run, policy: Policy, judged_earlier: bool) -> bool:
+def is_excused(entry: RequiredCheck, check: Check, run: Run, policy: Policy, judged_earlier: bool) -> bool:
     """`judged_earlier` says that the base run or the last release had a result for this check."""
     excuse = check.excuse or Excuse()
     subject = next((subject for subject in run.subjects if subject.name == excuse.subject), None)
@@ -20,7 +20,7 @@ def is_excused(entry: Entry, check: Check, run: Run, policy: Policy, judged_earl
     return check.outcome is Outcome.NOT_COVERED and excuse.cause is Cause.STAND_IN and _is_its_pin(entry, subject)
 
 
-def may_be_absent(entry: Entry, check: Check, policy: Policy) -> bool:
+def may_be_absent(entry: RequiredCheck, check: Check, policy: Policy) -> bool:
     """The check lacked an optional subject that the policy names."""
     excuse = check.excuse or Excuse()
     return (
@@ -30,7 +30,7 @@ def may_be_absent(entry: Entry, check: Check, policy: Policy) -> bool:
     )
 
 
-def _does_not_apply(entry: Entry, excuse: Excuse, subject: Subject | None) -> bool:
+def _does_not_apply(entry: RequiredCheck, excuse: Excuse, subject: Subject | None) -> bool:
     match excuse.cause:
         case Cause.RELEASE_TOO_OLD:
             found, since = release_of(subject.version if subject else None), release_of(excuse.since)
@@ -42,7 +42,7 @@ def _does_not_apply(entry: Entry, excuse: Excuse, subject: Subject | None) -> bo
     return False
 
 
-def _is_its_pin(entry: Entry, subject: Subject | None) -> bool:
+def _is_its_pin(entry: RequiredCheck, subject: Subject | None) -> bool:
     if subject is None or not subject.stand_in_for:
         return False
     return entry.area == "stack" and entry.id.endswith(f"[{entry.generation}-{subject.name}]")

@@ -20,7 +20,7 @@ _HEADER = """\
 
 
 @dataclass(frozen=True)
-class Entry:
+class RequiredCheck:
     id: str
     generation: str
     area: str
@@ -45,7 +45,7 @@ class _File:
     check: tuple[_Group, ...]
 
 
-def load_must_pass(path: Path) -> list[Entry]:
+def load_must_pass(path: Path) -> list[RequiredCheck]:
     try:
         groups = from_json(_File, read_toml(path, "must-pass list", 4 * MIB)).check
         for group in groups:
@@ -54,7 +54,7 @@ def load_must_pass(path: Path) -> list[Entry]:
     except ShapeError as error:
         raise HilError(f"the must-pass list {path} is not valid: {error}", "Correct or regenerate it.") from None
     return [
-        Entry(_check_id(group.test, case, generation), generation, group.area, group.level, group.needs)
+        RequiredCheck(_check_id(group.test, case, generation), generation, group.area, group.level, group.needs)
         for group in groups
         for generation in group.generations
         for case in group.cases
@@ -65,7 +65,7 @@ def _check_id(test: str, case: str, generation: str) -> str:
     return f"{test}[{case.replace(_PLACEHOLDER, generation, 1)}]" if case else test
 
 
-def format_must_pass(entries: Iterable[Entry]) -> str:
+def format_must_pass(entries: Iterable[RequiredCheck]) -> str:
     """Sorted, with a line for each case, so that a change to the suites is a small diff."""
     generations = defaultdict(set)
     for entry in entries:

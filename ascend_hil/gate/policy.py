@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from ascend_hil.gate.must_pass import Entry
+from ascend_hil.gate.must_pass import RequiredCheck
 from ascend_hil.gate.waivers import Waiver
 from ascend_hil.node.generations import GENERATIONS
 from ascend_hil.record.model import AREAS, LEVELS
@@ -73,7 +73,7 @@ class Policy:
             if getattr(self, key) <= 0:
                 raise ShapeError("must be more than 0", key)
 
-    def requires(self, entry: Entry) -> bool:
+    def requires(self, entry: RequiredCheck) -> bool:
         return (
             entry.generation in self.generations
             and entry.area in self.areas

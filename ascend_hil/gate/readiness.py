@@ -5,14 +5,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from ascend_hil.errors import Cause
-from ascend_hil.gate.must_pass import Entry
-from ascend_hil.record.findings import Finding, Topic, Verdict, gap
+from ascend_hil.gate.must_pass import RequiredCheck
+from ascend_hil.record.findings import Objection, Topic, Verdict, gap
 from ascend_hil.record.model import NOT_JUDGED, Defect, Outcome, Run
 from ascend_hil.record.question import About, Question, Requirement
 from ascend_hil.record.rule import Attempt, Judgement, Rules, judge, requirements_of
 
 
-def node_question(must_pass: Iterable[Entry], generations: Sequence[str], hardware: bool, cluster: bool) -> Question:
+def node_question(
+    must_pass: Iterable[RequiredCheck], generations: Sequence[str], hardware: bool, cluster: bool
+) -> Question:
     """One requirement for each area, whatever the command line selected."""
     areas = defaultdict(list)
     for entry in must_pass:
@@ -31,17 +33,17 @@ def judge_node(run: Run) -> Judgement:
 
 
 class _NodeRules(Rules):
-    def on_failure(self, finding: Finding, attempt: Attempt, later: Sequence[Attempt]) -> Finding:
+    def on_failure(self, finding: Objection, attempt: Attempt, later: Sequence[Attempt]) -> Objection:
         """An error elsewhere only leaves the answer open. A bad device settles it."""
         if any(device.problem for device in attempt.check.devices):
             return dataclasses.replace(finding, at_best=Verdict.FAIL)
         return finding
 
-    def on_known_defect(self, finding: Finding, attempt: Attempt, defect: Defect) -> Finding:
+    def on_known_defect(self, finding: Objection, attempt: Attempt, defect: Defect) -> Objection:
         """Every healthy node with this software has it."""
         return dataclasses.replace(finding, at_best=Verdict.PASS, topic=Topic.OPEN_DEFECT)
 
-    def on_missing_result(self, finding: Finding, check_id: str, attempts: Sequence[Attempt]) -> Finding:
+    def on_missing_result(self, finding: Objection, check_id: str, attempts: Sequence[Attempt]) -> Objection:
         """A node may lack IPC, and need not match any stack's pins."""
         for check in (attempt.check for attempt in attempts):
             cause = check.excuse.cause if check.excuse else Cause.UNSTATED
@@ -52,7 +54,7 @@ class _NodeRules(Rules):
         return finding
 
 
-def _devices_not_tried(run: Run) -> Iterator[Finding]:
+def _devices_not_tried(run: Run) -> Iterator[Objection]:
     for check in run.checks:
         for device in check.devices:
             if device.not_tried:

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from ascend_hil.gate.conditions import node_and_model
 from ascend_hil.gate.earlier import Earlier
 from ascend_hil.gate.excuses import is_excused, may_be_absent
-from ascend_hil.gate.must_pass import Entry
+from ascend_hil.gate.must_pass import RequiredCheck
 from ascend_hil.gate.policy import Policy, Rule
 from ascend_hil.gate.recipes import Shipped
 from ascend_hil.gate.waivers import Waiver, WaiverBook
 from ascend_hil.record.describe import describe_breaches, words
-from ascend_hil.record.findings import Finding, Topic, Verdict, gap
+from ascend_hil.record.findings import Objection, Topic, Verdict, gap
 from ascend_hil.record.model import Check, Defect, Measurement, Run
 from ascend_hil.record.question import Requirement
 from ascend_hil.record.review import Effect
@@ -22,7 +22,7 @@ from ascend_hil.text import one_line
 @dataclass(frozen=True)
 class PolicyRules(Rules):
     generation: str
-    required: Mapping[str, Entry]  # by check id
+    required: Mapping[str, RequiredCheck]  # by check id
     admitted: Sequence[Run]
     policy: Policy
     waivers: WaiverBook
@@ -41,7 +41,7 @@ class PolicyRules(Rules):
         needs = self.required.get(check.id, check).needs
         return self.accepts(run) and (check.hardware or needs.mocked or needs.devices == 0 or not self.policy.hardware)
 
-    def on_failure(self, finding: Finding, attempt: Attempt, later: Sequence[Attempt]) -> Finding:
+    def on_failure(self, finding: Objection, attempt: Attempt, later: Sequence[Attempt]) -> Objection:
         check = attempt.check
         finding = replace(finding, at_best=Verdict.FAIL)  # an error too, since completing the run would not erase it
         if any(each.passed and self._is_like(each, attempt) for each in later):
@@ -51,10 +51,10 @@ class PolicyRules(Rules):
         if grown := self._grown(attempt):
             return self._growth(check, finding.kind, grown)
         if self.base and self.base.excuses(attempt.run, check, Effect.STILL_FAILING):
-            return Finding(Verdict.PASS, f"{finding.kind}, as in the base run", finding.text, finding.checks)
+            return Objection(Verdict.PASS, f"{finding.kind}, as in the base run", finding.text, finding.checks)
         return _unless_waived(self.waivers.for_failure(check), finding)
 
-    def on_known_defect(self, finding: Finding, attempt: Attempt, defect: Defect) -> Finding:
+    def on_known_defect(self, finding: Objection, attempt: Attempt, defect: Defect) -> Objection:
         run, check = attempt.run, attempt.check
         if grown := self._grown(attempt):
             return self._growth(check, f"open defect {defect.id}", grown)
@@ -79,19 +79,19 @@ class PolicyRules(Rules):
             return replace(finding, at_best=Verdict.PASS, kind=kind, topic=Topic.UNMET_DEFECT)
         return replace(finding, at_best=Verdict.PASS, topic=Topic.OPEN_DEFECT)
 
-    def on_missing_result(self, finding: Finding, check_id: str, attempts: Sequence[Attempt]) -> Finding:
+    def on_missing_result(self, finding: Objection, check_id: str, attempts: Sequence[Attempt]) -> Objection:
         judged_earlier = any(runs and runs.judged(self.generation, check_id) for runs in (self.base, self.previous))
         for attempt in (attempt for attempt in attempts if attempt.counts):
             kind, text = words(attempt.check.outcome), one_line(attempt.check.message)
             if is_excused(self.required[check_id], attempt.check, attempt.run, self.policy, judged_earlier):
-                return Finding(Verdict.PASS, kind, text, finding.checks, Topic.EXCUSE)
+                return Objection(Verdict.PASS, kind, text, finding.checks, Topic.EXCUSE)
             if self.base and self.base.excuses(attempt.run, attempt.check, Effect.STILL_EXCUSED):
-                return Finding(Verdict.PASS, f"{kind}, as in the base run", text, finding.checks)
+                return Objection(Verdict.PASS, f"{kind}, as in the base run", text, finding.checks)
         return _unless_waived(self.waivers.for_gap(self.generation, check_id), finding)
 
     def on_nothing_judged(
-        self, finding: Finding, requirement: Requirement, attempts: Mapping[str, Sequence[Attempt]]
-    ) -> Finding | None:
+        self, finding: Objection, requirement: Requirement, attempts: Mapping[str, Sequence[Attempt]]
+    ) -> Objection | None:
         """Only the policy or a waiver can do without all the checks of an area."""
         needed = [check_id for check_id in requirement.judged_by if not any(map(self._may_lack, attempts[check_id]))]
         if not needed:
@@ -110,12 +110,12 @@ class PolicyRules(Rules):
         since_base = self.base.grown(attempt.run, attempt.check) if self.base else []
         return since_base or self.previous.grown(attempt.run, attempt.check)
 
-    def _growth(self, check: Check, kind: str, grown: list[Measurement]) -> Finding:
-        finding = Finding(Verdict.FAIL, f"{kind}, with an error that grew", describe_breaches(grown), (check.id,))
+    def _growth(self, check: Check, kind: str, grown: list[Measurement]) -> Objection:
+        finding = Objection(Verdict.FAIL, f"{kind}, with an error that grew", describe_breaches(grown), (check.id,))
         return _unless_waived(self.waivers.for_failure(check, grown), finding)
 
 
-def _unless_waived(waiver: Waiver | None, finding: Finding) -> Finding:
+def _unless_waived(waiver: Waiver | None, finding: Objection) -> Objection:
     if waiver is None:
         return finding
     kind = f"{finding.kind}, waived by {waiver.owner}"

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import date
 
-from ascend_hil.gate.must_pass import Entry
+from ascend_hil.gate.must_pass import RequiredCheck
 from ascend_hil.gate.policy import Policy, Rule
 from ascend_hil.gate.symptoms import is_vague
 from ascend_hil.gate.waivers import Concern, Waiver
 
 
-def concerns(policy: Policy, must_pass: Sequence[Entry], today: date) -> dict[Waiver, list[Concern]]:
+def concerns(policy: Policy, must_pass: Sequence[RequiredCheck], today: date) -> dict[Waiver, list[Concern]]:
     current = [waiver for waiver in policy.waiver if waiver.expires >= today]
     broad = {waiver: "its `error` fits unrelated failures" for waiver in current if is_vague(waiver.error)}
     for generation in policy.generations:

@@ -17,7 +17,7 @@ _RELEASE_SECONDS = 15.0  # the driver frees a device some time after its process
 _RETRY_SECONDS = (1.0, 5.0)  # npu-smi can fail or time out while other processes set their devices up
 
 
-class Listing:
+class DeviceListing:
     """Asks npu-smi for the devices, and keeps its words: they are the evidence if the next launch fails."""
 
     text = ""
@@ -77,7 +77,7 @@ class DevicePool:
     @property
     def last_listing(self) -> str:
         """What npu-smi printed before the latest loan."""
-        return self._look.text if isinstance(self._look, Listing) else ""
+        return self._look.text if isinstance(self._look, DeviceListing) else ""
 
     def notes(self) -> list[str]:
         notes = [f"device {device} is left alone: {reason}" for device, reason in self.left_alone.items()]
@@ -154,4 +154,4 @@ class DevicePool:
 def found_pool(devices: Sequence[Device], settings: Settings, leases: Leases | None = None) -> DevicePool:
     """The run's share of a node that others may use too."""
     allowed = allowed_devices(devices, settings.devices, os.environ.get(MASK_VARIABLE))
-    return DevicePool(allowed, leases, Listing(), settings.deadline_scale, named=settings.devices is not None)
+    return DevicePool(allowed, leases, DeviceListing(), settings.deadline_scale, named=settings.devices is not None)

@@ -10,9 +10,9 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-from ascend_hil.errors import HilError
+from ascend_hil.errors import Cause, Excuse, HilError, Unmet
 from ascend_hil.files import MIB, read_bytes
 from ascend_hil.models.info import Config, ModelInfo, require_trainable, text_of, with_text
 from ascend_hil.models.shrinking import first_layers, layers_for_every_kind, with_all_experts_chosen, with_our_tokens
@@ -199,3 +199,24 @@ def _read_shapes(file: Path) -> dict[str, tuple[int, ...]]:
     if status.st_size < size:
         raise HilError(f"{file} is cut short: it has {status.st_size} of {size} bytes", "Copy the file again.")
     return shapes
+
+
+_Usual = TypeVar("_Usual")
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    checkpoint: Checkpoint | None
+    devices: Sequence[Device]
+    ranks: int
+
+    def choose(self, tiny: _Usual) -> _Usual | Checkpoint:
+        """The user's checkpoint if there is one. A check whose devices cannot hold it is skipped."""
+        if self.checkpoint is None:
+            return tiny
+        refuse_too_big(self.checkpoint, self.devices)
+        if cause := shortage(self.checkpoint, self.devices, self.ranks):
+            raise Unmet(
+                cause, "Choose a smaller checkpoint; checks on more devices still run.", Excuse(Cause.MODEL_UNSUITED)
+            )
+        return self.checkpoint

@@ -71,7 +71,7 @@ _WEIGHTS = {
 
 
 @dataclass(frozen=True)
-class Tiny:
+class TinyModel:
     """The published structure at toy size: a vision tower, and linear layers with a full-attention one at intervals."""
 
     experts: int = 0  # 0 for a dense model
@@ -169,10 +169,10 @@ class Tiny:
         return folder
 
 
-DENSE = Tiny(tied=True)
-MOE = Tiny(experts=4)
+DENSE = TinyModel(tied=True)
+MOE = TinyModel(experts=4)
 # Rounding to bf16 flips some tokens' choice of experts, which would swamp every other error. Here there is no choice.
-MOE_UNROUTED = Tiny(experts=4, experts_per_token=4)
+MOE_UNROUTED = TinyModel(experts=4, experts_per_token=4)
 REAL_LINEAR_HEAD = 128  # in every published size. MindSpeed's kernels work in tiles of 64 and 128
 
 

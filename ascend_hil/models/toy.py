@@ -12,7 +12,7 @@ import numpy as np
 from ascend_hil.models.checkpoint import Checkpoint
 from ascend_hil.models.info import Config, ModelInfo
 from ascend_hil.models.tensor_table import Shapes
-from ascend_hil.models.tiny import Tiny, seeded
+from ascend_hil.models.tiny import TinyModel, seeded
 
 
 class Stored(NamedTuple):
@@ -58,4 +58,4 @@ class Toy:
         return folder
 
 
-Model = Tiny | Toy | Checkpoint
+Model = TinyModel | Toy | Checkpoint

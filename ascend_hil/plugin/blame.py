@@ -11,7 +11,7 @@ from ascend_hil.record.model import Check, Fault, Outcome
 
 
 @dataclass(frozen=True)
-class Scope:
+class ExplainedChecks:
     """An `explains` marker: the checks that rely on what a runtime check shows."""
 
     checks: tuple[str, ...]  # ids below suites/, in which only * is special
@@ -23,7 +23,7 @@ class Reliance:
     """What the record does not say about a check."""
 
     has_ranks: bool = False
-    explains: tuple[Scope, ...] = ()
+    explains: tuple[ExplainedChecks, ...] = ()
 
 
 Entry = tuple[Check, Reliance]
@@ -52,7 +52,7 @@ def _by_file(entries: Sequence[Entry]) -> dict[tuple[str, str], list[Check]]:
     return files
 
 
-def _explained(scope: Scope, siblings: Sequence[Check]) -> Iterator[Check]:
+def _explained(scope: ExplainedChecks, siblings: Sequence[Check]) -> Iterator[Check]:
     """A runtime check covers more than any job uses, so the other checks of the file must bear it out."""
     relying = [check for check in siblings if matches_id(scope.checks, check.id) and _devices(check) >= scope.devices]
     failed = [check for check in relying if _is_unexplained(check)]

@@ -28,7 +28,7 @@ from ascend_hil.ranks.failures import RankFailure
 from ascend_hil.record.model import FAILURES, RECIPE, Check, Needs, Outcome
 from ascend_hil.report.index import write_index
 from ascend_hil.report.terminal import summary_lines
-from ascend_hil.stacks.megatron import untried_lines
+from ascend_hil.subjects.megatron import untried_lines
 from ascend_hil.validation import from_json, to_json
 
 _PLAN = ".plan.json"

@@ -29,13 +29,13 @@ from ascend_hil.ranks.processes import die_with_parent
 from ascend_hil.record.arguments import harmless_arguments
 from ascend_hil.record.model import Run, Subject
 from ascend_hil.simulation import describe_simulated_subjects
-from ascend_hil.stacks import judge_stack, with_stand_ins
-from ascend_hil.stacks.requirements import require_verl
 from ascend_hil.subjects.checkouts import checkout_commit, checkout_is_dirty
 from ascend_hil.subjects.digests import suite_digest
 from ascend_hil.subjects.lookup import Subjects
 from ascend_hil.subjects.packages import locate
+from ascend_hil.subjects.pin_status import judge_stack, with_stand_ins
 from ascend_hil.subjects.provenance import describe_subjects
+from ascend_hil.subjects.requirements import require_verl
 from ascend_hil.validation import from_json
 
 

@@ -12,7 +12,7 @@ from ascend_hil.errors import HilError
 from ascend_hil.lab.lab import Lab
 from ascend_hil.node.generations import GENERATIONS
 from ascend_hil.paths import root
-from ascend_hil.plugin.blame import Reliance, Scope
+from ascend_hil.plugin.blame import ExplainedChecks, Reliance
 from ascend_hil.plugin.options import command_for
 from ascend_hil.plugin.state import PLANNED, RELIANCE
 from ascend_hil.record.model import AREAS, LEVELS, RECIPE, Check, Needs, name_of
@@ -156,7 +156,7 @@ def _reliance(item: pytest.Item) -> Reliance:
             raise pytest.UsageError(
                 f'{item.nodeid}: write @pytest.mark.explains("fsdp/*", devices=2), on a runtime check'
             )
-        scopes.append(Scope(mark.args, devices))
+        scopes.append(ExplainedChecks(mark.args, devices))
     return Reliance("ranks" in item.fixturenames, tuple(scopes))
 
 

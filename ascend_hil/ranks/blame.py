@@ -4,7 +4,7 @@ import dis
 import errno
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import FrameType, ModuleType
 
@@ -14,6 +14,8 @@ from ascend_hil.record.model import Fault
 from ascend_hil.subjects.packages import MODULES
 
 _OURS = ("ascend_hil", "fixtures", "suites")
+# These are part of the checks that use them, as the files in suites/ are.
+SHARED_BY_CHECKS = ("ascend_hil.algorithm", "ascend_hil.training", "ascend_hil.rollout", "ascend_hil.job")
 # torch only reports what its caller got wrong.
 SUBJECTS = {module.partition(".")[0] for module in MODULES.values()} - {"torch", "torch_npu"}
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
@@ -32,8 +34,8 @@ def fault_of(error: BaseException) -> Fault:
 def origin_of(error: BaseException) -> str:
     """The innermost frame in a subject, or else in a check, as "verl/utils/device.py:get_npu_versions"."""
     frames = _frames(error)[::-1]
-    for packages in (SUBJECTS, ("suites",), _OURS):
-        if frame := next((frame for frame in frames if _package(frame) in packages), None):
+    for packages in (SUBJECTS, ("suites", *SHARED_BY_CHECKS), _OURS):
+        if frame := next((frame for frame in frames if _is_in(frame, packages)), None):
             file = Path(frame.f_code.co_filename)
             depth = frame.f_globals["__name__"].count(".") + (2 if file.stem == "__init__" else 1)
             return f"{'/'.join(file.parts[-depth:])}:{frame.f_code.co_name}"
@@ -98,6 +100,10 @@ def _chain(error: BaseException) -> Iterator[BaseException]:
 
 def _frames(error: BaseException) -> list[FrameType]:
     return [frame for frame, _ in traceback.walk_tb(error.__traceback__) if _package(frame) != "importlib"]
+
+
+def _is_in(frame: FrameType, packages: Iterable[str]) -> bool:
+    return any(f"{frame.f_globals.get('__name__')}.".startswith(f"{package}.") for package in packages)
 
 
 def _package(frame: FrameType) -> str:

@@ -13,7 +13,7 @@ from ascend_hil.lab.settings import Settings
 from ascend_hil.models.info import Config
 from ascend_hil.ranks import RankModule
 from ascend_hil.ranks.program import imports_of
-from ascend_hil.recipe.job import Job, plain
+from ascend_hil.recipe.job import JobConfig, plain
 from ascend_hil.recipe.keys import unknown_key
 from ascend_hil.recipe.roles import MODEL, ROLLOUT, needs_reference, roles_of
 from ascend_hil.recipe.values import withheld_keys
@@ -23,7 +23,7 @@ _objections = RankModule("ascend_hil.subjects.verl_adapter.validation", device=F
 _completed = RankModule("ascend_hil.models.toy_maker", device=False, without=("verl",)).completed
 
 
-def require_accepted(job: Job, settings: Settings) -> None:
+def require_accepted(job: JobConfig, settings: Settings) -> None:
     with contextlib.closing(Lab(settings, ())) as lab:
         unknown, refusal = lab.helpers.ask(
             imports_of(_objections), _objections, *question(job), seconds=START_UP_SECONDS
@@ -40,7 +40,7 @@ def completed_by_transformers(settings: Settings, config: Config) -> Config:
     return found
 
 
-def question(job: Job) -> tuple[dict[str, Any], bool, list[str]]:
+def question(job: JobConfig) -> tuple[dict[str, Any], bool, list[str]]:
     """A withheld value goes back to verl's default. So only verl's own `_target_` stay, which it imports."""
     withheld = withheld_keys(job)
     nulls = {key: None for key in withheld if key not in job.defaults and not key.endswith("_target_")}

@@ -7,7 +7,7 @@ from typing import Any
 from ascend_hil.errors import HilError
 from ascend_hil.globs import matches_any
 from ascend_hil.recipe.encounters import Catalogue, remedy_for
-from ascend_hil.recipe.job import Job, Settings
+from ascend_hil.recipe.job import JobConfig, Settings
 from ascend_hil.recipe.layout import require_possible
 from ascend_hil.recipe.planning import JobPlan
 from ascend_hil.recipe.roles import policy_of
@@ -27,11 +27,11 @@ class Advice:
     def keys(self) -> list[str]:
         return [*self.remedies, *self.removed]
 
-    def applied_to(self, job: Job) -> Job:
+    def applied_to(self, job: JobConfig) -> JobConfig:
         return without(job.with_settings(self.remedies), list(self.removed))
 
 
-def advice_for(plan: JobPlan, is_right: Callable[[Job], bool], trained_right: bool) -> Advice | None:
+def advice_for(plan: JobPlan, is_right: Callable[[JobConfig], bool], trained_right: bool) -> Advice | None:
     """`is_right` runs a job. Only the training is quick enough for a search among the options."""
     job, catalogue = plan.job, plan.catalogue
     choices = remedy_choices(job, catalogue)
@@ -47,13 +47,13 @@ def advice_for(plan: JobPlan, is_right: Callable[[Job], bool], trained_right: bo
     return Advice(remedies, tuple(removed)) if removed else None
 
 
-def without(job: Job, keys: list[str]) -> Job:
+def without(job: JobConfig, keys: list[str]) -> JobConfig:
     """A micro-batch must have a size, so its plainest one stands for none."""
     sizes = [key for key in keys if key.endswith("micro_batch_size_per_gpu")]
     return job.without(keys).with_settings(dict.fromkeys(sizes, 1))
 
 
-def as_overrides(job: Job, advice: Advice) -> list[str]:
+def as_overrides(job: JobConfig, advice: Advice) -> list[str]:
     changed = advice.applied_to(job)
 
     def undone(key: str) -> str:
@@ -62,7 +62,7 @@ def as_overrides(job: Job, advice: Advice) -> list[str]:
     return [*(job.override(key, value) for key, value in advice.remedies.items()), *map(undone, advice.removed)]
 
 
-def remedy_choices(job: Job, catalogue: Catalogue) -> list[Settings]:
+def remedy_choices(job: JobConfig, catalogue: Catalogue) -> list[Settings]:
     """For each choice among the defects' remedies, all of them together. One may lead to a further defect."""
     choices: list[Settings] = []
     for choice in range(max((len(each.remedies) for each in catalogue.met_by(job)), default=0) or 1):
@@ -87,7 +87,7 @@ def _suspects(plan: JobPlan) -> list[str]:
     return sorted((key for key in keys if without(job, [key]).get(key) != job.get(key)), key=place)
 
 
-def _is_sound(job: Job, catalogue: Catalogue) -> bool:
+def _is_sound(job: JobConfig, catalogue: Catalogue) -> bool:
     """An option may be what keeps a known defect away, or what makes the layout possible."""
     try:
         require_possible(policy_of(job), catalogue.shape)

@@ -22,7 +22,7 @@ from ascend_hil.recipe.bounds import MAX_DEPTH, MAX_KEY, MAX_OVERRIDES, MAX_VALU
 from ascend_hil.recipe.documents import PRINT_THE_CONFIG
 from ascend_hil.recipe.entries import with_its_config
 from ascend_hil.recipe.interpolation import SHELL_VARIABLE, is_unresolved, masked, resolved, unexpanded
-from ascend_hil.recipe.job import VARIABLES, Job, Settings, flattened, is_key, parents_of, plain
+from ascend_hil.recipe.job import VARIABLES, JobConfig, Settings, flattened, is_key, parents_of, plain
 from ascend_hil.recipe.keys import may_be_added, unknown_key
 from ascend_hil.recipe.paste import Paste
 from ascend_hil.text import one_line
@@ -37,7 +37,7 @@ _MAIN_SECTIONS = {
 }
 
 
-def job_from(configs: Path, paste: Paste, more: Sequence[str] = (), trainer: str | None = None) -> Job:
+def job_from(configs: Path, paste: Paste, more: Sequence[str] = (), trainer: str | None = None) -> JobConfig:
     """`more` overrides come after the paste's."""
     entry, paste = paste.entry, with_its_config(paste) if paste.entry else paste
     flags, words = _without_flags([*paste.arguments, *more])
@@ -108,12 +108,12 @@ def _require_expanded(texts: Sequence[str]) -> None:
             raise HilError(f"{f'${name}' if name else 'a command'} was not expanded by a shell", PRINT_THE_CONFIG)
 
 
-def _is_whole(job: Job, given: Settings) -> bool:
+def _is_whole(job: JobConfig, given: Settings) -> bool:
     """Whether Hydra or verl printed it. Only verl's own files name its classes."""
     return any(key.endswith("._target_") and job.defaults.get(key) == value for key, value in given.items())
 
 
-def _with_config(job: Job, given: Settings) -> Job:
+def _with_config(job: JobConfig, given: Settings) -> JobConfig:
     settings = {key: masked(value) for key, value in given.items() if _differs(job, key, value)}
     job = job.with_settings(_without_empty_sections(job, settings))
     if not _is_whole(job, given):
@@ -125,7 +125,7 @@ def _with_config(job: Job, given: Settings) -> Job:
     return job if any(map(is_unresolved, settings.values())) else _following_again(job)
 
 
-def _without_empty_sections(job: Job, settings: Settings) -> Settings:
+def _without_empty_sections(job: JobConfig, settings: Settings) -> Settings:
     """YAML reads a heading with nothing below it as null. Any other value in a section's place is a mistake."""
     for key, value in settings.items():
         if key in job.sections and value not in (None, {}):
@@ -133,11 +133,11 @@ def _without_empty_sections(job: Job, settings: Settings) -> Settings:
     return {key: value for key, value in settings.items() if key not in job.sections}
 
 
-def _differs(job: Job, key: str, value: Any) -> bool:
+def _differs(job: JobConfig, key: str, value: Any) -> bool:
     return key not in job.defaults or job.defaults[key] != value
 
 
-def _lacking(job: Job, config: Settings) -> tuple[str, ...]:
+def _lacking(job: JobConfig, config: Settings) -> tuple[str, ...]:
     """The outermost keys of verl's own that the config does not have. One whose default is null is not missed."""
     present = {*config, *(parent for key in config for parent in parents_of(key))}
     missed = (key for key, value in job.defaults.items() if value is not None and key != "model_engine")
@@ -145,7 +145,7 @@ def _lacking(job: Job, config: Settings) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, outermost)))
 
 
-def _following_again(job: Job) -> Job:
+def _following_again(job: JobConfig) -> JobConfig:
     """In a resolved config, a value that only follows another looks as if the user had set it."""
     leaders = tuple(f"{key}." for key, value in job.defaults.items() if "${" in str(value))
     followers = [key for key in job.settings if f"{key}.".startswith(leaders)]
@@ -153,7 +153,7 @@ def _following_again(job: Job) -> Job:
     return job.without(key for key in followers if masked(bare.get(key)) == job.settings[key])
 
 
-def _with_overrides(job: Job, words: Sequence[str]) -> Job:
+def _with_overrides(job: JobConfig, words: Sequence[str]) -> JobConfig:
     if not words:
         return job
     config, parser = job.with_settings({}).config, OverridesParser.create()
@@ -189,7 +189,7 @@ def _parsed(parser: OverridesParser, word: str, place: int) -> Override:
     return replace(override, _value=unexpanded(text) if has_variable else masked(override.value()))
 
 
-def _refused(job: Job, override: Override, present: set[str]) -> HilError:
+def _refused(job: JobConfig, override: Override, present: set[str]) -> HilError:
     key = override.key_or_group
     if key not in present and not any(each.startswith(f"{key}.") for each in present):
         return unknown_key(job, key)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import product
 
 from ascend_hil.recipe.encounters import Catalogue
-from ascend_hil.recipe.job import Job, Settings
+from ascend_hil.recipe.job import JobConfig, Settings
 from ascend_hil.recipe.layout import MEGATRON_AXES, ULYSSES, VIRTUAL_STAGES, Axes, axes_of
 from ascend_hil.recipe.roles import Role, policy_of, roles_of
 
@@ -13,7 +13,7 @@ from ascend_hil.recipe.roles import Role, policy_of, roles_of
 _COPY_OF_CP = "engine.override_transformer_config.context_parallel_size"
 
 
-def layouts(job: Job, catalogue: Catalogue, devices: int) -> list[Axes]:
+def layouts(job: JobConfig, catalogue: Catalogue, devices: int) -> list[Axes]:
     """Few launches that show each axis. None meets a defect that the whole job avoids, as TP without EP would."""
     whole, own = axes_of(policy_of(job), catalogue.shape), catalogue.certain_in(job)
     candidates = sorted(_foldings(whole, devices), key=lambda axes: (-len(_above_1(axes)), ranks_in(axes)))
@@ -36,7 +36,7 @@ def ranks_in(axes: Axes) -> int:
     return math.prod(axes.get(name, 1) for name in ("dp", "tp", "pp", "cp", "ulysses"))
 
 
-def folded(job: Job, axes: Axes) -> Job:
+def folded(job: JobConfig, axes: Axes) -> JobConfig:
     settings = {"trainer.nnodes": 1, "trainer.n_gpus_per_node": ranks_in(axes)}
     for role in roles_of(job):
         settings |= {role.key(name): size for name, size in _sizes(role, axes).items()}

@@ -11,8 +11,8 @@ from enum import Enum, auto
 from typing import Any
 
 from ascend_hil.globs import matches_any
-from ascend_hil.options import Coverage, load_options
-from ascend_hil.recipe.job import VARIABLES, WITHHELD, Job, parents_of, spelt
+from ascend_hil.options import OptionCoverage, load_options
+from ascend_hil.recipe.job import VARIABLES, WITHHELD, JobConfig, parents_of, spelt
 from ascend_hil.recipe.roles import REF, ROLLOUT, roles_of
 
 # What shrinking may change. This is the one exception: docs/recipe.md lists the same.
@@ -54,7 +54,7 @@ class RunPart:
     """The whole job with the light engine, or the rollout on vLLM."""
 
     reads: tuple[str, ...]  # patterns of keys
-    configs: Sequence[Job]  # one for each launch; none if this part does not run
+    configs: Sequence[JobConfig]  # one for each launch; none if this part does not run
     cannot_judge: tuple[str, ...] = ()  # keys that it gets, but whose effect nothing there would show
 
     def judges(self, key: str) -> bool:
@@ -63,7 +63,7 @@ class RunPart:
 
 @dataclass(frozen=True)
 class ConfigComparison:
-    job: Job
+    job: JobConfig
     parts: Sequence[RunPart]
     simulated: bool
 
@@ -114,7 +114,7 @@ class ConfigComparison:
     def _matters(self, key: str) -> bool:
         """Whether it can change this job's result."""
         option = load_options().find(key)
-        if option and option.coverage is Coverage.NO_EFFECT:
+        if option and option.coverage is OptionCoverage.NO_EFFECT:
             return False
         if any(
             key.startswith(f"{at}.") and not self._has_role(name) for name, at in (("critic", "critic"), ("ref", REF))
@@ -140,14 +140,14 @@ class ConfigComparison:
         return f"{spelt(ran)} takes its place"
 
 
-def setting_name(job: Job, key: str) -> str:
+def setting_name(job: JobConfig, key: str) -> str:
     """For people, with the user's value where that was kept."""
     name = key.removeprefix("actor_rollout_ref.").replace(VARIABLES, "the variable ").replace(WITHHELD, "*")
     value = _value(job, key)
     return name if value == WITHHELD or key in job.lacking else f"{name}={spelt(value)}"
 
 
-def _value(job: Job, key: str) -> Any:
+def _value(job: JobConfig, key: str) -> Any:
     if key in job.settings:
         return job.settings[key]
     return job.get(key) if key in job.defaults else None

@@ -9,7 +9,7 @@ from hydra.errors import HydraException
 
 from ascend_hil.errors import HilError
 from ascend_hil.recipe.documents import PRINT_THE_CONFIG
-from ascend_hil.recipe.job import Job, Settings
+from ascend_hil.recipe.job import JobConfig, Settings
 from ascend_hil.text import one_line
 
 GROUPS = {"ppo": ("model_engine",), "sft": ("engine", "optim")}
@@ -70,7 +70,7 @@ def shown_by(config: Settings, trainer: str) -> Iterator[tuple[str, str]]:
             yield group, str(engine)
 
 
-def job_with(configs: Path, trainer: str, chosen: Mapping[str, str]) -> Job:
+def job_with(configs: Path, trainer: str, chosen: Mapping[str, str]) -> JobConfig:
     """A group may name the place of its file, as in `optim@critic.optim`."""
     groups = []
     for group, quoted in sorted(chosen.items()):
@@ -81,7 +81,7 @@ def job_with(configs: Path, trainer: str, chosen: Mapping[str, str]) -> Job:
             raise HilError(f"this verl has no such {one_line(group, 80)}", remedy)
         if _USUAL.get(group) != name:
             groups.append(f"{group}={name}")
-    job = Job(configs, trainer, tuple(groups))
+    job = JobConfig(configs, trainer, tuple(groups))
     try:
         job.defaults  # noqa: B018  (Hydra reads the files now)
     except HydraException:

@@ -11,7 +11,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from ascend_hil.errors import HilError
 from ascend_hil.recipe.bounds import require_at_most
-from ascend_hil.recipe.job import Job, selected
+from ascend_hil.recipe.job import JobConfig, selected
 from ascend_hil.text import one_line
 
 _MASK = "\uff04{"  # with a full-width dollar sign
@@ -43,7 +43,7 @@ def is_unresolved(value: Any) -> bool:
     return _MASK in str(value)
 
 
-def resolved(job: Job) -> Job:
+def resolved(job: JobConfig) -> JobConfig:
     """One that has no value stays masked. That matters only for some keys."""
     pending = {key: value for key, value in job.settings.items() if is_unresolved(value)}
     require_at_most(str(list(pending.values())).count(_MASK), _MAX_IN_ALL, "interpolations")
@@ -57,7 +57,7 @@ def resolved(job: Job) -> Job:
     return job
 
 
-def _resolved_alone(trial: Job, key: str, value: Any) -> Any:
+def _resolved_alone(trial: JobConfig, key: str, value: Any) -> Any:
     require_at_most(str(value).count(_MASK), _MAX_IN_ONE_VALUE, "interpolations in one value")
     try:
         OmegaConf.update(trial.config, key, _unmasked(value), merge=False)

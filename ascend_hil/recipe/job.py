@@ -28,7 +28,7 @@ _LONGEST_CHAIN = 8  # of keys that follow each other. A user's may form a ring
 
 
 @dataclass(frozen=True)
-class Job:
+class JobConfig:
     configs: Path  # verl/trainer/config
     trainer: str  # a key of CONFIG_NAMES
     groups: tuple[str, ...] = ()  # the overrides that choose among Hydra's files, such as model_engine=megatron
@@ -58,7 +58,7 @@ class Job:
         return config
 
     @property
-    def bare(self) -> "Job":
+    def bare(self) -> "JobConfig":
         """With verl's defaults alone."""
         return _bare(self.configs, self.trainer, self.groups, self.entry)
 
@@ -91,10 +91,10 @@ class Job:
     def _parents(self) -> set[str]:
         return {parent for key in self.settings for parent in parents_of(key)}
 
-    def with_settings(self, settings: Settings) -> "Job":
+    def with_settings(self, settings: Settings) -> "JobConfig":
         return replace(self, settings={**self.settings, **settings})
 
-    def without(self, keys: Iterable[str]) -> "Job":
+    def without(self, keys: Iterable[str]) -> "JobConfig":
         """These go back to verl's defaults."""
         unwanted = set(keys)
         return replace(self, settings={key: value for key, value in self.settings.items() if key not in unwanted})
@@ -175,8 +175,8 @@ def _pickled_defaults(configs: Path, trainer: str, groups: tuple[str, ...]) -> b
 
 
 @functools.cache
-def _bare(configs: Path, trainer: str, groups: tuple[str, ...], entry: str) -> Job:
-    return Job(configs, trainer, groups, entry=entry)
+def _bare(configs: Path, trainer: str, groups: tuple[str, ...], entry: str) -> JobConfig:
+    return JobConfig(configs, trainer, groups, entry=entry)
 
 
 @functools.cache

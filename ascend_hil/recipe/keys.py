@@ -9,7 +9,7 @@ from ascend_hil.files import read_own_toml
 from ascend_hil.options import load_options
 from ascend_hil.paths import DATA
 from ascend_hil.recipe.groups import ENGINE_SECTIONS, GROUPS
-from ascend_hil.recipe.job import RUNTIME_ENV, Job, parents_of
+from ascend_hil.recipe.job import RUNTIME_ENV, JobConfig, parents_of
 from ascend_hil.text import one_line
 
 RELEASED_KEYS = DATA / "released_keys.toml"
@@ -25,7 +25,7 @@ _SHORT_FORMS = {
 }
 
 
-def may_be_added(job: Job, key: str) -> bool:
+def may_be_added(job: JobConfig, key: str) -> bool:
     """Below a key that takes any options, or as a field that only verl's classes have."""
     is_open = any(job.defaults.get(it, True) in (None, {}) or ".override_" in it for it in parents_of(key))
     follows = any("${" in str(job.defaults.get(it)) for it in parents_of(key))
@@ -38,7 +38,7 @@ def is_listed(key: str) -> bool:
     return option is not None and not option.field.endswith("*")
 
 
-def unknown_key(job: Job, key: str, was_added: bool = False) -> HilError:
+def unknown_key(job: JobConfig, key: str, was_added: bool = False) -> HilError:
     """`was_added` says that a + stood before it, and that verl's class refused it."""
     lacks = f"this config has no key {one_line(key, 120)}"
     other = _with_other_engine(job, key)
@@ -66,16 +66,16 @@ def near_miss(word: str, known: Iterable[str]) -> str | None:
     return best if best and slips(best)[0] <= (1 if len(word) < 6 else 2) else None
 
 
-def _with_other_engine(job: Job, key: str) -> Job | None:
+def _with_other_engine(job: JobConfig, key: str) -> JobConfig | None:
     engine = next((name for name in ENGINE_SECTIONS if name in key.split(".")), "megatron")
     group = "optim" if key.startswith("optim.") else GROUPS[job.trainer][0]
     chosen = any(each.startswith(f"{group}=") for each in job.groups)
     if chosen or group not in GROUPS[job.trainer] or not (job.configs / group / f"{engine}.yaml").is_file():
         return None
-    return Job(job.configs, job.trainer, (f"{group}={engine}",))
+    return JobConfig(job.configs, job.trainer, (f"{group}={engine}",))
 
 
-def _releases_with(job: Job, key: str) -> str | None:
+def _releases_with(job: JobConfig, key: str) -> str | None:
     lacking = next((it for it in (*parents_of(key), key) if it not in job.sections and it not in job.defaults), key)
     return _released_keys(job.trainer).get(lacking)
 

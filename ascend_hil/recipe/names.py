@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ascend_hil.recipe.job import Job
+from ascend_hil.recipe.job import JobConfig
 
 _OWN_MODULES = ("external_lib", "custom_backend_module", "agent_loop_config_path", "reward_manager.module.path")
 _MODULES_VARIABLE = "VERL_USE_EXTERNAL_MODULES"
@@ -43,7 +43,7 @@ def is_a_choice_in(verl: Path, word: str, known: Collection[str]) -> bool:
     return any(len(set(words)) >= min(2, len(known)) for words in nearby)
 
 
-def can_register_more(job: Job) -> bool:
+def can_register_more(job: JobConfig) -> bool:
     """Whether the job loads code that is not verl's."""
     by_setting = any(value and key.endswith(_OWN_MODULES) for key, value in job.settings.items())
     by_variable = job.variables.get(_MODULES_VARIABLE) or os.environ.get(_MODULES_VARIABLE)

@@ -7,7 +7,7 @@ from functools import cached_property
 from ascend_hil.recipe import folding
 from ascend_hil.recipe.encounters import Catalogue, remedy_for
 from ascend_hil.recipe.gaps import ConfigComparison, RunPart, setting_name
-from ascend_hil.recipe.job import WITHHELD, Job
+from ascend_hil.recipe.job import WITHHELD, JobConfig
 from ascend_hil.recipe.layout import axes_of, describe_axes
 from ascend_hil.recipe.preconditions import doubts
 from ascend_hil.recipe.roles import Role, needs_reference, policy_of, roles_of
@@ -16,9 +16,9 @@ from ascend_hil.recipe.shrinking import SmallJob, at_its_own_rate, small_rollout
 from ascend_hil.recipe.unsupported import ROLLOUT_READS, TRAINING_READS
 from ascend_hil.record import job as checks
 from ascend_hil.record.question import Requirement
-from ascend_hil.stacks.catalogue import SIMULATED_VERSION
-from ascend_hil.stacks.vllm import mismatch
 from ascend_hil.subjects.lookup import Subjects
+from ascend_hil.subjects.stacks import SIMULATED_VERSION
+from ascend_hil.subjects.vllm import mismatch
 from ascend_hil.text import count
 
 ONE_CASE = "as-configured"
@@ -28,12 +28,12 @@ _AXES_WITHOUT_A_KEY = ("dp", "replicas", "etp")  # or with one that may be null.
 
 @dataclass(frozen=True)
 class JobPlan:
-    job: Job
+    job: JobConfig
     catalogue: Catalogue
     devices: int
     simulated: bool
     training: tuple[SmallJob, ...]  # one for each layout, and last one at the job's own learning rate
-    rollout: Job | None
+    rollout: JobConfig | None
 
     @cached_property
     def comparison(self) -> ConfigComparison:
@@ -133,7 +133,7 @@ class JobPlan:
             yield "*checkpoint.load_contents"
 
 
-def plan_for(job: Job, catalogue: Catalogue, devices: int, simulated: bool) -> JobPlan:
+def plan_for(job: JobConfig, catalogue: Catalogue, devices: int, simulated: bool) -> JobPlan:
     trained = _on_megatron_bridge(job, catalogue)
     layouts = folding.layouts(trained, catalogue, devices)
     training = [small_training(trained, catalogue.shape, axes) for axes in layouts]
@@ -143,7 +143,7 @@ def plan_for(job: Job, catalogue: Catalogue, devices: int, simulated: bool) -> J
     return JobPlan(job, catalogue, devices, simulated, (*training, at_its_own_rate(job, training[0])), rollout)
 
 
-def _on_megatron_bridge(job: Job, catalogue: Catalogue) -> Job:
+def _on_megatron_bridge(job: JobConfig, catalogue: Catalogue) -> JobConfig:
     """It stands in for the legacy mbridge, with the options that avoid the defects that it would bring."""
     legacy = {role.key("engine.vanilla_mbridge"): False for role in roles_of(job) if role.uses_legacy_bridge}
     if not legacy:

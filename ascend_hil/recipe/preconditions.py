@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ascend_hil.errors import HilError
 from ascend_hil.models.info import ModelInfo
-from ascend_hil.recipe.job import Job
+from ascend_hil.recipe.job import JobConfig
 from ascend_hil.recipe.layout import axes_of
 from ascend_hil.recipe.roles import ACTOR, REWARD_OPTIONS, ROLLOUT, Role, policy_of, roles_of
 
@@ -12,7 +12,7 @@ _LEAST_RATE = 1e-8
 _NEED_SQUARES = ("optimal_token_baseline", "tir_optimal_token_baseline")
 
 
-def require_trainable(job: Job, shape: ModelInfo) -> None:
+def require_trainable(job: JobConfig, shape: ModelInfo) -> None:
     for role in _trained(job):
         _require_a_schedule(role)
     if job.trainer != "ppo":
@@ -29,7 +29,7 @@ def require_trainable(job: Job, shape: ModelInfo) -> None:
         raise _stops("grpo_passk needs two responses to each prompt", f"Raise {ROLLOUT}.n.")
 
 
-def doubts(job: Job, shape: ModelInfo) -> Iterator[tuple[str, str]]:
+def doubts(job: JobConfig, shape: ModelInfo) -> Iterator[tuple[str, str]]:
     """Gaps: whether these stop the job depends on its data, or on code that no check runs."""
     steps = job.get("trainer.total_training_steps")
     for role in _trained(job):
@@ -50,11 +50,11 @@ def doubts(job: Job, shape: ModelInfo) -> Iterator[tuple[str, str]]:
             yield name, f"a sequence may have {longest} tokens, and verl stops at one with more than {tokens}"
 
 
-def _trained(job: Job) -> list[Role]:
+def _trained(job: JobConfig) -> list[Role]:
     return [role for role in roles_of(job) if role.name != "ref"]
 
 
-def _require_a_short_buffer(job: Job) -> None:
+def _require_a_short_buffer(job: JobConfig) -> None:
     is_dapo = job.get("reward_model.reward_manager", job.get("reward.reward_manager.name")) == "dapo"
     for at in (each for each in REWARD_OPTIONS if is_dapo and job.get(f"{each}.overlong_buffer_cfg.enable")):
         buffer, most = (job.get(f"{at}.{name}") for name in ("overlong_buffer_cfg.len", "max_resp_len"))
@@ -94,7 +94,7 @@ def _stops(cause: str, remedy: str) -> HilError:
     return HilError(f"verl would stop in the first step: {cause}", remedy)
 
 
-def longest_sequence(job: Job) -> int:
+def longest_sequence(job: JobConfig) -> int:
     names = ("max_length",) if job.trainer == "sft" else ("max_prompt_length", "max_response_length")
     return sum(length for name in names if isinstance(length := job.get(f"data.{name}"), int))
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from ascend_hil.models.published import published_models
 from ascend_hil.node.generations import GENERATIONS, OTHER
-from ascend_hil.options import Coverage, load_options
-from ascend_hil.recipe.encounters import Catalogue, Encounter, remedy_for
-from ascend_hil.recipe.job import Job, Settings
+from ascend_hil.options import OptionCoverage, load_options
+from ascend_hil.recipe.encounters import Catalogue, DefectMatch, remedy_for
+from ascend_hil.recipe.job import JobConfig, Settings
 from ascend_hil.recipe.layout import assumes_its_ranks, axes_of, describe_axes, ranks_of, require_possible
 from ascend_hil.recipe.planning import JobPlan, plan_for
 from ascend_hil.recipe.preconditions import require_trainable
@@ -26,7 +26,7 @@ _MEGATRON = ("megatron-core", "megatron-bridge")
 class JobRequest:
     """What the user asks about, without secrets."""
 
-    job: Job
+    job: JobConfig
     catalogue: Catalogue
     notes: tuple[str, ...] = ()  # on how the input was read
     shell: Mapping[str, str] = field(default_factory=dict)  # this shell's variables, which the job may get too
@@ -75,7 +75,7 @@ def read(request: JobRequest, devices: int, simulated: bool) -> ReadJob:
     return ReadJob(reading, Question(About.JOB, requirements), plan)
 
 
-def overrides(job: Job, settings: Settings) -> list[str]:
+def overrides(job: JobConfig, settings: Settings) -> list[str]:
     return [job.override(key, value) for key, value in settings.items()]
 
 
@@ -110,12 +110,12 @@ def _layout(policy: Role, catalogue: Catalogue) -> str:
     return f"{devices} ({describe_axes(axes_of(policy, catalogue.shape))})"
 
 
-def _described(job: Job, encounter: Encounter) -> MetDefect:
+def _described(job: JobConfig, encounter: DefectMatch) -> MetDefect:
     defect, avoid = encounter.defect, tuple(overrides(job, remedy_for([encounter])))
     return MetDefect(defect.id, defect.title, encounter.only_with, avoid, defect.workaround)
 
 
-def _harmful_variables(job: Job, catalogue: Catalogue) -> Iterator[MetDefect]:
+def _harmful_variables(job: JobConfig, catalogue: Catalogue) -> Iterator[MetDefect]:
     for variable, harm in harms_to(job, job.variables, catalogue.generation):
         chips = " or ".join(name.upper() for name in GENERATIONS if name not in harm.not_on)
         only_with = f"an {chips}" if harm.not_on and catalogue.generation == OTHER else ""
@@ -130,12 +130,12 @@ def _variables_of_the_shell(request: JobRequest) -> Iterator[Requirement]:
             yield Requirement(f"this shell's {variable}", why_not=f"if the job gets it, {harm.problem}")
 
 
-def _without_effect(job: Job) -> Iterator[tuple[str, str]]:
+def _without_effect(job: JobConfig) -> Iterator[tuple[str, str]]:
     for key in job.settings:
         option = load_options().find(key)
-        if option and option.coverage is Coverage.IGNORED:
+        if option and option.coverage is OptionCoverage.IGNORED:
             yield key, f"known defect {option.reason}"
-        elif option and option.coverage is Coverage.NO_EFFECT and option.section not in _OF_THE_RUN:
+        elif option and option.coverage is OptionCoverage.NO_EFFECT and option.section not in _OF_THE_RUN:
             yield key, option.reason
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ascend_hil.errors import HilError
-from ascend_hil.recipe.job import Job
+from ascend_hil.recipe.job import JobConfig
 
 ACTOR, REF, MODEL, ROLLOUT = (f"actor_rollout_ref.{part}" for part in ("actor", "ref", "model", "rollout"))
 REWARD_OPTIONS = ("reward_model.reward_kwargs", "reward.reward_kwargs")  # the older spelling replaces the newer
@@ -21,7 +21,7 @@ _BATCHING = {
 
 @dataclass(frozen=True)
 class Role:
-    job: Job
+    job: JobConfig
     name: str  # actor, ref, critic or sft
 
     @property
@@ -97,11 +97,11 @@ class Role:
         return self.name == "critic" or bool(self.get("batch.dynamic"))
 
 
-def policy_of(job: Job) -> Role:
+def policy_of(job: JobConfig) -> Role:
     return Role(job, "sft" if job.trainer == "sft" else "actor")
 
 
-def roles_of(job: Job) -> list[Role]:
+def roles_of(job: JobConfig) -> list[Role]:
     """As verl/trainer/ppo/utils.py decides. With LoRA, the reference policy is the actor without its adapters."""
     policy = policy_of(job)
     if job.trainer == "sft":
@@ -113,5 +113,5 @@ def roles_of(job: Job) -> list[Role]:
     return [policy, *(Role(job, name) for name in needed if needed[name])]
 
 
-def needs_reference(job: Job) -> bool:
+def needs_reference(job: JobConfig) -> bool:
     return bool(job.get("algorithm.use_kl_in_reward") or job.get(f"{ACTOR}.use_kl_loss"))

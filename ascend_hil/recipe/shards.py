@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ascend_hil.models.info import ModelInfo
 from ascend_hil.models.rows import leave_a_short_shard, rows_of
 from ascend_hil.models.tensor_table import Shapes
-from ascend_hil.recipe.job import Job
+from ascend_hil.recipe.job import JobConfig
 from ascend_hil.recipe.layout import assumes_its_ranks, axes_of
 from ascend_hil.recipe.roles import Role, roles_of
 
@@ -29,7 +29,7 @@ def uneven_shards(role: Role, shape: ModelInfo) -> bool | Perhaps:
     return Perhaps(f"a weight whose rows {ranks} ranks cannot share evenly") if rows is None and ranks > 1 else False
 
 
-def offloads_a_short_shard(small: Job, shape: ModelInfo, weights: Shapes) -> bool:
+def offloads_a_short_shard(small: JobConfig, shape: ModelInfo, weights: Shapes) -> bool:
     """Of the model that a launch really has. With `offload_policy` or `forward_only`, torch offloads and not verl."""
     rows = [each[0] for each in weights.values() if each]
     return any(

@@ -5,7 +5,7 @@ from typing import Any
 
 from ascend_hil.models.info import ModelInfo
 from ascend_hil.recipe.folding import folded, ranks_in
-from ascend_hil.recipe.job import Job
+from ascend_hil.recipe.job import JobConfig
 from ascend_hil.recipe.layout import Axes
 from ascend_hil.recipe.roles import ACTOR, MODEL, REWARD_OPTIONS, ROLLOUT, Role, policy_of, roles_of
 from ascend_hil.recipe.unsupported import NZ_VARIABLE, ROLLOUT_READS, for_model, for_training, only
@@ -30,7 +30,7 @@ _OF_THE_EXPORT = tuple(
 class SmallJob:
     """One launch of verl's trainer."""
 
-    job: Job
+    job: JobConfig
     axes: Axes
     has_own_rate: bool = False
 
@@ -57,7 +57,7 @@ class SmallJob:
         return loaded >= {"model", "optimizer", "extra"}
 
 
-def small_training(whole: Job, shape: ModelInfo, axes: Axes) -> SmallJob:
+def small_training(whole: JobConfig, shape: ModelInfo, axes: Axes) -> SmallJob:
     job = folded(for_model(for_training(whole), shape), axes)
     policy = policy_of(job)
     sequences = max(4, axes["dp"] * (4 if policy.batches_sequences else 2))  # two micro-batches for each rank
@@ -75,7 +75,7 @@ def small_training(whole: Job, shape: ModelInfo, axes: Axes) -> SmallJob:
     return SmallJob(job.with_settings(settings), axes)
 
 
-def at_its_own_rate(whole: Job, small: SmallJob) -> SmallJob:
+def at_its_own_rate(whole: JobConfig, small: SmallJob) -> SmallJob:
     """One step at the peak. Weights that are kept in bf16 may round it away, which a larger step would hide."""
     settings: Options = {"trainer.total_training_steps": 1}
     own, undone = for_training(whole), ["trainer.save_freq", "trainer.critic_warmup"]
@@ -85,7 +85,7 @@ def at_its_own_rate(whole: Job, small: SmallJob) -> SmallJob:
     return SmallJob(small.job.without(undone).with_settings(settings), small.axes, has_own_rate=True)
 
 
-def small_rollout(whole: Job, shape: ModelInfo, devices: int, simulated: bool) -> Job:
+def small_rollout(whole: JobConfig, shape: ModelInfo, devices: int, simulated: bool) -> JobConfig:
     policy = policy_of(whole)
     tp = min(policy.size("rollout.tensor_model_parallel_size"), devices, 2)
     spreads_experts = shape.experts and policy.size("rollout.expert_parallel_size") > 1

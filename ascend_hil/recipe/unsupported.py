@@ -6,7 +6,7 @@ Nothing here decides a gap. gaps.py finds those by comparing the job with the co
 from ascend_hil.globs import matches_any
 from ascend_hil.models.info import ModelInfo
 from ascend_hil.options import load_options
-from ascend_hil.recipe.job import VARIABLES, WITHHELD, Job
+from ascend_hil.recipe.job import VARIABLES, WITHHELD, JobConfig
 from ascend_hil.recipe.layout import UNEVEN_STAGES
 from ascend_hil.recipe.roles import ACTOR, MODEL, REF, ROLLOUT
 
@@ -77,13 +77,13 @@ _CHOICES: dict[str, tuple[object, ...]] = {
 }
 
 
-def only(job: Job, patterns: tuple[str, ...]) -> Job:
+def only(job: JobConfig, patterns: tuple[str, ...]) -> JobConfig:
     """With just these of its settings. A value that was withheld cannot run."""
     kept = {key: value for key, value in job.settings.items() if matches_any(patterns, key) and value != WITHHELD}
     return job.bare.with_settings(kept)
 
 
-def for_training(whole: Job) -> Job:
+def for_training(whole: JobConfig) -> JobConfig:
     job = only(whole, (*TRAINING_READS, "trainer.save_freq"))
     job = job.without(key for key, value in job.settings.items() if not _trains_with(key, value))
     if whole.trainer == "sft":
@@ -95,7 +95,7 @@ def for_training(whole: Job) -> Job:
     return job.without(key for it in unscaled if job.get(key := f"{it}.loss_agg_mode", "").endswith("-norm"))
 
 
-def for_model(job: Job, shape: ModelInfo) -> Job:
+def for_model(job: JobConfig, shape: ModelInfo) -> JobConfig:
     """The reference has one kind of router, and only the mission's toy has a head for multi-token prediction."""
     lacking = []
     if shape.experts and not shape.softmax_router:

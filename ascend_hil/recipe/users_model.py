@@ -18,7 +18,7 @@ from ascend_hil.models.info import Config, ModelInfo, require_trainable
 from ascend_hil.models.published import named, published_models, size_in, with_published_name
 from ascend_hil.recipe.documents import PRINT_THE_CONFIG
 from ascend_hil.recipe.interpolation import is_unexpanded, is_unresolved
-from ascend_hil.recipe.job import WITHHELD, Job
+from ascend_hil.recipe.job import WITHHELD, JobConfig
 from ascend_hil.recipe.roles import policy_of, roles_of
 
 _QUANTISED = re.compile(
@@ -33,7 +33,7 @@ class ModelReader:
     completed: Callable[[Config], Config] = dict  # adds transformers' defaults, which we know only for our families
 
     def of_job(
-        self, job: Job, like: ModelInfo | None, weights: Checkpoint | None = None
+        self, job: JobConfig, like: ModelInfo | None, weights: Checkpoint | None = None
     ) -> tuple[ModelInfo, ModelInfo]:
         """The policy and the critic. A critic whose path is not given is taken to be like the policy."""
         key = policy_of(job).key("model.path")

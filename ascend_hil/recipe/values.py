@@ -17,7 +17,7 @@ from ascend_hil.globs import matches_any
 from ascend_hil.paths import DATA
 from ascend_hil.recipe.documents import PRINT_THE_CONFIG
 from ascend_hil.recipe.interpolation import is_unexpanded, is_unresolved
-from ascend_hil.recipe.job import VARIABLES, WITHHELD, Job, parents_of
+from ascend_hil.recipe.job import VARIABLES, WITHHELD, JobConfig, parents_of
 from ascend_hil.recipe.keys import OTHER_VERL, is_listed, near_miss
 from ascend_hil.recipe.names import Registry, can_register_more, is_a_choice_in, registered
 from ascend_hil.recipe.variables import harmless_variable
@@ -46,7 +46,7 @@ def value_table() -> _Table:
     return from_json(_Table, read_own_toml(DATA / "values.toml"))
 
 
-def without_secrets(job: Job, environment: Mapping[str, str]) -> Job:
+def without_secrets(job: JobConfig, environment: Mapping[str, str]) -> JobConfig:
     """A variable that `environment` has alike is left out, because ranks inherit it."""
     settings = {}
     for key, value in job.settings.items():
@@ -58,11 +58,11 @@ def without_secrets(job: Job, environment: Mapping[str, str]) -> Job:
     return replace(job, settings=settings)
 
 
-def withheld_keys(job: Job) -> list[str]:
+def withheld_keys(job: JobConfig) -> list[str]:
     return [key for key, value in job.settings.items() if value == WITHHELD]
 
 
-def _harmless_key(job: Job, key: str) -> str:
+def _harmless_key(job: JobConfig, key: str) -> str:
     """The keys within a table that the user gave as a value are data too. Only the name of an option stays."""
     if key in job.defaults or is_listed(key):
         return key
@@ -78,18 +78,18 @@ def _harmless_key(job: Job, key: str) -> str:
     return ".".join(filter(None, [section, name, WITHHELD if deeper else ""]))
 
 
-def _is_known(job: Job, key: str) -> bool:
+def _is_known(job: JobConfig, key: str) -> bool:
     return key in job.sections or key in job.defaults or _is_open(job, key)
 
 
-def _is_open(job: Job, key: str) -> bool:
+def _is_open(job: JobConfig, key: str) -> bool:
     """Whether the keys below it are options, although verl's files list none."""
     parent = key.rpartition(".")[0]
     is_listed_table = matches_any(value_table().tables, key) and (parent in job.sections or parent in job.defaults)
     return is_listed_table or VARIABLES.startswith(f"{key}.")
 
 
-def _harmless_value(job: Job, key: str, value: Any) -> Any:
+def _harmless_value(job: JobConfig, key: str, value: Any) -> Any:
     if value is None or value in (WITHHELD, [], {}):
         return value
     default = job.bare.get(key) if key in job.defaults else None
@@ -149,14 +149,14 @@ def _words_at(table: Mapping[str, tuple[str, ...]], key: str) -> tuple[str, ...]
     return next((words for pattern, words in table.items() if matches_any((pattern,), key)), ())
 
 
-def _verls_words(job: Job, key: str) -> Collection[str]:
+def _verls_words(job: JobConfig, key: str) -> Collection[str]:
     if key not in job.defaults:
         return ()
     registry = next((each for each in value_table().registry if matches_any(each.keys, key)), None)
     return (registry and registered(job.configs.parents[1], registry)) or _words_at(value_table().choices, key)
 
 
-def _name(job: Job, key: str, value: Any, words: Collection[str], default: Any) -> Any:
+def _name(job: JobConfig, key: str, value: Any, words: Collection[str], default: Any) -> Any:
     """For a key whose value verl itself looks up."""
     in_a_registry = any(matches_any(each.keys, key) for each in value_table().registry)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 
 from ascend_hil.doctor.variables import Harm, harms
-from ascend_hil.recipe.job import WITHHELD, Job
+from ascend_hil.recipe.job import WITHHELD, JobConfig
 from ascend_hil.recipe.roles import Role, policy_of
 
 
@@ -41,7 +41,7 @@ def harmless_variable(name: str, value: str, environment: Mapping[str, str]) -> 
     return None if environment.get(name) == value else WITHHELD
 
 
-def harms_to(job: Job, variables: Mapping[str, str], generation: str) -> Iterator[tuple[str, Harm]]:
+def harms_to(job: JobConfig, variables: Mapping[str, str], generation: str) -> Iterator[tuple[str, Harm]]:
     """Each with its variable, as NAME=value."""
     for harm in harms():
         found = re.search(harm.value, variables.get(harm.name, ""))

@@ -42,7 +42,7 @@ class Topic(StrEnum):
 
 
 @dataclass(frozen=True)
-class Finding:
+class Objection:
     at_best: Verdict  # the best verdict that it leaves possible; PASS for what is only shown
     kind: str
     text: str
@@ -51,18 +51,18 @@ class Finding:
     defect: Defect | None = None  # the open defect that it is about
 
 
-def harm_of(finding: Finding) -> tuple[object, ...]:
+def harm_of(finding: Objection) -> tuple[object, ...]:
     """A key that sorts defects by their harm, after all other findings."""
     return finding.defect.rank if finding.defect else ()
 
 
-def gap(kind: str, text: str, checks: tuple[str, ...] = ()) -> Finding:
-    return Finding(Verdict.TOO_LITTLE_EVIDENCE, kind, text, checks)
+def gap(kind: str, text: str, checks: tuple[str, ...] = ()) -> Objection:
+    return Objection(Verdict.TOO_LITTLE_EVIDENCE, kind, text, checks)
 
 
-def merged(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+def merged(findings: Iterable[Objection]) -> tuple[Objection, ...]:
     """One finding for each cause, the worst first."""
-    checks: dict[Finding, dict[str, None]] = defaultdict(dict)
+    checks: dict[Objection, dict[str, None]] = defaultdict(dict)
     for finding in findings:
         checks[dataclasses.replace(finding, checks=())].update(dict.fromkeys(finding.checks))
     causes = [dataclasses.replace(cause, checks=tuple(ids)) for cause, ids in checks.items()]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ascend_hil.errors import Cause
-from ascend_hil.record.findings import Finding, Topic, Verdict, gap
+from ascend_hil.record.findings import Objection, Topic, Verdict, gap
 from ascend_hil.record.model import JUDGED, REVIEW, Check, Defect, Outcome, Run
 from ascend_hil.record.question import Requirement
 from ascend_hil.record.review import Effect, Review
@@ -15,19 +15,19 @@ class ReviewRules(Rules):
     def __init__(self, review: Review) -> None:
         self._effects = {check_id: entry.effect for entry in review.entries for check_id in entry.checks}
 
-    def on_failure(self, finding: Finding, attempt: Attempt, later: Sequence[Attempt]) -> Finding:
+    def on_failure(self, finding: Objection, attempt: Attempt, later: Sequence[Attempt]) -> Objection:
         return self._against_the_base(finding, attempt)
 
-    def on_known_defect(self, finding: Finding, attempt: Attempt, defect: Defect) -> Finding:
+    def on_known_defect(self, finding: Objection, attempt: Attempt, defect: Defect) -> Objection:
         return self._against_the_base(finding, attempt)
 
-    def on_missing_result(self, finding: Finding, check_id: str, attempts: Sequence[Attempt]) -> Finding:
+    def on_missing_result(self, finding: Objection, check_id: str, attempts: Sequence[Attempt]) -> Objection:
         """A check that this machine cannot run is a gap. One that has nothing to say about this code is none."""
         if any(_is_beside_the_point(attempt.check) for attempt in attempts) and check_id not in self._effects:
             return replace(finding, at_best=Verdict.PASS, topic=Topic.EXCUSE)
         return finding
 
-    def _against_the_base(self, finding: Finding, attempt: Attempt) -> Finding:
+    def _against_the_base(self, finding: Objection, attempt: Attempt) -> Objection:
         effect = self._effects.get(attempt.check.id)
         if effect and effect.is_regression:
             return replace(finding, at_best=Verdict.FAIL)
@@ -53,10 +53,10 @@ def _before_format_3(run: Run, review: Review) -> Iterator[Requirement]:
     yield from (Requirement(file, why_not="no check reached some changed lines") for file in review.unreached)
 
 
-def _without_checks(review: Review) -> Iterator[Finding]:
+def _without_checks(review: Review) -> Iterator[Objection]:
     """Format 2 had such entries, for a package that did not import and a run that was cut short."""
     for entry in (entry for entry in review.entries if not entry.checks):
         if entry.effect is Effect.BROKEN:
-            yield Finding(Verdict.FAIL, entry.title, entry.after)
+            yield Objection(Verdict.FAIL, entry.title, entry.after)
         else:
             yield gap(entry.title, entry.after)

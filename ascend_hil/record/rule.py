@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ascend_hil.record.describe import cause, describe_breaches, severity, words
-from ascend_hil.record.findings import Finding, Topic, Verdict, gap, merged, worst
+from ascend_hil.record.findings import Objection, Topic, Verdict, gap, merged, worst
 from ascend_hil.record.model import FAILURES, JUDGED, Check, Defect, Outcome, Run
 from ascend_hil.record.question import Requirement
 from ascend_hil.text import one_line
@@ -67,19 +67,19 @@ class Rules:
     def counts(self, run: Run, check: Check) -> bool:
         return self.accepts(run)
 
-    def on_failure(self, finding: Finding, attempt: Attempt, later: Sequence[Attempt]) -> Finding:
+    def on_failure(self, finding: Objection, attempt: Attempt, later: Sequence[Attempt]) -> Objection:
         """`later` are the later attempts at the same check."""
         return finding
 
-    def on_known_defect(self, finding: Finding, attempt: Attempt, defect: Defect) -> Finding:
+    def on_known_defect(self, finding: Objection, attempt: Attempt, defect: Defect) -> Objection:
         return finding
 
-    def on_missing_result(self, finding: Finding, check_id: str, attempts: Sequence[Attempt]) -> Finding:
+    def on_missing_result(self, finding: Objection, check_id: str, attempts: Sequence[Attempt]) -> Objection:
         return finding
 
     def on_nothing_judged(
-        self, finding: Finding, requirement: Requirement, attempts: Mapping[str, Sequence[Attempt]]
-    ) -> Finding | None:
+        self, finding: Objection, requirement: Requirement, attempts: Mapping[str, Sequence[Attempt]]
+    ) -> Objection | None:
         """For a requirement whose checks were all excused."""
         return finding
 
@@ -87,21 +87,24 @@ class Rules:
 @dataclass(frozen=True)
 class Judgement:
     verdict: Verdict
-    findings: tuple[Finding, ...]  # one for each cause, the worst first
+    findings: tuple[Objection, ...]  # one for each cause, the worst first
     unmet: tuple[Requirement, ...]  # those with a failure or a gap of their own
     attempts: Mapping[str, Sequence[Attempt]]  # by check id, oldest first; empty for a required check that no run has
 
     @property
-    def failures(self) -> list[Finding]:
+    def failures(self) -> list[Objection]:
         return [finding for finding in self.findings if finding.at_best is Verdict.FAIL]
 
     @property
-    def gaps(self) -> list[Finding]:
+    def gaps(self) -> list[Objection]:
         return [finding for finding in self.findings if finding.at_best is Verdict.TOO_LITTLE_EVIDENCE]
 
 
 def judge(
-    requirements: Sequence[Requirement], runs: Sequence[Run], rules: Rules | None = None, found: Iterable[Finding] = ()
+    requirements: Sequence[Requirement],
+    runs: Sequence[Run],
+    rules: Rules | None = None,
+    found: Iterable[Objection] = (),
 ) -> Judgement:
     """`found` is what the caller knows apart from the checks. It can only make the verdict worse."""
     rules = rules or Rules()
@@ -153,7 +156,7 @@ def ended_normally(run: Run) -> bool:
     return run.complete and not run.errors
 
 
-def lost_results(runs: Iterable[Run]) -> Iterator[Finding]:
+def lost_results(runs: Iterable[Run]) -> Iterator[Objection]:
     """No rule and no other run can excuse these, because what was lost may have been a failure."""
     for run in runs:
         if lost := Counter(run.plan or ()) - Counter(check.id for check in run.checks):
@@ -168,7 +171,7 @@ def _attempts(runs: Sequence[Run], rules: Rules) -> dict[str, list[Attempt]]:
     return attempts
 
 
-def _flaws(runs: Sequence[Run], rules: Rules) -> Iterator[Finding]:
+def _flaws(runs: Sequence[Run], rules: Rules) -> Iterator[Objection]:
     """A run that did not end normally blocks the verdict, unless another run completes it."""
     completed = any(ended_normally(run) and rules.accepts(run) for run in runs)
     at_best = Verdict.PASS if completed else Verdict.TOO_LITTLE_EVIDENCE
@@ -176,31 +179,31 @@ def _flaws(runs: Sequence[Run], rules: Rules) -> Iterator[Finding]:
         yield gap("no run", "none of the runs has a check for this")
     for run in runs:
         if not run.complete:
-            yield Finding(at_best, "incomplete run", f"{run.id} did not end normally")
+            yield Objection(at_best, "incomplete run", f"{run.id} did not end normally")
         for error in run.errors:
-            yield Finding(at_best, "run error", f"{one_line(error)} (run {run.id})")
+            yield Objection(at_best, "run error", f"{one_line(error)} (run {run.id})")
 
 
-def _failures(attempts: Sequence[Attempt], rules: Rules) -> Iterator[Finding]:
+def _failures(attempts: Sequence[Attempt], rules: Rules) -> Iterator[Objection]:
     for place, attempt in enumerate(attempts):
         check = attempt.check
         if attempt.failed:
             yield rules.on_failure(_failure(check), attempt, attempts[place + 1 :])
         elif attempt.counts and (defect := attempt.open_defect):
             text = f"{defect.id} ({severity(defect)}): {defect.title}"
-            finding = Finding(Verdict.FAIL, "open defect", text, (check.id,), defect=defect)
+            finding = Objection(Verdict.FAIL, "open defect", text, (check.id,), defect=defect)
             yield rules.on_known_defect(finding, attempt, defect)
 
 
-def _failure(check: Check) -> Finding:
+def _failure(check: Check) -> Objection:
     text = cause(check) or describe_breaches(check.breaches) or "no message"
     if check.outcome not in FAILURES:
-        return Finding(Verdict.FAIL, "failed", text, (check.id,))
+        return Objection(Verdict.FAIL, "failed", text, (check.id,))
     at_best = Verdict.TOO_LITTLE_EVIDENCE if check.outcome is Outcome.ERROR else Verdict.FAIL
-    return Finding(at_best, words(check.outcome), text, (check.id,), Topic.FAILURE)
+    return Objection(at_best, words(check.outcome), text, (check.id,), Topic.FAILURE)
 
 
-def _missing_result(check_id: str, attempts: Sequence[Attempt]) -> Finding:
+def _missing_result(check_id: str, attempts: Sequence[Attempt]) -> Objection:
     if counted := [attempt.check for attempt in attempts if attempt.counts]:
         return gap(words(counted[-1].outcome), one_line(counted[-1].message), (check_id,))
     if attempts:
@@ -210,7 +213,7 @@ def _missing_result(check_id: str, attempts: Sequence[Attempt]) -> Finding:
 
 def _requirement_gap(
     requirement: Requirement, attempts: Mapping[str, Sequence[Attempt]], rules: Rules, is_open: bool
-) -> Finding | None:
+) -> Objection | None:
     """`is_open` says that another finding already blocks this requirement."""
     if requirement.why_not or not requirement.judged_by:
         return gap("not checked", f"{requirement.name}: {requirement.why_not or 'no check judges it'}")

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from ascend_hil.gate.decision import Decision
-from ascend_hil.record.findings import Finding, Topic, Verdict
+from ascend_hil.record.findings import Objection, Topic, Verdict
 from ascend_hil.record.model import Check, Run
 from ascend_hil.record.rule import Judgement
 from ascend_hil.report import facts
@@ -23,7 +23,7 @@ def gate_blockers(
 ) -> tuple[Blocker, ...]:
     """Failures come first, and the new ones first of those. `new` are ids of checks."""
     failed: set[str] = set()
-    kinds: dict[tuple[Verdict, str], list[tuple[Finding, str]]] = defaultdict(list)
+    kinds: dict[tuple[Verdict, str], list[tuple[Objection, str]]] = defaultdict(list)
     for finding, generations in across_generations(decision):
         if finding.topic is Topic.FAILURE and not finding.at_best.is_yes:
             failed.update(finding.checks)
@@ -44,19 +44,19 @@ def blockers_of(runs: Sequence[Run], judgement: Judgement, lang: Language = ENGL
     return (*failure_blockers(runs, failed, lang=lang), *others)
 
 
-def finding_blocker(runs: Sequence[Run], finding: Finding, lang: Language = ENGLISH) -> Blocker:
+def finding_blocker(runs: Sequence[Run], finding: Objection, lang: Language = ENGLISH) -> Blocker:
     ids = set(finding.checks)
     generations = facts.generations(check for run in runs for check in run.checks if check.id in ids)
     blocker = _of_one_kind([(finding, ", ".join(generations).upper() or "-")], (), lang)
     return dataclasses.replace(blocker, text=one_line(lang.phrase(finding.text), 600))
 
 
-def gap_lines(findings: Iterable[Finding], lang: Language = ENGLISH) -> tuple[str, ...]:
+def gap_lines(findings: Iterable[Objection], lang: Language = ENGLISH) -> tuple[str, ...]:
     """For `Ruling.gaps`."""
     return tuple(_gap_line(each, lang) for each in findings if each.at_best is Verdict.TOO_LITTLE_EVIDENCE)
 
 
-def _gap_line(gap: Finding, lang: Language) -> str:
+def _gap_line(gap: Objection, lang: Language) -> str:
     text = lang.phrase(gap.text)
     return one_line(f"{_counted(gap.kind, len(gap.checks), lang)}. {text}" if gap.checks else text, 600)
 
@@ -84,7 +84,7 @@ def _describe_failure(check: Check, lang: Language) -> str:
     return f"{one_line(facts.cause(check), 180)} ({one_line(f'{check.area}: {check.title}', 80)})".lstrip()
 
 
-def _of_one_kind(group: list[tuple[Finding, str]], new: Collection[str], lang: Language) -> Blocker:
+def _of_one_kind(group: list[tuple[Objection, str]], new: Collection[str], lang: Language) -> Blocker:
     first = group[0][0]
     checks = [check for finding, _ in group for check in finding.checks]
     texts = [one_line(lang.phrase(finding.text), 600) for finding, _ in group]
@@ -99,7 +99,7 @@ def _of_one_kind(group: list[tuple[Finding, str]], new: Collection[str], lang: L
     )
 
 
-def _generations(group: list[tuple[Finding, str]]) -> set[str]:
+def _generations(group: list[tuple[Objection, str]]) -> set[str]:
     return {name for _, generations in group for name in generations.split(", ")}
 
 

@@ -16,7 +16,7 @@ _NOISE_SHARE = 0.01  # of the limit: below it, rounding alone moves an error by 
 
 
 @dataclass(frozen=True)
-class Change:
+class ChangeLine:
     name: str  # a check's id, or a part of the stack
     text: str
 
@@ -25,16 +25,16 @@ class Change:
 class Diff:
     old: str
     new: str
-    new_failures: list[Change] = field(default_factory=list)
-    fake_was_wrong: list[Change] = field(default_factory=list)
-    limits_loosened: list[Change] = field(default_factory=list)
-    removed: list[Change] = field(default_factory=list)
-    other_outcomes: list[Change] = field(default_factory=list)
-    fixes: list[Change] = field(default_factory=list)
-    drifted: list[Change] = field(default_factory=list)
-    observations: list[Change] = field(default_factory=list)
-    added: list[Change] = field(default_factory=list)
-    stack: list[Change] = field(default_factory=list)
+    new_failures: list[ChangeLine] = field(default_factory=list)
+    fake_was_wrong: list[ChangeLine] = field(default_factory=list)
+    limits_loosened: list[ChangeLine] = field(default_factory=list)
+    removed: list[ChangeLine] = field(default_factory=list)
+    other_outcomes: list[ChangeLine] = field(default_factory=list)
+    fixes: list[ChangeLine] = field(default_factory=list)
+    drifted: list[ChangeLine] = field(default_factory=list)
+    observations: list[ChangeLine] = field(default_factory=list)
+    added: list[ChangeLine] = field(default_factory=list)
+    stack: list[ChangeLine] = field(default_factory=list)
 
 
 def diff_runs(old: Run, new: Run) -> Diff:
@@ -42,18 +42,18 @@ def diff_runs(old: Run, new: Run) -> Diff:
     diff = Diff(old.id, new.id)
     ours, theirs = set(facts.generations(old.checks)), set(facts.generations(new.checks))
     shared = ours & theirs
-    diff.removed += [Change(name.upper(), "the whole generation") for name in sorted(ours - theirs)]
-    diff.added += [Change(name.upper(), "the whole generation") for name in sorted(theirs - ours)]
+    diff.removed += [ChangeLine(name.upper(), "the whole generation") for name in sorted(ours - theirs)]
+    diff.added += [ChangeLine(name.upper(), "the whole generation") for name in sorted(theirs - ours)]
     before, after = _results(old, shared), _results(new, shared)
-    diff.removed += [Change(c.id, f"was {facts.words(c.outcome)}") for key, c in before.items() if key not in after]
+    diff.removed += [ChangeLine(c.id, f"was {facts.words(c.outcome)}") for key, c in before.items() if key not in after]
     for key, check in after.items():
         if key in before:
             _compare(diff, before[key], check)
         else:
-            diff.added.append(Change(check.id, facts.words(check.outcome)))
+            diff.added.append(ChangeLine(check.id, facts.words(check.outcome)))
     unseen = [check for key, check in after.items() if key not in before and check.outcome in FAILURES]
     unseen += [check for check in _results(new, theirs - ours).values() if check.outcome in FAILURES]
-    diff.new_failures += [Change(check.id, f"absent, now {_outcome(check)}") for check in unseen]
+    diff.new_failures += [ChangeLine(check.id, f"absent, now {_outcome(check)}") for check in unseen]
     diff.stack += _changes(_stack(old, shared), _stack(new, shared))
     return diff
 
@@ -71,28 +71,28 @@ def _badness(check: Check) -> tuple[float, ...]:
 def _compare(diff: Diff, old: Check, new: Check) -> None:
     both_judged = old.outcome in JUDGED and new.outcome in JUDGED
     if (changes := _outcome_changes(diff, old, new)) is not None:
-        changes.append(Change(new.id, f"{facts.words(old.outcome)}, now {_outcome(new)}"))
+        changes.append(ChangeLine(new.id, f"{facts.words(old.outcome)}, now {_outcome(new)}"))
     if both_judged and old.hardware != new.hardware:
         diff.fake_was_wrong += _where_fake_was_wrong(*((new, old) if old.hardware else (old, new)))
     elif both_judged:
         diff.observations += [
-            Change(new.id, f"{c.name}: {c.text}") for c in _changes(old.observations, new.observations)
+            ChangeLine(new.id, f"{c.name}: {c.text}") for c in _changes(old.observations, new.observations)
         ]
     measured = {measurement.name: measurement for measurement in new.measurements}
     for was in {measurement.name: measurement for measurement in old.measurements}.values():
         now = measured.get(was.name)
         if now is None and was.limit is not None and new.outcome is Outcome.PASSED:
-            diff.limits_loosened.append(Change(new.id, f"{was.name}: {figure(was.limit)}, now not measured"))
+            diff.limits_loosened.append(ChangeLine(new.id, f"{was.name}: {figure(was.limit)}, now not measured"))
         if now and is_looser(was.limit, now.limit):
             limit = "none" if now.limit is None else figure(now.limit)
-            diff.limits_loosened.append(Change(new.id, f"{was.name}: {figure(was.limit)}, now {limit}"))
+            diff.limits_loosened.append(ChangeLine(new.id, f"{was.name}: {figure(was.limit)}, now {limit}"))
         if now and _drifted(was, now):
             diff.drifted.append(
-                Change(new.id, f"{was.name}: {figure(was.value)}, now {facts.describe_measurement(now)}")
+                ChangeLine(new.id, f"{was.name}: {figure(was.value)}, now {facts.describe_measurement(now)}")
             )
 
 
-def _outcome_changes(diff: Diff, old: Check, new: Check) -> list[Change] | None:
+def _outcome_changes(diff: Diff, old: Check, new: Check) -> list[ChangeLine] | None:
     """The list that this pair of results belongs in, if any."""
     effect = effect_of(old, new)
     if effect is Effect.FIXED:
@@ -109,13 +109,13 @@ def _outcome(check: Check) -> str:
     return f"{facts.words(check.outcome)}: {facts.cause(check)}".removesuffix(": ")
 
 
-def _where_fake_was_wrong(fake: Check, real: Check) -> Iterator[Change]:
+def _where_fake_was_wrong(fake: Check, real: Check) -> Iterator[ChangeLine]:
     # An error is the environment's or the harness's, and so says nothing about the fake.
     if fake.outcome is not real.outcome and Outcome.ERROR not in (fake.outcome, real.outcome):
-        yield Change(real.id, f"{facts.words(fake.outcome)} on the fake; on hardware, {_outcome(real)}")
+        yield ChangeLine(real.id, f"{facts.words(fake.outcome)} on the fake; on hardware, {_outcome(real)}")
     for name, value in real.observations.items():
         if fake.observations.get(name, value) != value:
-            yield Change(real.id, f"{name}: {fake.observations[name]} on the fake; on hardware, {value}")
+            yield ChangeLine(real.id, f"{name}: {fake.observations[name]} on the fake; on hardware, {value}")
 
 
 def _drifted(old: Measurement, new: Measurement) -> bool:
@@ -141,6 +141,6 @@ def _stack(run: Run, generations: set[str]) -> dict[str, str]:
     return parts
 
 
-def _changes(old: dict[str, str], new: dict[str, str]) -> list[Change]:
+def _changes(old: dict[str, str], new: dict[str, str]) -> list[ChangeLine]:
     names = [name for name in old | new if old.get(name) != new.get(name)]
-    return [Change(name, f"{old.get(name, 'absent')}, now {new.get(name, 'absent')}") for name in names]
+    return [ChangeLine(name, f"{old.get(name, 'absent')}, now {new.get(name, 'absent')}") for name in names]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ascend_hil.report.answer import Changes, News
-from ascend_hil.report.diff import Change, Diff
+from ascend_hil.report.diff import ChangeLine, Diff
 from ascend_hil.report.document import Item, Section
 from ascend_hil.report.language import ENGLISH, Language
 from ascend_hil.text import one_line, some
@@ -49,7 +49,7 @@ def news(diff: Diff, lang: Language = ENGLISH) -> News:
     return News(one_line(diff.old, 120), tuple(kinds))
 
 
-def _grouped(key: str, changes: list[Change], lang: Language = ENGLISH) -> Iterator[tuple[str, list[str]]]:
+def _grouped(key: str, changes: list[ChangeLine], lang: Language = ENGLISH) -> Iterator[tuple[str, list[str]]]:
     """Each text once, with its checks."""
     if key == "stack":
         yield from ((f"{change.name}: {lang.phrase(change.text)}", []) for change in changes)

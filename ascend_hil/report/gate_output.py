@@ -7,7 +7,7 @@ from typing import Any
 
 from ascend_hil.gate.decision import Decision, GenerationVerdict
 from ascend_hil.gate.waivers import WaiverUse
-from ascend_hil.record.findings import Finding, Topic, Verdict, harm_of
+from ascend_hil.record.findings import Objection, Topic, Verdict, harm_of
 from ascend_hil.record.model import Run
 from ascend_hil.report import facts
 from ascend_hil.report.document import Block, Item, Section, Table
@@ -52,7 +52,7 @@ def decision_document(decision: Decision, runs: Sequence[Run]) -> list[Block]:
     return [failures, gaps, verdict_table(decision), waived, waivers, shown, Section("Evidence", _evidence(runs))]
 
 
-def worst_first(found: Sequence[tuple[Finding, str]]) -> list[tuple[Finding, str]]:
+def worst_first(found: Sequence[tuple[Objection, str]]) -> list[tuple[Objection, str]]:
     """Failed checks come before known defects, and what is wrong with a whole run before its single checks."""
     return sorted(
         found, key=lambda pair: (pair[0].at_best.rank, pair[0].topic is not Topic.FAILURE, bool(pair[0].checks))
@@ -88,9 +88,9 @@ def caution(decision: Decision) -> str:
     return f"; note {', '.join(told)}" if told else ""
 
 
-def across_generations(decision: Decision) -> list[tuple[Finding, str]]:
+def across_generations(decision: Decision) -> list[tuple[Objection, str]]:
     """Each cause once, with the generations that it affects. Defects come last, by their harm."""
-    causes: dict[Finding, tuple[list[str], list[str]]] = {}
+    causes: dict[Objection, tuple[list[str], list[str]]] = {}
     for own in decision.generations:
         for finding in own.findings:
             names, checks = causes.setdefault(dataclasses.replace(finding, checks=()), ([], []))
@@ -108,7 +108,7 @@ def unmet_defects(generations: Iterable[GenerationVerdict]) -> set[str]:
     return {name for name, _ in found} - {name for name, topic in found if topic is not Topic.UNMET_DEFECT}
 
 
-def describe_finding(finding: Finding) -> str:
+def describe_finding(finding: Objection) -> str:
     number = f" ({count(len(finding.checks), 'check')})" if finding.checks else ""
     return f"{finding.kind}{number}: {finding.text}".removesuffix(": ")
 
@@ -120,7 +120,7 @@ def describe_waiver(use: WaiverUse) -> str:
     return f"{use.state.value}{concerns}: {subject} on {', '.join(waiver.generations).upper()}"
 
 
-def _finding(finding: Finding, generations: str) -> Item:
+def _finding(finding: Objection, generations: str) -> Item:
     routine = finding.topic in ROUTINE
     return Item(f"{generations}: {describe_finding(finding)}", [] if routine else some(finding.checks, _IDS_LISTED))
 

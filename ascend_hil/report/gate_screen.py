@@ -9,7 +9,7 @@ from ascend_hil.gate.decision import Decision
 from ascend_hil.gate.policy import ANY_STACK
 from ascend_hil.gate.waivers import WaiverState
 from ascend_hil.record.describe import NodeKind
-from ascend_hil.record.findings import Finding, Topic, Verdict
+from ascend_hil.record.findings import Objection, Topic, Verdict
 from ascend_hil.record.model import AREAS, Run
 from ascend_hil.report import facts
 from ascend_hil.report.document import Block, Item, Section, Table
@@ -73,7 +73,7 @@ def runs_to_make(decision: Decision, runs: Sequence[Run], paths: Sequence[Path])
     return steps
 
 
-def _finding(finding: Finding, generations: str) -> Item:
+def _finding(finding: Objection, generations: str) -> Item:
     named = finding.checks and not finding.at_best.is_yes
     return Item(f"{generations}: {describe_finding(finding)}", [_first_of(finding.checks)] if named else [])
 
@@ -82,7 +82,7 @@ def _first_of(checks: Sequence[str]) -> str:
     return checks[0] if len(checks) == 1 else f"{checks[0]} and {len(checks) - 1} more"
 
 
-def _routine(found: Sequence[tuple[Finding, str]]) -> list[Item]:
+def _routine(found: Sequence[tuple[Objection, str]]) -> list[Item]:
     """One line for the defects that no recipe meets, one for all others, and one for all excuses."""
     with_defect, _, excused = ({c for f, _ in found if f.topic is topic for c in f.checks} for topic in ROUTINE)
     items = []

@@ -19,9 +19,9 @@ from ascend_hil.report.gate_output import unmet_defects
 from ascend_hil.report.job_answer import job_answer
 from ascend_hil.report.language import ENGLISH, Language
 from ascend_hil.report.node_answer import devices_section, differences_section, node_answer
+from ascend_hil.report.rendering import render
 from ascend_hil.report.review_answer import review_answer
 from ascend_hil.report.shipping import judged, shipping_answer
-from ascend_hil.report.templates import render
 
 INDEX_NAME = "index.html"
 

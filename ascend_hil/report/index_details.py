@@ -10,7 +10,7 @@ from ascend_hil.record.model import NOT_JUDGED, Check, Run
 from ascend_hil.report import facts
 from ascend_hil.report.blockers import MAX_FAILURES
 from ascend_hil.report.language import ENGLISH, Language
-from ascend_hil.report.templates import macro
+from ascend_hil.report.rendering import macro
 
 _TEMPLATE = "details.html"
 _MAX_REASONS = 50

@@ -9,7 +9,7 @@ from markupsafe import Markup
 from ascend_hil.record.model import Check, Measurement, Outcome
 from ascend_hil.report import facts, plots
 from ascend_hil.report.language import ENGLISH, Language
-from ascend_hil.report.templates import macro
+from ascend_hil.report.rendering import macro
 
 _Measured = tuple[Check, Measurement]
 _TEMPLATE = "measurements.html"

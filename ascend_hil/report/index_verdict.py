@@ -6,14 +6,14 @@ from markupsafe import Markup
 
 from ascend_hil.gate.decision import Decision, GenerationVerdict
 from ascend_hil.gate.waivers import WaiverState
-from ascend_hil.record.findings import Finding, Topic, Verdict
+from ascend_hil.record.findings import Objection, Topic, Verdict
 from ascend_hil.record.model import Check, Outcome, Run
 from ascend_hil.report import facts
 from ascend_hil.report.answer import Answer
 from ascend_hil.report.gate_output import across_generations, unmet_defects
 from ascend_hil.report.language import ENGLISH, Language
+from ascend_hil.report.rendering import macro
 from ascend_hil.report.shipping import shipping_answer
-from ascend_hil.report.templates import macro
 
 _TEMPLATE = "verdict.html"
 _VERDICT_TONES = {
@@ -67,5 +67,5 @@ def findings(decision: Decision, checks: Sequence[Check] = (), lang: Language = 
     return macro(_TEMPLATE, "findings", found[:_MAX_FINDINGS], len(found[_MAX_FINDINGS:]), waivers, lang=lang)
 
 
-def _has_own_section(finding: Finding) -> bool:
+def _has_own_section(finding: Objection) -> bool:
     return finding.topic is not Topic.OTHER or not finding.at_best.is_yes

@@ -1,4 +1,4 @@
-"""The languages of the pages. A catalogue in reports/locales maps English wording to its translation.
+"""The languages of the pages. A catalogue in ascend_hil/report/locales maps English wording to its translation.
 
 Whatever a catalogue lacks stays in English, as do ids, commands and the messages of failures.
 """
@@ -8,9 +8,10 @@ import re
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from string import Formatter
 
-from ascend_hil import paths, text
+from ascend_hil import text
 
 _HTML_TAGS = {"en": "en", "zh": "zh-Hans"}
 LANGUAGES = tuple(_HTML_TAGS)
@@ -55,7 +56,7 @@ ENGLISH = Language("en")
 
 @functools.cache
 def catalogue(code: str) -> dict[str, dict[str, str]]:
-    files = sorted((paths.root() / "reports" / "locales").glob(f"{code}/*.toml"))
+    files = sorted(Path(__file__).with_name("locales").glob(f"{code}/*.toml"))
     return {name: table for file in files for name, table in tomllib.loads(file.read_text(encoding="utf-8")).items()}
 
 

@@ -15,8 +15,8 @@ from ascend_hil.report import facts
 from ascend_hil.report.answer import Answer, Ruling
 from ascend_hil.report.blockers import blockers_of, gap_lines
 from ascend_hil.report.language import ENGLISH, Language
+from ascend_hil.report.rendering import macro
 from ascend_hil.report.shipping import caveats
-from ascend_hil.report.templates import macro
 from ascend_hil.text import one_line
 
 

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from ascend_hil.errors import HilError
 from ascend_hil.files import MIB
-from ascend_hil.reach.change import Files
+from ascend_hil.review.reach.change import Files
 from ascend_hil.text import one_line
 
 MOST_BYTES = 256 * MIB

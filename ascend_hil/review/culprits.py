@@ -15,7 +15,7 @@ from ascend_hil.text import some
 
 
 @dataclass(frozen=True)
-class Search:
+class CommitSearch:
     checkout: Checkout
     runner: Runner
     results: Results

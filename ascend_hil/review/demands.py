@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ascend_hil.reach.change import Change
-from ascend_hil.reach.outline import module_of
-from ascend_hil.reach.statements import Function, Scope, Statement, compiles, difference, statements_of
-from ascend_hil.reach.tracing import LOADED, Line
-from ascend_hil.reach.usage import Located, Usage
+from ascend_hil.review.reach.change import Change
+from ascend_hil.review.reach.outline import module_of
+from ascend_hil.review.reach.statements import Function, Scope, Statement, compiles, difference, statements_of
+from ascend_hil.review.reach.tracing import LOADED, Line
+from ascend_hil.review.reach.usage import Located, Usage
 from ascend_hil.review.undefined import newly_undefined
 
 _TARGET = re.compile(rb"""_target_: *["']?([\w.]+)""")  # a class that Hydra imports

@@ -9,9 +9,9 @@ import pytest
 from ascend_hil.errors import NotRun
 from ascend_hil.plugin.estimates import launch_group
 from ascend_hil.plugin.state import PLANNED
-from ascend_hil.reach.choice import Choice
-from ascend_hil.reach.selecting import chosen
 from ascend_hil.record.model import FAILURES, Check, Fault
+from ascend_hil.review.reach.choice import Choice
+from ascend_hil.review.reach.selecting import chosen
 from ascend_hil.validation import from_json
 
 

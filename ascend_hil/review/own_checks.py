@@ -4,8 +4,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ascend_hil.reach.choice import ONE_GENERATION
 from ascend_hil.record.model import REVIEW, Check, Fault, Needs, Outcome, Raise
+from ascend_hil.review.reach.choice import ONE_GENERATION
 
 _IMPORTS = f"{REVIEW}::module_imports["
 

@@ -3,18 +3,18 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
-from ascend_hil.reach.tracing import LOADED, Line
 from ascend_hil.record.compare import blames_the_subject
 from ascend_hil.record.model import Check, Outcome
 from ascend_hil.record.question import Requirement
 from ascend_hil.review.demands import FileDemands
 from ascend_hil.review.own_checks import import_check_id
+from ascend_hil.review.reach.tracing import LOADED, Line
 from ascend_hil.text import some
 
 _MOST_LINES = 6
 
 
-class Coverage:
+class LineCoverage:
     """Which checks ran each line, of those whose result says something about what they ran."""
 
     def __init__(
@@ -46,14 +46,14 @@ def _compared_something(check: Check) -> bool:
 
 
 def requirement_for(
-    file: str, demands: FileDemands, coverage: Coverage, expected: Iterable[str], unmissed: Collection[int]
+    file: str, demands: FileDemands, coverage: LineCoverage, expected: Iterable[str], unmissed: Collection[int]
 ) -> Requirement:
     """The map says that `expected` run the change. `unmissed` are the removed lines that no check ran on the base."""
     judged_by = (*map(import_check_id, demands.modules), *sorted({*coverage.of(demands.lines()), *expected}))
     return Requirement(file, judged_by, "; ".join(_reasons(demands, coverage, unmissed)))
 
 
-def _reasons(demands: FileDemands, coverage: Coverage, unmissed: Collection[int]) -> Iterator[str]:
+def _reasons(demands: FileDemands, coverage: LineCoverage, unmissed: Collection[int]) -> Iterator[str]:
     if demands.why_not:
         yield demands.why_not
     if (unreached := coverage.unreached(demands)) == [LOADED]:

@@ -9,9 +9,9 @@ from pathlib import Path
 from ascend_hil.errors import Cause, Excuse
 from ascend_hil.files import write_whole
 from ascend_hil.paths import cache_dir
-from ascend_hil.reach.outline import module_of
 from ascend_hil.record.model import REVIEW, Check, Fault, Outcome, Subject
 from ascend_hil.review.own_checks import module_of_check
+from ascend_hil.review.reach.outline import module_of
 from ascend_hil.review.runner import Runner, Version
 from ascend_hil.subjects.digests import suite_digest
 from ascend_hil.validation import from_json, to_json

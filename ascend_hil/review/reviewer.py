@@ -14,22 +14,22 @@ from ascend_hil.lab.settings import Settings
 from ascend_hil.paths import root
 from ascend_hil.plugin import run_folder
 from ascend_hil.plugin.options import command_for
-from ascend_hil.reach.change import Change
-from ascend_hil.reach.choice import ONE_GENERATION, Choice, choose, choose_without_map
-from ascend_hil.reach.map import MAPPED_SUBJECT, load_map
-from ascend_hil.reach.selecting import arguments_for
-from ascend_hil.reach.suite_digests import edited_test_files
-from ascend_hil.reach.tracing import LOADED, Line
 from ascend_hil.record.model import AREAS, JUDGED, LEVELS, Check, Outcome, Run
 from ascend_hil.record.question import About, Question, Requirement
 from ascend_hil.record.review import Effect, Entry, Review
 from ascend_hil.review.checkout import Checkout
-from ascend_hil.review.culprits import Search
+from ascend_hil.review.culprits import CommitSearch
 from ascend_hil.review.demands import demands_of
 from ascend_hil.review.early_stop import EarlyStop
 from ascend_hil.review.effects import entries_of, needs_base
 from ascend_hil.review.own_checks import module_of_check, same_code_check
-from ascend_hil.review.requirements import Coverage, requirement_for
+from ascend_hil.review.reach.change import Change
+from ascend_hil.review.reach.choice import ONE_GENERATION, Choice, choose, choose_without_map
+from ascend_hil.review.reach.map import MAPPED_SUBJECT, load_map
+from ascend_hil.review.reach.selecting import arguments_for
+from ascend_hil.review.reach.suite_digests import edited_test_files
+from ascend_hil.review.reach.tracing import LOADED, Line
+from ascend_hil.review.requirements import LineCoverage, requirement_for
 from ascend_hil.review.results import Results
 from ascend_hil.review.runner import NoImport, Runner, Version
 from ascend_hil.simulation import describe_simulated_subjects
@@ -41,7 +41,7 @@ _FIRST_TRY = 3  # checks on the base. The quickest few mostly run all that was r
 
 
 @dataclass(frozen=True)
-class Request:
+class ReviewRequest:
     checkout: Checkout
     base: str
     folder: Path  # for the record
@@ -51,7 +51,7 @@ class Request:
 
 
 class Reviewer:
-    def __init__(self, request: Request, runner: Runner) -> None:
+    def __init__(self, request: ReviewRequest, runner: Runner) -> None:
         checkout = request.checkout
         self._request, self._runner, self._subject = request, runner, checkout.subject
         base, head, working = checkout.commit(request.base), checkout.commit("HEAD"), checkout.working_files()
@@ -86,7 +86,7 @@ class Reviewer:
         if left_out:
             notes.append(f"Left out {count(left_out, 'check')} of the same broken code: see --keep-going.")
         entries += self._compared_with_base(run.checks)
-        coverage = Coverage(run.checks, lines, _regressions(entries), whole=not left_out)
+        coverage = LineCoverage(run.checks, lines, _regressions(entries), whole=not left_out)
         # What is broken is a no already, and not worth a further run.
         unmissed = set() if _regressions(entries) else self._removed_but_never_run(choice, coverage)
         requirements = list(self._requirements(choice, run.checks, coverage, unmissed))
@@ -150,7 +150,7 @@ class Reviewer:
         wanted = [check for check in checks if needs_base(check, self._defects, self._subject)]
         return entries_of(self._results.of(self._base, wanted), checks, self._defects)
 
-    def _removed_but_never_run(self, choice: Choice, coverage: Coverage) -> set[Line]:
+    def _removed_but_never_run(self, choice: Choice, coverage: LineCoverage) -> set[Line]:
         """A check can miss a statement only if it ran that statement on the base."""
         left = {(file, line) for file, demands in self._demands.items() for line in demands.removed}
         files = {file for file, _ in left}
@@ -162,12 +162,12 @@ class Reviewer:
             if left and batch:
                 seconds = sum(check.duration for check in batch)
                 run, lines = self._runner.traced(self._base, files, self._runner.selecting(batch), seconds)
-                on_the_base = Coverage(run.checks, lines)
+                on_the_base = LineCoverage(run.checks, lines)
                 left = {line for line in left if not on_the_base.of([line])}
         return left
 
     def _requirements(
-        self, choice: Choice, checks: Sequence[Check], coverage: Coverage, unmissed: set[Line]
+        self, choice: Choice, checks: Sequence[Check], coverage: LineCoverage, unmissed: set[Line]
     ) -> Iterator[Requirement]:
         for file, demands in self._demands.items():
             own = [line for other, line in unmissed if other == file]
@@ -179,7 +179,7 @@ class Reviewer:
 
     def _bisected(self, entries: Sequence[Entry], checks: Sequence[Check], notes: list[str]) -> list[Entry]:
         """The verdict is known already, and nothing that stops the search may lose it."""
-        search, found = Search(self._request.checkout, self._runner, self._results, self._base, self._head), []
+        search, found = CommitSearch(self._request.checkout, self._runner, self._results, self._base, self._head), []
         try:
             for entry in search.with_first_bad(entries, {check.id: check for check in checks}):
                 found.append(entry)

@@ -10,16 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ascend_hil.errors import HilError
-from ascend_hil.reach import recorder
-from ascend_hil.reach.change import Files
-from ascend_hil.reach.choice import ONE_GENERATION, Choice
-from ascend_hil.reach.probe import WORKER_VARIABLE
-from ascend_hil.reach.selecting import arguments_for
-from ascend_hil.reach.tracing import Line, Tracer
 from ascend_hil.record.model import Check, Outcome, Run
 from ascend_hil.record.store import RECORD_NAME, load_run
 from ascend_hil.review import import_each
 from ascend_hil.review.own_checks import import_check
+from ascend_hil.review.reach import recorder
+from ascend_hil.review.reach.change import Files
+from ascend_hil.review.reach.choice import ONE_GENERATION, Choice
+from ascend_hil.review.reach.probe import WORKER_VARIABLE
+from ascend_hil.review.reach.selecting import arguments_for
+from ascend_hil.review.reach.tracing import Line, Tracer
 from ascend_hil.subjects.checkouts import write_manifest
 from ascend_hil.text import one_line
 

@@ -5,7 +5,7 @@ import symtable
 import warnings
 from collections.abc import Iterator
 
-from ascend_hil.reach.statements import compiles
+from ascend_hil.review.reach.statements import compiles
 
 Use = tuple[str, str]  # the function or class, and the name
 

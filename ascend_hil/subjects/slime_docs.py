@@ -33,7 +33,7 @@ _SENTENCE_END = re.compile(r"[.;]\s|[;\u3002]")
 
 
 @dataclass(frozen=True)
-class Advice:
+class DocumentedPair:
     page: str
     line: int
     mode: str
@@ -55,7 +55,7 @@ class _Mention:
     end: int
 
 
-def advice_in_checkout(checkout: Path) -> list[Advice]:
+def advice_in_checkout(checkout: Path) -> list[DocumentedPair]:
     tops = [top for top in checkout.iterdir() if top.name not in _NOT_ADVICE and not top.name.startswith(".")]
     files = [file for top in tops for file in (top.rglob("*") if top.is_dir() else [top])]
     return [
@@ -66,7 +66,7 @@ def advice_in_checkout(checkout: Path) -> list[Advice]:
     ]
 
 
-def advice_in(text: str, page: str) -> list[Advice]:
+def advice_in(text: str, page: str) -> list[DocumentedPair]:
     """Flags pair up within a script, a block of code, a paragraph, an item of a list or a row of a table."""
     text = _DASHES.sub("-", unicodedata.normalize("NFKC", html.unescape(re.sub(r"\r\n?", "\n", text)))).lower()
     text = _MARKUP.sub(lambda found: " " * found[0].startswith("<"), text)
@@ -74,7 +74,7 @@ def advice_in(text: str, page: str) -> list[Advice]:
         return []
     passages = _passages(text) if page.lower().endswith(_PROSE) else [(1, text, True)]
     return [
-        Advice(page, first_line + passage.count("\n", 0, place), values["mode"], values["transport"])
+        DocumentedPair(page, first_line + passage.count("\n", 0, place), values["mode"], values["transport"])
         for first_line, passage, is_code in passages
         for place, values in _pairs(passage, is_code)
     ]

@@ -10,7 +10,7 @@ from ascend_hil.node.profile_model import Profile
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableFormat:
     """The format strings fill the cells to the left of the health column, and those to its right."""
 
     upper_ids: str
@@ -26,11 +26,11 @@ class Layout:
     )
 
 
-A2 = Layout("{card:<5} {name}", "{chip}", "{card:<7} {chip}", ("NPU   Name", "Chip", "NPU     Chip"))
-A3 = Layout(
+A2 = TableFormat("{card:<5} {name}", "{chip}", "{card:<7} {chip}", ("NPU   Name", "Chip", "NPU     Chip"))
+A3 = TableFormat(
     "{card:<5} {name}", "{chip:<5} {physical_id}", "{card:<7} {chip}", ("NPU   Name", "Chip  Phy-ID", "NPU     Chip")
 )
-A5 = Layout(
+A5 = TableFormat(
     "{card:<6} | {name}",
     "       |",
     "{card}",
@@ -40,7 +40,7 @@ A5 = Layout(
     lower_usage="0           0    / 0          {used:<6}/ {total}",
     usage_headers=(A2.usage_headers[0], "NPU Util(%) Memory-Usage(MB)  HBM-Usage(MB)"),
 )
-WITHOUT_HBM = Layout(
+WITHOUT_HBM = TableFormat(
     "{card:<7} {name}",
     "{chip:<7} {physical_id}",
     "{card:<7} {chip}",
@@ -53,7 +53,7 @@ WITHOUT_HBM = Layout(
 _LAYOUTS = {"a2": A2, "a3": A3, "a5": A5, "other": A2}
 
 
-def layout_of(profile: Profile) -> Layout:
+def layout_of(profile: Profile) -> TableFormat:
     """Every answer of the fake npu-smi is made after this, so none is made for an unknown generation."""
     if profile.generation not in _LAYOUTS:
         cause = f"the simulated npu-smi does not model generation {profile.generation!r}"
@@ -72,7 +72,7 @@ def info_table(profile: Profile) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _header(version: str, layout: Layout) -> Iterator[str]:
+def _header(version: str, layout: TableFormat) -> Iterator[str]:
     yield _rule("-", _whole(layout))
     yield _row([f"npu-smi {version:<24} Version: {version}"], _whole(layout))
     yield _rule("-", _device_columns(layout))
@@ -81,7 +81,7 @@ def _header(version: str, layout: Layout) -> Iterator[str]:
     yield _rule("=", _device_columns(layout))
 
 
-def _device_rows(cards: list[list[Device]], layout: Layout) -> Iterator[str]:
+def _device_rows(cards: list[list[Device]], layout: TableFormat) -> Iterator[str]:
     for card in cards:
         for device in card:
             if device is not card[0]:
@@ -94,7 +94,7 @@ def _device_rows(cards: list[list[Device]], layout: Layout) -> Iterator[str]:
         yield _rule("=", _device_columns(layout))
 
 
-def _process_rows(cards: list[list[Device]], layout: Layout) -> Iterator[str]:
+def _process_rows(cards: list[list[Device]], layout: TableFormat) -> Iterator[str]:
     widths = (*layout.widths[:2], 26, layout.widths[2] - 27)
     yield _rule("-", layout.widths)
     yield _row([layout.headers[2], "Process id", "Process name", "Process memory(MB)"], widths)
@@ -111,11 +111,11 @@ def _process_rows(cards: list[list[Device]], layout: Layout) -> Iterator[str]:
         yield _rule("=", layout.widths)
 
 
-def _whole(layout: Layout) -> tuple[int]:
+def _whole(layout: TableFormat) -> tuple[int]:
     return (sum(layout.widths) + 2,)
 
 
-def _device_columns(layout: Layout) -> tuple[int, ...]:
+def _device_columns(layout: TableFormat) -> tuple[int, ...]:
     return (8, 18, *layout.widths[1:]) if layout is A5 else layout.widths
 
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any
 
-from suites.algorithm.rollouts import Rollouts, rollouts
-from suites.training.setups import ACTOR, flattened, override
+from ascend_hil.algorithm.rollouts import Rollouts, rollouts
+from ascend_hil.training.setups import ACTOR, flattened, override
 
 
 @dataclass(frozen=True)
-class Case:
+class AlgorithmCase:
     options: dict[str, Any] = field(default_factory=dict)
     batch_shape: dict[str, bool] = field(default_factory=dict)
     weighted: bool = False  # the batch has importance weights
@@ -33,9 +33,9 @@ def _under(section: str, **options: Any) -> dict[str, Any]:
     return {f"{section}.{key}": value for key, value in options.items()}
 
 
-def _estimator(name: str, shape: dict[str, bool] | None = None, **options: Any) -> Case:
+def _estimator(name: str, shape: dict[str, bool] | None = None, **options: Any) -> AlgorithmCase:
     usual = {"adv_estimator": name, "gamma": 0.9, "lam": 0.8, "norm_adv_by_std_in_grpo": True}
-    return Case(_under("algorithm", **usual | options), shape or {})
+    return AlgorithmCase(_under("algorithm", **usual | options), shape or {})
 
 
 _PARTS: dict[str, Any] = {"gdpo_reward_keys": ["format", "accuracy"], "gdpo_reward_weights": [0.5, 2.0]}
@@ -59,7 +59,7 @@ ESTIMATORS = {
 }
 
 KL_IN_REWARD = {
-    f"{estimate}-{control}": Case(
+    f"{estimate}-{control}": AlgorithmCase(
         _under("algorithm", use_kl_in_reward=True, kl_penalty=estimate)
         | _under("algorithm.kl_ctrl", type=control, kl_coef=0.2, target_kl=target, horizon=40)
     )
@@ -75,8 +75,8 @@ _CORRECTION = {
 }
 
 
-def _correction(**options: Any) -> Case:
-    return Case(_under("algorithm.rollout_correction", **_CORRECTION | options))
+def _correction(**options: Any) -> AlgorithmCase:
+    return AlgorithmCase(_under("algorithm.rollout_correction", **_CORRECTION | options))
 
 
 # Each limit rejects a part of the batch.
@@ -112,16 +112,18 @@ _SEQUENCE_MEAN = "seq-mean-token-mean"
 _UNPADDED = "0.8.0"  # from here on, the losses take responses without padding
 
 
-def _loss(mode: str = "vanilla", own: dict[str, Any] | None = None, since: str = _UNPADDED, **options: Any) -> Case:
+def _loss(
+    mode: str = "vanilla", own: dict[str, Any] | None = None, since: str = _UNPADDED, **options: Any
+) -> AlgorithmCase:
     chosen = _under(f"{ACTOR}.policy_loss", loss_mode=mode, **own or {})
-    return Case(_under(ACTOR, **_LOSS | options) | chosen, weighted=True, since=since)
+    return AlgorithmCase(_under(ACTOR, **_LOSS | options) | chosen, weighted=True, since=since)
 
 
-def _penalised(estimate: str = "k3", **options: Any) -> Case:
+def _penalised(estimate: str = "k3", **options: Any) -> AlgorithmCase:
     return _loss(entropy_coeff=0.05, use_kl_loss=True, kl_loss_coef=0.3, kl_loss_type=estimate, **options)
 
 
-def _bypass(loss_type: str) -> Case:
+def _bypass(loss_type: str) -> AlgorithmCase:
     correction = _CORRECTION | {"rollout_is": "token", "rollout_rs": "token_k2", "rollout_rs_threshold": 0.6}
     own = _under("rollout_correction", **correction, bypass_mode=True, loss_type=loss_type)
     return replace(_loss("bypass_mode", own), weighted=False)
@@ -156,25 +158,27 @@ POLICY_LOSSES = {
     **{f"kl-{name}-straight-through": _penalised(f"{name}+") for name in ("k1", "k3")},
     "gspo-token-mean": _loss("gspo"),
     "sapo-token-mean": _loss("sapo", tau_pos=0.8, tau_neg=1.3),
-    "one-clip-ratio": Case(
+    "one-clip-ratio": AlgorithmCase(
         {key: value for key, value in _loss(clip_ratio=0.1).options.items() if not key.endswith(("_low", "_high"))},
         since=_UNPADDED,
     ),
 }
 
 VALUE_LOSSES = {
-    "token-mean": Case(_under("critic", cliprange_value=0.3, loss_agg_mode="token-mean"), since=_UNPADDED),
-    _SEQUENCE_MEAN: Case(_under("critic", cliprange_value=0.3, loss_agg_mode=_SEQUENCE_MEAN), since=_UNPADDED),
-    "seq-mean-token-sum-norm": Case(
+    "token-mean": AlgorithmCase(_under("critic", cliprange_value=0.3, loss_agg_mode="token-mean"), since=_UNPADDED),
+    _SEQUENCE_MEAN: AlgorithmCase(_under("critic", cliprange_value=0.3, loss_agg_mode=_SEQUENCE_MEAN), since=_UNPADDED),
+    "seq-mean-token-sum-norm": AlgorithmCase(
         _under("critic", cliprange_value=0.3, loss_agg_mode="seq-mean-token-sum-norm", loss_scale_factor=20),
         since="0.9.0",
     ),
 }
 
 
-def _distillation(**options: Any) -> Case:
+def _distillation(**options: Any) -> AlgorithmCase:
     usual = {"loss_mode": "k3", "loss_max_clamp": 1.0, "use_policy_gradient": False, "distillation_loss_coef": 0.6}
-    return Case(_under(ACTOR, **_LOSS) | _under("distillation.distillation_loss", **usual | options), since="0.8.0")
+    return AlgorithmCase(
+        _under(ACTOR, **_LOSS) | _under("distillation.distillation_loss", **usual | options), since="0.8.0"
+    )
 
 
 DISTILLATION_LOSSES = {

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from ascend_hil.ranks import Rank
+from ascend_hil.checks import Rank
+from ascend_hil.lab.batches import BatchResult, attempt_from
 from suites.algorithm import verl_inputs, verl_losses, verl_rewards, verl_trainer
-from suites.algorithm.cases import Case
-from suites.runtime.batches import Batch, attempt_from
+from suites.algorithm.cases import AlgorithmCase
 
 
-def answer(rank: Rank, start: int, questions: Sequence[tuple[str, Case, tuple[Any, ...]]]) -> Batch:
+def answer(rank: Rank, start: int, questions: Sequence[tuple[str, AlgorithmCase, tuple[Any, ...]]]) -> BatchResult:
     """An exception is the answer to its own question, and spoils no other."""
     functions: dict[str, Callable[..., Any]] = {
         "advantages": verl_trainer.advantages,

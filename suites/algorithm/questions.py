@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pytest
 
-from ascend_hil.evidence import Measure
-from suites.algorithm.cases import Case
+from ascend_hil.checks import Measure
+from suites.algorithm.cases import AlgorithmCase
 
 # Of the largest expected value. Groups with a tiny variance magnify fp32's rounding the most.
 LIMIT = 2e-5
@@ -17,9 +17,9 @@ PLACES = {"host": "cpu", "device": "npu"}
 
 
 @dataclass(frozen=True)
-class Question:
+class AlgorithmCall:
     about: str  # programs.py has the choices
-    case: Case
+    case: AlgorithmCase
     arguments: tuple[Any, ...] = ()
 
     @property
@@ -27,11 +27,13 @@ class Question:
         return self.case.overrides
 
 
-def asks(about: str, cases: Mapping[str, Case], variants: Mapping[str, Any] | None = None) -> pytest.MarkDecorator:
+def asks(
+    about: str, cases: Mapping[str, AlgorithmCase], variants: Mapping[str, Any] | None = None
+) -> pytest.MarkDecorator:
     """Runs a check for each case, with each variant as verl's further argument."""
     arguments = {name: (value,) for name, value in variants.items()} if variants else {"": ()}
     questions = [
-        pytest.param(Question(about, case, given), id="-".join(filter(None, [name, variant])))
+        pytest.param(AlgorithmCall(about, case, given), id="-".join(filter(None, [name, variant])))
         for name, case in cases.items()
         for variant, given in arguments.items()
     ]

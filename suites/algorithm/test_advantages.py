@@ -1,8 +1,8 @@
 import numpy as np
 
-from suites.algorithm.advantages import advantages_of, critic_targets
+from ascend_hil.algorithm.advantages import advantages_of, critic_targets
+from ascend_hil.algorithm.corrections import kl_estimate, row_means
 from suites.algorithm.cases import ESTIMATORS, KL_IN_REWARD
-from suites.algorithm.corrections import kl_estimate, row_means
 from suites.algorithm.questions import PLACES, asks, compare
 
 

@@ -1,7 +1,7 @@
-from ascend_hil.evidence import expect
-from suites.algorithm.cases import Case
+from ascend_hil.checks import expect
+from ascend_hil.training.setups import ACTOR, MODEL, ROLLOUT
+from suites.algorithm.cases import AlgorithmCase
 from suites.algorithm.questions import asks
-from suites.training.setups import ACTOR, MODEL, ROLLOUT
 
 JOB = {
     "algorithm.adv_estimator": "grpo",
@@ -11,7 +11,10 @@ JOB = {
     f"{ACTOR}.ppo_mini_batch_size": 4,
     f"{MODEL}.custom_chat_template": "ask {{ messages[0].content }}",
 }
-LOADERS = {"default": Case(JOB, since="0.9.0"), "gen-batch": Case(JOB | {"data.gen_batch_size": 6}, since="0.9.0")}
+LOADERS = {
+    "default": AlgorithmCase(JOB, since="0.9.0"),
+    "gen-batch": AlgorithmCase(JOB | {"data.gen_batch_size": 6}, since="0.9.0"),
+}
 
 CALL = "<tool_call>\n<function=add>\n<parameter=left>\none\n</parameter>\n</function>\n</tool_call>\n"
 TURNS = {
@@ -42,7 +45,7 @@ def test_trainer_gets_whole_batches_of_prompts_as_configured(case, found):
     assert found == [[f"ask {start + row}" for row in range(size)] for start in range(0, 12, size)]
 
 
-@asks("resumed response", {"once": Case({f"{ROLLOUT}.response_length": 8}, since="0.9.0")})
+@asks("resumed response", {"once": AlgorithmCase({f"{ROLLOUT}.response_length": 8}, since="0.9.0")})
 def test_interrupted_response_goes_on_and_keeps_its_length_limit(found):
     """A response that a weight update interrupts is resumed after its last token, with what is left of its budget."""
     assert found == list(range(1, 9))
@@ -50,14 +53,14 @@ def test_interrupted_response_goes_on_and_keeps_its_length_limit(found):
 
 @asks(
     "resumed response",
-    {"off": Case({f"{ROLLOUT}.response_length": 8, "async_training.partial_rollout": False}, since="0.9.0")},
+    {"off": AlgorithmCase({f"{ROLLOUT}.response_length": 8, "async_training.partial_rollout": False}, since="0.9.0")},
 )
 def test_interrupted_response_ends_without_partial_rollout(found):
     """It keeps the tokens that it had."""
     assert found == [1, 2, 3]
 
 
-@asks("tool calls", {"": Case()}, TURNS)
+@asks("tool calls", {"": AlgorithmCase()}, TURNS)
 def test_complete_tool_call_is_found_in_a_turn(found):
     """In Qwen3.5's format, also where the length limit cuts off a later call."""
     expect(found[:1] == [("add", {"left": "one"})], f"the calls are {found}", calls=len(found))
@@ -65,7 +68,7 @@ def test_complete_tool_call_is_found_in_a_turn(found):
 
 @asks(
     "typed tool call",
-    {"": Case(since="0.9.0")},
+    {"": AlgorithmCase(since="0.9.0")},
     {name: (CALL.replace("one", text), kind) for name, (kind, text, _) in ARGUMENTS.items()},
 )
 def test_argument_of_a_tool_has_its_declared_type(question, found):
@@ -75,7 +78,7 @@ def test_argument_of_a_tool_has_its_declared_type(question, found):
     assert found == [("add", {"left": wanted})]
 
 
-@asks("stored response", {"": Case(since="0.8.0")}, RESPONSES)
+@asks("stored response", {"": AlgorithmCase(since="0.8.0")}, RESPONSES)
 def test_agent_loops_response_is_stored_with_its_score_on_the_last_token(found):
     """Its tokens and its mask are unchanged."""
     assert found == {"prompts": [5, 6], "responses": [7, 8, 9], "response_mask": [1, 0, 1], "rm_scores": [0, 0, 0.5]}

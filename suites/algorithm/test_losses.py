@@ -1,4 +1,4 @@
-from suites.algorithm import losses
+from ascend_hil.algorithm import losses
 from suites.algorithm.cases import DISTILLATION_LOSSES, POLICY_LOSSES, SEPARABLE_LOSSES, VALUE_LOSSES
 from suites.algorithm.questions import asks, compare
 

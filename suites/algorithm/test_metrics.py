@@ -1,10 +1,10 @@
 import numpy as np
 
-from suites.algorithm import losses
-from suites.algorithm.cases import POLICY_LOSSES, VALUE_LOSSES, Case
-from suites.algorithm.corrections import kl_estimate
+from ascend_hil.algorithm import losses
+from ascend_hil.algorithm.corrections import kl_estimate
+from ascend_hil.algorithm.rollouts import EXPERTS, PROMPT_WIDTH, WIDTH
+from suites.algorithm.cases import POLICY_LOSSES, VALUE_LOSSES, AlgorithmCase
 from suites.algorithm.questions import PLACES, asks, compare
-from suites.algorithm.rollouts import EXPERTS, PROMPT_WIDTH, WIDTH
 
 
 def summaries(values_by_name):
@@ -15,7 +15,7 @@ def summaries(values_by_name):
     }
 
 
-@asks("batch metrics", {"": Case()}, PLACES)
+@asks("batch metrics", {"": AlgorithmCase()}, PLACES)
 def test_metrics_of_a_batch_count_the_right_tokens(case, found, measure):
     """Scores leave out aborted responses. Values and the gap to the rollout leave out padding and tools' outputs."""
     batch = case.batch
@@ -44,7 +44,7 @@ def test_metrics_of_a_batch_count_the_right_tokens(case, found, measure):
     compare(measure, found, summaries(spreads) | singles)
 
 
-@asks("gap without tokens", {"": Case(since="0.8.0")})
+@asks("gap without tokens", {"": AlgorithmCase(since="0.8.0")})
 def test_batch_whose_tokens_are_all_rejected_has_no_gap_to_the_rollout(found):
     """The step goes on, and says that the gap is not valid."""
     assert found["training/rollout_probs_diff_valid"] == 0
@@ -53,7 +53,7 @@ def test_batch_whose_tokens_are_all_rejected_has_no_gap_to_the_rollout(found):
 @asks(
     "timings",
     {
-        "": Case(),
+        "": AlgorithmCase(),
     },
     {"answered": False},
 )
@@ -65,7 +65,7 @@ def test_speed_counts_the_tokens_that_each_stage_handles(case, found, measure):
     compare(measure, found, by_token | {"perf/throughput": whole / 10 / 2})
 
 
-@asks("timings", {"": Case(since="0.9.0")}, {"aborted": True})
+@asks("timings", {"": AlgorithmCase(since="0.9.0")}, {"aborted": True})
 def test_speed_is_reported_where_every_response_is_empty(case, found, measure):
     """Nothing divides by their number of tokens."""
     compare(measure, found, {"timing_per_token_ms/update_actor": 5e3 / case.batch.prompt_lengths.sum()})
@@ -101,7 +101,7 @@ def test_critic_reports_how_much_it_clips(case, found, measure):
     compare(measure, found, expected)
 
 
-@asks("expert load", {"": Case(since="0.9.0")}, PLACES)
+@asks("expert load", {"": AlgorithmCase(since="0.9.0")}, PLACES)
 def test_load_of_the_experts_counts_only_routed_tokens(case, found, measure):
     """A response's last token never goes through the model, and neither a prompt nor a tool's output counts."""
     batch = case.batch

@@ -1,4 +1,4 @@
-from suites.algorithm.cases import Case
+from suites.algorithm.cases import AlgorithmCase
 from suites.algorithm.questions import asks
 
 _PENALTY = {"enable": True, "len": 4, "penalty_factor": 0.5, "log": True}
@@ -6,7 +6,7 @@ _OVERLONG = {"max_resp_len": 8, "overlong_buffer_cfg": _PENALTY}
 
 
 def manager(name, **options):
-    return Case({"reward.reward_manager.name": name, "reward.reward_kwargs": options}, since="0.8.0")
+    return AlgorithmCase({"reward.reward_manager.name": name, "reward.reward_kwargs": options}, since="0.8.0")
 
 
 MANAGERS = {
@@ -16,7 +16,7 @@ MANAGERS = {
 PENALISING = {
     "dapo": manager("dapo", **_OVERLONG),
     # The keys of earlier releases, which many scripts have. Not every entry point moves them: see the job area.
-    "dapo-older-keys": Case(
+    "dapo-older-keys": AlgorithmCase(
         {"reward_model.reward_manager": "dapo", "reward_model.reward_kwargs": _OVERLONG}, since="0.8.0"
     ),
 }

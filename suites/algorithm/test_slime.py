@@ -2,8 +2,8 @@
 
 import pytest
 
-from ascend_hil.ranks import RankModule
-from ascend_hil.stacks.requirements import require_slime
+from ascend_hil.checks import RankModule
+from ascend_hil.subjects.requirements import require_slime
 from suites.algorithm.questions import compare
 from suites.algorithm.slime import cases, formulas
 

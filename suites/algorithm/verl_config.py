@@ -7,7 +7,7 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from ascend_hil.subjects.verl_adapter.training import composed
-from suites.training.setups import ACTOR, REF, ROLLOUT
+from ascend_hil.training.setups import ACTOR, REF, ROLLOUT
 
 _REQUIRED = (
     f"{ACTOR}.ppo_micro_batch_size_per_gpu=1",

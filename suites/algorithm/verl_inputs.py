@@ -13,9 +13,9 @@ from verl.tools.schemas import OpenAIFunctionToolSchema
 from verl.trainer.ppo.ray_trainer import RayPPOTrainer
 
 from ascend_hil.models.tiny import DENSE, tokenizer_for
-from suites.algorithm.cases import Case
+from ascend_hil.training.setups import MODEL
+from suites.algorithm.cases import AlgorithmCase
 from suites.algorithm.verl_config import config_with
-from suites.training.setups import MODEL
 
 
 class Prompts(torch.utils.data.Dataset):
@@ -31,7 +31,7 @@ class Prompts(torch.utils.data.Dataset):
         return {"text": self._renderer.apply_chat_template([{"role": "user", "content": str(index)}], tokenize=False)}
 
 
-def prompt_batches(case: Case, scratch: Path) -> list[list[str]]:
+def prompt_batches(case: AlgorithmCase, scratch: Path) -> list[list[str]]:
     """verl's entry point runs up to where it would start workers."""
     from verl.trainer.main_ppo_v0 import TaskRunner  # not in every release
 
@@ -47,7 +47,7 @@ def prompt_batches(case: Case, scratch: Path) -> list[list[str]]:
     return [list(batch["text"]) for batch in fit.call_args.args[0].train_dataloader]
 
 
-def resumed_response(case: Case) -> list[int]:
+def resumed_response(case: AlgorithmCase) -> list[int]:
     """The server counts upwards. A weight update interrupts it once, and it ends only at its limit."""
     from verl.workers.rollout.llm_server import FullyAsyncLLMServerClient  # not in every release
     from verl.workers.rollout.replica import TokenOutput
@@ -66,7 +66,7 @@ def resumed_response(case: Case) -> list[int]:
     return asyncio.run(client.generate("request", prompt_ids=[0], sampling_params={})).token_ids
 
 
-def tool_calls(_: Case, text: str, kind: str = "string") -> list[tuple[str, dict[str, Any]]]:
+def tool_calls(_: AlgorithmCase, text: str, kind: str = "string") -> list[tuple[str, dict[str, Any]]]:
     """`kind` is the type that the tool declares for its parameter."""
     parameters = {"type": "object", "properties": {"left": {"type": kind}}, "required": ["left"]}
     tool = OpenAIFunctionToolSchema(
@@ -77,6 +77,6 @@ def tool_calls(_: Case, text: str, kind: str = "string") -> list[tuple[str, dict
     return [(call.name, json.loads(call.arguments)) for call in calls]
 
 
-def stored_response(_: Case, fields: dict[str, Any]) -> dict[str, Any]:
+def stored_response(_: AlgorithmCase, fields: dict[str, Any]) -> dict[str, Any]:
     output = agent_loop.AgentLoopOutput(**fields, metrics=agent_loop.AgentLoopMetrics()).as_dict()
     return {name: value.tolist() for name, value in output.items() if isinstance(value, torch.Tensor)}

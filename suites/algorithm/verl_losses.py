@@ -13,8 +13,8 @@ from verl.utils.config import omega_conf_to_dataclass
 from verl.utils.metric import Metric
 from verl.workers.utils import losses
 
-from suites.algorithm.cases import Case
-from suites.algorithm.rollouts import Rollouts
+from ascend_hil.algorithm.rollouts import Rollouts
+from suites.algorithm.cases import AlgorithmCase
 from suites.algorithm.verl_config import config_with
 from suites.algorithm.verl_trainer import as_tensor
 
@@ -23,18 +23,18 @@ _WHOLE = [[range(16)]]
 _DIVIDED = [[range(1), range(1, 4), range(4, 8)], [range(8, 10), range(10, 15), range(15, 16)]]
 
 
-def policy(case: Case, divided: bool) -> dict[str, Any]:
+def policy(case: AlgorithmCase, divided: bool) -> dict[str, Any]:
     actor = config_with(case.options).actor_rollout_ref.actor
     outputs = {"log_probs": case.batch.log_probs, "entropy": case.batch.entropy}
     return _accumulated(lambda: partial(losses.ppo_loss, omega_conf_to_dataclass(actor)), outputs, case, divided)
 
 
-def value(case: Case, divided: bool) -> dict[str, Any]:
+def value(case: AlgorithmCase, divided: bool) -> dict[str, Any]:
     critic = config_with(case.options).critic  # as a dataclass it would load a model
     return _accumulated(lambda: partial(losses.value_loss, critic), {"values": case.batch.values}, case, divided)
 
 
-def distillation(case: Case, divided: bool) -> dict[str, Any]:
+def distillation(case: AlgorithmCase, divided: bool) -> dict[str, Any]:
     from verl.trainer.distillation.losses import distillation_ppo_loss  # not in every release
 
     config = config_with(case.options)
@@ -47,7 +47,7 @@ def distillation(case: Case, divided: bool) -> dict[str, Any]:
 
 
 def _accumulated(
-    new_function: Callable[[], Callable[..., Any]], outputs: dict[str, np.ndarray], case: Case, divided: bool
+    new_function: Callable[[], Callable[..., Any]], outputs: dict[str, np.ndarray], case: AlgorithmCase, divided: bool
 ) -> dict[str, Any]:
     """Micro-batches add up, and ranks are averaged. The metrics are those of the last micro-batch."""
     batch, ranks, total = case.batch, _DIVIDED if divided else _WHOLE, 0.0

@@ -9,7 +9,7 @@ import torch
 from verl import DataProto
 from verl.trainer.ppo.reward import load_reward_manager
 
-from suites.algorithm.cases import Case
+from suites.algorithm.cases import AlgorithmCase
 from suites.algorithm.verl_config import config_with
 
 _WIDTH = 8
@@ -24,7 +24,7 @@ async def count(solution_str: str, bonus: float = 0, **_: Any) -> float:
     return len(solution_str) + bonus
 
 
-def rewarded(case: Case, function: str, response: str) -> dict[str, Any]:
+def rewarded(case: AlgorithmCase, function: str, response: str) -> dict[str, Any]:
     from verl.experimental.reward_loop import migrate_legacy_reward_impl  # not in every release
 
     section = (

@@ -8,12 +8,12 @@ from verl import DataProto
 from verl.trainer.ppo import core_algos, metric_utils, ray_trainer, rollout_corr_helper
 from verl.utils.debug.metrics import calculate_debug_metrics
 
-from suites.algorithm.cases import Case
-from suites.algorithm.rollouts import EXPERTS, PROMPT_WIDTH, Rollouts
+from ascend_hil.algorithm.rollouts import EXPERTS, PROMPT_WIDTH, Rollouts
+from suites.algorithm.cases import AlgorithmCase
 from suites.algorithm.verl_config import config_with
 
 
-def advantages(case: Case, device: str) -> dict[str, np.ndarray]:
+def advantages(case: AlgorithmCase, device: str) -> dict[str, np.ndarray]:
     algorithm = config_with(case.options).algorithm
     data = _as_data(case.batch, device)
     if algorithm.adv_estimator == "remax":
@@ -29,21 +29,21 @@ def advantages(case: Case, device: str) -> dict[str, np.ndarray]:
     return {name: data.batch[name].cpu().numpy() for name in ("advantages", "returns")}
 
 
-def penalised_rewards(case: Case, device: str) -> dict[str, Any]:
+def penalised_rewards(case: AlgorithmCase, device: str) -> dict[str, Any]:
     algorithm = config_with(case.options).algorithm
     control = core_algos.get_kl_controller(algorithm.kl_ctrl)
     data, metrics = ray_trainer.apply_kl_penalty(_as_data(case.batch, device), control, algorithm.kl_penalty)
     return {"rewards": data.batch["token_level_rewards"].cpu().numpy(), "next coefficient": control.value, **metrics}
 
 
-def corrected(case: Case, device: str) -> dict[str, Any]:
+def corrected(case: AlgorithmCase, device: str) -> dict[str, Any]:
     data, metrics = rollout_corr_helper.compute_rollout_correction_and_add_to_batch(
         _as_data(case.batch, device), config_with(case.options).algorithm.rollout_correction
     )
     return {name: tensor.cpu().numpy() for name, tensor in data.batch.items()} | metrics
 
 
-def batch_metrics(case: Case, device: str) -> dict[str, float]:
+def batch_metrics(case: AlgorithmCase, device: str) -> dict[str, float]:
     data = _as_data(case.batch, device)
     data.batch["token_level_rewards"] = data.batch["token_level_scores"] - 0.125 * data.batch["response_mask"]
     data.batch["advantages"], data.batch["returns"] = (
@@ -52,7 +52,7 @@ def batch_metrics(case: Case, device: str) -> dict[str, float]:
     return metric_utils.compute_data_metrics(data, use_critic=True) | calculate_debug_metrics(data)
 
 
-def timings(case: Case, is_empty: bool) -> dict[str, float]:
+def timings(case: AlgorithmCase, is_empty: bool) -> dict[str, float]:
     data, seconds = _as_data(case.batch, "cpu"), {"gen": 3.0, "update_actor": 5.0, "step": 10.0}
     if is_empty:
         data.batch["attention_mask"][:, PROMPT_WIDTH:] = 0
@@ -61,13 +61,13 @@ def timings(case: Case, is_empty: bool) -> dict[str, float]:
     return metric_utils.compute_timing_metrics(data, seconds) | throughput
 
 
-def gap_without_tokens(case: Case) -> dict[str, float]:
+def gap_without_tokens(case: AlgorithmCase) -> dict[str, float]:
     data = _as_data(case.batch, "cpu")
     data.batch["response_mask"].zero_()
     return calculate_debug_metrics(data)
 
 
-def expert_load(case: Case, device: str) -> dict[str, float]:
+def expert_load(case: AlgorithmCase, device: str) -> dict[str, float]:
     routes = as_tensor(np.pad(case.batch.routes, [(0, 0), (PROMPT_WIDTH, 0), (0, 0), (0, 0)]), device)
     return metric_utils.compute_rollout_moe_load_balance_metrics(routes, as_tensor(case.batch.counted, device), EXPERTS)
 

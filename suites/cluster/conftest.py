@@ -2,7 +2,7 @@
 
 import pytest
 
-from ascend_hil.errors import NotRun
+from ascend_hil.checks import NotRun
 from ascend_hil.lab.cluster.model import Member, Survey
 
 

@@ -5,7 +5,7 @@ import os
 import torch
 import torch.distributed as dist
 
-from ascend_hil.ranks import Rank
+from ascend_hil.checks import Rank
 
 
 def exchange(rank: Rank, size: int) -> dict[str, bool]:

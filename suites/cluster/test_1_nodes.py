@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import pytest
 
-from ascend_hil.errors import HilError
+from ascend_hil.checks import HilError
 
 pytestmark = pytest.mark.level("quick")
 

@@ -4,7 +4,7 @@ from itertools import combinations
 
 import pytest
 
-from ascend_hil.ranks import RankFailure, RankModule
+from ascend_hil.checks import RankFailure, RankModule
 from ascend_hil.record.model import Fault
 
 links = RankModule("suites.cluster.links")

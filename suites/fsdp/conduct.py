@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor
 
+from ascend_hil.training.verl_steps import Trainer
 from suites.fsdp.findings import EngineObservations
-from suites.training.verl_steps import Trainer
 
 
 def first_linear_layer(model: torch.nn.Module) -> torch.nn.Module:
@@ -30,7 +30,7 @@ def watch_one_step(trainer: Trainer) -> EngineObservations:
         dict(_suppliers(engine.module, sys.modules[type(layer).__module__])),
         passes,
         {tensor.device.type for tensor in weights + moments},
-        sum(weight.numel() for weight in weights) / trainer.recipe.model.parameters,
+        sum(weight.numel() for weight in weights) / trainer.spec.model.parameters,
         any((gradient.bfloat16() != gradient).any() for gradient in gradients),
         {_dtype(buffer) for buffer in engine.module.buffers()},
     )

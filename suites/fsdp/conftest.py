@@ -2,10 +2,8 @@
 
 import pytest
 
-from ascend_hil.evidence import Measure
-from ascend_hil.lab.launcher import Ranks
-from ascend_hil.subjects.lookup import Subjects
-from fixtures.model import ModelChoice
+from ascend_hil.checks import Measure, Ranks, Subjects
+from ascend_hil.models.checkpoint import ModelChoice
 from suites.fsdp.cases import Case
 from suites.fsdp.trial import Trial
 
@@ -17,4 +15,4 @@ def _applicable(verl_trains_qwen3_5: None) -> None:
 
 @pytest.fixture
 def trial(case: Case, ranks: Ranks, model: ModelChoice, subject: Subjects, measure: Measure) -> Trial:
-    return Trial(case.recipe(model), case.setup, ranks, subject, measure)
+    return Trial(case.spec(model), case.setup, ranks, subject, measure)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from suites.training.recipe import Precision
-from suites.training.trace import Tensors, Trace
+from ascend_hil.training.spec import Precision
+from ascend_hil.training.trace import Tensors, Trace
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Export:
 
 
 @dataclass(frozen=True)
-class Session:
+class CheckpointRun:
     """The result of one process that saves or resumes."""
 
     trace: Trace

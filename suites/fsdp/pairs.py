@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from ascend_hil.options import OPERATIONS, Coverage, load_options
-from suites.training.pairs import Pairs, Row
+from ascend_hil.options import OPERATIONS, OptionCoverage, load_options
+from ascend_hil.training.pairs import Pairs, Row
 
 _SHAPES = (("dense", "moe"), ("", "4layers"), ("1rank", "2ranks", "4ranks"), ("", "pictures"))
 _BATCHING, _OFFLOAD = ("", "micro1", "dynamic"), ("", "offload", "offload_optimizer")
@@ -63,7 +63,7 @@ _NEVER_TOGETHER = (
 
 
 def _choices() -> tuple[Row, ...]:
-    varied = [option for option in load_options().options if option.coverage is Coverage.VARIED]
+    varied = [option for option in load_options().options if option.coverage is OptionCoverage.VARIED]
     required = {
         each.name for each in varied if each.reason == OPERATIONS and each.section in ("model", "actor", "fsdp")
     }

@@ -1,10 +1,11 @@
 import pytest
 
-from ascend_hil.subjects.features import VALUE_HEAD, require_release
+from ascend_hil.checks import require_release
+from ascend_hil.subjects.features import VALUE_HEAD
+from ascend_hil.training.critic import as_critics, compare_critic
+from ascend_hil.training.saved_models import program_in
 from suites.fsdp.cases import cases
 from suites.fsdp.trial import programs
-from suites.training.critic import as_critics, compare_critic
-from suites.training.saved_models import program_in
 
 train = program_in("suites.fsdp.critic", "train", beside=programs.train)
 
@@ -13,7 +14,7 @@ train = program_in("suites.fsdp.critic", "train", beside=programs.train)
 def trial(case, trial):
     """The tiny model stays, as transformers has a value head for dense models only. verl needs trl for any other."""
     require_release(VALUE_HEAD, trial.subject.get("transformers"))
-    trial.recipe = case.tiny_recipe
+    trial.spec = case.tiny_spec
     return trial
 
 

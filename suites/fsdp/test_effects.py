@@ -1,12 +1,12 @@
 import pytest
 
-from ascend_hil.evidence import expect
+from ascend_hil.checks import expect
+from ascend_hil.training.effects import assert_takes_effect, toggles
+from ascend_hil.training.saved_models import program_in
+from ascend_hil.training.setups import ACTOR, ROLLOUT
+from ascend_hil.training.trial import Trial
 from suites.fsdp.cases import case_of
 from suites.fsdp.trial import programs
-from suites.training.effects import assert_takes_effect, toggles
-from suites.training.saved_models import program_in
-from suites.training.setups import ACTOR, ROLLOUT
-from suites.training.trial import Trial
 
 ENGINE = f"{ACTOR}.fsdp_config"
 
@@ -59,7 +59,7 @@ def test_option_changes_what_a_step_runs(toggle, ranks):
 @pytest.mark.parametrize("option", ASKED)
 def test_option_does_what_it_says(option, ranks, subject, measure):
     """Gradients are clipped to grad_clip, a frozen vision tower stays as it was, and layers compute in dtype."""
-    trial = Trial(ASKS_FOR_MUCH.tiny_recipe, ASKS_FOR_MUCH.setup, ranks, subject, measure)
+    trial = Trial(ASKS_FOR_MUCH.tiny_spec, ASKS_FOR_MUCH.setup, ranks, subject, measure)
     fact, wanted = ASKED[option]
     found = trial.run(effects("describe_a_step"), shared=True)[0][fact]
     expect(found == wanted, f"{option} asks for {fact}={wanted}, and the step has {found}", **{fact: found})

@@ -2,9 +2,9 @@
 
 import pytest
 
+from ascend_hil.training.reference import reference_with_error
 from suites.fsdp.cases import cases
 from suites.fsdp.trial import programs
-from suites.training.reference import reference_with_error
 
 
 @pytest.mark.parametrize(
@@ -16,11 +16,11 @@ from suites.training.reference import reference_with_error
 )
 def test_rows_of_one_length_keep_their_positions(case, trial, ranks, subject, measure):
     """After verl has removed the padding, Qwen3.5's four rows of position ids still give the right log-probs."""
-    trial.recipe = case.tiny_recipe
+    trial.spec = case.tiny_spec
     comparison = trial.against_reference(trial.run(programs.train))
     comparison.tokens(0)
     if measure.over_limit():
-        comparison.log_probs_with_known_error(reference_with_error("cut-positions", trial.recipe, ranks, subject))
+        comparison.log_probs_with_known_error(reference_with_error("cut-positions", trial.spec, ranks, subject))
 
 
 @pytest.mark.parametrize(

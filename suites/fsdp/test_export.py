@@ -2,20 +2,20 @@ from dataclasses import replace
 
 import pytest
 
-from ascend_hil.evidence import Mismatch
+from ascend_hil.checks import Mismatch
 from ascend_hil.models.tensor_table import published_shapes
+from ascend_hil.training.compare import same_tensors
+from ascend_hil.training.limits import ROUNDING
+from ascend_hil.training.saved_names import without_nesting
+from ascend_hil.training.setups import MODEL
 from suites.fsdp.cases import cases
 from suites.fsdp.trial import programs
-from suites.training.compare import same_tensors
-from suites.training.limits import ROUNDING
-from suites.training.saved_names import without_nesting
-from suites.training.setups import MODEL
 
 _ADAPTERS_EVERYWHERE = f"padded sdpa sft 4rows {MODEL}.exclude_modules=null"
 
 
-def assert_published_names(export, recipe):
-    published, found = published_shapes(recipe.model.config).keys(), export.found.keys()
+def assert_published_names(export, spec):
+    published, found = published_shapes(spec.model.config).keys(), export.found.keys()
     if unknown := sorted(found - published - {"lm_head.weight"}):
         only_nested = set(map(without_nesting, found)) - {"lm_head.weight"} == published - {"lm_head.weight"}
         message = f"{len(unknown)} exported names are in no Qwen3.5 checkpoint, such as {unknown[0]}"
@@ -50,7 +50,7 @@ def test_export_for_rollout_is_the_trained_model(trial, measure):
     traces, exports = zip(*trial.run(programs.train_around_an_export), strict=True)
     trial.against_reference(traces).everything()
     for rank, export in enumerate(exports):
-        assert_published_names(export, trial.recipe)
+        assert_published_names(export, trial.spec)
         compare_values(measure, rank, export)
 
 
@@ -88,9 +88,9 @@ def test_export_of_lora_is_the_trained_adapters(trial, measure):
 )
 def test_saved_hf_model_is_the_trained_model(trial, folder, measure):
     """The `hf_model` part of a checkpoint has a published checkpoint's names, and the trained values."""
-    trial.recipe = replace(trial.recipe, lengths=(9, 12, 7, 15))
+    trial.spec = replace(trial.spec, lengths=(9, 12, 7, 15))
     export = trial.run(programs.save_for_transformers, folder)[0]
     measure.observe("one key for each expert", export.split_experts)
     # Values first, so that the known defect in the names hides no fault in them.
     compare_values(measure, 0, replace(export, found={without_nesting(name): it for name, it in export.found.items()}))
-    assert_published_names(export, trial.recipe)
+    assert_published_names(export, trial.spec)

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from ascend_hil.training import limits
 from suites.fsdp.cases import cases
 from suites.fsdp.trial import programs
-from suites.training import limits
 
 _HEAD = "lm_head.weight"
 _ONE_STEP = "1step 4rows unclipped"  # so that a wrong gradient spreads to no other tensor
@@ -27,7 +27,7 @@ _UNTIED = cases(f"dense untied fsdp2 2ranks padded sdpa fused sft | {_ONE_STEP}"
 )
 def test_untied_head_gets_the_gradient_of_all_ranks(case, trial, measure):
     """The gradient of an output layer with a weight of its own counts every rank's sequences."""
-    trial.recipe = case.tiny_recipe  # a checkpoint of yours may be tied
+    trial.spec = case.tiny_spec  # a checkpoint of yours may be tied
     comparison = trial.against_reference(trial.run(programs.train, shared=True))
     replace(comparison, tensors=lambda name: name == _HEAD).gradients(0)
 
@@ -35,7 +35,7 @@ def test_untied_head_gets_the_gradient_of_all_ranks(case, trial, measure):
 @pytest.mark.parametrize("case", _UNTIED)
 def test_untied_head_leaves_every_other_tensor_right(case, trial):
     """With such a head, log-probs and all other gradients and weights are those of plain transformers."""
-    trial.recipe = case.tiny_recipe
+    trial.spec = case.tiny_spec
     comparison = trial.against_reference(trial.run(programs.train, shared=True))
     comparison = replace(comparison, tensors=lambda name: name != _HEAD)
     comparison.tokens(0)

@@ -25,5 +25,5 @@ def test_activations_can_be_offloaded_without_recomputation(trial):
 )
 def test_tied_head_accumulates_gradients_on_one_rank(case, trial):
     """With FSDP1's original parameters and a late reduction in bf16, a tied model trains as in plain transformers."""
-    trial.recipe = case.tiny_recipe  # a checkpoint of yours may be untied
+    trial.spec = case.tiny_spec  # a checkpoint of yours may be untied
     trial.against_reference(trial.run(programs.train)).everything()

@@ -20,8 +20,8 @@ from suites.fsdp.trial import programs
 )
 def test_offloaded_model_stays_off_the_device(case, trial, measure):
     """Between calls the device holds no weights, gradients or moments. FSDP2 does not bring them back to export."""
-    trial.recipe = case.tiny_recipe
-    shard = 4 * trial.recipe.model.parameters / trial.setup.ranks
+    trial.spec = case.tiny_spec
+    shard = 4 * trial.spec.model.parameters / trial.setup.ranks
     for rank, (held, export_peak) in enumerate(trial.run(programs.use_of_memory)):
         if trial.setup.strategy == "fsdp2":  # FSDP1 can only gather on the device
             held["as an export starts"] = export_peak

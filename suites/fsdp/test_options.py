@@ -16,7 +16,7 @@ NPU_PATCH = "verl.models.transformers.npu_patch"
 )
 def test_npu_patches_and_memory_options_take_effect(trial):
     """verl's NPU kernels are in place, and sharding, bf16, recomputation and offload happen. No result shows these."""
-    trial.recipe = replace(trial.recipe, lengths=(9, 12, 7, 15))
+    trial.spec = replace(trial.spec, lengths=(9, 12, 7, 15))
     for observed in trial.run(programs.watch):
         assert observed.patched_from == dict.fromkeys(observed.patched_from, NPU_PATCH)
         assert observed.passes == [("eval", "bfloat16"), ("train", "bfloat16"), ("train", "bfloat16")]

@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
+from ascend_hil.training.reference import reference_with_error
+from ascend_hil.training.trace import LOG_PROBS
 from suites.fsdp.cases import cases
 from suites.fsdp.trial import programs
-from suites.training.reference import reference_with_error
-from suites.training.trace import LOG_PROBS
 
 
 @pytest.mark.parametrize(
@@ -17,14 +17,14 @@ from suites.training.trace import LOG_PROBS
 )
 def test_packed_sequences_do_not_see_each_other(trial, ranks, subject, measure):
     """With verl's defaults and transformers' own kernel, a sequence's log-probs do not depend on the one before it."""
-    trial.recipe = replace(trial.recipe, steps=1, lengths=(70, 22, 37, 13))
+    trial.spec = replace(trial.spec, steps=1, lengths=(70, 22, 37, 13))
     ((trace, bounded),) = trial.run(programs.infer_packed)
     comparison, row = trial.against_reference([trace]), f"a row {'with' if bounded else 'without'} boundaries"
     known_as = "log-probs-with-boundaries" if bounded else LOG_PROBS
     comparison.tokens(0, sequences=[0], label=f"log-probs of the first sequence in {row}", known_as="first-sequence")
     comparison.tokens(0, sequences=[1, 2, 3], label=f"log-probs of the later sequences in {row}", known_as=known_as)
     if bounded and measure.over_limit():
-        comparison.log_probs_with_known_error(reference_with_error("carried-state", trial.recipe, ranks, subject))
+        comparison.log_probs_with_known_error(reference_with_error("carried-state", trial.spec, ranks, subject))
 
 
 @pytest.mark.optional("fla")

@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
+from ascend_hil.training.compare import Comparison, same_tensors
+from ascend_hil.training.reference import Reference
 from suites.fsdp.cases import cases
 from suites.fsdp.trial import programs
-from suites.training.compare import Comparison, same_tensors
-from suites.training.reference import Reference
 
 pytestmark = pytest.mark.any_family
 
@@ -33,9 +33,7 @@ def test_resumed_run_continues_as_the_unbroken_one(trial, folder, measure):
     for rank, (old, new) in enumerate(zip(unbroken, resumed, strict=True)):
         same_tensors(measure, f"rank {rank}: error in resumed weights", new.trace.initial, old.trace.steps[0].weights)
         continued = replace(new.trace, initial=old.trace.initial)
-        Comparison(measure, [continued], Reference(trial.recipe, old.trace, None), title=f"resumed rank {rank}, ").step(
-            1
-        )
+        Comparison(measure, [continued], Reference(trial.spec, old.trace, None), title=f"resumed rank {rank}, ").step(1)
         assert new.draws == old.draws, f"rank {rank} does not get back its random generators"
     if measure.over_limit():  # the first wrong layer is found against plain transformers
         traces = [replace(session.trace, initial=unbroken[0].trace.initial) for session in resumed]

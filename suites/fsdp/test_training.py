@@ -47,7 +47,7 @@ _LIKE_JOBS = [
 @pytest.mark.parametrize("case", cases("dense fsdp2 foreach 2ranks padded sdpa sft", level="quick"))
 def test_one_step_matches_plain_transformers(trial):
     """One step through verl's TrainingWorker gives the log-probs, loss, gradients and weights of plain transformers."""
-    trial.recipe = replace(trial.recipe, steps=1, lengths=(81, 22, 37, 13))
+    trial.spec = replace(trial.spec, steps=1, lengths=(81, 22, 37, 13))
     trial.against_reference(trial.run(programs.train)).everything()
 
 
@@ -69,7 +69,7 @@ def test_reference_policy_matches_plain_transformers(trial):
 @pytest.mark.parametrize("case", cases("dense fsdp2 1rank padded sdpa micro4 lora"))
 def test_lora_model_without_its_adapters_is_the_base_model(trial):
     """With LoRA, verl gets the reference policy by turning the adapters off. That gives the base model's log-probs."""
-    base = replace(trial.recipe, lora=None, trains=False, steps=1)
+    base = replace(trial.spec, lora=None, trains=False, steps=1)
     trial.against_reference(trial.run(programs.infer_without_adapters), base).everything()
 
 

@@ -1,9 +1,9 @@
 import pytest
 
+from ascend_hil.training.saved_models import assert_is_the_trained_model, program_in
+from ascend_hil.training.setups import ACTOR, ROLLOUT
 from suites.fsdp.cases import cases
 from suites.fsdp.trial import programs
-from suites.training.saved_models import assert_is_the_trained_model, program_in
-from suites.training.setups import ACTOR, ROLLOUT
 
 HF_MODEL = f"{ACTOR}.checkpoint.save_contents=[hf_model]"
 SHARDS = f"{ACTOR}.checkpoint.save_contents=[model]"
@@ -48,8 +48,8 @@ def test_hf_model_loads_in_plain_transformers(trial, folder):
 def test_merged_checkpoint_loads_in_plain_transformers(trial, folder, ranks):
     """From the ranks' shards, verl.model_merger writes the trained model, with its adapters and generation config."""
     trained = trial.run(ways_out("train_and_save"), folder / "shards")
-    merge = program_in("suites.training.verl_saving", "merge", beside=programs.train)
-    ranks.run(merge, "fsdp", folder / "shards", folder / "merged", seconds=trial.recipe.seconds)
+    merge = program_in("ascend_hil.training.verl_saving", "merge", beside=programs.train)
+    ranks.run(merge, "fsdp", folder / "shards", folder / "merged", seconds=trial.spec.seconds)
     assert_is_the_trained_model(trial, folder / "merged", trained)
 
 
@@ -78,6 +78,6 @@ def test_forward_pass_uses_the_weights_that_came_back(trial):
 )
 def test_worker_wakes_the_rollout_before_each_update(trial):
     """The weights' memory wakes first and the KV cache's last. With LoRA, the base model goes only once."""
-    first, later = (["load model", "load adapters"], ["load adapters"]) if trial.recipe.lora else [["load model"]] * 2
+    first, later = (["load model", "load adapters"], ["load adapters"]) if trial.spec.lora else [["load model"]] * 2
     calls = trial.run(ways_out("update_a_rollout_twice"))[0]
     assert calls == ["wake weights", *first, "wake kv_cache", "wake weights", *later, "wake kv_cache"]

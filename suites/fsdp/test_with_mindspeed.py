@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from ascend_hil.errors import NotCovered, absent
-from ascend_hil.ranks import RankModule
+from ascend_hil.checks import NotCovered, RankModule, absent
 from suites.fsdp.cases import cases
 
 programs = RankModule("suites.fsdp.with_mindspeed")
@@ -24,7 +23,7 @@ def test_training_with_mindspeed_loaded_matches_plain_transformers(trial, subjec
     for package in ("mindspeed", "megatron-core"):
         if not subject.get(package):
             raise NotCovered(f"{package} is not installed", "Run `make sim`, or use verl's image.", absent(package))
-    trial.recipe = replace(trial.recipe, steps=1)
+    trial.spec = replace(trial.spec, steps=1)
     traces, loaded, suppliers = zip(*trial.run(programs.train, compiles=True), strict=True)
     measure.observe("delta rule", suppliers[0])
     assert all(loaded), "MindSpeed is installed, and importing verl's engines did not load it"

@@ -8,25 +8,25 @@ from typing import Any
 
 import torch
 
-from ascend_hil.ranks import Rank
-from suites.fsdp.setups import Setup
-from suites.fsdp.worker import start_trainer
-from suites.training.recipe import Recipe
-from suites.training.saved_models import Snapshot
-from suites.training.trace import Trace
-from suites.training.verl_saving import around_older_weights, save
+from ascend_hil.checks import Rank
+from ascend_hil.training.fsdp.setups import FsdpSetup
+from ascend_hil.training.fsdp.worker import start_trainer
+from ascend_hil.training.saved_models import Snapshot
+from ascend_hil.training.spec import TrainingSpec
+from ascend_hil.training.trace import Trace
+from ascend_hil.training.verl_saving import around_older_weights, save
 
 
-def train_and_save(rank: Rank, recipe: Recipe, setup: Setup, folder: Path) -> Snapshot:
-    trainer = start_trainer(rank.folder, recipe, setup)
+def train_and_save(rank: Rank, spec: TrainingSpec, setup: FsdpSetup, folder: Path) -> Snapshot:
+    trainer = start_trainer(rank.folder, spec, setup)
     trainer.step(0)
     for weight in trainer.worker.engine.module.parameters():  # the merger writes bf16, which now loses nothing
         weight.data.copy_(weight.data.bfloat16())
     return save(trainer, folder)
 
 
-def train_around_older_weights(rank: Rank, recipe: Recipe, setup: Setup) -> tuple[Trace, Trace]:
-    return around_older_weights(lambda: start_trainer(rank.folder, recipe, setup))
+def train_around_older_weights(rank: Rank, spec: TrainingSpec, setup: FsdpSetup) -> tuple[Trace, Trace]:
+    return around_older_weights(lambda: start_trainer(rank.folder, spec, setup))
 
 
 @dataclass
@@ -43,8 +43,8 @@ class _Rollout:
         self.calls.append(f"load {' and '.join(sorted(kinds))}")
 
 
-def update_a_rollout_twice(rank: Rank, recipe: Recipe, setup: Setup) -> list[str]:
-    worker = start_trainer(rank.folder, recipe, setup).job.worker
+def update_a_rollout_twice(rank: Rank, spec: TrainingSpec, setup: FsdpSetup) -> list[str]:
+    worker = start_trainer(rank.folder, spec, setup).job.worker
     worker.rollout, worker.base_sync_done = _Rollout(), False  # as after a start with dummy weights
     worker.config.rollout.name = "vllm"  # any earlier, and verl would import it
     worker.layered_summon = worker.peft_merge = False

@@ -2,8 +2,7 @@
 
 import pytest
 
-from ascend_hil.node.generations import traits_of
-from ascend_hil.ranks import RankModule
+from ascend_hil.checks import RankModule, traits_of
 
 pytestmark = pytest.mark.level("quick")
 verl = RankModule("suites.identity.questions")

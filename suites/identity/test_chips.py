@@ -2,9 +2,8 @@
 
 import pytest
 
-from ascend_hil.evidence import expect
+from ascend_hil.checks import RankModule, expect
 from ascend_hil.node.generations import OTHER, soc_names
-from ascend_hil.ranks import RankModule
 from suites.identity.tables import UNKNOWN_CHIPS
 
 pytestmark = pytest.mark.level("quick")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ascend_hil.ranks import RankModule
+from ascend_hil.checks import RankModule
 
 pytestmark = pytest.mark.level("quick")
 verl = RankModule("suites.identity.questions")

@@ -3,7 +3,7 @@
 import torch
 from torch.multiprocessing import reductions
 
-from ascend_hil.ranks import Rank
+from ascend_hil.checks import Rank
 
 _DEVICE_ARGUMENT = 6  # verl overwrites this place of a handle with the receiver's device index
 

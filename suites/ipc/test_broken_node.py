@@ -2,7 +2,7 @@
 
 import pytest
 
-from ascend_hil.ranks import RankError, RankModule
+from ascend_hil.checks import RankError, RankModule
 
 pytestmark = pytest.mark.level("quick")
 verl = RankModule("suites.ipc.questions")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ascend_hil.ranks import RankError, RankModule
+from ascend_hil.checks import RankError, RankModule
 from suites.identity.tables import CANNS, DRIVERS
 
 pytestmark = pytest.mark.level("quick")

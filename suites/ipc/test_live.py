@@ -2,10 +2,8 @@
 
 import pytest
 
-from ascend_hil.errors import Cause, Excuse, NotApplicable
-from ascend_hil.evidence import expect
+from ascend_hil.checks import Cause, Excuse, NotApplicable, RankModule, expect
 from ascend_hil.node.versions import ipc_expected
-from ascend_hil.ranks import RankModule
 
 pytestmark = pytest.mark.level("quick")
 verl = RankModule("suites.ipc.questions")

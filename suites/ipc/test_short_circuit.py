@@ -2,8 +2,7 @@
 
 import pytest
 
-from ascend_hil.evidence import expect
-from ascend_hil.ranks import RankModule
+from ascend_hil.checks import RankModule, expect
 from suites.identity.tables import CANNS, DRIVERS
 
 pytestmark = [pytest.mark.a5, pytest.mark.level("quick")]

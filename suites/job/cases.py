@@ -1,24 +1,23 @@
 """A job is a few Hydra overrides, beside those that make it small."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import pytest
 
-from ascend_hil.models.tiny import REAL_LINEAR_HEAD, Tiny
-from ascend_hil.stacks.megatron import MEGATRON
-from suites.job import record
-from suites.job.record import DENSE, Job
-from suites.megatron.setups import MINDSPEED_OPTIONS, delta_rule_options
-from suites.rollout.setups import under
+from ascend_hil.job import record
+from ascend_hil.job.record import CLASS_TOOL, DENSE, FEW_PROCESSES, FUNCTION_TOOL, Job
+from ascend_hil.models.tiny import REAL_LINEAR_HEAD, TinyModel
+from ascend_hil.rollout.setups import under
+from ascend_hil.subjects.megatron import MEGATRON
+from ascend_hil.training.megatron.setups import MINDSPEED_OPTIONS, delta_rule_options
 
 ACTOR, REF, MODEL, ROLLOUT = (f"actor_rollout_ref.{part}" for part in ("actor", "ref", "model", "rollout"))
 CORRECTION = "algorithm.rollout_correction"
 
 
 @dataclass(frozen=True)
-class ForVllm(Tiny):
+class ForVllm(TinyModel):
     """Its heads have the published widths, as the kernels need."""
 
     @property
@@ -31,7 +30,7 @@ class ForVllm(Tiny):
 
 
 @dataclass(frozen=True)
-class Case:
+class JobCase:
     job: Job
     must_meet: tuple[str, ...]  # what the audit must have seen, or its options had no effect
     known_error: str
@@ -41,11 +40,6 @@ class Case:
         return list(self.job.options)
 
 
-FEW_PROCESSES = [
-    f"{ROLLOUT}.agent.num_workers=1",
-    "reward.num_workers=1",
-    *under("data", "dataloader_num_workers=0 seed=0"),
-]
 _SMALL = [
     *FEW_PROCESSES,
     *under("data", "train_batch_size=2 max_prompt_length=112 max_response_length=6"),
@@ -76,7 +70,7 @@ def case(name: str, *options: str, meets: str = "", level: str = "full", needs: 
     known_error = more.pop("known_error", "")
     job = Job(options, **{"guarded": level == "full", "exact_gelu": True, **more})
     marks = [pytest.mark.level(level), pytest.mark.devices(job.devices), *[pytest.mark.optional(*needs)] * bool(needs)]
-    return pytest.param(Case(job, tuple(filter(None, meets.split(", "))), known_error), id=name, marks=marks)
+    return pytest.param(JobCase(job, tuple(filter(None, meets.split(", "))), known_error), id=name, marks=marks)
 
 
 def fsdp(name: str, *options: str, ranks: int = 1, bf16: bool = False, **more: Any) -> Any:
@@ -84,7 +78,7 @@ def fsdp(name: str, *options: str, ranks: int = 1, bf16: bool = False, **more: A
     return case(name, *own, *options, **{"devices": ranks, **more})
 
 
-def megatron(name: str, *options: str, ranks: int = 1, model: Tiny = DENSE, **more: Any) -> Any:
+def megatron(name: str, *options: str, ranks: int = 1, model: TinyModel = DENSE, **more: Any) -> Any:
     own = ["model_engine=megatron", *_SMALL, *_megatron(f"{ACTOR}.megatron", MODEL), f"trainer.n_gpus_per_node={ranks}"]
     model = replace(model, linear_head=REAL_LINEAR_HEAD)
     own.append(f"{ACTOR}.optim.lr=1e-3")  # its weights show only in bf16
@@ -142,8 +136,6 @@ _TOOLS = [
     *under(ROLLOUT, "agent.default_agent_loop=tool_agent multi_turn.enable=True multi_turn.max_parallel_calls=2"),
     *(f"{ROLLOUT}.multi_turn.max_tool_response_length=8", "data.max_response_length=300"),
 ]
-FUNCTION_TOOL = f"{ROLLOUT}.multi_turn.function_tool_path='{Path(__file__).with_name('tools.py')}'"
-_CLASS = f"{ROLLOUT}.multi_turn.tool_config_path='{Path(__file__).with_name('tools.yaml')}'"
 _QWEN_CALLS = under(
     f"{ROLLOUT}.multi_turn", "format=qwen3_coder max_assistant_turns=2 tool_response_truncate_side=left"
 )
@@ -252,7 +244,7 @@ JOBS = [
     fsdp("bypass", *_BYPASS, meets="rejected tokens", known_error=record.REJECTS_NOTHING),
     fsdp("bypass-with-its-loss", *_BYPASS, *_BYPASS_LOSS, meets="rejected tokens"),
     # What the rollout brings.
-    fsdp("v0-tools", V0, *_TOOLS, *_HERMES_CALLS, _CLASS, meets=_CALLED),
+    fsdp("v0-tools", V0, *_TOOLS, *_HERMES_CALLS, CLASS_TOOL, meets=_CALLED),
     fsdp("pictures", meets="pictures", pictures=True, needs=_SEES, bf16=True, level="standard"),
     fsdp("v0-pictures", V0, meets="pictures", pictures=True, needs=_SEES, bf16=True),
     fsdp("v0-empty", V0, f"{_LIGHT}=empty", f"{ROLLOUT}.calculate_log_probs=False", meets="empty responses"),
@@ -278,7 +270,7 @@ JOBS = [
     fsdp("separate-async-alone", *_SEPARATE, "actor_rollout_ref.hybrid_engine=False", devices=2),
     fsdp(
         "one-step-off",
-        *(*_APART, *_TOOLS, *_HERMES_CALLS, _CLASS, _ROUTED, _GENTLE),
+        *(*_APART, *_TOOLS, *_HERMES_CALLS, CLASS_TOOL, _ROUTED, _GENTLE),
         *("trainer.total_training_steps=3", "data.max_response_length=170"),
         meets=f"{_OLDER}, tool calls, routes, cut responses",
         model=_MOE,

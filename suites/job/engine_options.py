@@ -5,12 +5,12 @@ import operator
 from typing import Any
 from unittest.mock import patch
 
-from ascend_hil.ranks import Rank
+from ascend_hil.checks import Rank
+from ascend_hil.job import task
+from ascend_hil.job.record import Job
+from ascend_hil.rollout.server import running_server
 from ascend_hil.subjects.verl_adapter import rollout
 from ascend_hil.subjects.verl_adapter.training import composed
-from suites.job import task
-from suites.job.record import Job
-from suites.rollout.server import running_server
 
 rollout.import_ahead()
 

@@ -13,14 +13,14 @@ from verl.utils.dataset.multiturn_sft_dataset import MultiTurnSFTDataset
 from verl.utils.dataset.rl_dataset import RLHFDataset
 from verl.workers.config import HFModelConfig
 
-from ascend_hil.ranks import Rank
+from ascend_hil.checks import Rank
+from ascend_hil.job import task
+from ascend_hil.job.record import DENSE, DataFiles, Job
+from ascend_hil.lab.batches import BatchResult, attempt_from
 from ascend_hil.subjects.verl_adapter.training import composed
-from suites.job import task
-from suites.job.record import DENSE, DataFiles, Job
-from suites.runtime.batches import Batch, attempt_from
 
 
-def read(rank: Rank, start: int, cases: Sequence[DataFiles]) -> Batch:
+def read(rank: Rank, start: int, cases: Sequence[DataFiles]) -> BatchResult:
     import datasets
 
     datasets.config.HF_DATASETS_CACHE, datasets.config.HF_HUB_OFFLINE = rank.folder / "cache", True

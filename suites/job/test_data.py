@@ -2,11 +2,10 @@
 
 import pytest
 
-from ascend_hil.evidence import expect
-from ascend_hil.ranks import RankError, RankModule
-from suites.job import task
-from suites.job.record import DENSE, DataFiles, Job
-from suites.runtime.batches import outcomes_of
+from ascend_hil.checks import RankError, RankModule, expect
+from ascend_hil.job import task
+from ascend_hil.job.record import DENSE, DataFiles, Job
+from ascend_hil.lab.batches import outcomes_of
 
 pytestmark = pytest.mark.usefixtures("verl_trains_qwen3_5")
 programs = RankModule("suites.job.reading_data")

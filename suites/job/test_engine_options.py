@@ -2,12 +2,11 @@
 
 import pytest
 
-from ascend_hil.evidence import expect
-from ascend_hil.ranks import RankModule
-from suites.job.cases import FOR_VLLM, ROLLOUT, VLLM, Case
-from suites.job.record import Job
-from suites.rollout import launches
-from suites.rollout.setups import Engine
+from ascend_hil.checks import RankModule, expect
+from ascend_hil.job.record import Job
+from ascend_hil.rollout import launches
+from ascend_hil.rollout.setups import VllmSetup
+from suites.job.cases import FOR_VLLM, ROLLOUT, VLLM, JobCase
 
 pytestmark = [pytest.mark.level("full"), pytest.mark.optional("vllm", "vllm-ascend")]
 programs = RankModule("suites.job.engine_options", without=("megatron", "mindspeed"))
@@ -40,7 +39,7 @@ OPTIONS = {
 }
 _GIVEN = (f"++{ROLLOUT}.{name}={value}" for name, (value, _) in OPTIONS.items())
 _ONE_DEVICE = ("trainer.n_gpus_per_node=1", f"{ROLLOUT}.tensor_model_parallel_size=1")
-CASE = Case(Job((*VLLM, *_ONE_DEVICE, *_GIVEN), model=FOR_VLLM), (), "")
+CASE = JobCase(Job((*VLLM, *_ONE_DEVICE, *_GIVEN), model=FOR_VLLM), (), "")
 
 
 @pytest.mark.usefixtures("vllm_runs_on_ascend", "verl_trains_qwen3_5")
@@ -48,6 +47,6 @@ CASE = Case(Job((*VLLM, *_ONE_DEVICE, *_GIVEN), model=FOR_VLLM), (), "")
 def test_option_reaches_vllm(option, ranks):
     """One engine starts with all of them."""
     places = [place for _, place in OPTIONS.values()]
-    [found] = ranks.run(programs.read_back, CASE.job, places, **launches.options(Engine()))
+    [found] = ranks.run(programs.read_back, CASE.job, places, **launches.options(VllmSetup()))
     value, place = OPTIONS[option]
     expect(found[place] == value, f"rollout.{option}={value}, and vLLM has {found[place]}", arrived=found[place])

@@ -1,9 +1,10 @@
 import pytest
 
-from ascend_hil.stacks.megatron import require_megatron
-from ascend_hil.subjects.features import V1_TRAINER, require_release
+from ascend_hil.checks import require_release
+from ascend_hil.job.trial import run_and_audit
+from ascend_hil.subjects.features import V1_TRAINER
+from ascend_hil.subjects.megatron import require_megatron
 from suites.job.cases import JOBS
-from suites.job.trial import run_and_audit
 
 
 @pytest.mark.usefixtures("verl_trains_qwen3_5")

@@ -2,15 +2,13 @@ from collections.abc import Callable
 
 import pytest
 
-from ascend_hil.evidence import Measure
-from ascend_hil.lab.launcher import Ranks
-from ascend_hil.stacks.megatron import MEGATRON, require_megatron
-from ascend_hil.subjects.features import SHARED_KV_HEADS, require_release
-from ascend_hil.subjects.lookup import Subjects
-from fixtures.model import ModelChoice
+from ascend_hil.checks import Measure, Ranks, Subjects, require_release
+from ascend_hil.models.checkpoint import ModelChoice
+from ascend_hil.subjects.features import SHARED_KV_HEADS
+from ascend_hil.subjects.megatron import MEGATRON, require_megatron
+from ascend_hil.training.cases import Case
+from ascend_hil.training.trial import Trial
 from suites.megatron.cases import with_user_model
-from suites.training.cases import Case
-from suites.training.trial import Trial
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:
@@ -27,13 +25,13 @@ def trial_of(ranks: Ranks, subject: Subjects, measure: Measure) -> Callable[[Cas
     """The case keeps its own model, whatever --model says."""
 
     def on_this_node(case: Case) -> Trial:
-        if case.setup.layout.tp > case.tiny_recipe.model.info.kv_heads:
+        if case.setup.layout.tp > case.tiny_spec.model.info.kv_heads:
             require_release(SHARED_KV_HEADS, subject.get("megatron-bridge"))
-        return Trial(case.tiny_recipe, case.setup, ranks, subject, measure, compiles=True)
+        return Trial(case.tiny_spec, case.setup, ranks, subject, measure, compiles=True)
 
     return on_this_node
 
 
 @pytest.fixture
 def trial(case: Case, trial_of: Callable[[Case], Trial], model: ModelChoice) -> Trial:
-    return trial_of(Case(with_user_model(model, case.tiny_recipe, case.setup), case.setup))
+    return trial_of(Case(with_user_model(model, case.tiny_spec, case.setup), case.setup))

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from ascend_hil.ranks import Rank
-from suites.megatron import shards
-from suites.megatron.setups import Setup
-from suites.training.recipe import Recipe
-from suites.training.trace import Trace
-from suites.training.verl_critic import start_critic, train_one_step
+from ascend_hil.checks import Rank
+from ascend_hil.training.megatron import shards
+from ascend_hil.training.megatron.setups import MegatronSetup
+from ascend_hil.training.spec import TrainingSpec
+from ascend_hil.training.trace import Trace
+from ascend_hil.training.verl_critic import start_critic, train_one_step
 
 
-def train(rank: Rank, recipe: Recipe, setup: Setup) -> Trace:
+def train(rank: Rank, spec: TrainingSpec, setup: MegatronSetup) -> Trace:
     def in_fp32(engine: Any) -> None:
         object.__setattr__(engine.engine_config, "dtype", "float32")
 
-    return train_one_step(start_critic(rank.folder, recipe, setup, in_fp32), recipe, shards.weights, shards.gradients)
+    return train_one_step(start_critic(rank.folder, spec, setup, in_fp32), spec, shards.weights, shards.gradients)

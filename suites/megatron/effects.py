@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
-from ascend_hil.ranks import Rank
+from ascend_hil.checks import Rank
 from ascend_hil.subjects.verl_adapter.megatron import parallel_state
-from suites.megatron.setups import Setup
-from suites.megatron.worker import start_trainer
-from suites.training.operations import operations_of_a_step
-from suites.training.recipe import Recipe
+from ascend_hil.training.megatron.setups import MegatronSetup
+from ascend_hil.training.megatron.worker import start_trainer
+from ascend_hil.training.operations import operations_of_a_step
+from ascend_hil.training.spec import TrainingSpec
 
 
-def operations(rank: Rank, cases: Sequence[tuple[Recipe, Setup]]) -> list[str]:
+def operations(rank: Rank, cases: Sequence[tuple[TrainingSpec, MegatronSetup]]) -> list[str]:
     found = []
-    for recipe, setup in cases:
-        found.append(operations_of_a_step(start_trainer(rank.folder, recipe, setup)))
+    for spec, setup in cases:
+        found.append(operations_of_a_step(start_trainer(rank.folder, spec, setup)))
         parallel_state.destroy_model_parallel()  # verl would keep the last engine's groups
     return found

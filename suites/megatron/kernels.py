@@ -6,25 +6,25 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from ascend_hil.checks import Rank
+from ascend_hil.lab.batches import CallResult, attempt
 from ascend_hil.models.tiny import REAL_LINEAR_HEAD
-from ascend_hil.ranks import Rank
-from suites.megatron.setups import Setup
-from suites.megatron.worker import start_trainer
+from ascend_hil.training.megatron.setups import MegatronSetup
+from ascend_hil.training.megatron.worker import start_trainer
+from ascend_hil.training.spec import TrainingSpec
 from suites.runtime.formulas import gated_delta_rule
-from suites.runtime.outcomes import Outcome, attempt
-from suites.training.recipe import Recipe
 
 _RESULTS = ("output", "gradient of q", "gradient of k", "gradient of v", "gradient of g", "gradient of beta")
 _HEADS = 2
 
 
-def delta_rule_errors(rank: Rank, recipe: Recipe, setup: Setup) -> tuple[str, dict[str, float]]:
+def delta_rule_errors(rank: Rank, spec: TrainingSpec, setup: MegatronSetup) -> tuple[str, dict[str, float]]:
     """The module that supplies the engine's delta rule, and the relative error of each of its results."""
-    (model,) = start_trainer(rank.folder, recipe, setup).worker.engine.module
+    (model,) = start_trainer(rank.folder, spec, setup).worker.engine.module
     layer = next(module for module in model.modules() if type(module).__name__.endswith("GatedDeltaNet"))
     kernel = vars(layer).get("gated_delta_rule") or sys.modules[type(layer).__module__].chunk_gated_delta_rule
-    ends = torch.tensor([0, *recipe.lengths]).cumsum(0)
-    *inputs, upstream = _inputs(*((1, int(ends[-1])) if setup.packed else (len(recipe.lengths), max(recipe.lengths))))
+    ends = torch.tensor([0, *spec.lengths]).cumsum(0)
+    *inputs, upstream = _inputs(*((1, int(ends[-1])) if setup.packed else (len(spec.lengths), max(spec.lengths))))
 
     q, k, v, g, beta = on_device = [each.to("npu").requires_grad_() for each in inputs]
     output, _ = kernel(q, k, v, g=g, beta=beta, **({"cu_seqlens": ends.to("npu")} if setup.packed else {}))
@@ -39,9 +39,9 @@ def delta_rule_errors(rank: Rank, recipe: Recipe, setup: Setup) -> tuple[str, di
     return kernel.__module__, {name: error.item() for name, error in zip(_RESULTS, errors, strict=True)}
 
 
-def sum_in_float64(rank: Rank, recipe: Recipe, setup: Setup) -> Outcome:
+def sum_in_float64(rank: Rank, spec: TrainingSpec, setup: MegatronSetup) -> CallResult:
     """Of 1 from each rank."""
-    start_trainer(rank.folder, recipe, setup)
+    start_trainer(rank.folder, spec, setup)
     total = torch.ones(1, dtype=torch.float64, device="npu")
     return attempt(lambda: torch.distributed.all_reduce(total) or total.item())
 

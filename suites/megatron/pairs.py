@@ -3,7 +3,7 @@
 from itertools import combinations
 from pathlib import Path
 
-from suites.training.pairs import Pairs
+from ascend_hil.training.pairs import Pairs
 
 _LAYOUT = ("dp2", "tp2", "pp2", "cp2")
 _OPTIONAL = (

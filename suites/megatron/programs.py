@@ -7,21 +7,21 @@ from pathlib import Path
 import torch
 from safetensors import safe_open
 
-from ascend_hil.ranks import Rank
+from ascend_hil.checks import Rank
 from ascend_hil.subjects.verl_adapter import megatron as adapter
-from suites.megatron import shards
-from suites.megatron.conversion import Returned
-from suites.megatron.setups import Setup
-from suites.megatron.worker import start_trainer
-from suites.training import memory
-from suites.training.recipe import Recipe
-from suites.training.trace import Step, Tensors, Trace, digests
+from ascend_hil.training import memory
+from ascend_hil.training.megatron import shards
+from ascend_hil.training.megatron.conversion import Returned
+from ascend_hil.training.megatron.setups import MegatronSetup
+from ascend_hil.training.megatron.worker import start_trainer
+from ascend_hil.training.spec import TrainingSpec
+from ascend_hil.training.trace import StepTrace, Tensors, Trace, digests
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 
 
-def describe_engine(rank: Rank, recipe: Recipe, setup: Setup) -> dict[str, object]:
-    engine = start_trainer(rank.folder, recipe, setup).worker.engine
+def describe_engine(rank: Rank, spec: TrainingSpec, setup: MegatronSetup) -> dict[str, object]:
+    engine = start_trainer(rank.folder, spec, setup).worker.engine
     parameters = [parameter for chunk in engine.module for parameter in chunk.parameters()]
     classes = {type(module) for chunk in engine.module for module in chunk.modules()}
     return {
@@ -36,27 +36,27 @@ def describe_engine(rank: Rank, recipe: Recipe, setup: Setup) -> dict[str, objec
     }
 
 
-def train(rank: Rank, recipe: Recipe, setup: Setup) -> Trace:
+def train(rank: Rank, spec: TrainingSpec, setup: MegatronSetup) -> Trace:
     with adapter.refusals_as_not_applicable():
-        return _labelled(start_trainer(rank.folder, recipe, setup).run(), recipe)
+        return _labelled(start_trainer(rank.folder, spec, setup).run(), spec)
 
 
-def train_and_merge(rank: Rank, recipe: Recipe, setup: Setup) -> tuple[Trace, Tensors]:
+def train_and_merge(rank: Rank, spec: TrainingSpec, setup: MegatronSetup) -> tuple[Trace, Tensors]:
     """With LoRA. Also what verl then sends to the rollout engine."""
-    trainer = start_trainer(rank.folder, recipe, setup)
+    trainer = start_trainer(rank.folder, spec, setup)
     return trainer.run(), digests(shards.for_rollout(trainer.worker.engine))
 
 
-def bytes_held_between_calls(rank: Rank, recipe: Recipe, setup: Setup) -> dict[str, int]:
-    return memory.held_between_calls(start_trainer(rank.folder, recipe, setup))
+def bytes_held_between_calls(rank: Rank, spec: TrainingSpec, setup: MegatronSetup) -> dict[str, int]:
+    return memory.held_between_calls(start_trainer(rank.folder, spec, setup))
 
 
-def peaks_before_the_model(rank: Rank, recipe: Recipe, setup: Setup, lengths: tuple[int, ...]) -> list[int]:
+def peaks_before_the_model(rank: Rank, spec: TrainingSpec, setup: MegatronSetup, lengths: tuple[int, ...]) -> list[int]:
     """For a row of each length, the most bytes that verl takes to prepare a forward pass. The model never runs."""
-    trainer, peaks = start_trainer(rank.folder, recipe, setup), []
+    trainer, peaks = start_trainer(rank.folder, spec, setup), []
     trainer.worker.engine.module[0].register_forward_pre_hook(_stop_at_the_model)
     for length in lengths:
-        trainer.recipe = dataclasses.replace(recipe, lengths=(length,))
+        trainer.spec = dataclasses.replace(spec, lengths=(length,))
         peak_so_far = memory.watch_peak()
         with contextlib.suppress(_ReachedTheModel):
             trainer.infer(0)
@@ -72,50 +72,50 @@ def _stop_at_the_model(*_: object) -> None:
     raise _ReachedTheModel
 
 
-def convert(rank: Rank, recipe: Recipe, setup: Setup) -> list[Returned]:
+def convert(rank: Rank, spec: TrainingSpec, setup: MegatronSetup) -> list[Returned]:
     """Load the checkpoint into Megatron, and export it again."""
-    engine = start_trainer(rank.folder, recipe, setup).worker.engine
+    engine = start_trainer(rank.folder, spec, setup).worker.engine
     files = [safe_open(file, "pt") for file in Path(engine.model_config.local_path).glob("*.safetensors")]
     holder = {name: file for file in files for name in file.keys()}  # noqa: SIM118  (not a dict)
     returned = []
     for name, tensor in shards.weights(engine):
         original = holder[name].get_tensor(name) if name in holder else None
-        returned.append(_compared(name, tensor.cpu(), original, _DTYPES[recipe.precision]))
+        returned.append(_compared(name, tensor.cpu(), original, _DTYPES[spec.precision]))
     return returned
 
 
-def train_and_save(rank: Rank, recipe: Recipe, setup: Setup, folder: Path) -> Trace:
+def train_and_save(rank: Rank, spec: TrainingSpec, setup: MegatronSetup, folder: Path) -> Trace:
     """All steps but the last."""
     if setup.engine_options.get("use_dist_checkpointing"):  # such an engine also starts from a distributed checkpoint
         converted = folder.with_name("converted")
         converted.mkdir(exist_ok=True)
-        source = start_trainer(rank.folder, dataclasses.replace(recipe, trains=False), Setup(setup.layout))
+        source = start_trainer(rank.folder, dataclasses.replace(spec, trains=False), MegatronSetup(setup.layout))
         adapter.save_converted(source.worker.engine, str(converted))
         setup = _starting_from(setup, str(converted))
-    trainer = start_trainer(rank.folder, recipe, setup)
-    trace = trainer.run(range(recipe.steps - 1))
-    trainer.worker.save_checkpoint(str(folder), global_step=recipe.steps - 1)
-    return _labelled(trace, recipe)
+    trainer = start_trainer(rank.folder, spec, setup)
+    trace = trainer.run(range(spec.steps - 1))
+    trainer.worker.save_checkpoint(str(folder), global_step=spec.steps - 1)
+    return _labelled(trace, spec)
 
 
-def resume(rank: Rank, recipe: Recipe, setup: Setup, folder: Path, loads: tuple[str, ...]) -> Step:
+def resume(rank: Rank, spec: TrainingSpec, setup: MegatronSetup, folder: Path, loads: tuple[str, ...]) -> StepTrace:
     """The last step. An engine that does not load the weights with the rest starts from them."""
     if setup.engine_options.get("use_dist_checkpointing"):
         start = folder.with_name("converted") if "model" in loads else adapter.distributed_weights_in(str(folder))
         setup = _starting_from(setup, str(start))
-    trainer = start_trainer(rank.folder, recipe, setup, loads)
+    trainer = start_trainer(rank.folder, spec, setup, loads)
     with torch.no_grad():  # only in fp32 are the optimizer's shards views of the parameters themselves
         trainer.worker.load_checkpoint(str(folder), del_local_after_load=False)
-    return trainer.step(recipe.steps - 1)
+    return trainer.step(spec.steps - 1)
 
 
-def _starting_from(setup: Setup, weights: str) -> Setup:
+def _starting_from(setup: MegatronSetup, weights: str) -> MegatronSetup:
     return dataclasses.replace(setup, engine_options=setup.engine_options | {"dist_checkpointing_path": weights})
 
 
-def _labelled(trace: Trace, recipe: Recipe) -> Trace:
+def _labelled(trace: Trace, spec: TrainingSpec) -> Trace:
     """In bf16, Megatron exports the rounded weights and not the optimizer's fp32 copies."""
-    return dataclasses.replace(trace, weights_in=recipe.precision)
+    return dataclasses.replace(trace, weights_in=spec.precision)
 
 
 def _compared(name: str, tensor: torch.Tensor, original: torch.Tensor | None, dtype: torch.dtype) -> Returned:

@@ -11,8 +11,8 @@ from megatron.core.optimizer import OptimizerConfig, get_megatron_optimizer
 from megatron.core.transformer import TransformerConfig
 from verl.utils import megatron_utils
 
-from ascend_hil.ranks import Rank
-from suites.training.load import Load
+from ascend_hil.checks import Rank
+from ascend_hil.training.load import Load
 
 _WIDTH = 15  # no rank count divides a layer, so the buckets are padded
 _LAYERS, _STEPS = 4, 3

@@ -2,10 +2,10 @@ import dataclasses
 
 import pytest
 
+from ascend_hil.training.cases import Case
+from ascend_hil.training.megatron.setups import RESUMABLE
 from suites.megatron.cases import programs, with_user_model
-from suites.megatron.setups import RESUMABLE
 from suites.megatron.words import case_of, cases
-from suites.training.cases import Case
 
 _JOB = "4layers 4rows cosine"
 _RESHARDABLE = case_of(f"dense {_JOB} micro4 reshardable")
@@ -17,10 +17,10 @@ def check_resuming(trial_of, model, folder):
     """Save after the first step, take the second in new processes, and compare both with an uninterrupted run."""
 
     def check(case, resuming, loads):
-        recipe = with_user_model(model, with_user_model(model, case.tiny_recipe, case.setup), resuming.setup)
-        trial, saved = trial_of(Case(recipe, case.setup)), folder / "step-1"
+        spec = with_user_model(model, with_user_model(model, case.tiny_spec, case.setup), resuming.setup)
+        trial, saved = trial_of(Case(spec, case.setup)), folder / "step-1"
         before = trial.run(programs.train_and_save, saved)
-        after = trial_of(Case(recipe, resuming.setup)).run(programs.resume, saved, loads)
+        after = trial_of(Case(spec, resuming.setup)).run(programs.resume, saved, loads)
         pairs = zip(before, after, strict=True)
         traces = [dataclasses.replace(trace, steps=trace.steps | {1: step}) for trace, step in pairs]
         trial.against_reference(traces).everything()

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from ascend_hil.training.reference import reference_for
+from ascend_hil.training.spec import Router
 from suites.megatron.cases import programs
 from suites.megatron.words import cases
-from suites.training.recipe import Router
-from suites.training.reference import reference_for
 
 _WHOLE_PARTS = "rows:68,12,24,16"  # each of two ranks gets two equal parts of a row, so these need no padding
 
@@ -44,5 +44,5 @@ def test_z_loss_keeps_its_weight(case, trial_of, ranks, subject, measure):
     comparison = trial.against_reference(trial.run(programs.train))
     comparison.gradients(0)
     if measure.over_limit():
-        shrunk = replace(trial.recipe, router=Router(z=trial.recipe.router.z / case.setup.layout.cp))
+        shrunk = replace(trial.spec, router=Router(z=trial.spec.router.z / case.setup.layout.cp))
         comparison.gradients_with_known_error(reference_for(shrunk, ranks, subject))

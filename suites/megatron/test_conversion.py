@@ -1,7 +1,7 @@
 import pytest
 
+from ascend_hil.training.megatron.conversion import compare_with_checkpoint
 from suites.megatron.cases import programs
-from suites.megatron.conversion import compare_with_checkpoint
 from suites.megatron.words import cases
 
 
@@ -30,4 +30,4 @@ from suites.megatron.words import cases
 )
 def test_weights_return_from_megatron_unchanged(trial, measure):
     """From transformers to Megatron and back, every tensor returns once and bit for bit, on every rank."""
-    compare_with_checkpoint(measure, trial.recipe, trial.run(programs.convert))
+    compare_with_checkpoint(measure, trial.spec, trial.run(programs.convert))

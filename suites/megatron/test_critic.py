@@ -1,9 +1,9 @@
 import pytest
 
+from ascend_hil.training.critic import as_critics, compare_critic
+from ascend_hil.training.saved_models import program_in
 from suites.megatron.cases import programs
 from suites.megatron.words import cases
-from suites.training.critic import as_critics, compare_critic
-from suites.training.saved_models import program_in
 
 
 @pytest.mark.parametrize("case", as_critics(cases("dense untied | ppo rows:67,9,22,13", level="full")))

@@ -1,10 +1,10 @@
 import pytest
 
+from ascend_hil.training.effects import assert_takes_effect, toggles
+from ascend_hil.training.saved_models import program_in
+from ascend_hil.training.setups import ACTOR
 from suites.megatron.cases import programs
 from suites.megatron.words import case_of
-from suites.training.effects import assert_takes_effect, toggles
-from suites.training.saved_models import program_in
-from suites.training.setups import ACTOR
 
 ENGINE = f"{ACTOR}.megatron"
 

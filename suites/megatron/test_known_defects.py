@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from ascend_hil.evidence import expect
+from ascend_hil.checks import expect
+from ascend_hil.training.reference import reference_with_error
+from ascend_hil.training.trace import ENTROPY, LOSS
 from suites.megatron.cases import programs
 from suites.megatron.words import case_of
-from suites.training.reference import reference_with_error
-from suites.training.trace import ENTROPY, LOSS
 
 # One step without clipping, so that a wrong gradient spreads to no other tensor.
 _WITHOUT_SP = case_of("dense 4layers tp2 without-sp 1step 4rows unclipped")
@@ -84,7 +84,7 @@ def test_optimizer_takes_the_configured_betas(trial_of):
     trial = trial_of(_STOCK_BETAS)
     (found,) = trial.run(programs.describe_engine, shared=True)
     betas = [list(pair) for pair in found["betas"]]
-    expect(betas == [list(trial.recipe.optimizer.betas)], f"Adam runs with betas {found['betas'][0]}", betas=betas)
+    expect(betas == [list(trial.spec.optimizer.betas)], f"Adam runs with betas {found['betas'][0]}", betas=betas)
 
 
 def test_entropy_in_chunks_is_right(compared):
@@ -104,10 +104,10 @@ def test_engine_works_without_the_distributed_optimizer(compared):
 
 def test_image_merger_uses_the_exact_gelu(compared, ranks, subject, measure):
     """Log-probs after an image are those of transformers. The training checks with images correct the merger first."""
-    recipe, comparison = _STOCK_MERGER.tiny_recipe, compared(_STOCK_MERGER)
+    spec, comparison = _STOCK_MERGER.tiny_spec, compared(_STOCK_MERGER)
     comparison.tokens(0)
     if measure.over_limit():
-        comparison.log_probs_with_known_error(reference_with_error("tanh-merger", recipe, ranks, subject))
+        comparison.log_probs_with_known_error(reference_with_error("tanh-merger", spec, ranks, subject))
 
 
 @pytest.mark.parametrize("case", [_PACKED_EQUAL, _PACKED_UNEQUAL], ids=["equal", "unequal"])

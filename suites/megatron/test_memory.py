@@ -2,8 +2,8 @@
 
 import pytest
 
-from ascend_hil.evidence import expect
-from ascend_hil.subjects.features import GRADIENT_DTYPE, require_release
+from ascend_hil.checks import expect, require_release
+from ascend_hil.subjects.features import GRADIENT_DTYPE
 from suites.megatron.cases import programs
 from suites.megatron.words import case_of
 
@@ -19,7 +19,7 @@ def test_offloaded_model_and_optimizer_leave_the_device(trial_of, measure):
     trial = trial_of(_OFFLOADED)
     (held,) = trial.run(programs.bytes_held_between_calls)
     for moment, size in held.items():
-        share = size / (4 * trial.recipe.model.parameters)
+        share = size / (4 * trial.spec.model.parameters)
         measure.at_most_as_simulated(f"memory held {moment}", share, 0.1, unit="models")
 
 
@@ -28,7 +28,7 @@ def test_offloaded_reference_policy_leaves_the_device(trial_of, measure):
     trial = trial_of(case_of("moe 1step 2rows offload forward_only"))
     (held,) = trial.run(programs.bytes_held_between_calls)
     for moment, size in held.items():
-        share = size / (4 * trial.recipe.model.parameters)
+        share = size / (4 * trial.spec.model.parameters)
         measure.at_most_as_simulated(f"memory held {moment}", share, 0.1, unit="models")
 
 

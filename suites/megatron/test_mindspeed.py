@@ -2,11 +2,10 @@
 
 import pytest
 
-from ascend_hil.evidence import expect
-from ascend_hil.ranks import Program
+from ascend_hil.checks import Program, expect
+from ascend_hil.training import limits
 from suites.megatron.cases import programs
 from suites.megatron.words import case_of, cases
-from suites.training import limits
 
 _FORWARD = "1step rows:70,22,37,13 forward_only"
 _DENSE = f"dense untied bf16 real_heads {_FORWARD}"

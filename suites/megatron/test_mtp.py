@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from ascend_hil.evidence import expect
+from ascend_hil.checks import expect
 from suites.megatron.cases import programs
 from suites.megatron.words import cases
 

@@ -13,7 +13,7 @@ _BATCH = "4linear_heads rows:68,12,24,16"
 def test_choices_train_together(case, trial_of):
     """Every two choices meet in some case, which trains as plain transformers does."""
     trial = trial_of(case)
-    if trial.recipe.lora:
+    if trial.spec.lora:
         train_with_adapters(trial).everything()
     else:
         trial.against_reference(trial.run(programs.train)).everything()

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from ascend_hil.training.reference import reference_for, reference_with_error
+from ascend_hil.training.trace import KL_TERM
 from suites.megatron.cases import programs
 from suites.megatron.words import case_of, cases
-from suites.training.reference import reference_for, reference_with_error
-from suites.training.trace import KL_TERM
 
 _ONE_STEP = "1step 4rows unclipped"
 # Megatron weighs micro-batches alike, and the reference weighs sequences by their length.
@@ -34,7 +34,7 @@ def test_balance_loss_needs_only_its_coefficient(trial_of, ranks, subject, measu
     comparison = trial.against_reference(trial.run(programs.train))
     comparison.gradients(0)
     if measure.over_limit():
-        comparison.gradients_with_known_error(reference_for(replace(trial.recipe, router=None), ranks, subject))
+        comparison.gradients_with_known_error(reference_for(replace(trial.spec, router=None), ranks, subject))
 
 
 def test_z_loss_leaves_out_padding(trial_of, ranks, subject, measure):
@@ -43,7 +43,7 @@ def test_z_loss_leaves_out_padding(trial_of, ranks, subject, measure):
     comparison = trial.against_reference(trial.run(programs.train))
     comparison.gradients(0)
     if measure.over_limit():
-        comparison.gradients_with_known_error(reference_with_error("routed-padding", trial.recipe, ranks, subject))
+        comparison.gradients_with_known_error(reference_with_error("routed-padding", trial.spec, ranks, subject))
 
 
 @pytest.mark.parametrize(

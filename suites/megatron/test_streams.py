@@ -2,9 +2,9 @@
 
 import pytest
 
+from ascend_hil.training.saved_models import program_in
 from suites.megatron.cases import programs
 from suites.megatron.words import cases
-from suites.training.saved_models import program_in
 
 _GRADIENTS = {"overlap_grad_reduce": True}
 _ON_THE_HOST = {"optimizer_cpu_offload": True, "optimizer_offload_fraction": 1.0, "overlap_cpu_optimizer_d2h_h2d": True}

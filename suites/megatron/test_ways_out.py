@@ -1,9 +1,9 @@
 import pytest
 
+from ascend_hil.training.saved_models import assert_is_the_trained_model, program_in
+from ascend_hil.training.setups import ACTOR
 from suites.megatron.cases import programs
 from suites.megatron.words import cases
-from suites.training.saved_models import assert_is_the_trained_model, program_in
-from suites.training.setups import ACTOR
 
 HF_MODEL = f"sft rows:9,22,13,7 {ACTOR}.checkpoint.save_contents=[hf_model]"
 LENIENT = f"{ACTOR}.checkpoint.strict=False"  # as in verl's recipes for Qwen3.5
@@ -49,8 +49,8 @@ def test_merged_checkpoint_loads_in_plain_transformers(trial, folder, ranks):
     trained = trial.run(
         program_in("suites.megatron.ways_out", "save_distributed", beside=programs.train), folder / "shards"
     )
-    merge = program_in("suites.training.verl_saving", "merge", beside=programs.train)
-    ranks.run(merge, "megatron", folder / "shards", folder / "merged", seconds=trial.recipe.seconds)
+    merge = program_in("ascend_hil.training.verl_saving", "merge", beside=programs.train)
+    ranks.run(merge, "megatron", folder / "shards", folder / "merged", seconds=trial.spec.seconds)
     assert_is_the_trained_model(trial, folder / "merged", trained)
 
 

@@ -11,8 +11,8 @@ from ascend_hil.models.info import ModelInfo
 from ascend_hil.models.published import published_models
 from ascend_hil.models.shrinking import Scale
 from ascend_hil.models.toy import Toy
-from suites.training.cases import Case
-from suites.training.recipe import Recipe
+from ascend_hil.training.cases import Case
+from ascend_hil.training.spec import TrainingSpec
 
 MODELS = [published_models()[name] for name in EXAMPLES]
 OF_DEFECTS = [published_models()[name] for name in EXAMPLES_OF_DEFECTS]
@@ -27,10 +27,10 @@ class ModelCase:
     def overrides(self) -> list[str]:
         return self.case.overrides
 
-    def recipe(self, toy: Callable[[ModelInfo, Scale], Toy], real_heads: bool = False) -> Recipe:
-        recipe = self.case.tiny_recipe
-        model = toy(self.info, Scale(real_heads=real_heads, routed=recipe.precision == "fp32"))
-        return replace(recipe, model=model, pictures=recipe.pictures and self.info.takes_pictures)
+    def spec(self, toy: Callable[[ModelInfo, Scale], Toy], real_heads: bool = False) -> TrainingSpec:
+        spec = self.case.tiny_spec
+        model = toy(self.info, Scale(real_heads=real_heads, routed=spec.precision == "fp32"))
+        return replace(spec, model=model, pictures=spec.pictures and self.info.takes_pictures)
 
 
 def for_each(models: list[ModelInfo], cases: list[Any], **traits: object) -> list[Any]:

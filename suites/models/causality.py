@@ -2,9 +2,9 @@
 
 import torch
 
+from ascend_hil.checks import Rank
 from ascend_hil.models.toy import Toy
 from ascend_hil.models.toy_maker import auto_class
-from ascend_hil.ranks import Rank
 
 _LENGTH, _KEPT = 70, 12  # tokens. The first crosses the delta rule's chunk, and the second lies inside a toy's window
 

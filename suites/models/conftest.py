@@ -2,15 +2,13 @@ from collections.abc import Callable
 
 import pytest
 
-from ascend_hil.evidence import Measure
-from ascend_hil.lab.launcher import Ranks
+from ascend_hil.checks import Measure, Ranks, Subjects
 from ascend_hil.models.info import ModelInfo, require_trainable
 from ascend_hil.models.shrinking import Scale
 from ascend_hil.models.toy import Toy
-from ascend_hil.subjects.lookup import Subjects
+from ascend_hil.training.toys import toy_of
+from ascend_hil.training.trial import Trial
 from suites.models.cases import ModelCase
-from suites.training.toys import toy_of
-from suites.training.trial import Trial
 
 MakeToy = Callable[[ModelInfo, Scale], Toy]
 
@@ -28,4 +26,4 @@ def toy(verl_trains_qwen3_5: None, ranks: Ranks, subject: Subjects) -> MakeToy:
 
 @pytest.fixture
 def trial(case: ModelCase, toy: MakeToy, ranks: Ranks, subject: Subjects, measure: Measure) -> Trial:
-    return Trial(case.recipe(toy), case.case.setup, ranks, subject, measure)
+    return Trial(case.spec(toy), case.case.setup, ranks, subject, measure)

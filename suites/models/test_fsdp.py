@@ -1,13 +1,13 @@
 import pytest
 
-from ascend_hil.evidence import Mismatch
+from ascend_hil.checks import Mismatch
 from ascend_hil.models.families import EXAMPLES
+from ascend_hil.training.compare import same_tensors
+from ascend_hil.training.limits import ROUNDING
+from ascend_hil.training.saved_models import program_in
 from suites.fsdp.cases import cases
 from suites.fsdp.trial import programs
 from suites.models.cases import MODELS, OF_DEFECTS, for_each
-from suites.training.compare import same_tensors
-from suites.training.limits import ROUNDING
-from suites.training.saved_models import program_in
 
 train_and_export = program_in("suites.models.programs", "train_and_export", beside=programs.train)
 

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from ascend_hil.stacks.megatron import MEGATRON, require_megatron
+from ascend_hil.subjects.megatron import MEGATRON, require_megatron
+from ascend_hil.training import limits
+from ascend_hil.training.trace import GRADIENT_NORM
+from ascend_hil.training.trial import Trial
 from suites.megatron.cases import programs
 from suites.megatron.words import cases
 from suites.models.cases import MODELS, for_each
-from suites.training import limits
-from suites.training.trace import GRADIENT_NORM
-from suites.training.trial import Trial
 
 pytestmark = pytest.mark.optional(*MEGATRON)
 _DOWN_PROJECTIONS = ("q_a_proj.weight", "kv_a_proj_with_mqa.weight")
@@ -21,8 +21,8 @@ def on(*lines, **traits):
 @pytest.fixture
 def trial(case, toy, ranks, subject, measure):
     require_megatron(subject)
-    recipe = case.recipe(toy, real_heads=case.info.linear_attention)
-    return Trial(recipe, case.case.setup, ranks, subject, measure, compiles=True)
+    spec = case.spec(toy, real_heads=case.info.linear_attention)
+    return Trial(spec, case.case.setup, ranks, subject, measure, compiles=True)
 
 
 @pytest.mark.parametrize(

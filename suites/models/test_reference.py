@@ -1,13 +1,15 @@
 import pytest
 
 from ascend_hil.models.shrinking import Scale
+from ascend_hil.training import limits
+from ascend_hil.training.reference import reference_programs
+from ascend_hil.training.saved_models import program_in
 from suites.models.cases import MODELS, OF_DEFECTS
-from suites.training import limits
-from suites.training.reference import plain
-from suites.training.saved_models import program_in
 
 pytestmark = pytest.mark.devices(0)
-effect_of_later_tokens = program_in("suites.models.causality", "effect_of_later_tokens", beside=plain.train)
+effect_of_later_tokens = program_in(
+    "suites.models.causality", "effect_of_later_tokens", beside=reference_programs.train
+)
 
 FULL = pytest.mark.level("full")
 CASES = [

@@ -6,20 +6,17 @@ from contextlib import contextmanager
 
 import pytest
 
-from ascend_hil.errors import NotCovered
-from ascend_hil.evidence import Measure
-from ascend_hil.lab.launcher import Ranks
+from ascend_hil.checks import Measure, NotCovered, Ranks, Subjects
 from ascend_hil.recipe.advice import Advice, advice_for, as_overrides, remedy_choices
 from ascend_hil.recipe.answer import CHANGE, CHANGE_NOTE, CULPRITS, PART, certain_defects
-from ascend_hil.recipe.job import Job, spelt
+from ascend_hil.recipe.job import JobConfig, spelt
 from ascend_hil.recipe.layout import describe_axes
+from ascend_hil.recipe.plan_runner import PlanRunner
 from ascend_hil.recipe.planning import ONE_CASE, JobPlan, case_of
+from ascend_hil.recipe.retrials import Progress, Retrials
 from ascend_hil.recipe.running import READ_JOB, say
 from ascend_hil.recipe.shrinking import SmallJob
 from ascend_hil.record.job import JobReading
-from ascend_hil.subjects.lookup import Subjects
-from suites.recipe.parts import PlanRunner
-from suites.recipe.retrials import Progress, Retrials
 
 _OWN_JOB = "Only your own job can show that."
 _PROGRESS = pytest.StashKey[Progress]()
@@ -54,7 +51,7 @@ def progress(request: pytest.FixtureRequest) -> Progress:
 
 
 @contextmanager
-def _part(name: str, config: Job | None, measure: Measure, progress: Progress) -> Iterator[None]:
+def _part(name: str, config: JobConfig | None, measure: Measure, progress: Progress) -> Iterator[None]:
     assert config
     say(name)
     measure.observe(PART, name)

@@ -1,9 +1,7 @@
 import pytest
 
-from ascend_hil.evidence import Measure
-from ascend_hil.lab.launcher import Ranks
-from ascend_hil.subjects.lookup import Subjects
-from suites.rollout.comparisons import Rollout
+from ascend_hil.checks import Measure, Ranks, Subjects
+from ascend_hil.rollout.comparisons import Rollout
 
 
 @pytest.fixture

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from suites.rollout.policies import DENSE, MOE
-from suites.rollout.setups import Engine, Setup
-from suites.training.pairs import Pairs
+from ascend_hil.rollout.policies import DENSE, MOE
+from ascend_hil.rollout.setups import RolloutSetup, VllmSetup
+from ascend_hil.training.pairs import Pairs
 
 PAIRS = Pairs(
     Path(__file__).with_suffix(".txt"),
@@ -27,18 +27,18 @@ PAIRS = Pairs(
 )
 
 
-def setup_of(line: str) -> Setup:
+def setup_of(line: str) -> RolloutSetup:
     words = line.split()
     tp = 2 if "tp2" in words else 1
     model = MOE if "moe" in words else DENSE
-    engine = Engine(model, tp, ep="ep2" in words, lora="merged" if "merged" in words else None)
+    engine = VllmSetup(model, tp, ep="ep2" in words, lora="merged" if "merged" in words else None)
     if "adapter" in words:
         model = replace(model, head_scale=2 * tp)
         engine = replace(engine, model=model, lora="adapter", sharded_adapter=tp > 1)
-    return Setup(
+    return RolloutSetup(
         engine,
         trainer="megatron" if "megatron" in words else "fsdp" if "fsdp" in words else "fsdp2",
         shared_memory="shm" in words,
         sleep="deep" if "deep-sleep" in words else "never" if "awake" in words else "verl",
-        bucket_mib=Setup().bucket_mib * model.head_scale,
+        bucket_mib=RolloutSetup().bucket_mib * model.head_scale,
     )

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from ascend_hil.integrity import assert_intact
-from suites.rollout import launches
-from suites.rollout.comparisons import differences
-from suites.rollout.policies import DENSE, MANY_HEADS, MANY_HEADS_ON_TWO_RANKS, MOE, SQUARE_EXPERTS
-from suites.rollout.setups import VERSIONS, Engine, Setup
+from ascend_hil.rollout import launches
+from ascend_hil.rollout.comparisons import differences
+from ascend_hil.rollout.policies import DENSE, MANY_HEADS, MANY_HEADS_ON_TWO_RANKS, MOE, SQUARE_EXPERTS
+from ascend_hil.rollout.setups import VERSIONS, RolloutSetup, VllmSetup
 
 pytestmark = [pytest.mark.level("full"), pytest.mark.optional("vllm", "vllm-ascend")]
 
@@ -17,7 +17,7 @@ FIRST = VERSIONS[0]
 
 def test_square_experts_load_as_any_others(rollout):
     """With a hidden size of twice a rank's expert size, an updated engine has the right experts and log-probs."""
-    setup = Setup(Engine(SQUARE_EXPERTS), sleep="never")
+    setup = RolloutSetup(VllmSetup(SQUARE_EXPERTS), sleep="never")
     rollout.answers_as_transformers(setup.engine, rollout.updates(setup))
     rollout.holds_published_experts(setup)
 
@@ -26,7 +26,7 @@ def test_square_experts_load_as_any_others(rollout):
 @pytest.mark.devices(2)
 def test_deep_sleep_keeps_expert_parallelism_right(rollout):
     """After sleep at level 2 and an update, an engine with EP answers as a fresh one."""
-    setup = Setup(Engine(MOE, tp=2, ep=True), sleep="deep")
+    setup = RolloutSetup(VllmSetup(MOE, tp=2, ep=True), sleep="deep")
     rollout.holds_fresh_tensors(setup)
     rollout.answers_as_fresh(setup)
 
@@ -34,7 +34,7 @@ def test_deep_sleep_keeps_expert_parallelism_right(rollout):
 @pytest.mark.parametrize("model", [DENSE, MOE], ids=["dense", "moe"])
 def test_engine_wakes_as_it_fell_asleep(rollout, ranks, model):
     """After sleep at level 1 and a wake with no update, as for a reward model, the engine answers as before."""
-    engine = Engine(model)
+    engine = VllmSetup(model)
     before, after = launches.woken(ranks, engine, FIRST)
     assert after.slept, "the engine did not fall asleep"
     assert_intact(differences(before, after, FIRST))
@@ -43,17 +43,17 @@ def test_engine_wakes_as_it_fell_asleep(rollout, ranks, model):
 
 def test_base_weight_of_an_adapter_may_exceed_the_bucket(rollout):
     """With LoRA as adapters, a base weight that is larger than the bucket arrives, as it does without LoRA."""
-    rollout.holds_fresh_tensors(Setup(Engine(MANY_HEADS, lora="adapter"), bucket_mib=2))
+    rollout.holds_fresh_tensors(RolloutSetup(VllmSetup(MANY_HEADS, lora="adapter"), bucket_mib=2))
 
 
 @pytest.mark.devices(2)
 def test_engine_with_tensor_parallelism_serves_an_adapter(rollout, ranks):
     """With TP and LoRA's default settings, the engine starts and gives transformers' log-probs."""
-    engine = Engine(MANY_HEADS_ON_TWO_RANKS, tp=2, lora="adapter")
+    engine = VllmSetup(MANY_HEADS_ON_TWO_RANKS, tp=2, lora="adapter")
     rollout.answers_as_transformers(engine, {FIRST: launches.fresh(ranks, engine, FIRST)})
 
 
 def test_engine_with_experts_serves_an_adapter(rollout, ranks):
     """With LoRA as adapters on a model with experts, the engine starts and gives transformers' log-probs."""
-    engine = Engine(replace(MOE, head_scale=MANY_HEADS.head_scale), lora="adapter")
+    engine = VllmSetup(replace(MOE, head_scale=MANY_HEADS.head_scale), lora="adapter")
     rollout.answers_as_transformers(engine, {FIRST: launches.fresh(ranks, engine, FIRST)})

@@ -5,15 +5,15 @@ from itertools import pairwise
 import pytest
 
 from ascend_hil.integrity import assert_intact, compare
-from ascend_hil.stacks.megatron import MEGATRON
-from suites.rollout.grpo import GAP_METRIC, SAVED_AT, STEPS
-from suites.rollout.policies import Model
-from suites.rollout.setups import Engine, Setup
+from ascend_hil.rollout.grpo import GAP_METRIC, SAVED_AT, STEPS
+from ascend_hil.rollout.policies import RolloutModel
+from ascend_hil.rollout.setups import RolloutSetup, VllmSetup
+from ascend_hil.subjects.megatron import MEGATRON
 
 pytestmark = [pytest.mark.level("full"), pytest.mark.optional("vllm", "vllm-ascend")]
 
-ON_FSDP = Setup(Engine(Model(padded=False)))
-ON_MEGATRON = Setup(Engine(Model(experts=4, padded=False)), trainer="megatron")
+ON_FSDP = RolloutSetup(VllmSetup(RolloutModel(padded=False)))
+ON_MEGATRON = RolloutSetup(VllmSetup(RolloutModel(experts=4, padded=False)), trainer="megatron")
 on_each_engine = pytest.mark.parametrize(
     "setup",
     [pytest.param(ON_FSDP, id="fsdp"), pytest.param(ON_MEGATRON, id="megatron", marks=pytest.mark.optional(*MEGATRON))],

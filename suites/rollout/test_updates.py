@@ -2,18 +2,18 @@
 
 import pytest
 
-from ascend_hil.stacks.megatron import MEGATRON
+from ascend_hil.rollout.policies import MANY_HEADS, MANY_HEADS_ON_TWO_RANKS, MOE
+from ascend_hil.rollout.prompts import CACHE_BLOCK
+from ascend_hil.rollout.setups import RolloutSetup, VllmSetup
+from ascend_hil.subjects.megatron import MEGATRON
+from ascend_hil.training.spec import Lora
 from suites.rollout.pairs import PAIRS, setup_of
-from suites.rollout.policies import MANY_HEADS, MANY_HEADS_ON_TWO_RANKS, MOE
-from suites.rollout.prompts import CACHE_BLOCK
-from suites.rollout.setups import Engine, Setup
-from suites.training.recipe import Lora
 
 pytestmark = pytest.mark.optional("vllm", "vllm-ascend")
 
-EP2 = Engine(MOE, tp=2, ep=True)
-WIDE_ADAPTER = Engine(MANY_HEADS_ON_TWO_RANKS, lora="adapter", adapter=Lora(rank=16, alpha=24))  # over 1 MiB
-SHARDED_ADAPTER = Engine(MANY_HEADS_ON_TWO_RANKS, tp=2, lora="adapter", sharded_adapter=True)
+EP2 = VllmSetup(MOE, tp=2, ep=True)
+WIDE_ADAPTER = VllmSetup(MANY_HEADS_ON_TWO_RANKS, lora="adapter", adapter=Lora(rank=16, alpha=24))  # over 1 MiB
+SHARDED_ADAPTER = VllmSetup(MANY_HEADS_ON_TWO_RANKS, tp=2, lora="adapter", sharded_adapter=True)
 
 
 def case(name, setup, *marks):
@@ -23,26 +23,28 @@ def case(name, setup, *marks):
 
 
 FULL, HARDWARE = pytest.mark.level("full"), pytest.mark.hardware
-AWAKE = case("dense-tp2-shm-awake", Setup(Engine(tp=2), trainer="fsdp", shared_memory=True, sleep="never"), FULL)
-ASLEEP = case("moe-ep2", Setup(EP2))  # the one case at level standard: it sleeps as verl chooses
-DEEP_SLEEP = case("moe-deep-sleep", Setup(Engine(MOE), sleep="deep"), FULL)
+AWAKE = case(
+    "dense-tp2-shm-awake", RolloutSetup(VllmSetup(tp=2), trainer="fsdp", shared_memory=True, sleep="never"), FULL
+)
+ASLEEP = case("moe-ep2", RolloutSetup(EP2))  # the one case at level standard: it sleeps as verl chooses
+DEEP_SLEEP = case("moe-deep-sleep", RolloutSetup(VllmSetup(MOE), sleep="deep"), FULL)
 CASES = [
     AWAKE,
     ASLEEP,
-    case("moe-ep2-from-megatron", Setup(EP2, trainer="megatron"), FULL),
+    case("moe-ep2-from-megatron", RolloutSetup(EP2, trainer="megatron"), FULL),
     DEEP_SLEEP,
-    case("lora-merged", Setup(Engine(lora="merged"), bucket_mib=2), FULL),
-    case("lora-adapter", Setup(Engine(MANY_HEADS, lora="adapter"), bucket_mib=16), FULL),
-    case("lora-adapter-over-a-bucket", Setup(WIDE_ADAPTER, bucket_mib=1, sends_base=False), FULL),
-    case("dense-deep-sleep", Setup(sleep="deep"), FULL),
-    case("dense-tp2-from-megatron", Setup(Engine(tp=2), trainer="megatron"), FULL),
-    case("moe-tp2-awake", Setup(Engine(MOE, tp=2), sleep="never"), FULL),
-    case("lora-sharded-adapter-tp2", Setup(SHARDED_ADAPTER, bucket_mib=32), FULL),
-    case("dense-graphs", Setup(Engine(graphs=True)), HARDWARE),
-    case("moe-ep2-graphs", Setup(Engine(MOE, tp=2, ep=True, graphs=True)), HARDWARE),
+    case("lora-merged", RolloutSetup(VllmSetup(lora="merged"), bucket_mib=2), FULL),
+    case("lora-adapter", RolloutSetup(VllmSetup(MANY_HEADS, lora="adapter"), bucket_mib=16), FULL),
+    case("lora-adapter-over-a-bucket", RolloutSetup(WIDE_ADAPTER, bucket_mib=1, sends_base=False), FULL),
+    case("dense-deep-sleep", RolloutSetup(sleep="deep"), FULL),
+    case("dense-tp2-from-megatron", RolloutSetup(VllmSetup(tp=2), trainer="megatron"), FULL),
+    case("moe-tp2-awake", RolloutSetup(VllmSetup(MOE, tp=2), sleep="never"), FULL),
+    case("lora-sharded-adapter-tp2", RolloutSetup(SHARDED_ADAPTER, bucket_mib=32), FULL),
+    case("dense-graphs", RolloutSetup(VllmSetup(graphs=True)), HARDWARE),
+    case("moe-ep2-graphs", RolloutSetup(VllmSetup(MOE, tp=2, ep=True, graphs=True)), HARDWARE),
 ]
 # vllm-ascend refuses to wake or to update with NZ. verl's own update of an engine that stays awake gets past that.
-NZ = case("dense-nz-awake", Setup(Engine(nz=True), sleep="never"), HARDWARE, FULL)
+NZ = case("dense-nz-awake", RolloutSetup(VllmSetup(nz=True), sleep="never"), HARDWARE, FULL)
 PAIRED = [case("-".join(line.split()), setup_of(line), FULL) for line in PAIRS.lines]
 
 

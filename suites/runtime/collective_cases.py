@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .collective_inputs import ROWS
+from suites.runtime.collective_inputs import ROWS
 
 
 def run(collective: str, dtype: str, reduction: str) -> list[Any]:

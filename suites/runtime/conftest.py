@@ -4,12 +4,8 @@ from collections.abc import Generator
 
 import pytest
 
-from ascend_hil.errors import HilError
-from ascend_hil.lab.launcher import Ranks
-from ascend_hil.ranks.program import RankModule
-
-from .batches import outcomes_of
-from .outcomes import Outcome
+from ascend_hil.checks import HilError, RankModule, Ranks
+from ascend_hil.lab.batches import CallResult, outcomes_of
 
 programs = RankModule("suites.runtime.programs")
 
@@ -20,7 +16,7 @@ EITHER_SIDE = (
 
 
 @pytest.fixture
-def device(ranks: Ranks) -> dict[str, Outcome]:
+def device(ranks: Ranks) -> dict[str, CallResult]:
     """The outcome of each case that needs one device and only torch."""
     return outcomes_of(ranks, programs.on_one_device)[0]
 

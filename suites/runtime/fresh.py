@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ascend_hil.errors import HilError
+from ascend_hil.checks import HilError
 from ascend_hil.paths import root
 
 

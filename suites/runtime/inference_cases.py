@@ -6,8 +6,8 @@ import torch
 import torch_npu
 from torch import Tensor
 
-from . import formulas
-from .inference_inputs import drawn, errors_of, exact, integers
+from suites.runtime import formulas
+from suites.runtime.inference_inputs import drawn, errors_of, exact, integers
 
 _EPSILON, _SCALE = 0.25, 0.2
 _HEADS, _KEY_HEADS, _DEPTH, _BLOCK = 4, 2, 256, 128

@@ -9,7 +9,7 @@ import torch
 import torch_npu
 from torch import Tensor
 
-from . import formulas
+from suites.runtime import formulas
 
 EPSILON = 0.25  # large enough that an operator which ignored it would be seen
 SCALE = 0.2
@@ -22,7 +22,7 @@ LABELS = (0, 127, 64, 3, 3, 90)
 
 
 @dataclass(frozen=True)
-class Case:
+class OperatorCase:
     shapes: Sequence[tuple[int, ...]]
     fused: Callable[..., Tensor]
     formula: Callable[..., Tensor]
@@ -78,8 +78,8 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, *, layout: str, causal
     return torch_npu.npu_fusion_attention(query, key, value, HEADS, layout, **options)[0]
 
 
-def _batched_attention(queries: int, keys: int, causal: bool) -> Case:
-    return Case(
+def _batched_attention(queries: int, keys: int, causal: bool) -> OperatorCase:
+    return OperatorCase(
         [(2, queries, HEADS, DEPTH), (2, keys, KEY_HEADS, DEPTH), (2, keys, KEY_HEADS, DEPTH)],
         partial(_attention, layout="BSND", causal=causal),
         partial(formulas.batched_attention, scale=SCALE, causal=causal),
@@ -87,25 +87,25 @@ def _batched_attention(queries: int, keys: int, causal: bool) -> Case:
 
 
 CASES = {
-    "rms_norm": Case(
+    "rms_norm": OperatorCase(
         [(2, 9, HIDDEN), (HIDDEN,)],
         lambda x, gamma: torch_npu.npu_rms_norm(x, gamma, epsilon=EPSILON)[0],
         partial(formulas.rms_norm, epsilon=EPSILON),
     ),
-    "swiglu": Case([(2, 9, HIDDEN)], lambda x: torch_npu.npu_swiglu(x, dim=-1), formulas.swiglu),
-    "rotary_mul": Case([(2, HEADS, 9, DEPTH)], _rotary, lambda x: formulas.rotary(x, _angles(9))),
-    "cross_entropy_loss": Case(
+    "swiglu": OperatorCase([(2, 9, HIDDEN)], lambda x: torch_npu.npu_swiglu(x, dim=-1), formulas.swiglu),
+    "rotary_mul": OperatorCase([(2, HEADS, 9, DEPTH)], _rotary, lambda x: formulas.rotary(x, _angles(9))),
+    "cross_entropy_loss": OperatorCase(
         [(len(LABELS), HIDDEN)], _cross_entropy, lambda logits: formulas.cross_entropy(logits, torch.tensor(LABELS))
     ),
-    "moe_token_permute": Case(
+    "moe_token_permute": OperatorCase(
         [(len(EXPERTS), HIDDEN)], lambda x: _permute(x)[0], lambda x: formulas.permute(x, torch.tensor(EXPERTS))
     ),
-    "moe_token_unpermute": Case(
+    "moe_token_unpermute": OperatorCase(
         [(2 * len(EXPERTS), HIDDEN), (len(EXPERTS), 2)],
         _unpermute,
         lambda rows, weights: formulas.unpermute(rows, torch.tensor(EXPERTS), weights),
     ),
-    "grouped_matmul": Case(
+    "grouped_matmul": OperatorCase(
         [(ROWS, HIDDEN), (len(GROUP_SIZES), HIDDEN, DEPTH)],
         _GroupedMatmul.apply,
         partial(formulas.grouped_matmul, sizes=GROUP_SIZES),
@@ -113,7 +113,7 @@ CASES = {
     "attention_full": _batched_attention(17, 17, causal=False),
     "attention_causal": _batched_attention(17, 17, causal=True),
     "attention_causal_more_keys": _batched_attention(5, 17, causal=True),
-    "attention_packed": Case(
+    "attention_packed": OperatorCase(
         [(SEQUENCE_ENDS[-1], heads, DEPTH) for heads in (HEADS, KEY_HEADS, KEY_HEADS)],
         partial(_attention, layout="TND", causal=True),
         partial(formulas.packed_attention, scale=SCALE, ends=SEQUENCE_ENDS),
@@ -129,7 +129,7 @@ def in_each_dtype() -> dict[str, Callable[[], dict[str, float]]]:
     }
 
 
-def errors(case: Case, dtype: torch.dtype) -> dict[str, float]:
+def errors(case: OperatorCase, dtype: torch.dtype) -> dict[str, float]:
     """The largest error of the output and of each gradient, relative to the largest value of the formula's."""
     generator = torch.Generator().manual_seed(0)
     inputs = [torch.randn(shape, generator=generator).to(dtype) for shape in case.shapes]

@@ -11,15 +11,13 @@ import torch.distributed as dist
 import torch_npu  # noqa: F401  (it replaces reduce_tensor)
 from torch.multiprocessing import reductions
 
-from ascend_hil.ranks.program import Rank
-
-from . import collective_cases, inference_cases, kernel_cases, operator_cases, tensor_cases
-from .batches import Batch, attempt_from
-from .fresh import in_fresh_process
-from .outcomes import Outcome, attempt, cases_in
+from ascend_hil.checks import Rank
+from ascend_hil.lab.batches import BatchResult, CallResult, attempt, attempt_from, cases_in
+from suites.runtime import collective_cases, inference_cases, kernel_cases, operator_cases, tensor_cases
+from suites.runtime.fresh import in_fresh_process
 
 
-def on_one_device(rank: Rank, start: int) -> Batch:
+def on_one_device(rank: Rank, start: int) -> BatchResult:
     operators = operator_cases.in_each_dtype() | cases_in(inference_cases)
     return attempt_from(rank, start, operators | cases_in(kernel_cases) | cases_in(tensor_cases))
 
@@ -28,28 +26,28 @@ def start_up(rank: Rank, masks: Sequence[str | None]) -> dict[str, Any]:
     return in_fresh_process(rank.folder, "suites.runtime.startup_cases", "walk_through", masks)
 
 
-def fork_after_importing_verl(rank: Rank) -> Outcome:
+def fork_after_importing_verl(rank: Rank) -> CallResult:
     return in_fresh_process(rank.folder, "suites.runtime.verl_workers", "fork_after_import")
 
 
-def collectives(rank: Rank, start: int, cases: Sequence[tuple[str, str, str]]) -> Batch:
+def collectives(rank: Rank, start: int, cases: Sequence[tuple[str, str, str]]) -> BatchResult:
     dist.init_process_group("hccl", os.environ["DIST_INIT_METHOD"], rank=rank.index, world_size=rank.count)
     return attempt_from(rank, start, {case: partial(collective_cases.run, *case) for case in cases})
 
 
-def export_view(rank: Rank) -> Outcome:
+def export_view(rank: Rank) -> CallResult:
     """Share a strided, offset view, and return the whole tensor once the other rank has written to it."""
     whole = torch.arange(12.0).view(3, 4).to("npu", torch.bfloat16)
     torch.npu.synchronize()
     exported = attempt(lambda: pickle.dumps(reductions.reduce_tensor(whole[1:, ::2])))
     rank.post("handle", exported.returned)
     rank.wait("written")
-    return exported if exported.error else Outcome(whole.tolist())
+    return exported if exported.error else CallResult(whole.tolist())
 
 
-def open_view(rank: Rank) -> Outcome:
+def open_view(rank: Rank) -> CallResult:
     handle = rank.wait("handle")
-    opened = attempt(_read_and_negate, handle) if handle else Outcome(error="no handle was exported")
+    opened = attempt(_read_and_negate, handle) if handle else CallResult(error="no handle was exported")
     rank.post("written")
     return opened
 

@@ -8,9 +8,8 @@ from typing import Any
 import torch
 import torch_npu
 
+from ascend_hil.lab.batches import CallResult, attempt
 from ascend_hil.node.mask import MASK_VARIABLE
-
-from .outcomes import Outcome, attempt
 
 
 def walk_through(masks: Sequence[str | None]) -> dict[str, Any]:
@@ -36,11 +35,11 @@ def walk_through(masks: Sequence[str | None]) -> dict[str, Any]:
     return seen
 
 
-def compute_in_a_fork() -> Outcome:
+def compute_in_a_fork() -> CallResult:
     return in_a_fork(_one_plus_one)
 
 
-def in_a_fork(case: Callable[..., Any], *args: Any) -> Outcome:
+def in_a_fork(case: Callable[..., Any], *args: Any) -> CallResult:
     ours, theirs = multiprocessing.Pipe()
     child = multiprocessing.get_context("fork").Process(target=lambda: theirs.send(attempt(case, *args)))
     child.start()
@@ -60,7 +59,7 @@ def _without_a_device(question: Callable[[], Any]) -> Any:
     return question()
 
 
-def under_mask(mask: str | None, question: Callable[[], Any]) -> Outcome:
+def under_mask(mask: str | None, question: Callable[[], Any]) -> CallResult:
     """torch_npu and verl read the mask from os.environ. CANN asks the C library, where the leased one stays."""
     leased = os.environ[MASK_VARIABLE]
     del os.environ[MASK_VARIABLE]

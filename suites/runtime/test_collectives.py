@@ -5,11 +5,9 @@ Sources: Ascend/pytorch, torch_npu/csrc/distributed/ProcessGroupHCCL.cpp; hicann
 
 import pytest
 
-from ascend_hil.evidence import expect
-from ascend_hil.ranks.program import RankModule
-
-from .batches import outcomes_of
-from .collective_inputs import AS_STORED, MOVES, expected
+from ascend_hil.checks import RankModule, expect
+from ascend_hil.lab.batches import outcomes_of
+from suites.runtime.collective_inputs import AS_STORED, MOVES, expected
 
 programs = RankModule("suites.runtime.programs")
 pytestmark = pytest.mark.devices(2)

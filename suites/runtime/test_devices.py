@@ -2,7 +2,7 @@
 
 import pytest
 
-from ascend_hil.errors import HilError, NotRun
+from ascend_hil.checks import HilError, NotRun
 from ascend_hil.lab.settings import spell_devices
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from ascend_hil.checks import RankModule
 from ascend_hil.node.versions import ipc_expected
-from ascend_hil.ranks.program import RankModule
 
 programs = RankModule("suites.runtime.programs")
 

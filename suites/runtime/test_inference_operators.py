@@ -2,11 +2,9 @@
 
 import pytest
 
-from ascend_hil.ranks import RankModule
-from ascend_hil.subjects.features import Feature, require_release
-
-from .batches import outcomes_of
-from .test_operators import LIMITS
+from ascend_hil.checks import Feature, RankModule, require_release
+from ascend_hil.lab.batches import outcomes_of
+from suites.runtime.test_operators import LIMITS
 
 vllm_ascend = RankModule("suites.runtime.vllm_ascend_programs")
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ascend_hil.evidence import expect
+from ascend_hil.checks import expect
 
 # Relative to the largest value. HF32 is off by about 3e-4 here, and the two GELUs differ by as much.
 LIMIT = 3e-5

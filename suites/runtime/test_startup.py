@@ -2,9 +2,8 @@
 
 import pytest
 
-from ascend_hil.node.generations import traits_of
+from ascend_hil.checks import RankModule, traits_of
 from ascend_hil.node.mask import visible_logical_ids
-from ascend_hil.ranks.program import RankModule
 
 programs = RankModule("suites.runtime.programs")
 

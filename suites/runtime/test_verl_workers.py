@@ -2,9 +2,7 @@
 
 import pytest
 
-from ascend_hil.evidence import expect
-from ascend_hil.ranks.program import RankModule
-from ascend_hil.subjects import features
+from ascend_hil.checks import RankModule, expect, features
 
 programs = RankModule("suites.runtime.programs")
 workers = RankModule("suites.runtime.verl_workers")

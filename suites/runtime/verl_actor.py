@@ -14,11 +14,10 @@ import ray
 import torch
 import torch_npu  # noqa: F401  (older releases do not load with torch)
 
+from ascend_hil.checks import Rank
+from ascend_hil.lab.batches import CallResult, attempt
 from ascend_hil.node.mask import MASK_VARIABLE
-from ascend_hil.ranks.program import Rank
-
-from .outcomes import Outcome, attempt
-from .startup_cases import under_mask
+from suites.runtime.startup_cases import under_mask
 
 
 class _Requested(Exception):
@@ -54,7 +53,7 @@ def _resources_of_a_split_pool() -> set[str]:
     return set()
 
 
-def choices(rank: Rank) -> Outcome:
+def choices(rank: Rank) -> CallResult:
     return _CHOICES
 
 

@@ -9,10 +9,9 @@ import ray
 import torch
 from verl.single_controller.base.worker import Worker
 
-from ascend_hil.ranks.program import Rank
-
-from .outcomes import Outcome
-from .startup_cases import compute_in_a_fork, under_mask
+from ascend_hil.checks import Rank
+from ascend_hil.lab.batches import CallResult
+from suites.runtime.startup_cases import compute_in_a_fork, under_mask
 
 
 def _no_cluster(*_: Any, **__: Any) -> NoReturn:
@@ -22,7 +21,7 @@ def _no_cluster(*_: Any, **__: Any) -> NoReturn:
 ray.init = _no_cluster  # most of Ray's calls would start a cluster, or join the lab's
 
 
-def device_of_worker(rank: Rank, mask: str, assigned: str) -> tuple[list[int], Outcome]:
+def device_of_worker(rank: Rank, mask: str, assigned: str) -> tuple[list[int], CallResult]:
     """The indices that verl asks for, and the device that it ends on."""
     os.environ["RAY_EXPERIMENTAL_NOSET_ASCEND_RT_VISIBLE_DEVICES"] = "1"
     torch.npu.device_count()  # which is now fixed
@@ -30,8 +29,8 @@ def device_of_worker(rank: Rank, mask: str, assigned: str) -> tuple[list[int], O
     with patch.object(torch.npu, "set_device", wraps=torch.npu.set_device) as set_device:
         built = under_mask(mask, Worker)
     requested = [call.args[0] for call in set_device.call_args_list]
-    return requested, built if built.error else Outcome(torch.npu.current_device())
+    return requested, built if built.error else CallResult(torch.npu.current_device())
 
 
-def fork_after_import() -> Outcome:
+def fork_after_import() -> CallResult:
     return compute_in_a_fork()

@@ -5,8 +5,8 @@ import torch_npu
 from torch import Tensor
 from torch.nn import functional
 
-from . import formulas
-from .inference_inputs import drawn, errors_of, exact, integers
+from suites.runtime import formulas
+from suites.runtime.inference_inputs import drawn, errors_of, exact, integers
 
 _OPERATORS = torch.ops._C_ascend
 _EPSILON = 0.25

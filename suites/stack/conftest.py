@@ -2,12 +2,10 @@ from collections.abc import Callable
 
 import pytest
 
-from ascend_hil.errors import Cause, Excuse, Unmet
-from ascend_hil.evidence import Measure
+from ascend_hil.checks import Cause, Excuse, Measure, Subjects, Unmet
 from ascend_hil.lab.settings import Settings
-from ascend_hil.stacks import judge_stack
-from ascend_hil.stacks.catalogue import StackPins, stack_named
-from ascend_hil.subjects.lookup import Subjects
+from ascend_hil.subjects.pin_status import judge_stack
+from ascend_hil.subjects.stacks import StackPins, stack_named
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import importlib
 
-from ascend_hil.ranks import Rank
+from ascend_hil.checks import Rank
 
 
 def file_of(rank: Rank, module: str) -> str:

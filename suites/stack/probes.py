@@ -10,12 +10,12 @@ from safetensors.torch import load_file
 from transformers import AttentionInterface, AutoModelForImageTextToText
 from transformers.models.qwen3_5 import modeling_qwen3_5  # noqa: F401  (so that forks need not import it)
 
-from ascend_hil.models.tiny import Tiny
-from ascend_hil.ranks import Rank
-from suites.training.saved_names import without_nesting
+from ascend_hil.checks import Rank
+from ascend_hil.models.tiny import TinyModel
+from ascend_hil.training.saved_names import without_nesting
 
 
-def positions_that_attention_gets(rank: Rank, tiny: Tiny, lengths: tuple[int, ...]) -> list[Any]:
+def positions_that_attention_gets(rank: Rank, tiny: TinyModel, lengths: tuple[int, ...]) -> list[Any]:
     """For one packed row, with four rows of positions as verl builds them: text, time, height and width."""
     seen = []
 
@@ -32,7 +32,7 @@ def positions_that_attention_gets(rank: Rank, tiny: Tiny, lengths: tuple[int, ..
     return seen
 
 
-def saved_tensors(rank: Rank, tiny: Tiny) -> SimpleNamespace:
+def saved_tensors(rank: Rank, tiny: TinyModel) -> SimpleNamespace:
     """Saved as verl exports: trained weights, through a model that is built from the configuration."""
     trained = _load(tiny.folder(rank.folder))
     exporter = AutoModelForImageTextToText.from_config(trained.config)

@@ -1,9 +1,8 @@
 import pytest
 
-from ascend_hil.errors import Cause, Excuse, NotApplicable
+from ascend_hil.checks import Cause, Excuse, NotApplicable, RankModule
 from ascend_hil.node.versions import is_built_for
-from ascend_hil.ranks import RankModule
-from ascend_hil.stacks.platform import cann_mismatch
+from ascend_hil.subjects.platform import cann_mismatch
 
 imports = RankModule("suites.stack.imports")
 

@@ -2,12 +2,12 @@ from dataclasses import replace
 
 import pytest
 
-from ascend_hil.errors import Cause, Excuse, NotApplicable
+from ascend_hil.checks import Cause, Excuse, NotApplicable
 from ascend_hil.ranks.failures import ImportFailed
-from ascend_hil.stacks.megatron import MEGATRON
-from ascend_hil.stacks.verdicts import Verdict, compare
+from ascend_hil.rollout.launches import programs as rollout
+from ascend_hil.subjects.megatron import MEGATRON
+from ascend_hil.subjects.pin_status import PinStatus, compare
 from suites.megatron.cases import programs as megatron
-from suites.rollout.launches import programs as rollout
 
 VLLM = ("vllm", "vllm-ascend")
 
@@ -25,7 +25,7 @@ def test_verl_imports_what_it_needs_of_a_pinned_package(packages, program, stack
         excuse = Excuse(Cause.NOT_IN_STACK, unpinned[0])
         raise NotApplicable(f"stack {stack.name} does not pin {unpinned[0]}", "Nothing needs doing.", excuse)
     findings = [compare(stack.pin(name), subject.get(name)) for name in packages]
-    hold_to_stack([str(each) for each in findings if each.verdict is not Verdict.MATCHES])
+    hold_to_stack([str(each) for each in findings if each.verdict is not PinStatus.MATCHES])
     try:
         ranks.run(replace(program, module="suites.stack.imports", name="file_of"), "verl")
     except ImportFailed as error:

@@ -2,9 +2,9 @@ import platform
 
 import pytest
 
-from ascend_hil.errors import Cause, Excuse, NotApplicable, NotCovered
-from ascend_hil.stacks.platform import platform_differences
-from ascend_hil.stacks.verdicts import Verdict, compare
+from ascend_hil.checks import Cause, Excuse, NotApplicable, NotCovered
+from ascend_hil.subjects.pin_status import PinStatus, compare
+from ascend_hil.subjects.platform import platform_differences
 
 pytestmark = pytest.mark.level("quick")
 
@@ -23,14 +23,14 @@ def test_import_loads_the_pinned_package(package, stack, hold_to_stack, subject,
     measure.observe("verdict", finding.verdict)
     for fact in ("version", "commit", "location") if found else ():
         measure.observe(fact, getattr(found, fact) or "unknown")
-    if finding.verdict is Verdict.STAND_IN or (finding.verdict is Verdict.ABSENT and pin.optional):
-        cause = Cause.STAND_IN if finding.verdict is Verdict.STAND_IN else Cause.SUBJECT_ABSENT
+    if finding.verdict is PinStatus.STAND_IN or (finding.verdict is PinStatus.ABSENT and pin.optional):
+        cause = Cause.STAND_IN if finding.verdict is PinStatus.STAND_IN else Cause.SUBJECT_ABSENT
         raise NotCovered(
             str(finding),
             f"Run `make sim STACK={stack.name}` with GitHub in reach, or ASCEND_HIL_SOURCES.",
             Excuse(cause, package),
         )
-    hold_to_stack([] if finding.verdict is Verdict.MATCHES else [str(finding)])
+    hold_to_stack([] if finding.verdict is PinStatus.MATCHES else [str(finding)])
 
 
 def test_image_holds_what_its_stack_lists(stack, hold_to_stack, node, subject, measure):
@@ -40,4 +40,4 @@ def test_image_holds_what_its_stack_lists(stack, hold_to_stack, node, subject, m
         measure.observe(finding.pin.package, finding)
     measure.observe("python", platform.python_version())
     differences = platform_differences(stack, platform.python_version(), node.cann_version)
-    hold_to_stack(differences + [str(each) for each in findings if each.verdict is not Verdict.MATCHES])
+    hold_to_stack(differences + [str(each) for each in findings if each.verdict is not PinStatus.MATCHES])

@@ -12,14 +12,14 @@ from unittest.mock import patch
 import torch
 import zmq
 
-from ascend_hil.ranks import Rank
+from ascend_hil.checks import Rank
 from ascend_hil.subjects.verl_adapter import transfer as verl
 from suites.transfer import colocated
 from suites.transfer.deliveries import BucketedPlan, Deliveries, Delivery
 from suites.transfer.pacing import Pace
 from suites.transfer.payloads import PAYLOADS, Payload
 from suites.transfer.spies import before_each_call, noting
-from suites.transfer.tensors import Model, Named, trainer_weights
+from suites.transfer.tensors import Named, ReceivingModel, trainer_weights
 
 SENDER = 0
 _SILENCE_MS = 10  # an answer that was on its way has arrived by then
@@ -63,7 +63,7 @@ def _send(pace: Pace, plan: BucketedPlan, payload: Payload, delivery: Delivery) 
 
 
 def _receive(pace: Pace, plan: BucketedPlan, payload: Payload, delivery: Delivery) -> None:
-    model, kept, mapped = Model(), list[Named](), _mapped_segments()
+    model, kept, mapped = ReceivingModel(), list[Named](), _mapped_segments()
     device, handed = torch.device("npu", torch.npu.current_device()), list[weakref.ref[torch.Tensor]]()
 
     def on_bucket(weights: list[Named], is_last: bool | None) -> None:

@@ -5,7 +5,8 @@ from typing import Any
 
 import pytest
 
-from ascend_hil.node.generations import GENERATIONS, traits_of
+from ascend_hil.checks import traits_of
+from ascend_hil.node.generations import GENERATIONS
 from suites.transfer.payloads import FLOAT8, PAYLOADS, Payload
 
 

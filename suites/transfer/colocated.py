@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import zmq
 
-from ascend_hil.ranks import Rank
+from ascend_hil.checks import Rank
 from ascend_hil.subjects.verl_adapter import transfer as verl
 from suites.transfer.pacing import Pace
 from suites.transfer.tensors import Named

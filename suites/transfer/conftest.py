@@ -4,11 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from ascend_hil.errors import Cause, Excuse, Unmet
+from ascend_hil.checks import Cause, Excuse, Subjects, Unmet
 from ascend_hil.node.model import Node
 from ascend_hil.node.versions import ipc_expected
-from ascend_hil.stacks.requirements import require_mooncake, require_mooncake_for_ascend, require_slime
-from ascend_hil.subjects.lookup import Subjects
+from ascend_hil.subjects.requirements import require_mooncake, require_mooncake_for_ascend, require_slime
 
 
 @pytest.fixture

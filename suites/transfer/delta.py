@@ -2,8 +2,8 @@
 
 import torch
 
+from ascend_hil.checks import Rank
 from ascend_hil.integrity import Finding, Seeded, verify
-from ascend_hil.ranks import Rank
 from ascend_hil.subjects.verl_adapter.transfer import delta_sync
 from suites.transfer.payloads import PAYLOADS
 

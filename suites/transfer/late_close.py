@@ -6,14 +6,14 @@ from collections.abc import Iterator
 
 import zmq
 
+from ascend_hil.checks import Rank
 from ascend_hil.integrity import assert_intact
-from ascend_hil.ranks import Rank
 from suites.transfer import colocated
 from suites.transfer.deliveries import Deliveries, Delivery
 from suites.transfer.pacing import Pace
 from suites.transfer.payloads import LONG_RUN
 from suites.transfer.spies import after_each_call
-from suites.transfer.tensors import Model, trainer_weights
+from suites.transfer.tensors import ReceivingModel, trainer_weights
 
 _TIMEOUT_SECONDS = 2.0  # a thousand reconnect intervals. No event can say that a connection will not come
 
@@ -49,7 +49,7 @@ def receive(rank: Rank, one_address: bool) -> Deliveries:
 
 
 def _receive(rank: Rank, number: int) -> Delivery:
-    model = Model()
+    model = ReceivingModel()
     colocated.receive(Pace(rank, f"update-{number}"), 0, lambda weights, _: model.load(weights))
     return Delivery(number, LONG_RUN.faults_in(model.state, rank.index, number))
 

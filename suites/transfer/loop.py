@@ -8,59 +8,59 @@ import numpy as np
 import torch
 from transformers import AutoModelForImageTextToText
 
+from ascend_hil.checks import Rank
 from ascend_hil.integrity import Fingerprint, fingerprints
-from ascend_hil.ranks import Rank
 from ascend_hil.subjects.verl_adapter.training import with_experts_stacked
-from suites.training.batches import Sample, batch
-from suites.training.recipe import Recipe
-from suites.training.trace import LOG_PROBS
-from suites.training.verl_steps import use_full_fp32
+from ascend_hil.training.batches import Sample, batch
+from ascend_hil.training.spec import TrainingSpec
+from ascend_hil.training.trace import LOG_PROBS
+from ascend_hil.training.verl_steps import use_full_fp32
 from suites.transfer import colocated
-from suites.transfer.deliveries import Policy
+from suites.transfer.deliveries import ModelState
 from suites.transfer.pacing import Pace
-from suites.transfer.tensors import Model, Named
+from suites.transfer.tensors import Named, ReceivingModel
 
 TRAINERS = 2
 
 
-def train(rank: Rank, recipe: Recipe, engine: str, setup: Any) -> list[Policy]:
+def train(rank: Rank, spec: TrainingSpec, engine: str, setup: Any) -> list[ModelState]:
     os.environ.update(WORLD_SIZE=str(TRAINERS), LOCAL_WORLD_SIZE=str(TRAINERS))
     if engine == "fsdp":
-        from suites.fsdp.worker import start_trainer
+        from ascend_hil.training.fsdp.worker import start_trainer
     else:
-        from suites.megatron.worker import start_trainer  # type: ignore[assignment]
-    trainer, policies = start_trainer(rank.folder, recipe, setup), []
-    for step in range(recipe.steps):
+        from ascend_hil.training.megatron.worker import start_trainer  # type: ignore[assignment]
+    trainer, policies = start_trainer(rank.folder, spec, setup), []
+    for step in range(spec.steps):
         trainer.worker.train_batch(trainer.inputs(step))
         exported, _ = trainer.worker.engine.get_per_tensor_param()
         colocated.sender(Pace(rank, f"step-{step}"), pair=rank.index, bucket_mib=1)(exported)
         weights = _as_exported(trainer.read_weights(trainer.worker.engine))
-        policies.append(Policy(weights, trainer.infer(step).get(LOG_PROBS, {})))
+        policies.append(ModelState(weights, trainer.infer(step).get(LOG_PROBS, {})))
     return policies
 
 
-def serve(rank: Rank, recipe: Recipe, engine: str, setup: Any) -> list[Policy]:
+def serve(rank: Rank, spec: TrainingSpec, engine: str, setup: Any) -> list[ModelState]:
     """Plain transformers takes the place of the inference engine."""
     use_full_fp32()
     model = AutoModelForImageTextToText.from_pretrained(
-        recipe.model.folder(rank.folder),
+        spec.model.folder(rank.folder),
         dtype=torch.float32,
         attn_implementation="eager",
         experts_implementation="eager",
     ).to("npu")
     policies = []
-    for step in range(recipe.steps):
-        samples = batch(recipe, step)
+    for step in range(spec.steps):
+        samples = batch(spec, step)
         stale = _log_probs(model, samples)
-        rounded = _update(model, Pace(rank, f"step-{step}"), recipe.model.info.experts)
-        policies.append(Policy(_as_exported(model.named_parameters()), _log_probs(model, samples), stale, rounded))
+        rounded = _update(model, Pace(rank, f"step-{step}"), spec.model.info.experts)
+        policies.append(ModelState(_as_exported(model.named_parameters()), _log_probs(model, samples), stale, rounded))
     return policies
 
 
 @torch.no_grad()
 def _update(model: torch.nn.Module, pace: Pace, experts: int) -> bool:
     """Says whether the weights came in bf16."""
-    arrived = Model()
+    arrived = ReceivingModel()
     colocated.receive(pace, pace.rank.index - TRAINERS, lambda weights, _: arrived.load(weights))
     for parameter in model.parameters():  # so that a weight that does not come cannot pass for one that did not change
         parameter.fill_(torch.nan)

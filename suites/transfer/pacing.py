@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from ascend_hil.ranks import Rank
+from ascend_hil.checks import Rank
 
 _POLL_SECONDS = 0.001
 

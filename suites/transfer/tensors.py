@@ -38,7 +38,7 @@ def _within(tensor: torch.Tensor, shape: tuple[int, ...], index: tuple[object, .
     return view.copy_(tensor.view(torch.int16)).view(tensor.dtype)
 
 
-class Model:
+class ReceivingModel:
     """Loads as an inference engine may: into its own memory, without waiting for the copy."""
 
     def __init__(self, device: str = "npu") -> None:

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from ascend_hil.errors import Cause, Excuse, Unmet
+from ascend_hil.checks import Cause, Excuse, Unmet
 from suites.transfer.deliveries import BucketedPlan, EnginePlan, assert_delivered
 from suites.transfer.launches import by_buckets, by_engine
 from suites.transfer.payloads import MIB, Payload, layers

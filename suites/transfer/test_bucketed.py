@@ -2,9 +2,7 @@
 
 import pytest
 
-from ascend_hil.evidence import expect
-from ascend_hil.ranks import RankError
-from ascend_hil.subjects import features
+from ascend_hil.checks import RankError, expect, features
 from suites.transfer.cases import cases, launched_with
 from suites.transfer.deliveries import SECONDS, BucketedPlan, assert_delivered
 from suites.transfer.launches import bucketed, by_buckets, with_imports_of

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ascend_hil.evidence import expect
+from ascend_hil.checks import expect
 from ascend_hil.integrity import assert_intact
 from suites.transfer.launches import engines, with_imports_of
 

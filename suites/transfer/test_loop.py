@@ -5,21 +5,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from ascend_hil.checks import Place
 from ascend_hil.integrity import assert_intact, compare
 from ascend_hil.models.tiny import MOE_UNROUTED
-from ascend_hil.record.model import Place
-from ascend_hil.stacks.megatron import MEGATRON, require_megatron
-from suites.fsdp.setups import Setup as FsdpSetup
+from ascend_hil.subjects.megatron import MEGATRON, require_megatron
+from ascend_hil.training.fsdp.setups import FsdpSetup
+from ascend_hil.training.megatron.setups import TP2_EP2, MegatronSetup
+from ascend_hil.training.spec import TrainingSpec
 from suites.fsdp.trial import programs as fsdp
 from suites.megatron.cases import programs as megatron
-from suites.megatron.setups import TP2_EP2
-from suites.megatron.setups import Setup as MegatronSetup
-from suites.training.recipe import Recipe
 from suites.transfer.launches import with_imports_of
 
 pytestmark = pytest.mark.usefixtures("verl_trains_qwen3_5")
 
-RECIPE = Recipe(replace(MOE_UNROUTED, layers=2, attention_interval=2), lengths=(21, 13, 9, 17))
+SPEC = TrainingSpec(replace(MOE_UNROUTED, layers=2, attention_interval=2), lengths=(21, 13, 9, 17))
 # Errors are shares of what the step did to the log-probs, so a model that missed the update is at 1 or more.
 LIMIT, LIMIT_IN_BF16, UNIT = 0.001, 0.2, "times the step's typical change"
 
@@ -27,10 +26,10 @@ LIMIT, LIMIT_IN_BF16, UNIT = 0.001, 0.2, "times the step's typical change"
 def assert_rollout_follows(ranks, measure, program, engine, setup):
     train, serve = (with_imports_of(program, "suites.transfer.loop", name) for name in ("train", "serve"))
     programs, compiles = [train, train, serve, serve], engine == "megatron"
-    *trainers, first, second = ranks.run(programs, RECIPE, engine, setup, devices=2, compiles=compiles)
-    for step in range(RECIPE.steps):
+    *trainers, first, second = ranks.run(programs, SPEC, engine, setup, devices=2, compiles=compiles)
+    for step in range(SPEC.steps):
         own = {index: values for trainer in trainers for index, values in trainer[step].log_probs.items()}
-        assert len(own) == len(RECIPE.lengths)
+        assert len(own) == len(SPEC.lengths)
         for rank, rollout in ((2, first[step]), (3, second[step])):
             earlier = [each for policy in trainers[0][:step] for each in policy.weights]
             findings = compare(trainers[0][step].weights, rollout.weights, earlier=earlier, ordered=False, tied=())

@@ -2,8 +2,7 @@
 
 import pytest
 
-from ascend_hil.errors import Cause, Excuse, NotCovered
-from ascend_hil.evidence import Mismatch
+from ascend_hil.checks import Cause, Excuse, Mismatch, NotCovered
 from ascend_hil.subjects.slime_docs import advice_in_checkout
 from suites.transfer.launches import slime
 

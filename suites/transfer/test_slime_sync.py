@@ -8,7 +8,7 @@ import pytest
 from ascend_hil.integrity import assert_intact, compare, fingerprints
 from suites.transfer.launches import by_slime, slime
 from suites.transfer.slime_sync import weights
-from suites.transfer.slime_sync.jobs import BUFFER_BYTES, Job, Plan
+from suites.transfer.slime_sync.jobs import BUFFER_BYTES, Plan, SlimeJob
 
 pytestmark = [pytest.mark.optional("slime"), pytest.mark.usefixtures("slime_checkout"), pytest.mark.devices(2)]
 
@@ -26,17 +26,17 @@ EACH_CODEC = pytest.mark.parametrize(
 
 def delta(name, encoding="xor", checksum="xxh3-128", **options):
     flags = (f"--update-weight-delta-encoding={encoding}", f"--update-weight-delta-checksum={checksum}")
-    return Job(name, "delta", "disk", flags=flags, **options)
+    return SlimeJob(name, "delta", "disk", flags=flags, **options)
 
 
-COLLECTIVE = Job("collective", "full", "nccl", steps=(1, 2), reconnects=True)
+COLLECTIVE = SlimeJob("collective", "full", "nccl", steps=(1, 2), reconnects=True)
 INT4 = {
     "quant_method": "compressed-tensors",
     "config_groups": {"group_0": {"weights": {"group_size": 32, "symmetric": True}}},
     "ignore": ["re:.*"],  # the packing kernel needs CUDA
 }
-QUANTIZED = Job("quantized", "full", "nccl", steps=(1,), quantization=INT4)
-FULL = Job("full", "full", "disk", steps=(1, 2))
+QUANTIZED = SlimeJob("quantized", "full", "nccl", steps=(1,), quantization=INT4)
+FULL = SlimeJob("full", "full", "disk", steps=(1, 2))
 TWO_WRITERS = replace(
     FULL, name="two-writers", pulls=False, flags=("--actor-num-gpus-per-node=1", "--actor-num-nodes=2")
 )

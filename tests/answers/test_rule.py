@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from ascend_hil.record.findings import Finding, Verdict, gap
+from ascend_hil.record.findings import Objection, Verdict, gap
 from ascend_hil.record.model import Measurement, Outcome
 from ascend_hil.record.question import About, Question, Requirement
 from ascend_hil.record.rule import Rules, judge, requirements_of
@@ -52,7 +52,7 @@ def test_a_failure_that_nothing_requires_is_a_no_and_keeps_the_gaps():
 
 def test_what_the_caller_found_can_only_make_it_worse():
     assert judge([CHIP], [RUN], found=[gap("unread", "a line")]).verdict is PARTLY
-    assert judge([], [RUN], found=[Finding(YES, "fine", "")]).verdict is PARTLY
+    assert judge([], [RUN], found=[Objection(YES, "fine", "")]).verdict is PARTLY
 
 
 def test_rules_that_excuse_every_gap_still_need_a_judged_check_for_each_requirement():

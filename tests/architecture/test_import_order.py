@@ -26,15 +26,12 @@ ORDER = [
             "models",
             "record",
             "subjects",
-            "stacks",
         ]
     ),
     "mocks",
-    *(
-        f"ascend_hil.{name}"
-        for name in ["simulation", "ranks", "integrity", "evidence", "defects", "lab", "gate", "report"]
-    ),
-    *(f"ascend_hil.{name}" for name in ["doctor", "plugin", "recipe", "reach", "review", "cli", "__main__"]),
+    *(f"ascend_hil.{name}" for name in ["simulation", "ranks", "integrity", "evidence", "defects", "lab", "checks"]),
+    *(f"ascend_hil.{name}" for name in ["training", "algorithm", "rollout", "job", "gate", "report"]),
+    *(f"ascend_hil.{name}" for name in ["doctor", "plugin", "recipe", "review", "cli", "__main__"]),
     "fixtures",
     "suites",
     "tools",

@@ -8,10 +8,10 @@ from threading import get_ident
 
 import pytest
 
+from ascend_hil.lab import batches
 from ascend_hil.ranks.failures import RankError
 from ascend_hil.ranks.program import Rank
 from ascend_hil.record.model import Fault
-from suites.runtime import batches
 
 
 class Launches:
@@ -74,7 +74,7 @@ def test_the_real_wheel_is_noticed_dropping_work(on_the_wheel):
     program = """
         import json, pathlib, torch, torch_npu
         from ascend_hil.ranks.program import Rank
-        from suites.runtime.batches import attempt_from
+        from ascend_hil.lab.batches import attempt_from
 
         x = torch.full((4,), 7.0, device="npu")
         cases = {

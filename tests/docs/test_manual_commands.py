@@ -24,7 +24,7 @@ from ascend_hil.node.profile import load_profile
 from ascend_hil.paths import root
 from ascend_hil.plugin.options import settings_from
 from ascend_hil.record.model import LEVELS
-from ascend_hil.stacks.catalogue import known_stacks
+from ascend_hil.subjects.stacks import known_stacks
 from tools.sample_runs import ENTRIES, lab_run, saved, simulated_run
 
 # By how they start.

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from ascend_hil import paths
 from ascend_hil.errors import HilError
-from ascend_hil.gate.must_pass import Entry, format_must_pass, load_must_pass
+from ascend_hil.gate.must_pass import RequiredCheck, format_must_pass, load_must_pass
 from ascend_hil.gate.policy import Policy, Recipe
 from ascend_hil.gate.policy_files import load_policy
 from ascend_hil.gate.waivers import Waiver
@@ -140,7 +140,7 @@ def entries(draw):
     case = "-".join(draw(st.lists(words, max_size=3)))
     check_id = draw(st.sampled_from(["a.py::test_a", "b.py::test_b"])) + (f"[{case}]" if case else "")
     needs = draw(st.sampled_from([Needs(), Needs(4, True, True, ("slime",), True)]))
-    return Entry(check_id, generation, "ipc", draw(st.sampled_from(["quick", "full"])), needs)
+    return RequiredCheck(check_id, generation, "ipc", draw(st.sampled_from(["quick", "full"])), needs)
 
 
 @settings(derandomize=True, deadline=None, database=None)

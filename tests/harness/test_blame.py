@@ -8,7 +8,7 @@ import shutil
 import pytest
 from planted_project import PLANTED, Pytest, copy_project
 
-from ascend_hil.plugin.blame import Reliance, Scope, reassigned
+from ascend_hil.plugin.blame import ExplainedChecks, Reliance, reassigned
 from ascend_hil.record.model import Check, DeviceUse, Fault, Needs, Outcome, Raise
 
 SUM = "suites/runtime/test_collectives.py::test_sum[a5]"
@@ -28,10 +28,10 @@ def entry(name, outcome="failed", devices=2, explains=(), has_ranks=True, **chan
 
 
 def collectives(outcome="failed", **changes):
-    return entry(SUM, outcome, explains=(Scope(("fsdp/*",), devices=2),), **changes)
+    return entry(SUM, outcome, explains=(ExplainedChecks(("fsdp/*",), devices=2),), **changes)
 
 
-DEVICE = entry(COMPUTES, devices=1, explains=(Scope(("*",)),))
+DEVICE = entry(COMPUTES, devices=1, explains=(ExplainedChecks(("*",)),))
 ON_ONE = (DeviceUse("host", (0,), 0.0, 1.0),)
 CASES = {
     "collectives fail": ([collectives(), entry("step"), entry("one", "passed", 1)], SUM),

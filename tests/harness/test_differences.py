@@ -4,9 +4,9 @@ import pytest
 from planted_project import Pytest
 
 from ascend_hil.evidence import Measure, Mismatch
+from ascend_hil.lab.batches import CallResult as CaseOutcome
 from ascend_hil.record.model import Difference, Outcome
 from suites.runtime import test_collectives, test_tensors
-from suites.runtime.outcomes import Outcome as CaseOutcome
 
 
 def test_the_simulated_device_must_keep_to_the_model():

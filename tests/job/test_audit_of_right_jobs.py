@@ -8,14 +8,14 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
+from ascend_hil.algorithm.losses import policy_loss
 from ascend_hil.errors import NotCovered
+from ascend_hil.job.readings import name_of_the_turns
+from ascend_hil.job.record import DENSE, Job
+from ascend_hil.job.trial import _audit
 from ascend_hil.models.published import published
 from ascend_hil.models.toy import Toy
 from ascend_hil.ranks.failures import Raised, RankError
-from suites.algorithm.losses import policy_loss
-from suites.job.readings import name_of_the_turns
-from suites.job.record import DENSE, Job
-from suites.job.trial import _audit
 
 
 @pytest.mark.parametrize(("fall", "slope"), [(2.0, 1 - math.exp(2)), (3.5, 0)])

@@ -3,16 +3,16 @@ import dataclasses
 import pytest
 
 from ascend_hil.evidence import Measure
-from suites.megatron.conversion import Returned, compare_with_checkpoint
-from suites.training.recipe import Recipe
+from ascend_hil.training.megatron.conversion import Returned, compare_with_checkpoint
+from ascend_hil.training.spec import TrainingSpec
 
-RECIPE = Recipe()
-WHOLE = [Returned(name, shape) for name, shape in RECIPE.model.shapes.items()]
+SPEC = TrainingSpec()
+WHOLE = [Returned(name, shape) for name, shape in SPEC.model.shapes.items()]
 
 
 def breaches(second_rank):
     measure = Measure()
-    compare_with_checkpoint(measure, RECIPE, [WHOLE, second_rank])
+    compare_with_checkpoint(measure, SPEC, [WHOLE, second_rank])
     return measure.breaches()
 
 

@@ -5,9 +5,9 @@ import pytest
 from ascend_hil.defects import load_defects
 from ascend_hil.paths import root
 from ascend_hil.record.model import Subject
-from ascend_hil.stacks.megatron import untried_lines
+from ascend_hil.rollout.setups import RolloutSetup
+from ascend_hil.subjects.megatron import untried_lines
 from suites.megatron.words import case_of
-from suites.rollout.setups import Setup
 from tools.sample_runs import full_size_run
 
 RESHARDABLE, DEFAULT = "mindspeed-reshardable-optimizer", "mindspeed-default-optimizer-state"
@@ -39,7 +39,7 @@ def test_the_delta_rules_kernel_is_asked_for_where_mindspeed_bridge_is_installed
         monkeypatch.syspath_prepend(tmp_path)
     assert asks_for_the_kernel(case_of("dense bf16").overrides) is installed
     assert asks_for_the_kernel(case_of("dense packed").overrides) is installed
-    assert asks_for_the_kernel(Setup(trainer="megatron").overrides(tmp_path)) is installed
+    assert asks_for_the_kernel(RolloutSetup(trainer="megatron").overrides(tmp_path)) is installed
     assert not asks_for_the_kernel(case_of("dense padded").overrides)  # it refuses fp32
 
 

@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 import transformers
 
-from ascend_hil.models.tiny import Tiny
+from ascend_hil.models.tiny import TinyModel
 from ascend_hil.ranks import Rank
-from suites.training import near_ties, plain
-from suites.training.recipe import Recipe
-from suites.training.trace import LOG_PROBS
+from ascend_hil.training import near_ties, reference_model
+from ascend_hil.training.spec import TrainingSpec
+from ascend_hil.training.trace import LOG_PROBS
 
-RECIPE = Recipe(Tiny(experts=4, layers=2, attention_interval=1), steps=1, lengths=(12, 9))
+SPEC = TrainingSpec(TinyModel(experts=4, layers=2, attention_interval=1), steps=1, lengths=(12, 9))
 PACKAGE = Path(transformers.__file__).parent
-load, forward = plain._load, plain._forward
+load, forward = reference_model._load, reference_model._forward
 
 
 def step_of(train, preference, *arguments):
@@ -25,9 +25,9 @@ def step_of(train, preference, *arguments):
             rows[1] = rows[0] * (1 + preference)
         return model
 
-    plain._load, plain._forward = load_with_twins, forward
+    reference_model._load, reference_model._forward = load_with_twins, forward
     with tempfile.TemporaryDirectory() as folder:
-        return train(Rank(0, 1, None, Path(folder)), RECIPE, *arguments).steps[0]
+        return train(Rank(0, 1, None, Path(folder)), SPEC, *arguments).steps[0]
 
 
 def distance(first, second):
@@ -37,7 +37,7 @@ def distance(first, second):
 
 
 for preference, is_a_tie in ((2e-6, True), (1e-2, False)):
-    engine = step_of(plain.train, preference, "fp32", PACKAGE)
-    assert distance(step_of(plain.train, -preference, "fp32", PACKAGE), engine) > 0.01
+    engine = step_of(reference_model.train, preference, "fp32", PACKAGE)
+    assert distance(step_of(reference_model.train, -preference, "fp32", PACKAGE), engine) > 0.01
     followed = step_of(near_ties.train, -preference, PACKAGE, list(engine.tokens[LOG_PROBS].values()))
     assert distance(followed, engine) < 1e-4 if is_a_tie else distance(followed, engine) > 0.01

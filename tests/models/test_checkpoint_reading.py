@@ -7,14 +7,13 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from ascend_hil.errors import HilError, Unmet
-from ascend_hil.models.checkpoint import read_checkpoint, refuse_too_big
+from ascend_hil.models.checkpoint import ModelChoice, read_checkpoint, refuse_too_big
 from ascend_hil.models.published import published
-from ascend_hil.models.tiny import DENSE, MOE, Tiny
+from ascend_hil.models.tiny import DENSE, MOE, TinyModel
 from ascend_hil.node.model import Device
 from ascend_hil.subjects.packages import locate
-from fixtures.model import ModelChoice
 
-ONE_LAYER = Tiny(tied=True, layers=1)
+ONE_LAYER = TinyModel(tied=True, layers=1)
 LAYER = "model.language_model.layers.0.weight"
 
 

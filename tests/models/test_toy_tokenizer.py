@@ -6,7 +6,7 @@ import pytest
 from tokenizers import Tokenizer, decoders, pre_tokenizers
 
 from ascend_hil.models.published import published
-from suites.rollout import tokenizer
+from ascend_hil.rollout import tokenizer
 
 
 @pytest.mark.parametrize("imposed", [False, True])

@@ -16,13 +16,13 @@ import numpy as np
 
 from ascend_hil.models import toy_maker
 from ascend_hil.models.shrinking import Scale
-from suites.training import plain
-from suites.training.recipe import Recipe
+from ascend_hil.training import reference_model
+from ascend_hil.training.spec import TrainingSpec
 
 sample = SimpleNamespace(tokens=np.arange(3, 9), positions=np.arange(6), picture={}, temperature=1)
 for kind in ("falcon_h1", "stablelm"):
-    model = plain._load(Recipe(toy_maker.make(kind, {"model_type": kind}, Scale())), Path(sys.argv[1]))
-    assert all(each.isfinite().all() for each in plain._forward(model, sample, plain._rounding("bf16", 0)).values())
+    model = reference_model._load(TrainingSpec(toy_maker.make(kind, {"model_type": kind}, Scale())), Path(sys.argv[1]))
+    assert all(each.isfinite().all() for each in reference_model._forward(model, sample, reference_model._rounding("bf16", 0)).values())
 """
 
 

@@ -22,7 +22,9 @@ def test_the_library_and_npu_smi_refuse_it(monkeypatch):
 
 
 def test_the_simulated_device_refuses_it(tmp_path, monkeypatch, fake_node):
-    described = dict.fromkeys(field.name for field in dataclasses.fields(fake_node.Node)) | {"generation": "a6"}
+    described = dict.fromkeys(field.name for field in dataclasses.fields(fake_node.SimulatedNode)) | {
+        "generation": "a6"
+    }
     (tmp_path / "node.json").write_text(json.dumps(described))
     monkeypatch.setenv(fake_node.NODE_VARIABLE, str(tmp_path / "node.json"))
     with pytest.raises(NotImplementedError, match="generation 'a6'"):

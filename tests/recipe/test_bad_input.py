@@ -11,7 +11,7 @@ from recipe_samples import ACTOR, CONFIGS, MODEL, ROLLOUT, SOUND, VARIABLES, job
 from ascend_hil.cli import main
 from ascend_hil.errors import HilError
 from ascend_hil.globs import matches_any
-from ascend_hil.models.tiny import Tiny
+from ascend_hil.models.tiny import TinyModel
 from ascend_hil.recipe.composing import job_from
 from ascend_hil.recipe.job import WITHHELD, composed
 from ascend_hil.recipe.names import registered
@@ -287,7 +287,7 @@ def test_oversized_input_gets_one_line_and_exit_2(name, tmp_path, capsys):
 @pytest.mark.parametrize("key", ["num_attention_heads", "linear_num_value_heads", "num_hidden_layers", "num_experts"])
 @pytest.mark.parametrize("like", [None, "35B"])
 def test_model_of_an_impossible_size_is_refused(tmp_path, key, like):
-    config = Tiny(experts=4).config
+    config = TinyModel(experts=4).config
     config["text_config"][key] = 10**13
     (tmp_path / "config.json").write_text(json.dumps(config))
     assert f"no {key} from 1 to" in refusal(*SOUND, f"{MODEL}.path={tmp_path}", like=like)

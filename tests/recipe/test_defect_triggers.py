@@ -11,12 +11,12 @@ from ascend_hil.defects.triggers import Trigger
 from ascend_hil.models.published import published
 from ascend_hil.paths import root
 from ascend_hil.recipe.encounters import fact
-from ascend_hil.recipe.job import Job
+from ascend_hil.recipe.job import JobConfig
 from ascend_hil.recipe.roles import Role, policy_of
-from suites.rollout.policies import SQUARE_EXPERTS
-from suites.training.cases import Case
-from suites.training.critic import CriticCase
-from suites.training.effects import Toggle
+from ascend_hil.rollout.policies import SQUARE_EXPERTS
+from ascend_hil.training.cases import Case
+from ascend_hil.training.critic import CriticCase
+from ascend_hil.training.effects import Toggle
 from tools.options.usage import settings
 
 TRIGGERED = {defect.id: defect for defect in DEFECTS if defect.triggers}
@@ -118,10 +118,12 @@ def facts_of(check, case):
     groups = ("model_engine=megatron",) if given.pop("model_engine", None) else ()
     if not isinstance(case, Case):
         role = "critic" if any(key.startswith("critic.") for key in given) else "actor"
-        return partial(fact, Role(Job(CONFIGS, "ppo", settings=given), role), published("27B"))
-    role = "critic" if isinstance(case, CriticCase) else "actor" if case.tiny_recipe.trains else "ref"
-    job = Job(CONFIGS, "ppo", groups, given | {"trainer.n_gpus_per_node": case.setup.ranks, "trainer.save_freq": 1})
-    return partial(fact, Role(job, role), case.tiny_recipe.model.info)
+        return partial(fact, Role(JobConfig(CONFIGS, "ppo", settings=given), role), published("27B"))
+    role = "critic" if isinstance(case, CriticCase) else "actor" if case.tiny_spec.trains else "ref"
+    job = JobConfig(
+        CONFIGS, "ppo", groups, given | {"trainer.n_gpus_per_node": case.setup.ranks, "trainer.save_freq": 1}
+    )
+    return partial(fact, Role(job, role), case.tiny_spec.model.info)
 
 
 @pytest.fixture(scope="module")
@@ -156,7 +158,7 @@ def test_case_that_trains_right_is_not_certain_to_meet_it(name, checks):
         (check, facts)
         for check, case, facts in checks
         if "/test_training.py" in check and getattr(case.setup, "delta_rule", "stock") == "stock"
-        if "linear_attention" in case.tiny_recipe.model.config["text_config"]["layer_types"]
+        if "linear_attention" in case.tiny_spec.model.config["text_config"]["layer_types"]
     ]
     meeting = [check for check, facts in like_jobs if any(each.holds(facts) for each in certain)]
     assert like_jobs and [check for check in meeting if not defect.shows_in(check)] == []

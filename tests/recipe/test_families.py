@@ -23,8 +23,8 @@ from ascend_hil.errors import HilError
 from ascend_hil.models.checkpoint import read_checkpoint
 from ascend_hil.models.info import with_text
 from ascend_hil.models.published import published
-from ascend_hil.models.tiny import Tiny
-from suites.recipe.jobs import job_for
+from ascend_hil.models.tiny import TinyModel
+from ascend_hil.recipe.toy_job import job_for
 
 PACKED = [*SOUND, f"{ACTOR}.ppo_micro_batch_size_per_gpu=4"]
 
@@ -118,7 +118,7 @@ def test_path_that_no_shell_has_expanded_is_refused():
     ("path", "words"), [("/models/Qwen3-4B", "is Qwen3-4B"), ("google/gemma-3-27b-it", "is one of 27B")]
 )
 def test_weights_of_another_model_than_the_jobs_are_refused(tmp_path, path, words):
-    weights = read_checkpoint(Tiny().folder(tmp_path))
+    weights = read_checkpoint(TinyModel().folder(tmp_path))
     assert READER.of_job(given_job(*SOUND, f"{MODEL}.path=/models/mine"), None, weights)[0].hidden == 64
     with pytest.raises(HilError, match=f"--model is a Qwen3.5 of 4 layers, and the job's model {words}"):
         READER.of_job(given_job(*SOUND, f"{MODEL}.path={path}"), None, weights)
@@ -133,7 +133,7 @@ def test_dropout_is_a_gap(tmp_path):
 def test_config_json_outranks_the_name_of_its_folder(tmp_path):
     (folder := tmp_path / "Qwen3-8B").mkdir()
     job = [*PACKED, f"{MODEL}.path={folder}"]
-    (folder / "config.json").write_text(json.dumps(Tiny(experts=4, tied=True, attention_interval=1).config))
+    (folder / "config.json").write_text(json.dumps(TinyModel(experts=4, tied=True, attention_interval=1).config))
     shape = request_of(*job, like=None).catalogue.shape
     assert (shape.experts, shape.tied, shape.mtp, shape.linear_attention) == (4, True, False, False)
     assert "verl-packed-state-leak" not in [each.id for each in best_answer(*job, like=None).defects]
@@ -180,7 +180,7 @@ def test_model_whose_own_code_would_run_is_never_right(trusted, verdict):
 @pytest.mark.parametrize(("longest", "window"), [(512, None), (8192, 16)])
 def test_toy_has_a_short_window_only_if_the_job_outgrows_its_own(longest, window):
     plan, scales = read_job(*SOUND, f"data.max_response_length={longest}", like="Mistral-7B-v0.1").plan, []
-    job_for(plan.training[0], plan, lambda scale: scales.append(scale) or Tiny())
+    job_for(plan.training[0], plan, lambda scale: scales.append(scale) or TinyModel())
     assert [each.window for each in scales] == [window]
 
 

@@ -32,21 +32,21 @@ from ascend_hil.paths import root
 from ascend_hil.ranks.failures import Raised, RankError
 from ascend_hil.recipe.answer import answer_from
 from ascend_hil.recipe.job import spelt
+from ascend_hil.recipe.plan_runner import without_trl_as_a_gap
 from ascend_hil.recipe.roles import roles_of
 from ascend_hil.recipe.screen import screen
 from ascend_hil.recipe.shrinking import LEARNING_RATE, ROLLOUT_LORA_RANK
+from ascend_hil.recipe.toy_job import job_for
+from ascend_hil.recipe.toy_rollout import setup_for
 from ascend_hil.recipe.unsupported import ESTIMATORS, ROLLOUT_READS
 from ascend_hil.record.job import ROLLOUT_CHECK, TRAINING_CHECK
 from ascend_hil.record.model import Fault, Outcome
 from ascend_hil.record.sources import open_run
 from ascend_hil.report.index import index_page
 from ascend_hil.report.pack import pack_run
+from ascend_hil.rollout.policies import LORA as USUAL_ADAPTER
 from ascend_hil.validation import to_json
 from suites.algorithm import cases
-from suites.recipe.jobs import job_for
-from suites.recipe.parts import without_trl_as_a_gap
-from suites.recipe.rollouts import setup_for
-from suites.rollout.policies import LORA as USUAL_ADAPTER
 from tools.sample_runs import saved, with_checks, with_result
 
 FSDP, MEGATRON = f"{ACTOR}.fsdp_config", f"{ACTOR}.megatron"

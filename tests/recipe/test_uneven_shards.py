@@ -11,11 +11,11 @@ from ascend_hil.models.info import ModelInfo
 from ascend_hil.models.published import published
 from ascend_hil.models.rows import leave_a_short_shard, rows_of
 from ascend_hil.models.shrinking import Scale, narrowed
+from ascend_hil.recipe.plan_runner import PlanRunner
 from ascend_hil.recipe.roles import REF, Role, policy_of
 from ascend_hil.recipe.shards import Perhaps, offloads_a_short_shard, uneven_shards
 from ascend_hil.recipe.shrinking import small_training
-from suites.recipe.jobs import job_for
-from suites.recipe.parts import PlanRunner
+from ascend_hil.recipe.toy_job import job_for
 
 FSDP = f"{ACTOR}.fsdp_config"
 OFFLOADS = [*SOUND, f"{FSDP}.param_offload=True"]

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from ascend_hil.cli import defects as command
 from ascend_hil.cli import main
 from ascend_hil.defects import KnownDefect, load_defects
-from ascend_hil.defects.fixes import Edit, Fix, fixed_texts
+from ascend_hil.defects.fixes import Fix, Replacement, fixed_texts
 from ascend_hil.defects.triggers import Trigger
 from ascend_hil.paths import root
 from ascend_hil.record.model import Outcome
@@ -20,7 +20,9 @@ from tools.sample_runs import lab_run, saved, simulated_run, with_result
 
 FILE = "verl/mean.py"
 SOURCE = "import os\n\x0c\n# 平均\ndef mean(values):\n    return sum(values)"
-FIX = Fix("verl 0.9.1", (Edit(FILE, "import os\n", "import os\nimport sys\n"), Edit(FILE, "sum(values)", "0.5")))
+FIX = Fix(
+    "verl 0.9.1", (Replacement(FILE, "import os\n", "import os\nimport sys\n"), Replacement(FILE, "sum(values)", "0.5"))
+)
 SCRIPT = '"""```\n平均\n```"""\n'
 LEAK = KnownDefect(
     "leak",

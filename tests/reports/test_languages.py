@@ -28,7 +28,9 @@ def fields(text):
 
 
 def test_the_catalogue_has_exactly_the_wording_of_the_pages():
-    used = re.findall(r"""\b(?:_|lang)\(\s*(["'])(.+?)\1[,)\s]""", source("ascend_hil/**/*.py", "reports/templates/*"))
+    used = re.findall(
+        r"""\b(?:_|lang)\(\s*(["'])(.+?)\1[,)\s]""", source("ascend_hil/**/*.py", "ascend_hil/report/templates/*")
+    )
     assert {text for _, text in used} | set(HEADINGS.values()) == set(TABLES["page"])
 
 

@@ -9,14 +9,14 @@ import sys
 import pytest
 from review_samples import write
 
-from ascend_hil.reach import map as maps
-from ascend_hil.reach import suite_digests
-from ascend_hil.reach.change import Change
-from ascend_hil.reach.choice import Choice, choose, choose_without_map, identity_of
-from ascend_hil.reach.map import ReachMap, format_map, load_map
-from ascend_hil.reach.recorder import Traced
-from ascend_hil.reach.tracing import Tracer
 from ascend_hil.record.model import Check, Needs, name_of
+from ascend_hil.review.reach import map as maps
+from ascend_hil.review.reach import suite_digests
+from ascend_hil.review.reach.change import Change
+from ascend_hil.review.reach.choice import Choice, choose, choose_without_map, identity_of
+from ascend_hil.review.reach.map import ReachMap, format_map, load_map
+from ascend_hil.review.reach.recorder import Traced
+from ascend_hil.review.reach.tracing import Tracer
 from tools.reach.installed import installed_files
 from tools.reach.mapping import with_traces
 
@@ -221,7 +221,7 @@ def test_an_edited_check_runs_whatever_its_old_trace_says(toy_map):
     [
         ("suites/fsdp/test_a.py", "a"),
         ("suites/fsdp/cases.txt", "a b"),
-        ("suites/training/plain.py", "a b"),
+        ("ascend_hil/training/reference_model.py", "a b"),
         ("fixtures/lab.py", "a b c"),
         ("suites/known_defects.toml", ""),
     ],
@@ -231,8 +231,10 @@ def test_an_edit_of_a_check_or_of_what_it_uses_makes_the_map_stale(tmp_path, mon
         suite_digests._helpers.cache_clear()
         return suite_digests.digests_of_test_files.__wrapped__()
 
-    names = ("fsdp/test_a.py", "fsdp/test_b.py", "ipc/test_c.py", "training/plain.py")
-    write(tmp_path, {f"suites/{name}": "" for name in names} | {"suites/fsdp/worker.py": "import suites.training"})
+    names = ("fsdp/test_a.py", "fsdp/test_b.py", "ipc/test_c.py")
+    shared = {"suites/fsdp/programs.py": "import ascend_hil.training", "ascend_hil/training/reference_model.py": ""}
+    write(tmp_path, {f"suites/{name}": "" for name in names} | shared)
+    monkeypatch.setattr(suite_digests, "DATA", tmp_path / "ascend_hil" / "data")
     monkeypatch.setattr(suite_digests, "root", lambda: tmp_path)
     before = digests()
     write(tmp_path, {file: "edited"})

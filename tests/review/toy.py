@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ascend_hil.errors import Cause, Excuse, absent
-from ascend_hil.reach import recorder
-from ascend_hil.reach.choice import identity_of
-from ascend_hil.reach.map import ReachMap
-from ascend_hil.reach.tracing import take_marks
 from ascend_hil.record.model import Check, Fault, Needs, Outcome, Raise
 from ascend_hil.review.early_stop import EarlyStop
+from ascend_hil.review.reach import recorder
+from ascend_hil.review.reach.choice import identity_of
+from ascend_hil.review.reach.map import ReachMap
+from ascend_hil.review.reach.tracing import take_marks
 from ascend_hil.review.runner import Runner, Version
 from tools.reach.mapping import with_traces
 from tools.sample_runs import simulated_run

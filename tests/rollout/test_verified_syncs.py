@@ -24,7 +24,7 @@ WEIGHTS = {
 }
 
 
-class Engine(torch.nn.Module):
+class FakeEngine(torch.nn.Module):
     """One of two tensor-parallel ranks, with a fused parameter, transposed experts and a buffer."""
 
     def __init__(self, ignores=""):
@@ -55,7 +55,7 @@ def findings(receiving, handle, exported=WEIGHTS, on_the_way=list):
 
 
 def synced(before_loading=dict, ignores="", copies_buffers=True, **options):
-    engine = Engine(ignores)
+    engine = FakeEngine(ignores)
 
     def as_verl(bucket):
         weights = dict(bucket)

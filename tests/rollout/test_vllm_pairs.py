@@ -11,8 +11,8 @@ from ascend_hil.paths import root
 from ascend_hil.record.model import Outcome, Subject
 from ascend_hil.record.store import load_run
 from ascend_hil.simulation import runnable_vllm
-from ascend_hil.stacks.vllm import mismatch
 from ascend_hil.subjects.lookup import Subjects
+from ascend_hil.subjects.vllm import mismatch
 
 needs_no_vllm = pytest.mark.skipif(bool(runnable_vllm([])), reason="needs an environment without vLLM: use .venv")
 

@@ -9,9 +9,9 @@ import pytest
 from ascend_hil.errors import HilError
 from ascend_hil.paths import root
 from ascend_hil.record.model import Subject
-from ascend_hil.stacks.catalogue import FALLBACKS_FILE, Pin, StackPins, pin_replaced_by, stack_named
-from ascend_hil.stacks.verdicts import compare
+from ascend_hil.subjects.pin_status import compare
 from ascend_hil.subjects.provenance import describe
+from ascend_hil.subjects.stacks import FALLBACKS_FILE, Pin, StackPins, pin_replaced_by, stack_named
 from tools.install import environments, sources
 from tools.install.environments import Venv, build_base, build_overlay
 from tools.install.prerequisites import require_prerequisites

@@ -2,8 +2,8 @@ import pytest
 
 from ascend_hil.errors import NotCovered
 from ascend_hil.record.model import Subject
-from ascend_hil.stacks.megatron import require_megatron
 from ascend_hil.subjects.lookup import Subjects
+from ascend_hil.subjects.megatron import require_megatron
 
 
 @pytest.mark.parametrize(

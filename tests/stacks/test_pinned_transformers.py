@@ -3,7 +3,7 @@
 from ascend_hil.defects import load_defects
 from ascend_hil.paths import root
 from ascend_hil.record.model import Subject
-from ascend_hil.stacks.catalogue import stack_named
+from ascend_hil.subjects.stacks import stack_named
 
 
 def test_each_defect_of_transformers_says_whether_the_commit_has_it():

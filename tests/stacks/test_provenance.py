@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from ascend_hil.stacks import with_stand_ins
 from ascend_hil.subjects.checkouts import MANIFEST, checkout_is_dirty, write_manifest
 from ascend_hil.subjects.packages import published_name
+from ascend_hil.subjects.pin_status import with_stand_ins
 from ascend_hil.subjects.provenance import checkout_commit, describe, locate
 
 SOME_COMMIT = "ab" * 20

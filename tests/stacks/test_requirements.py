@@ -9,8 +9,8 @@ import pytest
 
 from ascend_hil.paths import root
 from ascend_hil.record.model import AREAS, Subject
-from ascend_hil.stacks.requirements import REQUIREMENTS, require_verl, require_verl_with_qwen3_5, unmet_by
 from ascend_hil.subjects.lookup import Subjects
+from ascend_hil.subjects.requirements import REQUIREMENTS, require_verl, require_verl_with_qwen3_5, unmet_by
 
 # Prints each check's area, and the names that it and its fixtures use.
 PLUGIN = """
@@ -24,7 +24,7 @@ def pytest_collection_finish(session):
         print("USES", json.dumps([item.path.parent.name, [name for name in names if name.startswith("require_")]]))
 """
 # Its cases with a Megatron trainer ask in a helper of the check.
-INDIRECT = {"require_megatron": {"rollout": "suites/rollout/comparisons.py"}}
+INDIRECT = {"require_megatron": {"rollout": "ascend_hil/rollout/comparisons.py"}}
 
 
 @pytest.mark.slow

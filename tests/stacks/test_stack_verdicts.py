@@ -4,12 +4,11 @@ from packaging.specifiers import SpecifierSet
 from ascend_hil.errors import HilError, Unmet
 from ascend_hil.paths import root
 from ascend_hil.record.model import Subject
-from ascend_hil.stacks import judge_stack
-from ascend_hil.stacks.catalogue import Pin, known_stacks, stack_named
-from ascend_hil.stacks.platform import cann_mismatch, platform_differences
-from ascend_hil.stacks.verdicts import compare
 from ascend_hil.subjects.packages import MODULES
+from ascend_hil.subjects.pin_status import compare, judge_stack
+from ascend_hil.subjects.platform import cann_mismatch, platform_differences
 from ascend_hil.subjects.provenance import describe_subjects
+from ascend_hil.subjects.stacks import Pin, known_stacks, stack_named
 
 COMMIT = stack_named("pinned").pin("transformers")
 RELEASE = Pin("transformers", "==5.10.4")

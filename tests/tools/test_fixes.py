@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from ascend_hil.defects import KnownDefect, load_defects
-from ascend_hil.defects.fixes import Edit, Fix, fixed_texts
+from ascend_hil.defects.fixes import Fix, Replacement, fixed_texts
 from ascend_hil.errors import HilError
 from ascend_hil.paths import root
 from ascend_hil.record.model import Check, Outcome
@@ -65,7 +65,7 @@ def test_a_copy_gets_the_fixes_and_the_installed_package_none(fitting, tmp_path)
 @pytest.mark.parametrize("text", ["b = 1\n", "a = 1\na = 1\n"], ids=["absent", "twice"])
 def test_a_fix_that_does_not_fit_names_its_release(text):
     with pytest.raises(HilError, match=r"made for verl 0\.9\.1.*verl/a\.py"):
-        fixed_texts([Fix("verl 0.9.1", (Edit("verl/a.py", "a = 1\n", "a = 2\n"),))], lambda file: text)
+        fixed_texts([Fix("verl 0.9.1", (Replacement("verl/a.py", "a = 1\n", "a = 2\n"),))], lambda file: text)
 
 
 def test_a_fix_holds_if_its_check_passes_beside_other_defects():

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from ascend_hil.defects import KnownDefect
-from ascend_hil.gate.must_pass import Entry
+from ascend_hil.gate.must_pass import RequiredCheck
 from ascend_hil.record.model import Check, Needs, Outcome, Run
 from tools.matrix import TRANSFORMERS, VERL, checks_to_run, disagreements, selection_for, table
 
@@ -44,7 +44,9 @@ def test_the_table_says_what_ran():
 
 def test_a_check_above_standard_runs_only_for_a_defect_that_nothing_else_shows():
     levels = {"fsdp/a": "standard", "fsdp/b": "full", "megatron/c": "full", "megatron/d": "full", "cluster/e": "quick"}
-    entries = [Entry(f"suites/{name}", "a5", name.partition("/")[0], level, Needs()) for name, level in levels.items()]
+    entries = [
+        RequiredCheck(f"suites/{name}", "a5", name.partition("/")[0], level, Needs()) for name, level in levels.items()
+    ]
     defects = [DEFECT, replace(DEFECT, checks=("megatron/c",))]
     assert checks_to_run(entries, defects) == ["suites/fsdp/a", "suites/megatron/c"]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ascend_hil.defects import load_defects
-from ascend_hil.options import NOT_SHOWN, OPERATIONS, RESULT, Coverage, OptionTable, load_options
+from ascend_hil.options import NOT_SHOWN, OPERATIONS, RESULT, OptionCoverage, OptionTable, load_options
 from ascend_hil.paths import root
 from suites.fsdp import test_effects as fsdp_effects
 from suites.fsdp.cases import case_of
@@ -40,8 +40,8 @@ def test_every_field_is_classified_and_varied_means_that_a_case_varies_it():
     ("name", "coverage", "objection"),
     [
         ("actor.ppo_epochs", None, f"{ACTOR}.ppo_epochs is not in the table"),
-        ("trainer.val_only", Coverage.VARIED, "trainer.val_only is varied in the table, and no case sets it"),
-        ("optim.lr", Coverage.NOT_COVERED, f"{ACTOR}.optim.lr is varied by a case"),
+        ("trainer.val_only", OptionCoverage.VARIED, "trainer.val_only is varied in the table, and no case sets it"),
+        ("optim.lr", OptionCoverage.NOT_COVERED, f"{ACTOR}.optim.lr is varied by a case"),
     ],
 )
 @pytest.mark.slow
@@ -92,10 +92,10 @@ def test_an_option_that_changes_only_operations_is_toggled_by_a_check():
 
 def test_the_checks_and_defects_that_the_table_names_exist():
     for file, _, name in (
-        reason.partition("::") for reason in reasons(Coverage.VARIED) - {RESULT, OPERATIONS, NOT_SHOWN}
+        reason.partition("::") for reason in reasons(OptionCoverage.VARIED) - {RESULT, OPERATIONS, NOT_SHOWN}
     ):
         assert f"def {name}(" in (root() / "suites" / file).read_text()
-    assert reasons(Coverage.IGNORED) <= {defect.id for defect in load_defects(root() / "suites")}
+    assert reasons(OptionCoverage.IGNORED) <= {defect.id for defect in load_defects(root() / "suites")}
 
 
 @pytest.mark.parametrize("name", WORDS_BY_OPTION)

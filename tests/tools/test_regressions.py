@@ -12,7 +12,7 @@ from ascend_hil.record.model import AREAS
 from ascend_hil.subjects import packages
 from tools.regressions import __main__ as regressions
 from tools.regressions import trials
-from tools.regressions.fixes import Fix, Listing, load_listing
+from tools.regressions.fixes import FixList, UpstreamFix, load_listing
 from tools.regressions.history import Commit
 
 CHECK = "suites/fsdp/test_x.py::test_x[a5]"
@@ -54,8 +54,8 @@ def run(history, monkeypatch, capsys):
                 raise answer
             return answer
 
-        fixes = (Fix(history.fix, "The scale is 1.", "fsdp", **listed),) if listed else ()
-        monkeypatch.setattr(regressions, "load_listing", lambda: Listing("2020-01-01", history.later, fixes, {}))
+        fixes = (UpstreamFix(history.fix, "The scale is 1.", "fsdp", **listed),) if listed else ()
+        monkeypatch.setattr(regressions, "load_listing", lambda: FixList("2020-01-01", history.later, fixes, {}))
         monkeypatch.setattr(trials, "blaming_check", blaming_check)
         monkeypatch.setattr(trials, "healthy_checks", lambda ids: [SimpleNamespace(id=CHECK)] * healthy)
         monkeypatch.setattr(sys, "argv", ["regressions", str(clone), *arguments])

@@ -1,6 +1,6 @@
 import pytest
 
-from suites.runtime.outcomes import attempt
+from ascend_hil.lab.batches import attempt
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from ascend_hil.errors import Cause, Excuse, absent
 from ascend_hil.gate.policy_files import load_policy
 from ascend_hil.paths import root
 from ascend_hil.record.model import AREAS, LEVELS, Outcome
-from ascend_hil.stacks.catalogue import stack_named
+from ascend_hil.subjects.stacks import stack_named
 from tools import hosted_ci
 from tools.lab.__main__ import IMAGES_PYTHON
 from tools.sample_runs import full_size_run, node, saved, with_checks, with_result

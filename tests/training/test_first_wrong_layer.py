@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 
 from ascend_hil.evidence import Measure
 from ascend_hil.models.tiny import DENSE, MOE
-from suites.training.compare import Comparison
-from suites.training.layers import Parts
-from suites.training.recipe import Recipe
-from suites.training.reference import Reference
-from suites.training.trace import GRADIENT_NORM, LOG_PROBS, LOSS, Activations, Step, Trace
+from ascend_hil.training.compare import Comparison
+from ascend_hil.training.layers import Parts
+from ascend_hil.training.reference import Reference
+from ascend_hil.training.spec import TrainingSpec
+from ascend_hil.training.trace import GRADIENT_NORM, LOG_PROBS, LOSS, Activations, StepTrace, Trace
 
-RECIPE = Recipe(MOE, steps=1, lengths=(9, 5, 7))
+SPEC = TrainingSpec(MOE, steps=1, lengths=(9, 5, 7))
 PARTS = Parts(MOE.info)
 HIDDEN = range(PARTS.head)
 
@@ -28,9 +28,9 @@ def plain(noise=0.0, seed=0):
     def values(*shape):
         return exact.normal(size=shape) * (1 + noise * random.normal(size=shape))
 
-    step = Step({LOG_PROBS: {0: values(8)}}, {LOSS: 5.0, GRADIENT_NORM: 3.0})
+    step = StepTrace({LOG_PROBS: {0: values(8)}}, {LOSS: 5.0, GRADIENT_NORM: 3.0})
     step.gradients, step.weights = ({name: values(20) for name in MOE.shapes} for _ in range(2))
-    step.sequences = [{part: Activations(values(n, 16), values(n, 16)) for part in HIDDEN} for n in RECIPE.lengths]
+    step.sequences = [{part: Activations(values(n, 16), values(n, 16)) for part in HIDDEN} for n in SPEC.lengths]
     for part in HIDDEN:  # two sequences start with the same token
         step.sequences[1][part].values[0] = step.sequences[0][part].values[0]
     return Trace({name: np.ones(20) for name in MOE.shapes}, {0: step})
@@ -39,7 +39,7 @@ def plain(noise=0.0, seed=0):
 def on_ranks(trace, seed=0):
     """Two pipeline stages of two ranks, with shuffled rows, padding that is not finite, and a scaled loss."""
     step, ranks = trace.steps[0], []
-    order = np.random.RandomState(seed).permutation(sum(RECIPE.lengths))
+    order = np.random.RandomState(seed).permutation(sum(SPEC.lengths))
 
     def rows(part, kind, mine):
         joined = np.concatenate([getattr(each[part], kind) for each in step.sequences])
@@ -69,9 +69,9 @@ def spoil_weight_gradients(trace, parts, factor=1.01):
     return trace
 
 
-def measured(ranks, rounded=None, recipe=RECIPE, **choices):
+def measured(ranks, rounded=None, spec=SPEC, **choices):
     measure = Measure()
-    Comparison(measure, ranks, Reference(recipe, plain(), rounded), **choices).everything()
+    Comparison(measure, ranks, Reference(spec, plain(), rounded), **choices).everything()
     return measure
 
 
@@ -121,7 +121,7 @@ def test_wrong_gradients_of_weights_alone(parts, name):
 
 
 def test_tied_weight_cannot_tell_the_embedding_from_the_head():
-    found = named(spoil_weight_gradients(plain(), [0]), recipe=replace(RECIPE, model=DENSE))
+    found = named(spoil_weight_gradients(plain(), [0]), spec=replace(SPEC, model=DENSE))
     assert found == "backward: embedding or tied head"
 
 

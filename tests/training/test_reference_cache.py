@@ -7,10 +7,10 @@ import pytest
 
 from ascend_hil.models.tiny import MOE
 from ascend_hil.subjects.lookup import Subjects
-from suites.training import limits
-from suites.training.recipe import AdamW, Recipe
-from suites.training.reference import code_fingerprint, reference_for
-from suites.training.trace import Trace
+from ascend_hil.training import limits
+from ascend_hil.training.reference import code_fingerprint, reference_for
+from ascend_hil.training.spec import AdamW, TrainingSpec
+from ascend_hil.training.trace import Trace
 
 SOURCES = (
     "transformers/__init__.py",
@@ -26,7 +26,7 @@ class CountingRanks:
     def __init__(self):
         self.launches = []
 
-    def run(self, program, recipe, precision, package, perturbation, adapters, seconds):
+    def run(self, program, spec, precision, package, perturbation, adapters, seconds):
         self.launches.append(precision)
         time.sleep(0.01)  # lets a rival reach the cache
         return [Trace(weights_in=precision)]
@@ -44,19 +44,19 @@ def site(tmp_path, monkeypatch):
 def launches_for(site, *recipes):
     code_fingerprint.cache_clear()
     ranks = CountingRanks()
-    for recipe in recipes:
-        reference_for(recipe, ranks, Subjects([], [str(site)]))
+    for spec in recipes:
+        reference_for(spec, ranks, Subjects([], [str(site)]))
     return ranks.launches
 
 
 def test_warm_cache_starts_no_process(site):
-    assert launches_for(site, Recipe()) == ["fp32"]
-    assert launches_for(site, Recipe()) == []
-    assert launches_for(site, Recipe(precision="bf16")) == ["bf16"] * limits.BF16_RUNS
+    assert launches_for(site, TrainingSpec()) == ["fp32"]
+    assert launches_for(site, TrainingSpec()) == []
+    assert launches_for(site, TrainingSpec(precision="bf16")) == ["bf16"] * limits.BF16_RUNS
 
 
 def test_each_recipe_has_its_own_entry(site):
-    base = Recipe()
+    base = TrainingSpec()
     others = [replace(base, model=MOE), replace(base, steps=1), replace(base, optimizer=AdamW(clip=9))]
     assert len(launches_for(site, base, *others)) == 4
 
@@ -64,25 +64,25 @@ def test_each_recipe_has_its_own_entry(site):
 def test_each_set_of_adapters_has_its_own_entry(site):
     ranks = CountingRanks()
     for value in (1, 2, 1):
-        reference_for(Recipe(), ranks, Subjects([], [str(site)]), {"lora_A": np.full(4, value)})
+        reference_for(TrainingSpec(), ranks, Subjects([], [str(site)]), {"lora_A": np.full(4, value)})
     assert len(ranks.launches) == 2
 
 
 @pytest.mark.parametrize("name", [name for name in SOURCES if name != "torch/__init__.py"])
 def test_edited_source_is_computed_again(site, name):
-    launches_for(site, Recipe())
+    launches_for(site, TrainingSpec())
     (site / name).write_text("edited = True")
-    assert launches_for(site, Recipe()) == ["fp32"]
+    assert launches_for(site, TrainingSpec()) == ["fp32"]
 
 
 def test_damaged_entry_is_computed_again(site):
-    launches_for(site, Recipe())
+    launches_for(site, TrainingSpec())
     (entry,) = (file for file in (site / "cache" / "references").iterdir() if not file.suffix)
     entry.write_bytes(entry.read_bytes()[:-1])
-    assert launches_for(site, Recipe()) == ["fp32"]
+    assert launches_for(site, TrainingSpec()) == ["fp32"]
 
 
 def test_rivals_compute_an_entry_once(site):
     with ThreadPoolExecutor(4) as pool:
-        launches = pool.map(lambda _: launches_for(site, Recipe()), range(4))
+        launches = pool.map(lambda _: launches_for(site, TrainingSpec()), range(4))
     assert sorted(map(len, launches)) == [0, 0, 0, 1]

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ascend_hil.evidence import Measure
-from suites.training.compare import compare
-from suites.training.recipe import Ppo, Recipe
-from suites.training.reference import Reference
-from suites.training.trace import (
+from ascend_hil.training.compare import compare
+from ascend_hil.training.reference import Reference
+from ascend_hil.training.spec import Ppo, TrainingSpec
+from ascend_hil.training.trace import (
     ENTROPY_TERM,
     GRADIENT_NORM,
     KEPT_WHOLE,
@@ -18,7 +18,7 @@ from suites.training.trace import (
     LOSS,
     NEXT_RATE,
     POLICY_LOSS,
-    Step,
+    StepTrace,
     Trace,
     digest,
 )
@@ -34,7 +34,7 @@ def made_up(noise=0.0, seed=0):
         return size * exact.normal(size=50) * (1 + noise * random.normal(size=50))
 
     initial = {name: exact.normal(size=50) for name in SIZES}
-    step = Step(
+    step = StepTrace(
         {LOG_PROBS: {0: values(1), 1: values(1)}},
         {LOSS: 5.0, GRADIENT_NORM: 3.0},
         {name: values(size) for name, size in SIZES.items()},
@@ -45,7 +45,7 @@ def made_up(noise=0.0, seed=0):
 
 def breaches(traces, exact=None, rounded=None):
     measure = Measure()
-    compare(measure, traces, Reference(Recipe(), exact or made_up(), rounded))
+    compare(measure, traces, Reference(TrainingSpec(), exact or made_up(), rounded))
     return measure.breaches()
 
 
@@ -110,7 +110,7 @@ def test_value_that_is_not_finite_fails_on_any_side(sides, in_bf16, part, value)
 def test_one_lucky_run_of_the_reference_does_not_set_the_bf16_limit():
     def breaches_beside(*perturbed):
         measure = Measure()
-        compare(measure, [made_up(1e-2, seed=9)], Reference(Recipe(), made_up(), made_up(1e-3), perturbed))
+        compare(measure, [made_up(1e-2, seed=9)], Reference(TrainingSpec(), made_up(), made_up(1e-3), perturbed))
         return measure.breaches()
 
     assert breaches_beside(made_up(1e-3, seed=1))
@@ -154,7 +154,7 @@ def compare_without(metric, ppo):
     exact.steps[0].scalars |= dict.fromkeys((POLICY_LOSS, ENTROPY_TERM, KL_TERM, NEXT_RATE), 1.0)
     engine, measure = copy.deepcopy(exact), Measure()
     del engine.steps[0].scalars[metric]
-    compare(measure, [engine], Reference(Recipe(ppo=ppo), exact, None))
+    compare(measure, [engine], Reference(TrainingSpec(ppo=ppo), exact, None))
     return measure.breaches()
 
 
@@ -195,7 +195,7 @@ def test_every_tensor_over_the_limit_is_kept_with_its_place():
     wrong, measure = made_up(), Measure()
     for name, factor in (("large", 1.5), ("small", 1.01)):
         wrong.steps[0].gradients[name] *= factor
-    compare(measure, [made_up(), wrong], Reference(Recipe(), made_up(), None))
+    compare(measure, [made_up(), wrong], Reference(TrainingSpec(), made_up(), None))
     assert [(each.quantity, each.place.tensor, each.place.rank) for each in measure.over_limit()] == [
         ("gradients", "large", 1),
         ("gradients", "small", 1),

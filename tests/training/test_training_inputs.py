@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from ascend_hil.models.tiny import DENSE, MOE
+from ascend_hil.training.batches import batch
+from ascend_hil.training.spec import AdamW, Ppo, TrainingSpec
+from ascend_hil.training.trace import KEPT_WHOLE
 from suites.fsdp.cases import case_of
 from suites.fsdp.pairs import PAIRS
-from suites.training.batches import batch
-from suites.training.recipe import AdamW, Ppo, Recipe
-from suites.training.trace import KEPT_WHOLE
 from tools.options.__main__ import ALL_PAIRS
 
 
@@ -22,12 +22,14 @@ def test_tiny_checkpoint_is_the_same_each_time_and_is_compared_whole(tiny, tmp_p
 
 def test_ranks_get_unequal_token_counts():
     for step, ranks in itertools.product((0, 1), (2, 4)):
-        counts = np.array([sample.counted.sum() for sample in batch(Recipe(), step)]).reshape(ranks, -1).sum(axis=1)
+        counts = (
+            np.array([sample.counted.sum() for sample in batch(TrainingSpec(), step)]).reshape(ranks, -1).sum(axis=1)
+        )
         assert len(set(counts)) > 1
 
 
 def test_ppo_batch_reaches_every_part_of_the_loss_and_no_corner():
-    ppo, samples = Ppo(), batch(Recipe(), 0)
+    ppo, samples = Ppo(), batch(TrainingSpec(), 0)
     ratios = np.exp(np.concatenate([sample.log_ratio_to_old for sample in samples]))
     gains = np.concatenate([sample.advantages for sample in samples]) > 0
     corners = np.array([1 - ppo.clip_low, 1 + ppo.clip_high, ppo.clip_dual])
@@ -36,7 +38,7 @@ def test_ppo_batch_reaches_every_part_of_the_loss_and_no_corner():
 
 
 def test_picture_takes_a_grid_of_positions_and_text_goes_on_after_it():
-    sample = batch(Recipe(pictures=True), 0)[0]
+    sample = batch(TrainingSpec(pictures=True), 0)[0]
     assert sample.picture["image_grid_thw"].tolist() == [[1, 8, 6]]
     assert np.flatnonzero(sample.tokens == DENSE.config["image_token_id"]).tolist() == list(range(3, 15))
     assert sample.positions[:, 14:16].T.tolist() == [[14, 3, 6, 5], [15, 7, 7, 7]]
@@ -63,4 +65,4 @@ def test_pairs_that_are_lost_are_added_again():
 def test_words_add_up_and_later_ones_win():
     case = case_of("moe fsdp1 4ranks hybrid prefetch packed stock_kernel")
     assert case.setup.engine_options == {"fsdp_size": 2, "forward_prefetch": True}
-    assert (case.setup.packed, case.setup.delta_rule, case.tiny_recipe.model.experts) == (True, "stock", 4)
+    assert (case.setup.packed, case.setup.delta_rule, case.tiny_spec.model.experts) == (True, "stock", 4)

@@ -1,4 +1,4 @@
-"""The cost of the race checker: `python -m tools.bench.races [PYTEST ARGUMENTS]`, by default for all of simulated A5."""
+"""The cost of the race checker: `python -m tools.bench.races [PYTEST ARGUMENTS]`, by default for simulated A5."""
 
 import shutil
 import sys

@@ -14,10 +14,10 @@ import pytest
 
 from ascend_hil.errors import HilError
 from ascend_hil.paths import root
-from ascend_hil.reach.map import MAPPED_SUBJECT
-from ascend_hil.reach.selecting import arguments_for
 from ascend_hil.record.model import FAILURES, Check, Fault, Outcome
 from ascend_hil.record.store import load_run
+from ascend_hil.review.reach.map import MAPPED_SUBJECT
+from ascend_hil.review.reach.selecting import arguments_for
 from ascend_hil.subjects.provenance import locate
 from tools.faults.needs import MOCKS, package_of
 from tools.reach.installed import choice_for, files_of

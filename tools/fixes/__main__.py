@@ -23,7 +23,7 @@ from ascend_hil.subjects.provenance import describe_subjects
 from tools.fixes.copies import copy_with_fixes
 from tools.fixes.judging import complaints, needs_a_fix
 from tools.fixes.selecting import arguments_for
-from tools.reproducers.running import Answer, reproduce
+from tools.reproducers.running import Showing, reproduce
 
 RUN_FOLDER = root() / "build" / "fixes"  # not under reports/, where it could pass for a run of the installed verl
 
@@ -65,7 +65,7 @@ def _try(defects: Sequence[KnownDefect], level: str | None, more: Sequence[str])
     outcomes = ", ".join(f"{count} {name}" for name, count in Counter(each.outcome for each in run.checks).items())
     answers = "; ".join(f"{name}: {count}" for name, count in Counter(each.answer for each in scripts).items())
     print(f"Fixes applied: {sum(bool(each.fix) for each in defects)}. Checks: {outcomes}. Reproducers: {answers}.")
-    loud = [f"the reproducer of {each}" for each in scripts if each.answer in (Answer.SHOWS, Answer.CRASHES)]
+    loud = [f"the reproducer of {each}" for each in scripts if each.answer in (Showing.SHOWS, Showing.CRASHES)]
     return [*run.errors, *complaints(run.checks, defects), *loud]
 
 

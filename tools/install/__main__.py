@@ -9,7 +9,7 @@ if sys.version_info[:2] not in ((3, 11), (3, 12)):  # before imports that an old
 
 from ascend_hil.errors import HilError
 from ascend_hil.paths import root
-from ascend_hil.stacks.catalogue import DEFAULT, stack_named
+from ascend_hil.subjects.stacks import DEFAULT, stack_named
 from tools.install.environments import build_base, build_overlay
 from tools.install.prerequisites import require_prerequisites
 from tools.install.wheels import parse_release, unpacked_wheel

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from ascend_hil.errors import HilError
 from ascend_hil.files import write_whole
-from ascend_hil.stacks.catalogue import DEFAULT, FALLBACKS_FILE, SIMULATED_VERSION, Pin, StackPins, stack_named
 from ascend_hil.subjects.provenance import describe
+from ascend_hil.subjects.stacks import DEFAULT, FALLBACKS_FILE, SIMULATED_VERSION, Pin, StackPins, stack_named
 from tools.install.commands import pip_install, say
 from tools.install.sources import Unavailable, folder_of, source_of
 from tools.install.wheels import AS_LOCKED, download_vendor_wheel, unpacked_wheel

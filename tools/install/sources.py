@@ -13,9 +13,9 @@ from pathlib import Path
 
 from ascend_hil.errors import HilError
 from ascend_hil.paths import cache_dir
-from ascend_hil.stacks.catalogue import Pin
 from ascend_hil.subjects.checkouts import checkout_commit, write_manifest
 from ascend_hil.subjects.packages import MODULES
+from ascend_hil.subjects.stacks import Pin
 from tools.install.commands import appearing_whole, say
 
 SOURCES_VARIABLE = "ASCEND_HIL_SOURCES"

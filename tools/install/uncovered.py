@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ascend_hil.paths import root
-from ascend_hil.stacks.catalogue import stack_named
+from ascend_hil.subjects.stacks import stack_named
 from tools.install.environments import what_replaces
 from tools.install.sources import folder_of
 

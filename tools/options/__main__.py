@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ascend_hil.files import write_whole
-from ascend_hil.options import Coverage, OptionTable, load_options
+from ascend_hil.options import OptionCoverage, OptionTable, load_options
 from suites.fsdp import pairs as fsdp
 from suites.megatron import pairs as megatron
 from suites.rollout import pairs as rollout
@@ -19,11 +19,11 @@ def objections(table: OptionTable) -> Iterator[str]:
     for key in sorted(fields() | varied):
         if (option := table.find(key)) is None:
             yield f"{key} is not in the table"
-        elif key in varied and option.coverage is Coverage.NOT_COVERED:
+        elif key in varied and option.coverage is OptionCoverage.NOT_COVERED:
             yield f"{key} is varied by a case, and the table says that it is not covered"
     reached = set(map(table.find, varied))
     for option in table.options:
-        if option.coverage in (Coverage.VARIED, Coverage.IGNORED) and option not in reached:
+        if option.coverage in (OptionCoverage.VARIED, OptionCoverage.IGNORED) and option not in reached:
             yield f"{option.name} is {option.coverage} in the table, and no case sets it away from its default"
 
 
@@ -33,7 +33,7 @@ def main() -> int:
         print(*problems, "Correct ascend_hil/data/options.toml; docs/options.md explains it.", sep="\n")
         return 1
     counts = Counter(table.find(key) for key in fields())
-    for coverage in Coverage:
+    for coverage in OptionCoverage:
         keys = sum(count for option, count in counts.items() if option and option.coverage is coverage)
         print(f"{coverage}: {keys} of {counts.total()} keys")
     for pairs in ALL_PAIRS:

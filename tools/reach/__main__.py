@@ -11,10 +11,10 @@ from pathlib import Path
 
 from ascend_hil.errors import HilError
 from ascend_hil.files import temporary_folder, write_whole
-from ascend_hil.reach.choice import Choice, identity_of
-from ascend_hil.reach.map import ReachMap, format_map, load_map, map_file
-from ascend_hil.reach.selecting import arguments_for
-from ascend_hil.reach.suite_digests import digests_of_test_files, edited_test_files
+from ascend_hil.review.reach.choice import Choice, identity_of
+from ascend_hil.review.reach.map import ReachMap, format_map, load_map, map_file
+from ascend_hil.review.reach.selecting import arguments_for
+from ascend_hil.review.reach.suite_digests import digests_of_test_files, edited_test_files
 from tools.reach.installed import installed_files, subjects
 from tools.reach.mapping import with_traces, without
 from tools.reach.share import lines_for

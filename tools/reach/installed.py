@@ -4,10 +4,10 @@ import functools
 from collections.abc import Mapping
 from pathlib import Path
 
-from ascend_hil.reach.change import Change, Files
-from ascend_hil.reach.choice import Choice, choose
-from ascend_hil.reach.map import MAPPED_SUBJECT, load_map
-from ascend_hil.reach.suite_digests import edited_test_files
+from ascend_hil.review.reach.change import Change, Files
+from ascend_hil.review.reach.choice import Choice, choose
+from ascend_hil.review.reach.map import MAPPED_SUBJECT, load_map
+from ascend_hil.review.reach.suite_digests import edited_test_files
 from ascend_hil.simulation import describe_simulated_subjects
 from ascend_hil.subjects.packages import locate
 

@@ -4,11 +4,11 @@ import ast
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
-from ascend_hil.reach.change import Files
-from ascend_hil.reach.map import Checks, FileReach, ReachMap
-from ascend_hil.reach.outline import outline_of
-from ascend_hil.reach.recorder import Traced
 from ascend_hil.record.model import name_of
+from ascend_hil.review.reach.change import Files
+from ascend_hil.review.reach.map import Checks, FileReach, ReachMap
+from ascend_hil.review.reach.outline import outline_of
+from ascend_hil.review.reach.recorder import Traced
 
 
 def with_traces(reach: ReachMap, traces: Sequence[Traced], files: Files) -> ReachMap:

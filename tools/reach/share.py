@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from ascend_hil.gate.must_pass import load_must_pass
-from ascend_hil.reach.map import ReachMap
 from ascend_hil.record.model import name_of
+from ascend_hil.review.reach.map import ReachMap
 from tools.must_pass import LIST
 
 PARTS = {

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from ascend_hil.errors import HilError
 from ascend_hil.files import temporary_folder
 from ascend_hil.paths import root
-from ascend_hil.reach import recorder
-from ascend_hil.reach.tracing import Tracer
 from ascend_hil.record.model import JUDGED
 from ascend_hil.record.store import load_run
+from ascend_hil.review.reach import recorder
+from ascend_hil.review.reach.tracing import Tracer
 from tools.faults.needs import package_of
 from tools.faults.plant import copy_package
 

@@ -13,9 +13,9 @@ from ascend_hil.node.generations import GENERATIONS
 from ascend_hil.record.model import LEVELS
 from tools.faults.needs import why_not_covered
 from tools.faults.plant import copy_package
-from tools.regressions.fixes import Fix, Listing, likeliest_area, load_listing
+from tools.regressions.fixes import FixList, UpstreamFix, likeliest_area, load_listing
 from tools.regressions.history import PACKAGE, Clone, Commit, undo
-from tools.regressions.trials import Result, Trials, store_for
+from tools.regressions.trials import RegressionResult, Trials, store_for
 
 
 def main() -> int:
@@ -39,12 +39,12 @@ def main() -> int:
         return 2
 
 
-def _fix_for(commit: Commit, listing: Listing) -> Fix:
-    unlisted = Fix(commit.id[:9], commit.title, likeliest_area(commit.files))
+def _fix_for(commit: Commit, listing: FixList) -> UpstreamFix:
+    unlisted = UpstreamFix(commit.id[:9], commit.title, likeliest_area(commit.files))
     return next((fix for fix in listing.fix if commit.id.startswith(fix.commit)), unlisted)
 
 
-def _name_unlisted(clone: Clone, listing: Listing) -> int:
+def _name_unlisted(clone: Clone, listing: FixList) -> int:
     new = [each for each in clone.fixes_since(listing.since) if not each.id.startswith(tuple(listing.commits))]
     with temporary_folder("ascend-hil-regression-") as copy:
         copy_package(PACKAGE, copy)
@@ -53,8 +53,8 @@ def _name_unlisted(clone: Clone, listing: Listing) -> int:
     return 1 if clean else 0
 
 
-def _measure(chosen: list[tuple[Fix, Commit]], trials: Trials) -> bool:
-    judged: list[tuple[Fix, Commit, Result]] = []
+def _measure(chosen: list[tuple[UpstreamFix, Commit]], trials: Trials) -> bool:
+    judged: list[tuple[UpstreamFix, Commit, RegressionResult]] = []
     broken = 0
     missed = [(fix, commit) for fix, commit in chosen if fix.why_missed and not fix.stops_the_run]
     trials.try_together([commit for fix, commit in missed if not why_not_covered(PACKAGE, fix.needs)])

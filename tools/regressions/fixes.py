@@ -19,7 +19,7 @@ _AREA_BY_PATH = (
 
 
 @dataclass(frozen=True)
-class Fix:
+class UpstreamFix:
     commit: str
     undone: str  # what a job meets without it
     area: str  # the likeliest to notice
@@ -30,10 +30,10 @@ class Fix:
 
 
 @dataclass(frozen=True)
-class Listing:
+class FixList:
     since: str
     until: str  # the last commit that was read
-    fix: tuple[Fix, ...]
+    fix: tuple[UpstreamFix, ...]
     left_out: dict[str, str]  # the reason, by commit
 
     @property
@@ -41,8 +41,8 @@ class Listing:
         return [*(fix.commit for fix in self.fix), *self.left_out]
 
 
-def load_listing() -> Listing:
-    return from_json(Listing, read_own_toml(Path(__file__).with_name("fixes.toml")))
+def load_listing() -> FixList:
+    return from_json(FixList, read_own_toml(Path(__file__).with_name("fixes.toml")))
 
 
 def likeliest_area(files: Sequence[str]) -> str:

@@ -12,14 +12,14 @@ from ascend_hil.files import temporary_folder, write_whole
 from ascend_hil.paths import cache_dir, root
 from ascend_hil.subjects.provenance import describe_subjects
 from tools.faults.plant import blaming_check, copy_package, healthy_checks
-from tools.regressions.fixes import Fix
+from tools.regressions.fixes import UpstreamFix
 from tools.regressions.history import PACKAGE, Commit, undo
 
 _DECIDING = ("ascend_hil", "fixtures", "mocks", "suites")
 
 
 @dataclass(frozen=True)
-class Result:
+class RegressionResult:
     check: str | None  # the first that failed
     confirmed: bool = False  # that check has been seen healthy with the fix in place
 
@@ -31,16 +31,16 @@ class Trials:
     likeliest_only: bool
     store: Path
 
-    def result(self, fix: Fix, commit: Commit) -> Result:
+    def result(self, fix: UpstreamFix, commit: Commit) -> RegressionResult:
         file = self.store / commit.id
         if file.exists():
-            return Result(**json.loads(file.read_text()))
+            return RegressionResult(**json.loads(file.read_text()))
         try:
-            return self._kept(commit, Result(_first_failure([commit], self._selections(fix))))
+            return self._kept(commit, RegressionResult(_first_failure([commit], self._selections(fix))))
         except HilError:
             if not fix.stops_the_run:
                 raise
-            return Result(None)
+            return RegressionResult(None)
 
     def try_together(self, commits: Sequence[Commit]) -> None:
         """A miss takes a whole run, so those that are expected share one. Unless it passes, each is tried alone."""
@@ -50,9 +50,9 @@ class Trials:
         with contextlib.suppress(HilError):
             if not _first_failure(waiting, [[*self._common, "suites"]]):
                 for commit in waiting:
-                    self._kept(commit, Result(None))
+                    self._kept(commit, RegressionResult(None))
 
-    def confirm(self, catches: Sequence[tuple[Commit, Result]]) -> dict[str, Result]:
+    def confirm(self, catches: Sequence[tuple[Commit, RegressionResult]]) -> dict[str, RegressionResult]:
         """A check that fails anyway has caught nothing. One run tries them all, so that they share their imports."""
         waiting = sorted({result.check for _, result in catches if result.check and not result.confirmed})
         healthy = {check.id for check in healthy_checks(waiting)} if waiting else set()
@@ -65,14 +65,14 @@ class Trials:
     def _common(self) -> list[str]:
         return ["-m", self.generation, f"--level={self.level}"]
 
-    def _selections(self, fix: Fix) -> Iterator[list[str]]:
+    def _selections(self, fix: UpstreamFix) -> Iterator[list[str]]:
         if fix.try_first:
             yield [*self._common, *(f"suites/{check}" for check in fix.try_first)]
         yield [*self._common, f"suites/{fix.area}"]
         if not self.likeliest_only:
             yield [*self._common, "suites", f"--ignore=suites/{fix.area}"]
 
-    def _kept(self, commit: Commit, result: Result) -> Result:
+    def _kept(self, commit: Commit, result: RegressionResult) -> RegressionResult:
         if result.check or not self.likeliest_only:  # a miss in one area must not stand for a miss in all
             write_whole(self.store / commit.id, json.dumps(asdict(result)))
         return result

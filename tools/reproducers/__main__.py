@@ -10,7 +10,7 @@ from collections import Counter
 from ascend_hil.defects import load_defects
 from ascend_hil.defects.loading import reproducer_of
 from ascend_hil.paths import root
-from tools.reproducers.running import Answer, reproduce
+from tools.reproducers.running import Showing, reproduce
 
 
 def main() -> int:
@@ -20,12 +20,12 @@ def main() -> int:
     defects = [defect for defect in load_defects(suites) if reproducer_of(defect, suites)]
     if unknown := sorted(set(ids) - {defect.id for defect in defects}):
         parser.error(f"no defect with a reproducer has the id {unknown[0]}")
-    answers: Counter[Answer] = Counter()
+    answers: Counter[Showing] = Counter()
     for result in reproduce([each for each in defects if not ids or each.id in ids], os.environ, suites):
         print(result, flush=True)
         answers[result.answer] += 1
-    print("; ".join(f"{answer}: {answers[answer]}" for answer in Answer) + ". Any device was simulated.")
-    return 1 if answers[Answer.SILENT] or answers[Answer.CRASHES] else 0
+    print("; ".join(f"{answer}: {answers[answer]}" for answer in Showing) + ". Any device was simulated.")
+    return 1 if answers[Showing.SILENT] or answers[Showing.CRASHES] else 0
 
 
 if __name__ == "__main__":

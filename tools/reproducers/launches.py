@@ -12,7 +12,7 @@ _SLOW_IMPORTS = {"verl": "verl.trainer.ppo.ray_trainer", "megatron": "megatron.c
 
 
 @dataclass(frozen=True)
-class Launch:
+class ScriptLaunch:
     script: Path
     ranks: int  # 0 without torchrun
     node: str  # the simulated one, or empty for a script that needs no device
@@ -22,7 +22,7 @@ class Launch:
     preload: tuple[str, ...]
 
 
-def launch_of(script: Path) -> Launch:
+def launch_of(script: Path) -> ScriptLaunch:
     source = script.read_text()
     docstring = ast.get_docstring(ast.parse(source)) or ""
     prose = " ".join(docstring.split())
@@ -33,7 +33,7 @@ def launch_of(script: Path) -> Launch:
     # These must be the first to import: they choose a device, or replace a module.
     imports_itself = npus or "sys.modules" in source
     imported = set() if imports_itself else set(re.findall(r"^(?:from|import) (\w+)", source, re.MULTILINE))
-    return Launch(
+    return ScriptLaunch(
         script,
         ranks=int(ranks[1]) if ranks else 0,
         node=(npus[1] or "A5").lower() if npus else "",

@@ -19,6 +19,7 @@ from ascend_hil.paths import cache_dir, root
 from ascend_hil.ranks import RankFailure
 from ascend_hil.ranks.network import confine_to_loopback, free_port
 from ascend_hil.ranks.server import Child, Server
+from ascend_hil.rollout.policies import MANY_HEADS_ON_TWO_RANKS, MOE, PolicyVersion
 from ascend_hil.simulation import (
     describe_simulated_subjects,
     prepare_device,
@@ -27,15 +28,14 @@ from ascend_hil.simulation import (
     simulated_environment,
 )
 from ascend_hil.subjects.provenance import describe_subjects, locate
-from suites.rollout.policies import MANY_HEADS_ON_TWO_RANKS, MOE, Policy
-from tools.reproducers.launches import Launch, launch_of
+from tools.reproducers.launches import ScriptLaunch, launch_of
 from tools.reproducers.script import Ending, run_script
 
 _SECONDS = 600
 _MODELS = {"QWEN3_5_MODEL": MANY_HEADS_ON_TWO_RANKS, "QWEN3_5_MOE_MODEL": MOE, "MOE_MODEL": MOE}
 
 
-class Answer(StrEnum):
+class Showing(StrEnum):
     SHOWS = "shows the defect"
     SILENT = "does not show it"
     CRASHES = "crashes"
@@ -43,16 +43,18 @@ class Answer(StrEnum):
 
 
 @dataclass(frozen=True)
-class Result:
+class ReproducerResult:
     defect: str
-    answer: Answer
+    answer: Showing
     said: str  # its last lines, or why it cannot run
 
     def __str__(self) -> str:
         return f"{self.defect}: {self.answer}: {self.said}"
 
 
-def reproduce(defects: Sequence[KnownDefect], environment: Mapping[str, str], suites: Path) -> Iterator[Result]:
+def reproduce(
+    defects: Sequence[KnownDefect], environment: Mapping[str, str], suites: Path
+) -> Iterator[ReproducerResult]:
     """For those that have a reproducer. It moves this process into a private network, as they may open ports."""
     is_confined = confine_to_loopback()
     runnable = []
@@ -60,7 +62,7 @@ def reproduce(defects: Sequence[KnownDefect], environment: Mapping[str, str], su
         if script := reproducer_of(defect, suites):
             launch = launch_of(script)
             if reason := _why_not(defect, launch, is_confined):
-                yield Result(defect.id, Answer.CANNOT_RUN, reason)
+                yield ReproducerResult(defect.id, Showing.CANNOT_RUN, reason)
             else:
                 runnable.append((defect, launch))
     for (node, preload), group in groupby(sorted(runnable, key=_imports), _imports):
@@ -69,11 +71,11 @@ def reproduce(defects: Sequence[KnownDefect], environment: Mapping[str, str], su
                 yield _result(defect, launch, server)
 
 
-def _imports(each: tuple[KnownDefect, Launch]) -> tuple[str, tuple[str, ...]]:
+def _imports(each: tuple[KnownDefect, ScriptLaunch]) -> tuple[str, tuple[str, ...]]:
     return each[1].node, each[1].preload
 
 
-def _why_not(defect: KnownDefect, launch: Launch, is_confined: bool) -> str | None:
+def _why_not(defect: KnownDefect, launch: ScriptLaunch, is_confined: bool) -> str | None:
     subjects = describe_simulated_subjects([]) if launch.node else describe_subjects([])
     if launch.needs_mindspeed and not runnable_mindspeed([]):
         return "it needs the real MindSpeed"
@@ -100,7 +102,7 @@ def _server(base: Mapping[str, str], node: str, preload: Sequence[str]) -> Itera
             yield server
 
 
-def _result(defect: KnownDefect, launch: Launch, server: Server) -> Result:
+def _result(defect: KnownDefect, launch: ScriptLaunch, server: Server) -> ReproducerResult:
     log = server.folder / f"{defect.id}.log"
     command = [str(launch.script), *(_argument(word, server.folder) for word in launch.arguments)]
 
@@ -114,18 +116,20 @@ def _result(defect: KnownDefect, launch: Launch, server: Server) -> Result:
         with ThreadPoolExecutor(len(ranks)) as pool:
             endings = set(pool.map(run, [server.fork() for _ in ranks], ranks))
     except (RankFailure, HilError) as error:
-        return Result(defect.id, Answer.CRASHES, str(error))
+        return ReproducerResult(defect.id, Showing.CRASHES, str(error))
     output = log.read_text(errors="replace").strip()
     answer = _answer(defect, endings, output)
     lines = output.splitlines()
-    return Result(defect.id, answer, "\n".join(["", *lines[-15:]] if answer is Answer.CRASHES else lines[-1:]))
+    return ReproducerResult(
+        defect.id, answer, "\n".join(["", *lines[-15:]] if answer is Showing.CRASHES else lines[-1:])
+    )
 
 
-def _answer(defect: KnownDefect, endings: set[Ending], output: str) -> Answer:
+def _answer(defect: KnownDefect, endings: set[Ending], output: str) -> Showing:
     if Ending.RAISED in endings:  # no report of the defect, unless it is the very exception that the entry predicts
         is_predicted = any(each.text and re.search(each.text, output, re.MULTILINE) for each in defect.exceptions)
-        return Answer.SHOWS if is_predicted else Answer.CRASHES
-    return Answer.SHOWS if Ending.COMPLAINED in endings else Answer.SILENT
+        return Showing.SHOWS if is_predicted else Showing.CRASHES
+    return Showing.SHOWS if Ending.COMPLAINED in endings else Showing.SILENT
 
 
 def _variables_of_ranks(count: int) -> list[dict[str, str]]:
@@ -136,7 +140,7 @@ def _variables_of_ranks(count: int) -> list[dict[str, str]]:
 
 def _argument(word: str, scratch: Path) -> str:
     if word in _MODELS:
-        return str(Policy(_MODELS[word]).write_base(scratch / word))
+        return str(PolicyVersion(_MODELS[word]).write_base(scratch / word))
     if word == "SLIME_CHECKOUT" and (slime := locate("slime", [])):
         return str(slime.parent)
     return word

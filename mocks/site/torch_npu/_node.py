@@ -34,7 +34,7 @@ SOC_NUMBERS = {name: first + i for first, names in _SOC_FAMILIES.items() for i, 
 
 
 @dataclass(frozen=True, kw_only=True)
-class Traits:
+class ChipTraits:
     """What differs by generation. The harness has a table of its own, which the checks compare with this device."""
 
     soc_number: int
@@ -45,15 +45,15 @@ class Traits:
 
 
 _TRAITS = {
-    "a2": Traits(soc_number=220, float8=False, exact_gelu=False, ipc_floors=True, integer_average=False),
-    "a3": Traits(soc_number=250, float8=False, exact_gelu=False, ipc_floors=True, integer_average=False),
-    "a5": Traits(soc_number=260, float8=True, exact_gelu=True, ipc_floors=False, integer_average=True),
-    "other": Traits(soc_number=-1, float8=False, exact_gelu=False, ipc_floors=True, integer_average=False),
+    "a2": ChipTraits(soc_number=220, float8=False, exact_gelu=False, ipc_floors=True, integer_average=False),
+    "a3": ChipTraits(soc_number=250, float8=False, exact_gelu=False, ipc_floors=True, integer_average=False),
+    "a5": ChipTraits(soc_number=260, float8=True, exact_gelu=True, ipc_floors=False, integer_average=True),
+    "other": ChipTraits(soc_number=-1, float8=False, exact_gelu=False, ipc_floors=True, integer_average=False),
 }
 
 
 @dataclass(frozen=True)
-class Node:
+class SimulatedNode:
     profile: str
     soc_name: str
     generation: str
@@ -69,7 +69,7 @@ class Node:
             )
 
     @property
-    def traits(self) -> Traits:
+    def traits(self) -> ChipTraits:
         return _TRAITS[self.generation]
 
     @property
@@ -120,18 +120,18 @@ class _Asked:
         return getattr(self._described, name)
 
 
-def read() -> Node:
-    return cast(Node, _Asked(read_without_asking()))
+def read() -> SimulatedNode:
+    return cast(SimulatedNode, _Asked(read_without_asking()))
 
 
-def answer(node: Node, question: str) -> object:
+def answer(node: SimulatedNode, question: str) -> object:
     """For the harness, which compares nodes by the questions that were noted."""
     if question.startswith("devices under "):
         return apply_mask(json.loads(question.removeprefix("devices under ")), len(node.memory_total_mb))
     return operator.attrgetter(question)(node)
 
 
-def read_without_asking(path: str | None = None) -> Node:
+def read_without_asking(path: str | None = None) -> SimulatedNode:
     """Whoever uses this must note the question where the answer starts to matter."""
     path = path or os.environ.get(NODE_VARIABLE)
     if not path:
@@ -139,7 +139,7 @@ def read_without_asking(path: str | None = None) -> Node:
     try:
         with open(path, "rb", opener=_questions.open_unnoticed) as file:
             described = json.load(file)
-        return Node(**{field.name: described[field.name] for field in fields(Node)})
+        return SimulatedNode(**{field.name: described[field.name] for field in fields(SimulatedNode)})
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise RuntimeError(f"{NODE_VARIABLE}={path} describes no node ({error!r}). {_REMEDY}") from None
 

@@ -43,7 +43,7 @@ class Entered:
 class Started:
     """What initialisation fixes for the rest of the process."""
 
-    node: _node.Node
+    node: _node.SimulatedNode
     visible: list[int]
 
 
@@ -55,7 +55,7 @@ _lock = threading.RLock()
 _library = ctypes.PyDLL(str(_build.library()))
 
 
-def node() -> _node.Node:
+def node() -> _node.SimulatedNode:
     return started.node if started else _node.read()
 
 
@@ -122,7 +122,7 @@ def limit_memory(index: int, fraction: float) -> None:
     _set_memory(index, memory(index), fraction)
 
 
-def _memory(described: _node.Node, device: int) -> Memory:
+def _memory(described: _node.SimulatedNode, device: int) -> Memory:
     total, used = described.memory[device]
     return Memory(total * MIB, used * MIB)
 

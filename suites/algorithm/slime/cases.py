@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ascend_hil.algorithm.rollouts import Rollouts, rollouts
 from ascend_hil.models.tiny import seeded
-from suites.algorithm.rollouts import Rollouts, rollouts
 
 VOCABULARY = 256
 
 
 @dataclass(frozen=True)
-class Layout:
+class SlimeLayout:
     dp: int = 1
     cp: int = 1
     tp: int = 1
@@ -22,8 +22,13 @@ class Layout:
         return self.dp * self.cp * self.tp
 
 
-LAYOUTS = {"dp2": Layout(dp=2), "cp2": Layout(cp=2), "tp2": Layout(tp=2), "allgather": Layout(cp=2, allgather_cp=True)}
-LARGE_LAYOUTS = {"cp4": Layout(cp=4), "dp2-cp2": Layout(dp=2, cp=2)}
+LAYOUTS = {
+    "dp2": SlimeLayout(dp=2),
+    "cp2": SlimeLayout(cp=2),
+    "tp2": SlimeLayout(tp=2),
+    "allgather": SlimeLayout(cp=2, allgather_cp=True),
+}
+LARGE_LAYOUTS = {"cp4": SlimeLayout(cp=4), "dp2-cp2": SlimeLayout(dp=2, cp=2)}
 
 _WHITENED, _DISCOUNTED = "--normalize-advantages", "--gamma=0.99 --lambd=0.95"
 ADVANTAGES = {
@@ -78,7 +83,7 @@ def responses(short: bool = False) -> Responses:
 
 
 @dataclass(frozen=True)
-class Policy:
+class TablePolicy:
     """For the losses. No token occurs twice, so a table gives each one's logits wherever slime packs it."""
 
     batch: Rollouts
@@ -92,13 +97,13 @@ class Policy:
         return self.tokens[row][start - 1 : -1], self.tokens[row][start:]
 
 
-def policy(temperature: float) -> Policy:
+def policy(temperature: float) -> TablePolicy:
     """Its log-probs are close to the batch's, so that some ratios are clipped and others are not."""
     batch, random = rollouts(), seeded("policy")
     ends = np.cumsum(batch.prompt_lengths + batch.lengths)
     tokens = np.split(1 + random.permutation(VOCABULARY - 1)[: ends[-1]], ends[:-1])  # slime pads with 0
     table = random.normal(0, 1, (VOCABULARY, VOCABULARY))
-    found = Policy(batch, tokens, table, random.random(table.shape) < 0.7)
+    found = TablePolicy(batch, tokens, table, random.random(table.shape) < 0.7)
     for row, length in enumerate(batch.lengths):
         before, drawn = found.places(row)
         chance = np.exp(batch.log_probs[row, :length])

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from suites.algorithm import losses
-from suites.algorithm.corrections import kl_estimate, row_means
-from suites.algorithm.rollouts import Rollouts
-from suites.algorithm.slime.cases import Policy, Responses
+from ascend_hil.algorithm import losses
+from ascend_hil.algorithm.corrections import kl_estimate, row_means
+from ascend_hil.algorithm.rollouts import Rollouts
+from suites.algorithm.slime.cases import Responses, TablePolicy
 
 Found = dict[str, np.ndarray]
 
@@ -44,7 +44,7 @@ def _to_go(rewards: np.ndarray, discount: float) -> np.ndarray:
     return rewards @ np.tril(discount ** np.abs(steps[:, None] - steps))
 
 
-def loss(policy: Policy, args: Namespace) -> Found:
+def loss(policy: TablePolicy, args: Namespace) -> Found:
     """With its gradient by the table of logits. A critic's value is the table's first column."""
     if args.loss_type == "value_loss":
         return _as_slime_divides(_value_loss(policy, args), policy.batch, args)
@@ -59,7 +59,7 @@ def loss(policy: Policy, args: Namespace) -> Found:
     return _as_slime_divides({"loss": found["loss"], "gradient": gradient}, batch, args)
 
 
-def _outputs(policy: Policy, row: int, args: Namespace) -> Found:
+def _outputs(policy: TablePolicy, row: int, args: Namespace) -> Found:
     """Under top-p, a log-prob is among the tokens that were kept. The entropy is always of all."""
     before, drawn = policy.places(row)
     weights = np.exp(policy.table[before] / args.rollout_temperature)
@@ -107,7 +107,7 @@ def _policy_loss(batch: Rollouts, args: Namespace) -> Found:
     return losses.policy_loss(SimpleNamespace(batch=batch, values=options, weighted=True))  # type: ignore[arg-type]
 
 
-def _value_loss(policy: Policy, args: Namespace) -> Found:
+def _value_loss(policy: TablePolicy, args: Namespace) -> Found:
     places = [policy.places(row)[0] for row in range(len(policy.tokens))]
     batch = replace(policy.batch, values=_padded([policy.table[each, 0] for each in places], policy.batch))
     options = SimpleNamespace(loss_agg_mode=_aggregation(args), cliprange_value=args.value_clip)

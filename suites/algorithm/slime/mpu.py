@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import torch.distributed as dist
 
-from suites.algorithm.slime.cases import Layout
+from suites.algorithm.slime.cases import SlimeLayout
 
 _AXES = {"data": [0], "context": [1], "tensor_model": [2], "data_and_context": [0, 1], "world": [0, 1, 2]}
 _QUESTION = re.compile(r"get_(data|context|tensor_model)_parallel_(?:world_)?(size|rank|group)")
 
 
 class Mpu:
-    def arrange(self, layout: Layout) -> None:
+    def arrange(self, layout: SlimeLayout) -> None:
         grid = np.arange(layout.ranks).reshape(layout.dp, layout.cp, layout.tp)
         self._groups = {}
         for name, axes in _AXES.items():

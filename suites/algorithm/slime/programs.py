@@ -11,11 +11,11 @@ import torch
 import torch.distributed as dist
 import torch.distributed.nn
 
-from ascend_hil.ranks import Rank
+from ascend_hil.algorithm.rollouts import Rollouts
+from ascend_hil.checks import Rank
 from ascend_hil.subjects import slime
-from suites.algorithm.rollouts import Rollouts
 from suites.algorithm.slime import cases
-from suites.algorithm.slime.cases import Layout, Responses
+from suites.algorithm.slime.cases import Responses, SlimeLayout
 from suites.algorithm.slime.mpu import mpu
 
 slime.load(mpu, lambda *_: 0)
@@ -28,24 +28,24 @@ _MICRO_BATCHES = (slice(0, 1), slice(1, 4), slice(4, None))
 _PAD_MULTIPLE = 8
 
 
-def advantages(rank: Rank, layout: Layout, flags: Mapping[str, str], short: bool = False) -> dict[str, Answer]:
+def advantages(rank: Rank, layout: SlimeLayout, flags: Mapping[str, str], short: bool = False) -> dict[str, Answer]:
     _start(rank, layout)
     batch = cases.responses(short)
     return {name: _advantages(_arguments(rank, layout, each), batch) for name, each in flags.items()}
 
 
-def losses(rank: Rank, layout: Layout, flags: Mapping[str, str]) -> dict[str, Answer]:
+def losses(rank: Rank, layout: SlimeLayout, flags: Mapping[str, str]) -> dict[str, Answer]:
     _start(rank, layout)
     return {name: _loss(_arguments(rank, layout, each)) for name, each in flags.items()}
 
 
-def _start(rank: Rank, layout: Layout) -> None:
+def _start(rank: Rank, layout: SlimeLayout) -> None:
     slime.use_npu()
     dist.init_process_group("hccl", os.environ["DIST_INIT_METHOD"], rank=rank.index, world_size=rank.count)
     mpu.arrange(layout)
 
 
-def _arguments(rank: Rank, layout: Layout, flags: str) -> Namespace:
+def _arguments(rank: Rank, layout: SlimeLayout, flags: str) -> Namespace:
     args = slime.validated([f"--ref-load={rank.folder}", *flags.split()])
     args.allgather_cp = layout.allgather_cp
     return args
@@ -89,7 +89,7 @@ def _loss(args: Namespace) -> Answer:
     return args, {"loss": _summed(total, "data_and_context") / divisor, "gradient": gradient / divisor}
 
 
-def _inputs_of_the_loss(policy: cases.Policy) -> dict[str, Any]:
+def _inputs_of_the_loss(policy: cases.TablePolicy) -> dict[str, Any]:
     batch, rows = policy.batch, _own_rows(policy.batch)
     by_token = {
         "log_probs": batch.old,

@@ -6,7 +6,7 @@ from multiprocessing.connection import Client, Listener, wait
 from types import SimpleNamespace
 from typing import Any
 
-from ascend_hil.ranks import Rank
+from ascend_hil.checks import Rank
 from suites.transfer.slime_sync.jobs import TRAINERS
 
 Reference = Callable[[], Any]

@@ -12,13 +12,13 @@ from safetensors.torch import load_file
 from ascend_hil.integrity import fingerprints, verify
 from ascend_hil.subjects import slime
 from suites.transfer.slime_sync import weights
-from suites.transfer.slime_sync.jobs import Job, Served
+from suites.transfer.slime_sync.jobs import Served, SlimeJob
 
 INDEX = "model.safetensors.index.json"
 
 
-class Engine:
-    def __init__(self, rank: int, place: int, job: Job, args: Any) -> None:
+class SlimeEngine:
+    def __init__(self, rank: int, place: int, job: SlimeJob, args: Any) -> None:
         """`place` is this rank's number within its engine."""
         self.calls: list[str] = []
         self._rank, self._place, self._job, self._args = rank, place, job, args

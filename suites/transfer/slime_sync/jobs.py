@@ -11,7 +11,7 @@ Split = Literal["tp-ep", "tp-etp", "pp", "dp"]  # how the two trainer ranks shar
 
 
 @dataclass(frozen=True)
-class Job:
+class SlimeJob:
     """A new trainer and new engines, and a sync at each of `steps`. Engines start from the checkpoint of step 0."""
 
     name: str
@@ -30,7 +30,7 @@ class Job:
 @dataclass(frozen=True)
 class Plan:
     split: Split
-    jobs: tuple[Job, ...]
+    jobs: tuple[SlimeJob, ...]
     engine_sizes: tuple[int, ...] = (1, 1)  # the ranks of each engine
 
 
@@ -56,7 +56,7 @@ class Published:
 
 
 @dataclass
-class Sync:
+class SlimeSync:
     engines: list[Served]
     metrics: dict[str, float]
     published: Published | None = None

@@ -17,7 +17,7 @@ _SPLIT_AXES = {
 _QUESTION = re.compile(r"get_(\w+)_parallel_(world_size|rank|group)")
 
 
-class Layout:
+class ParallelState:
     def arrange(self, split: Split) -> None:
         self.split = split
         self._alone = [dist.new_group([rank]) for rank in range(TRAINERS)][dist.get_rank()]
@@ -42,4 +42,4 @@ class Layout:
         return functools.partial(getattr(self, question[2]), question[1])
 
 
-layout = Layout()
+layout = ParallelState()

@@ -12,13 +12,13 @@ from unittest.mock import patch
 import torch
 import torch.distributed as dist
 
+from ascend_hil.checks import Rank
 from ascend_hil.integrity import Finding, Seeded, verify
-from ascend_hil.ranks import Rank
 from ascend_hil.subjects import slime
-from suites.training.load import Load
+from ascend_hil.training.load import Load
 from suites.transfer.slime_sync import actors, disk, shards, weights
-from suites.transfer.slime_sync.engine import Engine
-from suites.transfer.slime_sync.jobs import BUFFER_BYTES, TRAINERS, Job, Plan, Split, Sync
+from suites.transfer.slime_sync.engine import SlimeEngine
+from suites.transfer.slime_sync.jobs import BUFFER_BYTES, TRAINERS, Plan, SlimeJob, SlimeSync, Split
 from suites.transfer.slime_sync.layout import layout
 from suites.transfer.spies import before_each_call
 
@@ -50,7 +50,7 @@ def rejections(rank: Rank, commands: Sequence[Sequence[str]]) -> list[str | None
     return list(map(rejection, commands))
 
 
-def run_jobs(rank: Rank, plan: Plan) -> dict[str, list[Sync]]:
+def run_jobs(rank: Rank, plan: Plan) -> dict[str, list[SlimeSync]]:
     slime.use_npu()
     for job in plan.jobs:
         slime.updater_class(job.mode, job.transport)  # so that a missing package raises on every rank
@@ -75,11 +75,11 @@ def _workers(plan: Plan) -> list[range]:
 def _serve(rank: Rank, plan: Plan) -> None:
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)  # torch wants a default group
     place = next(workers.index(rank.index) for workers in _workers(plan) if rank.index in workers)
-    engines: list[Engine] = []  # one for each job
+    engines: list[SlimeEngine] = []  # one for each job
 
     def answer(method: str, *args: Any, **kwargs: Any) -> Any:
         if method == "start":
-            return engines.append(Engine(rank.index, place, *args))
+            return engines.append(SlimeEngine(rank.index, place, *args))
         engines[-1].calls.append(method)
         return getattr(engines[-1], method)(*args, **kwargs)
 
@@ -100,7 +100,7 @@ def _barrier() -> None:
     dist.barrier(group=get_gloo_group())
 
 
-def _arguments(folder: Path, job: Job) -> Any:
+def _arguments(folder: Path, job: SlimeJob) -> Any:
     flags = [
         f"--update-weight-mode={job.mode}",
         f"--update-weight-transport={job.transport}",
@@ -115,12 +115,12 @@ def _arguments(folder: Path, job: Job) -> Any:
     return args
 
 
-def _train(rank: Rank, plan: Plan, job: Job, line: actors.Line) -> Iterator[Sync]:
+def _train(rank: Rank, plan: Plan, job: SlimeJob, line: actors.Line) -> Iterator[SlimeSync]:
     args, engines = _arguments(rank.folder, job), [actors.EngineHandle(line, workers) for workers in _workers(plan)]
     if rank.index == 0:
         actors.get([engine.start.remote(job, args) for engine in engines])
     _barrier()
-    model = [shards.Stage(tensors) for tensors in shards.stages_at(job.steps[0])]
+    model = [shards.PipelineStage(tensors) for tensors in shards.stages_at(job.steps[0])]
     updater = slime.updater_class(job.mode, job.transport)(
         args, model, None, model_name="qwen3_5moeconfig", quantization_config=job.quantization
     )
@@ -143,7 +143,9 @@ def _train(rank: Rank, plan: Plan, job: Job, line: actors.Line) -> Iterator[Sync
         reports = actors.get([engine.report.remote(step, round) for engine in engines]) if rank.index == 0 else []
         left = sorted(path.name for path in Path(args.update_weight_disk_dir).glob("*"))
         hooked = [folder.name for folder in args.hooked]
-        yield Sync([served for each in reports for served in each], updater.pop_metrics(), args.published, hooked, left)
+        yield SlimeSync(
+            [served for each in reports for served in each], updater.pop_metrics(), args.published, hooked, left
+        )
         _barrier()
     updater.disconnect_rollout_engines()
     _barrier()

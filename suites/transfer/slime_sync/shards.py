@@ -25,7 +25,7 @@ _WHOLE = {
 
 
 @dataclass
-class Stage:
+class PipelineStage:
     """As much of a Megatron module as slime reads."""
 
     tensors: Tensors = field(default_factory=dict)

@@ -6,7 +6,7 @@ import sys
 from types import ModuleType
 
 from .._imports import after_imports
-from .compiled_parts import Finder
+from .compiled_parts import CompiledPartFinder
 
 _PARTS = {"triton": "triton_ascend", "torch.utils.cpp_extension": "extensions", "vllm_ascend.utils": "compiled_parts"}
 
@@ -18,5 +18,5 @@ def _install_part(library: ModuleType) -> None:
 def install() -> None:
     """Only where triton interprets its kernels. The simulated node turns that on for the release that it supports."""
     if os.environ.get("TRITON_INTERPRET") == "1":
-        sys.meta_path.insert(0, Finder())
+        sys.meta_path.insert(0, CompiledPartFinder())
         after_imports(dict.fromkeys(_PARTS, _install_part))

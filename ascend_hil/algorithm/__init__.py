@@ -1,0 +1,1 @@
+"""Reference formulas for advantages, losses and rollout corrections."""

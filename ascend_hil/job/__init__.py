@@ -1,0 +1,1 @@
+"""Runs a whole job of verl's own trainer, observes it, and audits every stage."""

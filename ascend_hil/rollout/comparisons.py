@@ -1,0 +1,117 @@
+"""The three comparisons of an updated engine. Each misses what another finds: see docs/rollout.md."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ascend_hil.evidence import Measure
+from ascend_hil.integrity import Finding, assert_intact, compare
+from ascend_hil.lab.launcher import Ranks
+from ascend_hil.models.info import ModelInfo
+from ascend_hil.ranks import RankModule
+from ascend_hil.record.model import Place
+from ascend_hil.rollout import launches
+from ascend_hil.rollout.experts import expert_differences
+from ascend_hil.rollout.grpo import Resumption
+from ascend_hil.rollout.prompts import Completion, EngineState, prompts_for
+from ascend_hil.rollout.setups import VERSIONS, RolloutSetup, VllmSetup
+from ascend_hil.subjects import features
+from ascend_hil.subjects.lookup import Subjects
+from ascend_hil.subjects.megatron import require_megatron
+from ascend_hil.training import limits
+
+reference = RankModule(
+    "ascend_hil.rollout.reference", device=False, without=("verl", "vllm", "fla", "causal_conv1d", "kernels")
+)
+
+Errors = dict[Place, float]
+
+
+@dataclass(frozen=True)
+class Rollout:
+    ranks: Ranks
+    subjects: Subjects
+    measure: Measure
+
+    def updates(self, setup: RolloutSetup) -> dict[int, EngineState]:
+        self._require_trainer(setup)
+        return dict(zip(VERSIONS, launches.updated(self.ranks, setup), strict=True))
+
+    def loop(self, setup: RolloutSetup) -> Resumption:
+        self._require_trainer(setup)
+        return launches.loop(self.ranks, setup)
+
+    def token_limit(self, engine: VllmSetup) -> float:
+        """For log-probs that nothing scores in fp32: from transformers' own error on the first weights."""
+        unanswered = [Completion(prompt, (0,), (), (), None) for prompt in prompts_for(engine.model.config)]
+        return limits.TOKENS.bf16 * self._plain(engine, 0, unanswered)[1]
+
+    def holds_fresh_tensors(self, setup: RolloutSetup) -> None:
+        findings = []
+        for version, state in self.updates(setup).items():
+            findings += differences(launches.fresh(self.ranks, setup.engine, version), state, version)
+        assert_intact(findings)
+
+    def holds_published_experts(self, setup: RolloutSetup) -> None:
+        findings = [
+            dataclasses.replace(finding, round=version)
+            for version, state in self.updates(setup).items()
+            for finding in expert_differences(setup.engine.policy(version), *state.tensors)
+        ]
+        assert_intact(findings)
+
+    def answers_as_fresh(self, setup: RolloutSetup) -> None:
+        """The same kernels on the same batches may differ only as much as one bf16 run does from the truth."""
+        for version, state in self.updates(setup).items():
+            fresh = launches.fresh(self.ranks, setup.engine, version)
+            _, noise = self._plain(setup.engine, version, fresh.answers)
+            self._judge(f"update {version}, against a fresh engine", "fresh", state.answers, fresh.answers, noise)
+
+    def answers_as_transformers(self, engine: VllmSetup, states: dict[int, EngineState]) -> None:
+        for version, state in states.items():
+            exact, noise = self._plain(engine, version, state.answers)
+            limit = limits.TOKENS.bf16 * noise
+            self._judge(f"update {version}, against transformers", "transformers", state.answers, exact, limit)
+
+    def _require_trainer(self, setup: RolloutSetup) -> None:
+        if setup.trainer == "megatron":
+            require_megatron(self.subjects)
+
+    def _plain(self, engine: VllmSetup, version: int, answers: list[Completion]) -> tuple[list[Completion], float]:
+        """The exact log-probs, and the largest error that transformers itself makes in bf16."""
+        config = engine.model.config
+        bans = self.subjects.has(features.BANNED_PLACEHOLDERS) and ModelInfo.of(config).takes_pictures
+        banned = (config["image_token_id"], config["video_token_id"]) if bans else ()
+        tokens_only = [dataclasses.replace(each, prompt_log_probs=(), log_probs=()) for each in answers]
+        [scored] = self.ranks.run(reference.score, engine.policy(version), tokens_only, banned, shared=True)
+        return scored["fp32"], max(max(each.values()) for each in errors(scored["bf16"], scored["fp32"]).values())
+
+    def _judge(self, name: str, oracle: str, found: list[Completion], wanted: list[Completion], limit: float) -> None:
+        for kind, each in errors(found, wanted).items():
+            self.measure.each_at_most(f"{name}: log-probs of {kind} tokens", each, limit, quantity=f"{oracle}-{kind}")
+
+
+def differences(wanted: EngineState, found: EngineState, version: int) -> list[Finding]:
+    return [
+        dataclasses.replace(finding, rank=rank, round=version)
+        for rank, pair in enumerate(zip(wanted.tensors, found.tensors, strict=True))
+        for finding in compare(*pair, ordered=False, tied=())
+    ]
+
+
+def errors(found: Sequence[Completion], wanted: Sequence[Completion]) -> dict[str, Errors]:
+    prompt: Errors = {}
+    decoded: Errors = {}
+    for sequence, (ours, theirs) in enumerate(zip(found, wanted, strict=True)):
+        if ours.prompt.scored or ours.prompt_log_probs:
+            for token, pair in enumerate(zip(ours.prompt_log_probs, theirs.prompt_log_probs, strict=True), start=1):
+                prompt[Place(sequence=sequence, token=token)] = _distance(*pair)
+        for index, pair in enumerate(zip(ours.log_probs, theirs.log_probs, strict=True)):
+            decoded[Place(sequence=sequence, token=len(ours.prompt.tokens) + index)] = _distance(*pair)
+            if ours.tokens[index] != theirs.tokens[index]:  # a near tie may go either way, and then the texts differ
+                break
+    return {"prompt": prompt, "decoded": decoded}
+
+
+def _distance(first: float, second: float) -> float:
+    return 0.0 if first == second else abs(first - second)  # a banned token has minus infinity

@@ -1,0 +1,1 @@
+- {name: dictation, _target_: ascend_hil.rollout.dictation.Dictation}

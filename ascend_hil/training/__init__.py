@@ -1,0 +1,1 @@
+"""A few training steps on either engine, the reference for them, and the comparison."""

@@ -1,0 +1,132 @@
+"""The right answer for a spec, computed once and kept under a hash of all that it depends on."""
+
+import dataclasses
+import fcntl
+import functools
+import pickle
+import platform
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import xxhash
+
+from ascend_hil import models
+from ascend_hil.files import write_whole
+from ascend_hil.lab.launcher import Ranks
+from ascend_hil.models.checkpoint import Checkpoint
+from ascend_hil.models.info import ModelInfo
+from ascend_hil.paths import cache_dir
+from ascend_hil.ranks import RankModule
+from ascend_hil.subjects.lookup import Subjects
+from ascend_hil.training import limits
+from ascend_hil.training.spec import Precision, TrainingSpec
+from ascend_hil.training.trace import LOG_PROBS, Tensors, Trace
+
+reference_programs = RankModule(
+    "ascend_hil.training.reference_model", device=False, without=("verl", "fla", "causal_conv1d", "kernels")
+)
+
+Kept = TypeVar("Kept")
+
+_OUR_SOURCES = ("activations", "batches", "objectives", "reference_model", "spec", "side_losses", "trace")
+
+
+@dataclass(frozen=True)
+class Reference:
+    spec: TrainingSpec
+    exact: Trace  # in fp32
+    rounded: Trace | None  # in bf16, for a spec in bf16
+    perturbed: tuple[Trace, ...] = ()  # the same, with other rounding errors
+
+    @property
+    def in_bf16(self) -> tuple[Trace, ...]:
+        """Their largest distance from `exact` sets the limits. One run's can be small by chance."""
+        return (self.rounded, *self.perturbed) if self.rounded else ()
+
+
+def reference_for(spec: TrainingSpec, ranks: Ranks, subject: Subjects, adapters: Tensors | None = None) -> Reference:
+    """`adapters` are LoRA matrices to start from, in place of seeded ones on every linear layer."""
+    transformers = subject.require("transformers", install="pip install transformers")
+    code = fingerprint_for(spec.model.info, subject)
+    if adapters:
+        code += xxhash.xxh3_128_hexdigest(b"".join(name.encode() + each.tobytes() for name, each in adapters.items()))
+    neutral = dataclasses.replace(spec, precision="fp32")
+
+    def trace_in(precision: Precision, perturbation: int = 0) -> Trace:
+        key = xxhash.xxh3_128_hexdigest(repr((neutral, precision, perturbation, code)).encode())
+        arguments = neutral, precision, transformers, perturbation, adapters
+        return cached(key, lambda: ranks.run(reference_programs.train, *arguments, seconds=spec.seconds)[0])
+
+    if spec.precision == "fp32":
+        return Reference(spec, trace_in("fp32"), None)
+    runs = limits.BF16_RUNS_OF_A_CHECKPOINT if isinstance(spec.model, Checkpoint) else limits.BF16_RUNS
+    rounded, *perturbed = (trace_in("bf16", number) for number in range(runs))
+    return Reference(spec, trace_in("fp32"), rounded, tuple(perturbed))
+
+
+def reference_with_error(error: str, spec: TrainingSpec, ranks: Ranks, subject: Subjects) -> Reference:
+    """What a known defect makes of an fp32 spec. known_errors.py has the choices."""
+    transformers = subject.require("transformers", install="pip install transformers")
+    code = fingerprint_for(spec.model.info, subject)
+    source = _hash_of([Path(__file__).with_name("known_errors.py")])
+    key = xxhash.xxh3_128_hexdigest(repr((spec, error, code, source)).encode())
+    program = dataclasses.replace(reference_programs.train, module="ascend_hil.training.known_errors")
+    trace = cached(key, lambda: ranks.run(program, spec, transformers, error, seconds=spec.seconds)[0])
+    return Reference(spec, trace, None)
+
+
+def reference_from(adapters: Tensors, spec: TrainingSpec, ranks: Ranks, subject: Subjects) -> Reference:
+    """For an fp32 spec whose engine has drawn its own LoRA matrices. They come from a device, so it is not kept."""
+    transformers = subject.require("transformers", install="pip install transformers")
+    (trace,) = ranks.run(reference_programs.train, spec, "fp32", transformers, 0, adapters, seconds=spec.seconds)
+    return Reference(spec, trace, None)
+
+
+def reference_near(traces: Sequence[Trace], spec: TrainingSpec, ranks: Ranks, subject: Subjects) -> Reference:
+    """For a checkpoint in fp32, among whose many experts some always tie. It follows a device, so it is not kept."""
+    transformers = subject.require("transformers", install="pip install transformers")
+    said = [
+        next(rows[index] for it in traces if index in (rows := it.steps[step].tokens.get(LOG_PROBS, {})))
+        for step in range(spec.steps)
+        for index in range(len(spec.lengths))
+    ]
+    program = dataclasses.replace(reference_programs.train, module="ascend_hil.training.near_ties")
+    return Reference(spec, ranks.run(program, spec, transformers, said, seconds=spec.seconds)[0], None)
+
+
+def cached(key: str, compute: Callable[[], Kept]) -> Kept:
+    """Processes that want the same entry wait for the first. A damaged entry is computed again."""
+    file = cache_dir("references") / key
+    with file.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        stored = file.read_bytes() if file.exists() else b""
+        checksum, content = stored[:16], stored[16:]
+        if checksum != xxhash.xxh3_128_digest(content):
+            content = pickle.dumps(compute())
+            write_whole(file, xxhash.xxh3_128_digest(content) + content)
+    kept: Kept = pickle.loads(content)
+    return kept
+
+
+def fingerprint_for(info: ModelInfo, subject: Subjects) -> str:
+    """With the source of this model too. Its folder in transformers has the name of its type, or a part of it."""
+    transformers = subject.require("transformers", install="pip install transformers")
+    own = sorted((transformers / "models" / info.config["model_type"].removesuffix("_text")).glob("*.py"))
+    return code_fingerprint(transformers, subject.require("torch", install="make sim")) + _hash_of(own)
+
+
+@functools.cache
+def code_fingerprint(transformers: Path, torch: Path) -> str:
+    """Of our oracle, torch's build, and the source of transformers less its models."""
+    shared = [entry for entry in transformers.iterdir() if entry.name != "models"]
+    folders = [*filter(Path.is_dir, shared), transformers / "models" / "auto"]
+    theirs = [*transformers.glob("*.py"), *(file for folder in folders for file in folder.rglob("*.py"))]
+    ours = [Path(__file__).with_name(f"{name}.py") for name in _OUR_SOURCES]
+    ours += sorted(Path(models.__file__).parent.glob("*.py"))
+    return f"{platform.machine()} {_hash_of([*ours, torch / 'version.py', *sorted(theirs)])}"
+
+
+def _hash_of(files: Iterable[Path]) -> str:
+    return xxhash.xxh3_128_hexdigest(b"".join(xxhash.xxh3_128_digest(file.read_bytes()) for file in files))

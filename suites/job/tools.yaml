@@ -1,9 +1,0 @@
-tools:
-  - class_name: suites.job.tools.Shout
-    config: {type: native}
-    tool_schema:
-      type: function
-      function:
-        name: shout
-        description: Repeats a text in capitals.
-        parameters: {type: object, properties: {text: {type: string}}, required: [text]}

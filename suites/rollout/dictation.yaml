@@ -1,1 +1,0 @@
-- {name: dictation, _target_: suites.rollout.dictation.Dictation}
