@@ -1,4 +1,4 @@
-"""Every name that docs/api.md lists can be imported."""
+"""Every name that docs/reference.md lists can be imported."""
 
 import importlib
 import importlib.util
@@ -8,7 +8,8 @@ import pytest
 
 from ascend_hil.paths import root
 
-ROWS = re.findall(r"^\| `(ascend_hil[\w.]+)` \| (.*?) \|", (root() / "docs" / "api.md").read_text(), re.MULTILINE)
+PAGE = (root() / "docs" / "reference.md").read_text(encoding="utf-8")
+ROWS = re.findall(r"^\| `(ascend_hil[\w.]+)` \| (.*?) \|", PAGE, re.MULTILINE)
 
 
 def test_the_page_has_its_table():

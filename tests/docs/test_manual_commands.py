@@ -35,10 +35,7 @@ NOT_RUN = {
     "ray start": "it would open ports on this machine; tests/cluster starts Ray in a private network",
     "bash -x my_launch.sh": "the reader's own script",
     "python train.py": "the reader's own program",
-    "torchrun ": "the reader's own program",
-    "pytest tests/": "`make test` runs these",
     "pip install": "it needs the network; tests/tools/test_distributions.py installs the wheel",
-    "npm install": "it needs the network",
     "git archive": "it needs a clone of slime",
 }
 # The others need a node, a git checkout or minutes, and are only parsed.

@@ -26,20 +26,24 @@ from tools.sample_runs import saved, simulated_run, with_result
 BLOCKS = {
     "README.md": ["test_recipe_answers_as_the_readme_shows"],
     "docs/architecture.md": ["test_the_import_order_is_the_enforced_one", "a diagram of processes"],
-    "docs/ci.md": ["test_the_workflow_gives_the_action_its_own_inputs"],
-    "docs/doctor.md": 2 * ["node/test_doctor_stack.py::test_the_manuals_example_gives_the_verdict_that_it_shows"],
-    "docs/gate.md": 3 * ["gate/test_gate_files.py::test_the_manual_names_every_key_and_its_examples_load"],
-    "docs/lab.md": ["answers/test_node_ready.py::test_the_manuals_answer_is_what_the_summary_prints"],
-    "docs/profiles.md": [
+    "docs/checks.md": 2 * ["test_a_training_failure_reads_as_shown"] + ["test_a_bad_weight_reads_as_shown"],
+    "docs/lab.md": [
+        "answers/test_node_ready.py::test_the_manuals_answer_is_what_the_summary_prints",
+        *2 * ["node/test_doctor_stack.py::test_the_manuals_example_gives_the_verdict_that_it_shows"],
+    ],
+    "docs/recipe.md": [
+        "test_verl_takes_the_setting_that_verifies_syncs",
+        "only a job with vLLM prints it",
+        "test_the_program_notices_a_changed_weight",
+    ],
+    "docs/reference.md": ["test_the_program_lists_a_records_failures"],
+    "docs/release.md": 3 * ["gate/test_gate_files.py::test_the_manual_names_every_key_and_its_examples_load"],
+    "docs/review.md": ["it needs verl's history", "test_the_workflow_gives_the_action_its_own_inputs"],
+    "docs/simulation.md": [
+        "test_a_program_runs_on_the_simulated_device",
         "node/test_node_docs.py::test_the_example_profile_loads",
         "node/test_node_docs.py::test_the_example_for_another_project_passes_outside_this_one",
     ],
-    "docs/record.md": ["test_the_program_lists_a_records_failures"],
-    "docs/review.md": ["it needs verl's history"],
-    "docs/rollout.md": ["test_verl_takes_the_setting_that_verifies_syncs", "only a job with vLLM prints it"],
-    "docs/simulation.md": ["test_a_program_runs_on_the_simulated_device"],
-    "docs/training.md": 2 * ["test_a_training_failure_reads_as_shown"],
-    "docs/transfer.md": ["test_a_bad_weight_reads_as_shown", "test_the_program_notices_a_changed_weight"],
     "docs/writing-checks.md": 2 * ["test_the_example_check_passes"] + 3 * ["test_the_example_defect_loads"],
 }
 
@@ -81,7 +85,7 @@ def test_verl_takes_the_overrides_of_the_recipe_guide(recipes):
 
 
 def test_verl_takes_the_setting_that_verifies_syncs(recipes):
-    setting = examples("docs/rollout.md", "text")[0].strip()
+    setting = examples("docs/recipe.md", "text")[0].strip()
     recipes.job_of(*recipes.SOUND, setting)  # which raises on a key that verl lacks
     assert (root() / f"{setting.partition('=')[2].replace('.', '/')}.py").is_file()
 
@@ -93,14 +97,14 @@ def test_the_import_order_is_the_enforced_one():
 
 
 def test_the_workflow_gives_the_action_its_own_inputs():
-    [job] = yaml.safe_load(*examples("docs/ci.md", "yaml"))["jobs"].values()
+    [job] = yaml.safe_load(*examples("docs/review.md", "yaml"))["jobs"].values()
     assert set(job["steps"][-1]["with"]) <= set(yaml.safe_load((root() / "action.yml").read_text())["inputs"])
 
 
 def test_the_program_lists_a_records_failures(tmp_path, monkeypatch, capsys):
     saved(with_result(simulated_run(), "test_step[a5]", Outcome.FAILED), tmp_path / "reports" / "latest")
     monkeypatch.chdir(tmp_path)
-    exec(*examples("docs/record.md", "python"), {})
+    exec(*examples("docs/reference.md", "python"), {})
     assert capsys.readouterr().out == "['suites/fsdp/test_fsdp.py::test_step[a5]']\n"
 
 
@@ -115,7 +119,8 @@ def test_a_training_failure_reads_as_shown():
     worst = Place("model.language_model.layers.0.mlp.experts.down_proj", rank=1)
     breach = Measurement("step 2: error in gradients", 0.01, 2e-4, where=describe_place(worst))
     first = Divergence("layer 2 linear attention", Phase.FORWARD, 1, Place(sequence=5, token=66, rank=1))
-    assert examples("docs/training.md", "text") == [f"{describe_breach(breach)}\n", f"{describe_divergence(first)}\n"]
+    shown = examples("docs/checks.md", "text")[:2]
+    assert shown == [f"{describe_breach(breach)}\n", f"{describe_divergence(first)}\n"]
 
 
 def test_a_bad_weight_reads_as_shown():
@@ -124,11 +129,11 @@ def test_a_bad_weight_reads_as_shown():
     received.view(-1).view(torch.uint8)[:4] = torch.tensor([0xAB, 0xDC, 0xEF, 0x88])
     with pytest.raises(WeightsDiffer) as raised:
         assert_intact(verify({"layers.0.weight": sent}, {"layers.0.weight": received}, rank=1, round=1))
-    assert lacking(*examples("docs/transfer.md", "text"), str(raised.value)) == []
+    assert lacking(examples("docs/checks.md", "text")[2], str(raised.value)) == []
 
 
 def test_the_program_notices_a_changed_weight():
-    [program] = examples("docs/transfer.md", "python")
+    [program] = examples("docs/recipe.md", "python")
     trainer, rollout = torch.nn.Linear(4, 4), torch.nn.Linear(4, 4, dtype=torch.bfloat16)
     given = {"exported_weights": trainer.state_dict(), "model": rollout}
     exec(program, given | {"send": lambda weights: rollout.load_state_dict(dict(weights))})

@@ -1,4 +1,4 @@
-"""The examples and tables of docs/profiles.md are true."""
+"""The profiles and examples of docs/simulation.md are true."""
 
 import importlib.util
 import re
@@ -10,7 +10,7 @@ import pytest
 from ascend_hil.node.profile import built_in_profiles, load_profile
 from ascend_hil.paths import root
 
-PAGE = (root() / "docs" / "profiles.md").read_text()
+PAGE = (root() / "docs" / "simulation.md").read_text()
 
 
 def example(language):
@@ -35,4 +35,4 @@ def test_the_example_for_another_project_passes_outside_this_one(tmp_path):
     (tmp_path / "test_example.py").write_text(example("python"))
     command = [sys.executable, "-m", "pytest", "-q", "--disable-plugin-autoload", "-o", f"pythonpath={root()}"]
     answer = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
-    assert "4 passed" in answer.stdout, answer.stdout
+    assert "2 passed" in answer.stdout, answer.stdout
