@@ -66,7 +66,7 @@ regressions: environment  ## undo real fixes of verl's, one at a time, and count
 mutate: environment  ## plant seeded, mechanical faults
 	$(BIN)/python -m tools.mutation --jobs=$(WORKERS) $(ARGS)
 
-matrix: environment  ## hold the known defects to older releases, and rewrite docs/releases.md
+matrix: environment  ## hold the known defects to older releases
 	$(BIN)/python -m tools.matrix $(ARGS)
 
 steady: environment  ## repeat the standard run in several ways, and compare the outcomes

@@ -1,4 +1,8 @@
-"""`python -m tools.matrix`: check the list of known defects against older releases, and write the table."""
+"""`python -m tools.matrix`: check the list of known defects against older releases, and write the table.
+
+It fails if the known defects disagree with what ran. After correcting an entry, `make matrix ARGS=--reuse` repeats only
+what disagreed.
+"""
 
 import argparse
 import itertools

@@ -25,7 +25,7 @@ def schema() -> dict[str, Any]:
             definition["additionalProperties"] = False  # as ascend_hil.validation reads it
     run["properties"] |= {"format": {"const": FORMAT}, "format_version": {"enum": list(range(1, FORMAT_VERSION + 1))}}
     run["required"] += ["format", "format_version"]
-    about = {"title": "ascend-hil run record", "description": "docs/record.md explains each key."}
+    about = {"title": "ascend-hil run record", "description": "docs/reference.md explains the main keys."}
     return {"$schema": GenerateJsonSchema.schema_dialect, **run, **about}
 
 

@@ -114,7 +114,7 @@ def _decode(cls: type[T], settings: dict[str, Any], what: str, path: Path) -> T:
     try:
         return from_json(cls, settings)
     except ShapeError as error:
-        raise HilError(f"the {what} {path} is not valid: {error}", "Correct it; docs/gate.md lists the keys.") from None
+        raise HilError(f"the {what} {path} is not valid: {error}", "docs/release.md lists the keys.") from None
 
 
 def _refuse_drafts(waivers: object, what: str, path: Path) -> None:

@@ -1,4 +1,8 @@
-"""What each of a run's fork servers imports. They belong to the run, so xdist's workers repeat no import."""
+"""What each of a run's fork servers imports. They belong to the run, so xdist's workers repeat no import.
+
+A forked rank does not see a variable that only its launch sets and that a library reads as it loads. --spawn avoids
+that.
+"""
 
 import contextlib
 import functools

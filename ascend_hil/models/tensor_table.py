@@ -1,6 +1,8 @@
 """The names and shapes of the tensors in a published Qwen3.5 checkpoint, for any configuration.
 
 Written out by hand because `save_pretrained` is a subject: some transformers releases save other names.
+
+The names agree with the mappings of Megatron-Bridge and slime. They have not been compared with a published file.
 """
 
 from typing import Any

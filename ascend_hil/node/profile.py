@@ -1,4 +1,4 @@
-"""Node profiles, by name or path. docs/profiles.md describes the file."""
+"""Node profiles, by name or path. docs/simulation.md describes the file."""
 
 from pathlib import Path
 

@@ -89,7 +89,7 @@ def profile_from(table: Mapping[str, Any], *, name: str, where: str) -> Profile:
     try:
         node = from_json(_NodeTable, dict(table))
     except ShapeError as error:
-        _refuse(where, str(error), "Correct it; docs/profiles.md describes each key. Text needs quotes.")
+        _refuse(where, str(error), "Correct it; docs/simulation.md describes each key. Text needs quotes.")
     return Profile(
         name=name,
         soc_name=node.soc_name,

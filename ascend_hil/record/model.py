@@ -123,7 +123,7 @@ class Phase(StrEnum):
 class Divergence:
     """Where training first leaves the reference. It explains a failure, and decides no outcome."""
 
-    layer: str  # as "layer 2 linear attention"; docs/training.md lists the names
+    layer: str  # as "layer 2 linear attention"
     phase: Phase
     step: int  # counted from 1
     place: Place = field(default_factory=Place)  # the layer's worst token or tensor

@@ -1,4 +1,9 @@
-"""Finding and installing the pinned Allure, which needs Node; finding its Python packages."""
+"""Finding and installing the pinned Allure, which needs Node; finding its Python packages.
+
+To move the pin, edit package.json, then run `npm install --prefix reports/allure --package-lock-only
+--omit-lockfile-registry-resolved`, `ascend-hil report --install-allure` and `pytest tests/reports`, which needs
+Chromium on PATH.
+"""
 
 import functools
 import hashlib

@@ -1,4 +1,4 @@
-"""The three comparisons of an updated engine. Each misses what another finds: see docs/rollout.md."""
+"""The three comparisons of an updated engine. Each misses what another finds."""
 
 import dataclasses
 from collections.abc import Sequence

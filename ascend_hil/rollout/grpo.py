@@ -51,6 +51,6 @@ def overrides(setup: RolloutSetup, folder: Path, ray_folder: str) -> list[str]:
         "algorithm.adv_estimator=grpo",
         "transfer_queue.backend.SimpleStorage.num_data_storage_units=1",
         f"hydra.run.dir='{folder}/hydra'",
-        # The setting that docs/rollout.md gives to users, and our plugin.
+        # The setting that docs/recipe.md gives to users, and our plugin.
         f"+ray_kwargs.ray_init.runtime_env.env_vars.VERL_USE_EXTERNAL_MODULES='ascend_hil.integrity.verl_job,{PLUGIN}'",
     ]

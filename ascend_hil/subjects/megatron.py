@@ -1,4 +1,8 @@
-"""Whether Megatron is installed, and which bridge goes with the core that is."""
+"""Whether Megatron is installed, and which bridge goes with the core that is.
+
+MindSpeed for core 0.18 calls itself 0.12.1. No check has run on it, and by its source it cannot resume an optimizer in
+either of verl's formats.
+"""
 
 from collections.abc import Sequence
 

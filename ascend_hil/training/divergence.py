@@ -1,4 +1,8 @@
-"""Finds where a failed training step first leaves the reference, after TTrace (arXiv:2506.09280)."""
+"""Finds where a failed training step first leaves the reference, after TTrace (arXiv:2506.09280).
+
+No layer is named unless both sides show every layer. A fault on one rank is named late where others hold the same rows,
+as under TP without sequence parallelism.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

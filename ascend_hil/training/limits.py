@@ -1,4 +1,4 @@
-"""Every limit of the training checks. docs/training.md gives the reasons, and docs/figures.md the margins."""
+"""Every limit of the training checks. docs/figures.md gives the margins."""
 
 from dataclasses import dataclass
 
@@ -20,6 +20,8 @@ WEIGHTS = Limit(fp32=2e-4, bf16=4)  # the same, for each tensor's change since t
 HIDDEN = Limit(fp32=2e-4, bf16=4)  # the relative distance of the hidden states after a layer, or of their gradient
 HIDDEN_NOISE = Limit(fp32=0.2, bf16=0.5)  # the share of that limit which rounding stays below
 
+# Each run has noise on the weights, far below their rounding. One run alone can be close by luck on a small tensor
+# such as A_log.
 BF16_RUNS = 8  # of plain transformers, each with other rounding errors
 BF16_RUNS_OF_A_CHECKPOINT = 2  # they are slow, and its smallest tensors are larger, which leaves less to chance
 LAYERS = 4

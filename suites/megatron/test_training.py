@@ -30,6 +30,7 @@ PADDED = [
         "moe one-rank | 4layers micro4",
         "moe tp2 ep2 bf16 published-optimizer | 4layers real_heads published-recipe micro8",
         "dense tp2 images | 4layers",
+        # Untied, because bridge 0.5.1 cannot load tied embeddings into virtual stages.
         "dense pp2 virtual-stages | untied 4layers",
         "dense dp2 tp2 ppo | 4layers temperatures cosine",
         "dense dp2 pp2 ppo dynamic | 4layers temperatures cosine",

@@ -159,7 +159,7 @@ def test_the_must_pass_list_is_what_the_suites_collect():
 
 
 def test_the_manual_names_every_key_and_its_examples_load(tmp_path):
-    manual = (paths.root() / "docs" / "gate.md").read_text(encoding="utf-8")
+    manual = (paths.root() / "docs" / "release.md").read_text(encoding="utf-8")
     keys = {*field_types(Policy), *field_types(Waiver), *field_types(Recipe)} - {"waiver"}
     assert not {key for key in keys if f"`{key}" not in manual}
     waiver, rules, recipes = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)

@@ -25,7 +25,7 @@ def private_leases(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("named", "used"), [(None, [0]), ((0, 1, 2), [0, 1])])
 def test_a_device_with_a_warning_is_used_only_where_it_is_named(monkeypatch, named, used):
-    monkeypatch.setattr(pool, "Listing", lambda: lambda: DEVICES)
+    monkeypatch.setattr(pool, "DeviceListing", lambda: lambda: DEVICES)
     node = Node("a5", "Ascend950DT_9582", "25.1.rc2", "9.1.0", "2.10.0", "aarch64", "host", tuple(DEVICES), True)
     devices = Lab(Settings(devices=named), profiles=(), probed=node).pool("a5")
     with devices.lend(len(used), seconds=1) as lent:

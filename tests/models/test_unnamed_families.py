@@ -22,7 +22,8 @@ from ascend_hil.training.spec import TrainingSpec
 sample = SimpleNamespace(tokens=np.arange(3, 9), positions=np.arange(6), picture={}, temperature=1)
 for kind in ("falcon_h1", "stablelm"):
     model = reference_model._load(TrainingSpec(toy_maker.make(kind, {"model_type": kind}, Scale())), Path(sys.argv[1]))
-    assert all(each.isfinite().all() for each in reference_model._forward(model, sample, reference_model._rounding("bf16", 0)).values())
+    outputs = reference_model._forward(model, sample, reference_model._rounding("bf16", 0))
+    assert all(each.isfinite().all() for each in outputs.values())
 """
 
 

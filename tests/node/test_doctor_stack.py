@@ -16,7 +16,7 @@ from ascend_hil.doctor.variables import harms
 from ascend_hil.node.profile import load_profile
 from ascend_hil.paths import root
 
-PAGE = (root() / "docs" / "doctor.md").read_text()
+PAGE = (root() / "docs" / "lab.md").read_text(encoding="utf-8")
 CASES = {
     "verl's image for 0.8.0": (
         "verl 0.8.0, CANN 9.0.0, torch 2.9.0, torch_npu 2.9.0.post2, vllm 0.18.0+empty, vllm-ascend 0.18.0, "
@@ -154,7 +154,7 @@ def test_each_row_has_a_source_and_each_variable_is_in_the_manual():
 
 
 def test_the_manuals_example_gives_the_verdict_that_it_shows():
-    paste, shown = re.findall(r"```text\n(.*?)```", PAGE, re.DOTALL)
+    *_, paste, shown = re.findall(r"```text\n(.*?)```", PAGE, re.DOTALL)
     facts = facts_of_paste(paste)
     said = as_text(facts, diagnose(facts))
     assert [line for line in shown.splitlines() if not all(part in said for part in line.split("..."))] == []

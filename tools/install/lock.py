@@ -1,4 +1,8 @@
-"""`.venv/bin/python -m tools.install.lock`: write the versions that this venv holds to requirements/."""
+"""`.venv/bin/python -m tools.install.lock`: write the versions that this venv holds to requirements/.
+
+To change the lock, first change .venv with pip. Mooncake goes to optional.txt, and vLLM with what only it needs to
+rollout.txt.
+"""
 
 import re
 import sysconfig

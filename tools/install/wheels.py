@@ -8,6 +8,7 @@ from ascend_hil.errors import HilError
 from tools.install.commands import appearing_whole, pip, pip_install, say
 
 # megatron-bridge declares Python 3.12, and runs on 3.11 with one name that the MindSpeed stand-in supplies.
+# The subjects' declared ranges exclude one another: bridge 0.5.1 declares Python 3.12 and transformers below 5.9.
 AS_LOCKED = ("--no-deps", "--ignore-requires-python")
 # Projects that publish one Python package as several wheels of the same version.
 _OTHER_PARTS = {"flash-linear-attention": ("fla-core",)}

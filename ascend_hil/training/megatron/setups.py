@@ -124,6 +124,7 @@ class MegatronSetup(EngineSetup):
         if info.latent_attention and not info.scaled_rope:
             options["rotary_scaling_factor"] = 1.0
         if info.experts and not info.softmax_router:
+            # Megatron moves a router's bias at each update, by design, and transformers does not.
             options["moe_router_bias_update_rate"] = 0.0
         return {name: value for name, value in options.items() if name not in self.left_out}
 

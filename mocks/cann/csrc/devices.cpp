@@ -1,5 +1,7 @@
 // Start-up and devices, after CANN 9.1.0. Paths are those of https://github.com/hicann/runtime, under src/.
 // An index is what the program calls a device. A logical id is what ASCEND_RT_VISIBLE_DEVICES calls it.
+// The handling of the mask, the start of the runtime and the error logs follow the source of CANN 9.1.0
+// (hicann/runtime). They have not been observed on an NPU.
 #include "devices.h"
 
 #include <acl/acl.h>

@@ -1,4 +1,5 @@
 // HCCL's collectives, each made of sends and receives. A call returns when this rank's part is done.
+// So a collective holds up all later work of its device, on every stream.
 #include <acl/acl.h>
 #include <c10/util/BFloat16.h>
 #include <c10/util/Half.h>
