@@ -67,8 +67,10 @@ def advice_in_checkout(checkout: Path) -> list[DocumentedPair]:
 
 
 def advice_in(text: str, page: str) -> list[DocumentedPair]:
-    # A sentence that spells out a pair to warn against it counts as recommending it.
-    """Flags pair up within a script, a block of code, a paragraph, an item of a list or a row of a table."""
+    """Flags pair up within a script, a block of code, a paragraph, an item of a list or a row of a table.
+
+    A sentence that spells out a pair to warn against it counts as recommending it.
+    """
     text = _DASHES.sub("-", unicodedata.normalize("NFKC", html.unescape(re.sub(r"\r\n?", "\n", text)))).lower()
     text = _MARKUP.sub(lambda found: " " * found[0].startswith("<"), text)
     if "update" not in text:

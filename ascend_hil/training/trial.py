@@ -24,9 +24,8 @@ class Trial:
     measure: Measure
     compiles: bool = False  # every launch may compile kernels
 
-    # Training cases share no launch: verl and MindSpeed patch the whole process for each engine, so one case could
-    # hide another's fault.
     def run(self, program: Program, *args: Any, compiles: bool = False, shared: bool = False) -> list[Any]:
+        """Cases share no launch: verl and MindSpeed patch the whole process, so one could hide another's fault."""
         self.measure.observe("model", self.spec.model.name)
         how = {"count": self.setup.ranks, "seconds": self.spec.seconds, "compiles": compiles or self.compiles}
         return self.ranks.run(program, self.spec, self.setup, *args, shared=shared, **how)

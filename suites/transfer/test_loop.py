@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("verl_trains_qwen3_5")
 
 SPEC = TrainingSpec(replace(MOE_UNROUTED, layers=2, attention_interval=2), lengths=(21, 13, 9, 17))
 # Errors are shares of what the step did to the log-probs, so a model that missed the update is at 1 or more.
-# A rollout that missed the update is at 1 or more. The larger limit is for an export in bf16.
+# The larger limit is for an export in bf16.
 LIMIT, LIMIT_IN_BF16, UNIT = 0.001, 0.2, "times the step's typical change"
 
 
