@@ -1,4 +1,4 @@
-"""One known defect: where it is present, and the failure that it predicts. docs/writing-checks.md explains the keys."""
+"""One known defect: where it is present, and the failure that it predicts. docs/developing.md explains the keys."""
 
 import re
 from collections.abc import Iterable, Sequence

@@ -30,7 +30,7 @@ def objections(table: OptionTable) -> Iterator[str]:
 def main() -> int:
     table = load_options()
     if problems := list(objections(table)):
-        print(*problems, "Correct ascend_hil/data/options.toml; docs/options.md explains it.", sep="\n")
+        print(*problems, "Correct ascend_hil/data/options.toml; docs/developing.md explains it.", sep="\n")
         return 1
     counts = Counter(table.find(key) for key in fields())
     for coverage in OptionCoverage:
