@@ -3,9 +3,30 @@
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from typing import Self
 
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Phrase(str):
+    """English text that keeps its template and values, so that a page can translate the template.
+
+    A value is translated only if it is a Phrase too. Without values, braces have no meaning.
+    """
+
+    template: str
+    values: dict[str, object]
+
+    def __new__(cls, template: str, /, **values: object) -> Self:
+        phrase = super().__new__(cls, template.format(**values) if values else template)
+        phrase.template, phrase.values = template, values
+        return phrase
+
+
+def translatable(text: str) -> Phrase:
+    """For a value that is our own wording, such as a defect's title."""
+    return text if isinstance(text, Phrase) else Phrase(text)
 
 
 def printable(text: str) -> str:

@@ -9,7 +9,7 @@ from ascend_hil.gate.policy import ANY_STACK, Policy, Rule
 from ascend_hil.node.generations import generation_of
 from ascend_hil.record.findings import Topic
 from ascend_hil.record.model import Run
-from ascend_hil.text import moment
+from ascend_hil.text import Phrase, moment
 
 _DAY = 86400
 _NOT_A_REVIEW = "Give the gate a run made with `ascend-hil run`."
@@ -56,36 +56,38 @@ def _review(run: Run) -> Iterator[Remark]:
 def _arguments(run: Run) -> Iterator[Remark]:
     """Format version 1 recorded the checks of such a run as passed."""
     if option := _SETUP_ONLY.search(" ".join(run.arguments)):
-        yield Remark(Rule.REFUSE, "no check was called", f"the run was made with {option[0]}")
+        yield Remark(Rule.REFUSE, "no check was called", Phrase("the run was made with {option}", option=option[0]))
 
 
 def _node(run: Run, generation: str, policy: Policy) -> Iterator[Remark]:
     nodes = [node for node in run.nodes if node.generation == generation == generation_of(node.soc_name)]
     if not nodes:
         probed = ", ".join(node.soc_name for node in run.nodes) or "nothing"
-        yield Remark(Rule.REFUSE, "wrong device", f"the run probed {probed}, not an {generation.upper()} device")
+        text = Phrase("the run probed {chips}, not an {generation} device", chips=probed, generation=generation.upper())
+        yield Remark(Rule.REFUSE, "wrong device", text)
     elif policy.hardware and any(node.simulated for node in run.nodes):
         yield Remark(Rule.REFUSE, "simulated", "nothing ran on hardware: the node was simulated")
 
 
 def _age(run: Run, policy: Policy, now: float) -> Iterator[Remark]:
+    time, days = moment(run.started), f"{policy.max_age_days:g}"
     if now - run.started > policy.max_age_days * _DAY:
-        text = f"the run started at {moment(run.started)}, more than {policy.max_age_days:g} days ago"
+        text = Phrase("the run started at {time}, more than {days} days ago", time=time, days=days)
         yield Remark(Rule.REFUSE, "too old", text)
     elif run.started - now > _DAY:  # a day allows for a node whose clock is set to local time
-        yield Remark(Rule.REFUSE, "wrong clock", f"the run is dated {moment(run.started)}, in the future")
+        yield Remark(Rule.REFUSE, "wrong clock", Phrase("the run is dated {time}, in the future", time=time))
 
 
 def _stack(run: Run, policy: Policy) -> Iterator[Remark]:
     rule = Rule.SHOW if policy.stack == ANY_STACK else Rule.REFUSE
     if rule is Rule.REFUSE and (run.stack is None or run.stack.name != policy.stack):
+        found = run.stack.name if run.stack else "unknown"
         yield Remark(
-            rule, "wrong stack", f"the stack is {run.stack.name if run.stack else 'unknown'}, not {policy.stack}"
+            rule, "wrong stack", Phrase("the stack is {found}, not {wanted}", found=found, wanted=policy.stack)
         )
     elif run.stack and run.stack.differences:
-        yield Remark(
-            rule, "stack differs", f"from {run.stack.name}: {'; '.join(run.stack.differences)}", Topic.STACK_DIFFERENCE
-        )
+        text = f"from {run.stack.name}: {'; '.join(run.stack.differences)}"
+        yield Remark(rule, "stack differs", text, Topic.STACK_DIFFERENCE)
 
 
 def _subjects(run: Run, policy: Policy) -> Iterator[Remark]:
@@ -93,9 +95,12 @@ def _subjects(run: Run, policy: Policy) -> Iterator[Remark]:
         yield Remark(policy.dirty_checkout, "dirty checkout", "ascend-hil itself has uncommitted changes")
     for subject in run.subjects:
         if subject.dirty:
-            yield Remark(policy.dirty_checkout, "dirty checkout", f"{subject.name} has uncommitted changes")
+            text = Phrase("{name} has uncommitted changes", name=subject.name)
+            yield Remark(policy.dirty_checkout, "dirty checkout", text)
         elif subject.dirty is None and subject.commit and policy.dirty_checkout is Rule.REFUSE:
-            yield Remark(Rule.SHOW, "unverified checkout", f"the run could not tell whether {subject.name} was edited")
+            text = Phrase("the run could not tell whether {name} was edited", name=subject.name)
+            yield Remark(Rule.SHOW, "unverified checkout", text)
         if subject.stand_in_for:
-            text = f"{subject.name} {subject.version} is a stand-in for the pinned {subject.stand_in_for[:12]}"
+            name, commit = f"{subject.name} {subject.version}", subject.stand_in_for[:12]
+            text = Phrase("{name} is a stand-in for the pinned {commit}", name=name, commit=commit)
             yield Remark(policy.stand_in, "stand-in", text)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from ascend_hil.gate.must_pass import RequiredCheck
 from ascend_hil.record.model import Run
 from ascend_hil.subjects.packages import published_name
+from ascend_hil.text import Phrase
 
 Conditions = dict[str, str]  # by the name of each
 # Not the host's name or its devices: a run may be completed on another machine of the same kind.
@@ -37,4 +38,8 @@ def optional_subjects(must_pass: Iterable[RequiredCheck]) -> set[str]:
 
 def differences(one: Conditions, other: Conditions) -> list[str]:
     pairs = {name: (one.get(name, "absent"), other.get(name, "absent")) for name in one | other}
-    return [f"{name} differs between the runs: {old}, {new}" for name, (old, new) in pairs.items() if old != new]
+    return [differs(name, (old, new)) for name, (old, new) in pairs.items() if old != new]
+
+
+def differs(name: str, values: Iterable[str]) -> str:
+    return Phrase("{name} differs between the runs: {values}", name=name, values=", ".join(values))

@@ -4,13 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from ascend_hil.gate.conditions import conditions_of, differences
+from ascend_hil.gate.conditions import conditions_of, differences, differs
 from ascend_hil.gate.policy import Policy, Rule
 from ascend_hil.record.compare import is_looser, parse_version
 from ascend_hil.record.findings import Objection, Verdict
 from ascend_hil.record.model import JUDGED, NOT_JUDGED, Run, Subject
 from ascend_hil.record.rule import ended_normally
-from ascend_hil.text import figure
+from ascend_hil.text import Phrase, figure
 
 _Limits = dict[tuple[str, str, bool, str | None], set[float]]
 
@@ -36,8 +36,7 @@ def mixed_commits(own: Sequence[Run], everywhere: Sequence[Run], policy: Policy)
         seen["ascend-hil's code"] = {f"source digest {run.suite_digest[:12]}" for run in everywhere if run.suite_digest}
     for name, identities in seen.items():
         if len(identities) > 1:
-            text = f"{name} differs between the runs: {', '.join(sorted(identities))}"
-            yield Objection(_at_best(policy.mixed_commits), "mixed commits", text)
+            yield Objection(_at_best(policy.mixed_commits), "mixed commits", differs(name, sorted(identities)))
         elif name in policy.candidates and len(copies[name]) > 1:
             yield from _unverified(copies[name], policy)
 
@@ -81,7 +80,7 @@ def _unverified(copies: Sequence[Subject], policy: Policy) -> Iterator[Objection
     if unknown:
         version = parse_version(unknown[0].version)
         released = version is not None and not version.is_devrelease and not unknown[0].dirty
-        text = f"no commit or digest shows that the runs tested the same {unknown[0].name}"
+        text = Phrase("no commit or digest shows that the runs tested the same {name}", name=unknown[0].name)
         yield Objection(Verdict.PASS if released else _at_best(policy.mixed_commits), "unverified code", text)
 
 
@@ -92,8 +91,10 @@ def changed_limits(runs: Sequence[Run], earlier: Sequence[Run], generation: str,
         tightest, loosest = min(limits | before.get(key, set())), max(limits)
         if is_looser(tightest, loosest):
             check_id, name, *_ = key
-            other = "none" if loosest == math.inf else figure(loosest)
-            text = f"{name} has the limit {figure(tightest)} in one run and {other} in another"
+            one, other = figure(tightest), "none" if loosest == math.inf else figure(loosest)
+            text = Phrase(
+                "{name} has the limit {one} in one run and {other} in another", name=name, one=one, other=other
+            )
             yield Objection(_at_best(policy.changed_limit), "changed limit", text, (check_id,))
 
 

@@ -20,6 +20,7 @@ from ascend_hil.record.findings import Objection, Verdict, worst
 from ascend_hil.record.model import Outcome, Run
 from ascend_hil.record.question import Requirement
 from ascend_hil.record.rule import Attempt, Judgement, ended_normally, judge, lost_results
+from ascend_hil.text import Phrase, translatable
 
 
 def decide(
@@ -94,7 +95,8 @@ class _Evidence:
         for run, remarks in self._remarks:
             for remark in remarks:
                 if remark.rule is Rule.REFUSE:
-                    yield Objection(flaw, remark.kind, f"{remark.text} (run {run.id} is set aside)")
+                    text = Phrase("{why} (run {run} is set aside)", why=translatable(remark.text), run=run.id)
+                    yield Objection(flaw, remark.kind, text)
                 else:
                     yield Objection(Verdict.PASS, remark.kind, remark.text, topic=remark.topic)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ascend_hil.record.model import Defect, Run, Subject
+from ascend_hil.text import Phrase
 
 _OTHER_TRAINER = "slime"  # a recipe is a job of verl, which runs none of its code
 
@@ -27,7 +28,7 @@ class Shipped:
         """Another verl may have other defaults, and so make another job of the same recipe."""
         return any(subject.name == "verl" and _same_code(subject, self.verl) for subject in run.subjects)
 
-    def doubt(self, run: Run, generation: str, defect: Defect) -> str | None:
+    def why_it_counts(self, run: Run, generation: str, defect: Defect) -> str | None:
         """Why the defect, which this run showed, still counts. None if no recipe can meet it."""
         if not (self.jobs and self.describes(run)):
             return "the recipes were read with another verl"
@@ -38,9 +39,9 @@ class Shipped:
             return "the record does not say which jobs meet it"
         for job in self.jobs:
             if not job.models:
-                return f"the recipe {job.name} has an entry point or an engine that we do not know"
+                return Phrase("the recipe {name} has an entry point or an engine that we do not know", name=job.name)
             if not all(_ruled_out(conditions, holds) for conditions in ways for holds in job.models):
-                return f"the recipe {job.name} can meet it"
+                return Phrase("the recipe {name} can meet it", name=job.name)
         return None
 
 

@@ -16,7 +16,7 @@ from ascend_hil.record.model import Check, Defect, Measurement, Run
 from ascend_hil.record.question import Requirement
 from ascend_hil.record.review import Effect
 from ascend_hil.record.rule import Attempt, Rules
-from ascend_hil.text import one_line
+from ascend_hil.text import Phrase, one_line, translatable
 
 
 @dataclass(frozen=True)
@@ -45,23 +45,27 @@ class PolicyRules(Rules):
         check = attempt.check
         finding = replace(finding, at_best=Verdict.FAIL)  # an error too, since completing the run would not erase it
         if any(each.passed and self._is_like(each, attempt) for each in later):
-            finding = replace(finding, kind=f"{finding.kind}, then passed", topic=Topic.OTHER)
+            finding = replace(
+                finding, kind=Phrase("{kind}, then passed", kind=translatable(finding.kind)), topic=Topic.OTHER
+            )
             if self.policy.pass_after_failure is Rule.SHOW:
                 return replace(finding, at_best=Verdict.PASS)
         if grown := self._grown(attempt):
             return self._growth(check, finding.kind, grown)
         if self.base and self.base.excuses(attempt.run, check, Effect.STILL_FAILING):
-            return Objection(Verdict.PASS, f"{finding.kind}, as in the base run", finding.text, finding.checks)
+            return Objection(Verdict.PASS, _as_in_the_base(finding.kind), finding.text, finding.checks)
         return _unless_waived(self.waivers.for_failure(check), finding)
 
     def on_known_defect(self, finding: Objection, attempt: Attempt, defect: Defect) -> Objection:
         run, check = attempt.run, attempt.check
         if grown := self._grown(attempt):
-            return self._growth(check, f"open defect {defect.id}", grown)
+            return self._growth(check, Phrase("open defect {id}", id=defect.id), grown)
         unmet = False
         if self.shipped and defect.changes_results:
-            doubt = self.shipped.doubt(run, self.generation, defect)
-            unmet, finding = not doubt, replace(finding, text="; ".join(filter(None, [finding.text, doubt])))
+            if why := self.shipped.why_it_counts(run, self.generation, defect):
+                finding = replace(finding, text=Phrase("{defect}; {why}", defect=finding.text, why=translatable(why)))
+            else:
+                unmet = True
         previous = None if defect.latent or unmet else self.previous  # but no change may bring it in
         for earlier, name in ((self.base, "the base run"), (previous, "the last release")):
             if earlier and earlier.knows(run, check) and not earlier.had_failure(run, check):
@@ -86,7 +90,7 @@ class PolicyRules(Rules):
             if is_excused(self.required[check_id], attempt.check, attempt.run, self.policy, judged_earlier):
                 return Objection(Verdict.PASS, kind, text, finding.checks, Topic.EXCUSE)
             if self.base and self.base.excuses(attempt.run, attempt.check, Effect.STILL_EXCUSED):
-                return Objection(Verdict.PASS, f"{kind}, as in the base run", text, finding.checks)
+                return Objection(Verdict.PASS, _as_in_the_base(kind), text, finding.checks)
         return _unless_waived(self.waivers.for_gap(self.generation, check_id), finding)
 
     def on_nothing_judged(
@@ -96,7 +100,10 @@ class PolicyRules(Rules):
         needed = [check_id for check_id in requirement.judged_by if not any(map(self._may_lack, attempts[check_id]))]
         if not needed:
             return None
-        text = f"no required check of {requirement.name} was judged; run them, or leave it out of the policy's `areas`"
+        text = Phrase(
+            "no required check of {area} was judged; run them, or leave it out of the policy's `areas`",
+            area=requirement.name,
+        )
         waivers = [self.waivers.for_gap(self.generation, check_id) for check_id in needed]
         return _unless_waived(waivers[0] if all(waivers) else None, gap("area not judged", text))
 
@@ -111,12 +118,17 @@ class PolicyRules(Rules):
         return since_base or self.previous.grown(attempt.run, attempt.check)
 
     def _growth(self, check: Check, kind: str, grown: list[Measurement]) -> Objection:
-        finding = Objection(Verdict.FAIL, f"{kind}, with an error that grew", describe_breaches(grown), (check.id,))
+        kind = Phrase("{kind}, with an error that grew", kind=translatable(kind))
+        finding = Objection(Verdict.FAIL, kind, describe_breaches(grown), (check.id,))
         return _unless_waived(self.waivers.for_failure(check, grown), finding)
+
+
+def _as_in_the_base(kind: str) -> str:
+    return Phrase("{kind}, as in the base run", kind=translatable(kind))
 
 
 def _unless_waived(waiver: Waiver | None, finding: Objection) -> Objection:
     if waiver is None:
         return finding
-    kind = f"{finding.kind}, waived by {waiver.owner}"
+    kind = Phrase("{kind}, waived by {owner}", kind=translatable(finding.kind), owner=waiver.owner)
     return replace(finding, at_best=Verdict.PASS_WITH_WAIVERS, kind=kind, topic=Topic.OTHER)

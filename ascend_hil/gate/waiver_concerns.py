@@ -8,6 +8,7 @@ from ascend_hil.gate.must_pass import RequiredCheck
 from ascend_hil.gate.policy import Policy, Rule
 from ascend_hil.gate.symptoms import is_vague
 from ascend_hil.gate.waivers import Concern, Waiver
+from ascend_hil.text import Phrase
 
 
 def concerns(policy: Policy, must_pass: Sequence[RequiredCheck], today: date) -> dict[Waiver, list[Concern]]:
@@ -21,23 +22,28 @@ def concerns(policy: Policy, must_pass: Sequence[RequiredCheck], today: date) ->
         if waiver in broad:
             found[waiver].append(Concern("broad_waiver", broad[waiver], policy.broad_waiver is Rule.REFUSE))
         if (waiver.expires - today).days > policy.max_waiver_days:
-            text = f"it lasts until {waiver.expires}, more than {policy.max_waiver_days} days"
+            text = Phrase(
+                "it lasts until {day}, more than {days} days", day=waiver.expires, days=policy.max_waiver_days
+            )
             found[waiver].append(Concern("long_waiver", text, policy.long_waiver is Rule.REFUSE))
     return found
 
 
 def _matching_most(waivers: Sequence[Waiver], generation: str, required: Sequence[str]) -> Iterator[tuple[Waiver, str]]:
     """Counts the ids that the patterns match, so that neither their spelling nor a split into many waivers helps."""
-    most, total = max(1, len(required) // 2), f"of the {len(required)} required checks of {generation.upper()}"
+    most = max(1, len(required) // 2)
+    total = Phrase("the {n} required checks of {generation}", n=len(required), generation=generation.upper())
     alike: dict[str | None, dict[Waiver, frozenset[str]]] = defaultdict(dict)
     for waiver in waivers:
         if generation in waiver.generations and not waiver.defect:  # a defect's signature is its scope
             matched = waiver.among(required)
             if len(matched) > most:
-                yield waiver, f"it matches {len(matched)} {total}"
+                yield waiver, Phrase("it matches {n} of {total}", n=len(matched), total=total)
             elif matched:
                 alike[None if waiver.missing else " ".join((waiver.error or "").split())][waiver] = matched
     for group in alike.values():
         if (together := len(frozenset().union(*group.values()))) > most:
-            text = f"the {len(group)} waivers like it together match {together} {total}"
+            text = Phrase(
+                "the {size} waivers like it together match {n} of {total}", size=len(group), n=together, total=total
+            )
             yield from ((waiver, text) for waiver in group)

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from ascend_hil.node.model import Node
 from ascend_hil.record.model import Check, Defect, Difference, Exposure, Measurement, Outcome
-from ascend_hil.text import figure, one_line
+from ascend_hil.text import Phrase, figure, one_line, translatable
 
 WHO_MEETS = {
     Exposure.DEFAULT: "Met with default settings, or by upstream's own scripts",
@@ -57,7 +57,9 @@ def severity(defect: Defect) -> str:
     effect = defect.severity
     if defect.silent:
         effect = "changes no result today" if defect.latent else "silently changes results"
-    return effect if defect.seen_in == "upstream" else f"{effect}; seen only with a stand-in"
+    if defect.seen_in == "upstream":
+        return effect
+    return Phrase("{effect}; seen only with a stand-in", effect=translatable(effect))
 
 
 def message_lines(check: Check) -> list[str]:
@@ -68,7 +70,7 @@ def message_lines(check: Check) -> list[str]:
 def cause(check: Check) -> str:
     """The message in one line. A known defect is named in the first, and reads the same in all its checks."""
     if check.explained_by:
-        return one_line(f"explained by {check.explained_by}")
+        return Phrase("explained by {check}", check=one_line(check.explained_by))
     lines = message_lines(check)
     return one_line(" ".join(lines[:1] if check.defect else lines))
 

@@ -18,7 +18,7 @@ from ascend_hil.record.describe import cause, describe_breaches, severity, words
 from ascend_hil.record.findings import Objection, Topic, Verdict, gap, merged, worst
 from ascend_hil.record.model import FAILURES, JUDGED, Check, Defect, Outcome, Run
 from ascend_hil.record.question import Requirement
-from ascend_hil.text import one_line
+from ascend_hil.text import Phrase, one_line, translatable
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,7 +160,8 @@ def lost_results(runs: Iterable[Run]) -> Iterator[Objection]:
     """No rule and no other run can excuse these, because what was lost may have been a failure."""
     for run in runs:
         if lost := Counter(run.plan or ()) - Counter(check.id for check in run.checks):
-            yield gap("lost result", f"the run {run.id} planned these checks, and its record lacks them", tuple(lost))
+            text = Phrase("the run {run} planned these checks, and its record lacks them", run=run.id)
+            yield gap("lost result", text, tuple(lost))
 
 
 def _attempts(runs: Sequence[Run], rules: Rules) -> dict[str, list[Attempt]]:
@@ -179,7 +180,7 @@ def _flaws(runs: Sequence[Run], rules: Rules) -> Iterator[Objection]:
         yield gap("no run", "none of the runs has a check for this")
     for run in runs:
         if not run.complete:
-            yield Objection(at_best, "incomplete run", f"{run.id} did not end normally")
+            yield Objection(at_best, "incomplete run", Phrase("{run} did not end normally", run=run.id))
         for error in run.errors:
             yield Objection(at_best, "run error", f"{one_line(error)} (run {run.id})")
 
@@ -190,7 +191,8 @@ def _failures(attempts: Sequence[Attempt], rules: Rules) -> Iterator[Objection]:
         if attempt.failed:
             yield rules.on_failure(_failure(check), attempt, attempts[place + 1 :])
         elif attempt.counts and (defect := attempt.open_defect):
-            text = f"{defect.id} ({severity(defect)}): {defect.title}"
+            effect, title = translatable(severity(defect)), translatable(defect.title)
+            text = Phrase("{id} ({effect}): {title}", id=defect.id, effect=effect, title=title)
             finding = Objection(Verdict.FAIL, "open defect", text, (check.id,), defect=defect)
             yield rules.on_known_defect(finding, attempt, defect)
 
@@ -215,9 +217,11 @@ def _requirement_gap(
     requirement: Requirement, attempts: Mapping[str, Sequence[Attempt]], rules: Rules, is_open: bool
 ) -> Objection | None:
     """`is_open` says that another finding already blocks this requirement."""
-    if requirement.why_not or not requirement.judged_by:
-        return gap("not checked", f"{requirement.name}: {requirement.why_not or 'no check judges it'}")
+    if requirement.why_not:
+        return gap("not checked", f"{requirement.name}: {requirement.why_not}")
+    if not requirement.judged_by:
+        return gap("not checked", Phrase("{name}: no check judges it", name=requirement.name))
     if is_open or any(attempt.judged for check_id in requirement.judged_by for attempt in attempts[check_id]):
         return None
-    finding = gap("not checked", f"{requirement.name}: none of its checks was judged")
+    finding = gap("not checked", Phrase("{name}: none of its checks was judged", name=requirement.name))
     return rules.on_nothing_judged(finding, requirement, attempts)

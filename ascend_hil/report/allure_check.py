@@ -17,7 +17,7 @@ from allure_commons.model2 import (
 from allure_commons.types import LinkType, Severity
 
 from ascend_hil.errors import Cause
-from ascend_hil.record.describe import NodeKind
+from ascend_hil.record.describe import NodeKind, describe_measurement, node_kind, severity, words
 from ascend_hil.record.model import Check, Defect, Measurement, Outcome, Run
 from ascend_hil.report import facts
 from ascend_hil.report.language import ENGLISH, Language
@@ -40,7 +40,7 @@ def allure_result(run: Run, check: Check, attempt: int | None = None, lang: Lang
     check = dataclasses.replace(check, attempt=attempt) if attempt else check
     defect = next((known for known in run.defects if known.id == check.defect), None)
     parameters = _parameters(run, check)
-    on_hardware = not check.needs.mocked and facts.node_kind(run.nodes, check.generation) is NodeKind.HARDWARE
+    on_hardware = not check.needs.mocked and node_kind(run.nodes, check.generation) is NodeKind.HARDWARE
     start = milliseconds(check.started or run.started)
     return TestResult(
         uuid=digest(f"{run.id} {check.id} {check.attempt}"),
@@ -100,7 +100,7 @@ def _status(check: Check) -> str:
 
 def _parameters(run: Run, check: Check) -> dict[str, str]:
     """Allure folds results with equal parameters into one and shows the newest, which would hide failures."""
-    node = "mocked" if check.needs.mocked else facts.node_kind(run.nodes, check.generation).value
+    node = "mocked" if check.needs.mocked else node_kind(run.nodes, check.generation).value
     return {"generation": check.generation, "node": node, "attempt": str(check.attempt) if check.attempt > 1 else ""}
 
 
@@ -126,7 +126,7 @@ def _details(check: Check, defect: Defect | None, lang: Language) -> StatusDetai
     """Never with `known`: Allure 3 takes that for "accepted", and leaves the failure out of its ring."""
     if check.outcome is Outcome.PASSED:
         return None
-    outcome = "" if check.outcome is Outcome.FAILED else lang.phrase(facts.words(check.outcome)).capitalize()
+    outcome = "" if check.outcome is Outcome.FAILED else lang.phrase(words(check.outcome)).capitalize()
     message = check.message
     if check.outcome is Outcome.KNOWN_DEFECT and defect:
         message = f"{lang.phrase(defect.title)}\n{message}"
@@ -141,7 +141,7 @@ def _description(check: Check, defect: Defect | None, node: str, on_hardware: bo
         lang("Node"): node if on_hardware else lang("{node}; this result says nothing about Ascend hardware", node=node)
     }
     if defect:
-        notes[f"{lang('Defect')} {defect.id}"] = f"{lang.phrase(defect.title)} ({lang.phrase(facts.severity(defect))})"
+        notes[f"{lang('Defect')} {defect.id}"] = f"{lang.phrase(defect.title)} ({lang.phrase(severity(defect))})"
         notes[lang("Workaround")] = lang.phrase(defect.workaround)
         notes[lang("Fixed in")] = defect.fixed_in or ""
     notes[lang("No longer reproduces")] = ", ".join(check.no_longer_reproduces)
@@ -182,6 +182,6 @@ def _own_steps(check: Check) -> list[TestStepResult]:
 
 def _step(measurement: Measurement) -> TestStepResult:
     return TestStepResult(
-        name=printable(f"{measurement.name}: {facts.describe_measurement(measurement)}"),
+        name=printable(f"{measurement.name}: {describe_measurement(measurement)}"),
         status=Status.PASSED if measurement.within_limit else Status.FAILED,
     )

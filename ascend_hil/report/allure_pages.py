@@ -12,6 +12,7 @@ from allure_commons.model2 import TestResult
 from ascend_hil.errors import HilError
 from ascend_hil.files import temporary_folder, write_whole
 from ascend_hil.node.generations import GENERATIONS, OTHER
+from ascend_hil.record.describe import node_kind
 from ascend_hil.record.model import Outcome, Run
 from ascend_hil.report import allure_history, allure_results, allure_tool, facts
 from ascend_hil.report.language import ENGLISH, Language, catalogue
@@ -116,7 +117,7 @@ def _heading(runs: list[Run], generation: str, lang: Language) -> dict[str, obje
     variables: dict[str, dict[str, None]] = {}
     for name, value in rows:
         variables.setdefault(one_line(name), {})[one_line(value)] = None
-    kind = lang.phrase(facts.node_kind(nodes, generation))
+    kind = lang.phrase(node_kind(nodes, generation))
     return {
         "name": lang("ascend-hil: {generation}, {kind} node", generation=generation.upper(), kind=kind),
         "language": lang.code,

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from ascend_hil.gate.decision import Decision
+from ascend_hil.record.describe import cause, words
 from ascend_hil.record.findings import Objection, Topic, Verdict
 from ascend_hil.record.model import Check, Run
 from ascend_hil.record.rule import Judgement
@@ -65,12 +66,12 @@ def failure_blockers(
     runs: Sequence[Run], ids: Collection[str], new: Collection[str] = (), lang: Language = ENGLISH
 ) -> Iterator[Blocker]:
     """One for each cause of a failure among the checks `ids`, with a link to its place under Failures."""
-    for number, cause in enumerate(facts.failures_by_cause(check for run in runs for check in run.checks), start=1):
-        if checks := [check for check in cause if check.id in ids]:
+    for number, alike in enumerate(facts.failures_by_cause(check for run in runs for check in run.checks), start=1):
+        if checks := [check for check in alike if check.id in ids]:
             names = list(facts.attempts(checks))
             yield Blocker(
                 ", ".join(facts.generations(checks)).upper(),
-                _counted(facts.words(checks[0].outcome), len(names), lang),
+                _counted(words(checks[0].outcome), len(names), lang),
                 _describe_failure(checks[0], lang),
                 tuple(lang.some(names, _MAX_DETAILS)),
                 new=any(name in new for name in names),
@@ -80,8 +81,8 @@ def failure_blockers(
 
 def _describe_failure(check: Check, lang: Language) -> str:
     if check.explained_by:
-        return lang.phrase(facts.cause(check))
-    return f"{one_line(facts.cause(check), 180)} ({one_line(f'{check.area}: {check.title}', 80)})".lstrip()
+        return lang.phrase(cause(check))
+    return f"{one_line(cause(check), 180)} ({one_line(f'{check.area}: {check.title}', 80)})".lstrip()
 
 
 def _of_one_kind(group: list[tuple[Objection, str]], new: Collection[str], lang: Language) -> Blocker:

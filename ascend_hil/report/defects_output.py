@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from ascend_hil.defects import KnownDefect
 from ascend_hil.defects.triggers import Trigger
 from ascend_hil.node.generations import GENERATIONS
-from ascend_hil.record.describe import WHO_MEETS
+from ascend_hil.record.describe import WHO_MEETS, severity
 from ascend_hil.record.model import Defect, Exposure
-from ascend_hil.report import facts
 from ascend_hil.report.language import ENGLISH, Language
 from ascend_hil.text import one_line
 
@@ -63,7 +62,7 @@ def further_needs(trigger: Trigger) -> Iterator[str]:
 
 
 def _heading(defect: Defect, presence: str, lang: Language) -> Iterator[str]:
-    yield one_line(f"{defect.id} ({'; '.join(filter(None, [lang.phrase(facts.severity(defect)), presence]))})")
+    yield one_line(f"{defect.id} ({'; '.join(filter(None, [lang.phrase(severity(defect)), presence]))})")
     yield f"  {one_line(lang.phrase(defect.title), _WIDTH)}"
 
 

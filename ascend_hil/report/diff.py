@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ascend_hil.record.compare import by_check, effect_of, is_looser, signature
+from ascend_hil.record.describe import cause, describe_measurement, node_kind, words
 from ascend_hil.record.model import FAILURES, JUDGED, Check, Measurement, Outcome, Run
 from ascend_hil.record.review import Effect
 from ascend_hil.report import facts
 from ascend_hil.report.plots import share_of_limit
-from ascend_hil.text import figure
+from ascend_hil.text import Phrase, figure, translatable
 
 _FAILING = FAILURES | {Outcome.KNOWN_DEFECT}
 _DRIFT_FACTOR = 2
@@ -45,15 +46,17 @@ def diff_runs(old: Run, new: Run) -> Diff:
     diff.removed += [ChangeLine(name.upper(), "the whole generation") for name in sorted(ours - theirs)]
     diff.added += [ChangeLine(name.upper(), "the whole generation") for name in sorted(theirs - ours)]
     before, after = _results(old, shared), _results(new, shared)
-    diff.removed += [ChangeLine(c.id, f"was {facts.words(c.outcome)}") for key, c in before.items() if key not in after]
+    for key, check in before.items():
+        if key not in after:
+            diff.removed.append(ChangeLine(check.id, Phrase("was {old}", old=translatable(words(check.outcome)))))
     for key, check in after.items():
         if key in before:
             _compare(diff, before[key], check)
         else:
-            diff.added.append(ChangeLine(check.id, facts.words(check.outcome)))
+            diff.added.append(ChangeLine(check.id, words(check.outcome)))
     unseen = [check for key, check in after.items() if key not in before and check.outcome in FAILURES]
     unseen += [check for check in _results(new, theirs - ours).values() if check.outcome in FAILURES]
-    diff.new_failures += [ChangeLine(check.id, f"absent, now {_outcome(check)}") for check in unseen]
+    diff.new_failures += [ChangeLine(check.id, _now("absent", _outcome(check))) for check in unseen]
     diff.stack += _changes(_stack(old, shared), _stack(new, shared))
     return diff
 
@@ -71,25 +74,22 @@ def _badness(check: Check) -> tuple[float, ...]:
 def _compare(diff: Diff, old: Check, new: Check) -> None:
     both_judged = old.outcome in JUDGED and new.outcome in JUDGED
     if (changes := _outcome_changes(diff, old, new)) is not None:
-        changes.append(ChangeLine(new.id, f"{facts.words(old.outcome)}, now {_outcome(new)}"))
+        changes.append(ChangeLine(new.id, _now(words(old.outcome), _outcome(new))))
     if both_judged and old.hardware != new.hardware:
         diff.fake_was_wrong += _where_fake_was_wrong(*((new, old) if old.hardware else (old, new)))
     elif both_judged:
-        diff.observations += [
-            ChangeLine(new.id, f"{c.name}: {c.text}") for c in _changes(old.observations, new.observations)
-        ]
+        for change in _changes(old.observations, new.observations):
+            diff.observations.append(ChangeLine(new.id, Phrase("{name}: {text}", name=change.name, text=change.text)))
     measured = {measurement.name: measurement for measurement in new.measurements}
     for was in {measurement.name: measurement for measurement in old.measurements}.values():
         now = measured.get(was.name)
         if now is None and was.limit is not None and new.outcome is Outcome.PASSED:
-            diff.limits_loosened.append(ChangeLine(new.id, f"{was.name}: {figure(was.limit)}, now not measured"))
+            diff.limits_loosened.append(ChangeLine(new.id, _now(f"{was.name}: {figure(was.limit)}", "not measured")))
         if now and is_looser(was.limit, now.limit):
             limit = "none" if now.limit is None else figure(now.limit)
-            diff.limits_loosened.append(ChangeLine(new.id, f"{was.name}: {figure(was.limit)}, now {limit}"))
+            diff.limits_loosened.append(ChangeLine(new.id, _now(f"{was.name}: {figure(was.limit)}", limit)))
         if now and _drifted(was, now):
-            diff.drifted.append(
-                ChangeLine(new.id, f"{was.name}: {figure(was.value)}, now {facts.describe_measurement(now)}")
-            )
+            diff.drifted.append(ChangeLine(new.id, _now(f"{was.name}: {figure(was.value)}", describe_measurement(now))))
 
 
 def _outcome_changes(diff: Diff, old: Check, new: Check) -> list[ChangeLine] | None:
@@ -106,13 +106,18 @@ def _outcome_changes(diff: Diff, old: Check, new: Check) -> list[ChangeLine] | N
 
 
 def _outcome(check: Check) -> str:
-    return f"{facts.words(check.outcome)}: {facts.cause(check)}".removesuffix(": ")
+    outcome, why = translatable(words(check.outcome)), cause(check)
+    return Phrase("{name}: {text}", name=outcome, text=why) if why else outcome
+
+
+def _now(old: str, new: str) -> str:
+    return Phrase("{old}, now {new}", old=translatable(old), new=translatable(new))
 
 
 def _where_fake_was_wrong(fake: Check, real: Check) -> Iterator[ChangeLine]:
     # An error is the environment's or the harness's, and so says nothing about the fake.
     if fake.outcome is not real.outcome and Outcome.ERROR not in (fake.outcome, real.outcome):
-        yield ChangeLine(real.id, f"{facts.words(fake.outcome)} on the fake; on hardware, {_outcome(real)}")
+        yield ChangeLine(real.id, f"{words(fake.outcome)} on the fake; on hardware, {_outcome(real)}")
     for name, value in real.observations.items():
         if fake.observations.get(name, value) != value:
             yield ChangeLine(real.id, f"{name}: {fake.observations[name]} on the fake; on hardware, {value}")
@@ -135,7 +140,7 @@ def _stack(run: Run, generations: set[str]) -> dict[str, str]:
     parts["run"] = "complete" if run.complete else "incomplete"
     for generation in sorted(generations):
         nodes = [node for node in run.nodes if node.generation == generation]
-        parts[f"{generation.upper()} node"] = facts.node_kind(nodes, generation)
+        parts[f"{generation.upper()} node"] = node_kind(nodes, generation)
         for key in ("soc_name", "driver_version", "cann_version", "torch_npu_version", "architecture"):
             parts[f"{generation.upper()} {key}"] = ", ".join(sorted({getattr(node, key) for node in nodes}))
     return parts
@@ -143,4 +148,4 @@ def _stack(run: Run, generations: set[str]) -> dict[str, str]:
 
 def _changes(old: dict[str, str], new: dict[str, str]) -> list[ChangeLine]:
     names = [name for name in old | new if old.get(name) != new.get(name)]
-    return [ChangeLine(name, f"{old.get(name, 'absent')}, now {new.get(name, 'absent')}") for name in names]
+    return [ChangeLine(name, _now(old.get(name, "absent"), new.get(name, "absent"))) for name in names]

@@ -5,20 +5,12 @@ from collections.abc import Iterable, Sequence
 
 from ascend_hil.node.model import Node
 from ascend_hil.record.compare import signature
-from ascend_hil.record.describe import cause as cause
-from ascend_hil.record.describe import describe_measurement as describe_measurement
-from ascend_hil.record.describe import message_lines as message_lines
-from ascend_hil.record.describe import node_kind as node_kind
-from ascend_hil.record.describe import severity as severity
-from ascend_hil.record.describe import words as words
 from ascend_hil.record.model import AREAS, FAILURES, Check, Defect, Outcome, Run, Subject
-from ascend_hil.record.model import NOT_JUDGED as NOT_JUDGED
 from ascend_hil.report.language import ENGLISH, Language
-from ascend_hil.text import count, one_line
+from ascend_hil.text import Phrase, one_line
 
 BROKEN = FAILURES | {Outcome.INTERRUPTED}
 FIX_THE_CAUSE = "They rely on what that check found broken, and say nothing about verl. Fix it, and run them again."
-MEND_THE_CAUSE = FIX_THE_CAUSE  # the earlier name
 _WORST_NAMED = 3
 
 
@@ -98,10 +90,10 @@ def failures_by_cause(checks: Iterable[Check]) -> list[list[Check]]:
 
 def describe_explained(checks: Sequence[Check]) -> str:
     """For one group of `failures_by_cause` that a runtime check explains."""
-    verb = "is" if len(checks) == 1 else "are"
-    return (
-        f"{count(len(checks), 'failure')} in {', '.join(by_area(checks))} {verb} explained by {checks[0].explained_by}"
-    )
+    values = {"areas": ", ".join(by_area(checks)), "check": checks[0].explained_by}
+    if len(checks) == 1:
+        return Phrase("1 failure in {areas} is explained by {check}", **values)
+    return Phrase("{n} failures in {areas} are explained by {check}", n=len(checks), **values)
 
 
 def no_longer_reproducing(checks: Iterable[Check]) -> Counter[str]:

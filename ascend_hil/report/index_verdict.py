@@ -6,6 +6,7 @@ from markupsafe import Markup
 
 from ascend_hil.gate.decision import Decision, GenerationVerdict
 from ascend_hil.gate.waivers import WaiverState
+from ascend_hil.record.describe import node_kind
 from ascend_hil.record.findings import Objection, Topic, Verdict
 from ascend_hil.record.model import Check, Outcome, Run
 from ascend_hil.report import facts
@@ -55,7 +56,7 @@ def _silent_defects(runs: Sequence[Run], own: GenerationVerdict) -> int:
 def areas(runs: Sequence[Run], checks: Sequence[Check], lang: Language = ENGLISH) -> Markup:
     generations = facts.generations(checks)
     nodes = [node for run in runs for node in run.nodes]
-    header = [lang("Area"), *(f"{name.upper()}, {lang.phrase(facts.node_kind(nodes, name))}" for name in generations)]
+    header = [lang("Area"), *(f"{name.upper()}, {lang.phrase(node_kind(nodes, name))}" for name in generations)]
     return macro(_TEMPLATE, "areas", header, generations, facts.by_area(checks), _OUTCOME_TONES, lang=lang)
 
 

@@ -1,17 +1,16 @@
 """The languages of the pages. A catalogue in ascend_hil/report/locales maps English wording to its translation.
 
-Whatever a catalogue lacks stays in English, as do ids, commands and the messages of failures.
+Whatever a catalogue lacks stays in English, as do ids and commands. A record holds only finished English text, such
+as the message of a failure, which is translated only where a catalogue has that very text.
 """
 
 import functools
-import re
-import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from string import Formatter
 
 from ascend_hil import text
+from ascend_hil.files import read_own_toml
 
 _HTML_TAGS = {"en": "en", "zh": "zh-Hans"}
 LANGUAGES = tuple(_HTML_TAGS)
@@ -39,16 +38,12 @@ class Language:
         return list(items) if rest <= 1 else [*items[:limit], self("and {n} more", n=rest)]
 
     def phrase(self, english: str) -> str:
-        """Text that arrives finished, from the gate or the record. A field named {phrase...} is translated in turn."""
-        for table in ("phrases", "defects"):
-            if translation := catalogue(self.code).get(table, {}).get(english):
-                return translation
-        for pattern, translation in _patterns(self.code):
-            if found := pattern.match(english):
-                values = found.groupdict()
-                nested = {name: self.phrase(value) for name, value in values.items() if name.startswith("phrase")}
-                return translation.format_map(values | nested)
-        return english
+        """Text from the gate or the record. A `Phrase` is translated by its template, and any other text as a whole."""
+        tables = catalogue(self.code)
+        if isinstance(english, text.Phrase) and english.values:
+            values = {k: self.phrase(v) if isinstance(v, text.Phrase) else v for k, v in english.values.items()}
+            return tables.get("templates", {}).get(english.template, english.template).format(**values)
+        return tables.get("phrases", {}).get(english) or tables.get("defects", {}).get(english) or english
 
 
 ENGLISH = Language("en")
@@ -57,19 +52,4 @@ ENGLISH = Language("en")
 @functools.cache
 def catalogue(code: str) -> dict[str, dict[str, str]]:
     files = sorted(Path(__file__).with_name("locales").glob(f"{code}/*.toml"))
-    return {name: table for file in files for name, table in tomllib.loads(file.read_text(encoding="utf-8")).items()}
-
-
-@functools.cache
-def _patterns(code: str) -> list[tuple[re.Pattern[str], str]]:
-    return [(_pattern(english), translation) for english, translation in catalogue(code).get("patterns", {}).items()]
-
-
-def _pattern(english: str) -> re.Pattern[str]:
-    """Each field ends at the first match of the text after it, so that a long input cannot make it backtrack."""
-    pieces = [(re.escape(literal), name) for literal, name, _, _ in Formatter().parse(english)]
-    after = [literal for literal, _ in pieces[1:]] + [""]
-    names = [name for _, name in pieces if name]
-    after[len(names) - 1] += r"\Z"
-    fields = (f"(?>(?P<{name}>.{{1,600}}?){literal})" for name, literal in zip(names, after, strict=False))
-    return re.compile(pieces[0][0] + "".join(fields))
+    return {name: table for file in files for name, table in read_own_toml(file).items()}

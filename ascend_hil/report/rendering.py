@@ -9,6 +9,7 @@ from jinja2.ext import Extension
 from markupsafe import Markup
 
 from ascend_hil import text
+from ascend_hil.record import describe
 from ascend_hil.report import facts
 from ascend_hil.report.language import ENGLISH, Language
 from ascend_hil.report.log_links import is_linkable
@@ -40,7 +41,7 @@ def _environment(lang: Language) -> Environment:
         extensions=[_WithoutLayout],
         finalize=_printable,
     )
-    environment.globals.update(_=lang, lang=lang, count=lang.count, phrase=lang.phrase, facts=facts)
+    environment.globals.update(_=lang, lang=lang, count=lang.count, phrase=lang.phrase, facts=facts, describe=describe)
     environment.globals.update(figure=text.figure, moment=text.moment, some=lang.some, shortened=_shortened)
     environment.globals.update(one_line=text.one_line)
     environment.tests.update(web_link=text.is_web_link, log_link=is_linkable)

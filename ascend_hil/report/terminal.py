@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ascend_hil.gate.readiness import asks_about_its_node
+from ascend_hil.record.describe import message_lines, node_kind, words
 from ascend_hil.record.model import NOT_JUDGED, Check, Outcome, Run
 from ascend_hil.report import facts
 from ascend_hil.report.answer import Answer, Ruling
@@ -109,7 +110,7 @@ def _open_defects(run: Run, folder: Path | None) -> Iterator[str]:
 def _not_judged(run: Run) -> Iterator[str]:
     reasons = [(number, outcome, text) for outcome in NOT_JUDGED for text, number in facts.reasons(run.checks, outcome)]
     reasons.sort(key=lambda reason: -reason[0])
-    yield from (one_line(f"{number} {facts.words(outcome)}: {text}") for number, outcome, text in reasons[:3])
+    yield from (one_line(f"{number} {words(outcome)}: {text}") for number, outcome, text in reasons[:3])
     if rest := reasons[3:]:
         yield f"{sum(number for number, *_ in rest)} more were not judged, for reasons that the report lists."
 
@@ -155,8 +156,8 @@ def _cause(checks: list[Check]) -> Iterator[str]:
         return
     generations = ", ".join(facts.generations(checks)).upper()
     more = f" and {len(others)} more like it, on {one_line(generations)}" if others else ""
-    yield f"{facts.words(first.outcome)}: {one_line(first.id)}{more}"
-    yield from (f"  {one_line(line)}" for line in some(facts.message_lines(first), 3))
+    yield f"{words(first.outcome)}: {one_line(first.id)}{more}"
+    yield from (f"  {one_line(line)}" for line in some(message_lines(first), 3))
     if first.defect:
         yield f"  Known defect: ascend-hil defects {one_line(first.defect)}"
     if first.reproduce:
@@ -169,7 +170,7 @@ def _table(runs: Sequence[Run]) -> Iterator[str]:
         yield "No check was run."
         return
     generations = facts.generations(checks)
-    rows = [["passed/all", *(f"{one_line(name)} ({facts.node_kind(nodes, name)})" for name in generations)]]
+    rows = [["passed/all", *(f"{one_line(name)} ({node_kind(nodes, name)})" for name in generations)]]
     for area, row in facts.by_area(checks).items():
         rows.append([one_line(area), *(_cell(row.get(name, [])) for name in generations)])
     yield from columns(rows)
@@ -185,7 +186,7 @@ def _cell(checks: list[Check]) -> str:
 
 
 def _label(outcome: Outcome) -> str:
-    return facts.words(outcome).upper() if outcome in facts.BROKEN else facts.words(outcome)
+    return words(outcome).upper() if outcome in facts.BROKEN else words(outcome)
 
 
 def _errors(run: Run) -> Iterator[str]:

@@ -5,6 +5,7 @@ from string import Formatter
 
 import pytest
 
+from ascend_hil.defects import load_defects
 from ascend_hil.gate.waivers import WaiverState
 from ascend_hil.paths import root
 from ascend_hil.record.describe import WHO_MEETS, NodeKind, words
@@ -14,6 +15,7 @@ from ascend_hil.report.diff_output import KINDS
 from ascend_hil.report.index import answer_for
 from ascend_hil.report.language import ENGLISH, Language, catalogue
 from ascend_hil.report.review_output import HEADINGS
+from ascend_hil.text import Phrase, translatable
 from tools.sample_runs import lab_run, simulated_run, with_result
 
 CHINESE, TABLES = Language("zh"), catalogue("zh")
@@ -34,12 +36,22 @@ def test_the_catalogue_has_exactly_the_wording_of_the_pages():
     assert {text for _, text in used} | set(HEADINGS.values()) == set(TABLES["page"])
 
 
+def test_the_catalogue_has_exactly_the_templates_of_the_phrases():
+    assert set(re.findall(r'\bPhrase\(\s*"(.+?)",', source("ascend_hil/**/*.py"))) == set(TABLES["templates"])
+
+
+def test_every_defect_has_its_title_and_every_open_one_its_workaround():
+    defects = load_defects(root() / "suites")
+    texts = {defect.title for defect in defects} | {defect.workaround for defect in defects if defect.open}
+    assert texts - {""} - set(TABLES["defects"]) == set()
+
+
 def test_the_catalogue_has_exactly_allures_categories():
     assert set(re.findall(r'\{ name: "(.+?)"', source("reports/allure/allurerc.mjs"))) == set(TABLES["allure"])
 
 
 def test_a_translation_has_the_fields_of_its_original():
-    pairs = [*TABLES["page"].items(), *TABLES["patterns"].items()]
+    pairs = [*TABLES["page"].items(), *TABLES["templates"].items()]
     assert [english for english, chinese in pairs if fields(english) != fields(chinese)] == []
 
 
@@ -67,6 +79,9 @@ def test_what_the_gate_finds_is_said_in_chinese(run):
 
 def test_what_a_user_wrote_is_kept_as_it_is():
     for text in ("{0} {owner!r} %s", "fail"):
-        assert CHINESE.phrase(f"failed, waived by {text}").endswith(f" {text} 豁免")
+        waived = Phrase("{kind}, waived by {owner}", kind=translatable("failed"), owner=text)
+        assert waived == f"failed, waived by {text}"
+        assert CHINESE.phrase(waived).startswith("失败")
+        assert CHINESE.phrase(waived).endswith(f" {text} 豁免")
         assert CHINESE("until {day}", day=text).endswith(text)
         assert ENGLISH.phrase(text) == text
