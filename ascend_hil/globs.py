@@ -5,9 +5,18 @@ import re
 
 
 def matches_any(globs: tuple[str, ...], text: str) -> bool:
-    return _pattern(globs).fullmatch(text) is not None
+    return pattern_of(globs).fullmatch(text) is not None
 
 
 @functools.cache
-def _pattern(globs: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile("|".join(".*".join(map(re.escape, glob.split("*"))) for glob in globs))
+def pattern_of(globs: tuple[str, ...]) -> re.Pattern[str]:
+    """For `fullmatch`."""
+    return re.compile("|".join(map(_regex, globs)), re.DOTALL)
+
+
+def _regex(glob: str) -> str:
+    first, *rest = map(re.escape, glob.split("*"))
+    if not rest:
+        return first
+    middle = "".join(f"(?>.*?{part})" for part in rest[:-1])  # atomic, so that many stars cannot make it backtrack
+    return f"{first}{middle}.*{rest[-1]}"

@@ -1,4 +1,4 @@
-"""Which of verl's options the checks cover. data/options.toml is the table, and docs/options.md explains it."""
+"""Which of verl's options the checks cover. data/options.toml is the table, and docs/developing.md explains it."""
 
 import functools
 from dataclasses import dataclass, field

@@ -1,7 +1,8 @@
 """Small pieces of wording and layout that every output shares."""
 
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Self
 
@@ -70,3 +71,15 @@ def some(items: Sequence[str], limit: int) -> list[str]:
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def toml_value(value: object) -> str:
+    """JSON's numbers, booleans, strings and flat lists are also TOML's."""
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{key} = {toml_value(item)}" for key, item in value.items()) + " }"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def toml_list(key: str, items: Iterable[object], indent: str = "  ") -> list[str]:
+    """With a line for each item."""
+    return [f"{key} = [", *(f"{indent}{toml_value(item)}," for item in items), "]"]

@@ -1,4 +1,4 @@
-"""Options that `gate` shares with `report` and with `diff`."""
+"""Options and ways of printing that several commands share."""
 
 import argparse
 import contextlib
@@ -12,9 +12,8 @@ from datetime import UTC, date, datetime, time
 from pathlib import Path
 
 from ascend_hil.errors import HilError
-from ascend_hil.gate.policy import Policy
-from ascend_hil.gate.policy_files import load_policy
-from ascend_hil.gate.recipes import Shipped
+from ascend_hil.gate.policy import Policy, load_policy
+from ascend_hil.gate.recipes import ShippedRecipes
 from ascend_hil.lab.settings import Settings, package_folder
 from ascend_hil.node.generations import GENERATIONS
 from ascend_hil.record.model import Run
@@ -27,11 +26,15 @@ def add_policy_options(parser: argparse.ArgumentParser, default: str) -> None:
     add("--policy", metavar="release|ci|FILE", help=f"what is required (default: {default})")
     add("--waivers", action="append", default=[], type=Path, metavar="FILE", help="a TOML file of waivers")
     add("--generation", action="append", type=str.lower, choices=GENERATIONS, help="decide only for this one")
-    add("--as-of", type=day, metavar="YYYY-MM-DD", help="judge ages and expiries at the end of that day, in UTC")
+    add(
+        "--as-of", type=_end_of_day, metavar="YYYY-MM-DD", help="judge ages and expiries at the end of that day, in UTC"
+    )
     add("--verl", metavar="PATH", help="the verl that the runs tested, to read a policy's recipes (default: installed)")
+    add("--base", type=Path, metavar="RUN", help="for a pull request: fail only on what this run did not have")
+    add("--previous", action="append", default=[], type=Path, metavar="RUN", help="a run of the last release")
 
 
-def day(text: str) -> float:
+def _end_of_day(text: str) -> float:
     return datetime.combine(date.fromisoformat(text), time(23, 59, 59), UTC).timestamp()
 
 
@@ -40,7 +43,7 @@ def chosen_policy(args: argparse.Namespace, default: str) -> Policy:
     return dataclasses.replace(policy, generations=tuple(sorted(set(args.generation or policy.generations))))
 
 
-def shipped_recipes(args: argparse.Namespace, policy: Policy, runs: Sequence[Run]) -> Shipped | None:
+def shipped_recipes(args: argparse.Namespace, policy: Policy, runs: Sequence[Run]) -> ShippedRecipes | None:
     if not policy.recipes:
         return None
     if importlib.util.find_spec("hydra") is None:
@@ -74,19 +77,19 @@ def emit(args: argparse.Namespace, headline: str, blocks: Sequence[Block], data:
 
 
 def print_to_pipe(text: str) -> None:
-    with _reader_may_leave():
+    with _ignoring_closed_pipe():
         print(text, flush=True)
 
 
 def print_file(text: str) -> None:
     """In UTF-8 under any locale, since another program will read it."""
-    with _reader_may_leave():
+    with _ignoring_closed_pipe():
         sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
         sys.stdout.buffer.flush()
 
 
 @contextlib.contextmanager
-def _reader_may_leave() -> Iterator[None]:
+def _ignoring_closed_pipe() -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:  # as with `| head`; the exit status must still be the verdict

@@ -9,16 +9,15 @@ from pathlib import Path
 
 from ascend_hil.cli._options import add_language_option, print_file, print_to_pipe
 from ascend_hil.defects import KnownDefect, load_defects
+from ascend_hil.defects.fixes import Patch, patch_for
 from ascend_hil.defects.loading import reproducer_of
-from ascend_hil.defects.patches import patch_for
 from ascend_hil.errors import HilError
 from ascend_hil.lab.settings import Settings, package_folder
 from ascend_hil.paths import root
 from ascend_hil.record.model import Run, Subject
 from ascend_hil.record.sources import open_run
-from ascend_hil.report.defects_output import detail_lines, list_lines
+from ascend_hil.report.defects_output import detail_lines, list_lines, upstream_report
 from ascend_hil.report.language import Language
-from ascend_hil.report.upstream import upstream_report
 from ascend_hil.subjects.provenance import describe_subjects
 from ascend_hil.text import one_line
 from ascend_hil.validation import to_json
@@ -55,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
     elif record:
         raise HilError("a run does not hold the source that a patch needs", "Leave out --run, or use --verl=PATH.")
     else:
-        patch = patch_for(chosen[0], search_path)
+        patch = _patch(chosen[0], search_path)
         print_file(patch.diff)
         print(f"Nothing was changed. To apply this, run `patch -p1` in {' and '.join(patch.folders)}", file=sys.stderr)
     return 0
@@ -97,11 +96,18 @@ def _required_reproducer(defect: KnownDefect) -> str:
     raise HilError(f"{defect.id} has no reproducer", f"`ascend-hil defects {defect.id}` names the checks that show it.")
 
 
+def _patch(defect: KnownDefect, search_path: Sequence[str]) -> Patch:
+    if defect.fix is None:
+        remedy = f"Move to {defect.fixed_in}." if defect.fixed_in else f"Use its workaround: {defect.workaround}"
+        raise HilError(f"we have no fix for {defect.id}", remedy)
+    return patch_for(defect.id, defect.fix, search_path)
+
+
 def _issue(defect: KnownDefect, record: Run | None, search_path: Sequence[str]) -> str:
     if not defect.open:
         raise HilError(f"upstream has fixed {defect.id}, so there is nothing to file", f"Move to {defect.fixed_in}.")
     try:
-        diff = patch_for(defect, search_path).diff
+        diff = _patch(defect, search_path).diff
     except HilError as error:
         diff = None
         if defect.fix:

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from ascend_hil.cli._options import add_output_options, emit
 from ascend_hil.record.sources import open_run
-from ascend_hil.report.diff import diff_runs
-from ascend_hil.report.diff_output import diff_document, diff_headline
+from ascend_hil.report.diff import diff_document, diff_headline, diff_runs
 from ascend_hil.validation import to_json
 
 

@@ -10,14 +10,19 @@ from pathlib import Path
 from ascend_hil.cli._options import add_output_options, add_policy_options, chosen_policy, emit, shipped_recipes
 from ascend_hil.errors import HilError
 from ascend_hil.files import write_whole
-from ascend_hil.gate.decide import decide_with, waiver_book
-from ascend_hil.gate.decision import Decision
+from ascend_hil.gate.decide import Decision, decide, waiver_book
 from ascend_hil.gate.drafts import Draft, draft_waivers, format_drafts
 from ascend_hil.gate.must_pass import load_must_pass
 from ascend_hil.record.sources import distinct, open_run
-from ascend_hil.report.document import Item, Section
-from ascend_hil.report.gate_output import caution, decision_document, decision_json, headline
-from ascend_hil.report.gate_screen import in_full, runs_to_make, screen
+from ascend_hil.report.document import as_text
+from ascend_hil.report.gate_output import (
+    decision_document,
+    decision_json,
+    headline,
+    runs_to_make,
+    screen,
+    waiver_warning,
+)
 from ascend_hil.text import count
 
 
@@ -25,15 +30,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("runs", nargs="+", type=Path, metavar="RUN", help="a run folder or a packed archive")
     add_policy_options(parser, "release")
-    add("--base", type=Path, metavar="RUN", help="for a pull request: fail only on what this run did not have")
-    add(
-        "--previous",
-        action="append",
-        default=[],
-        type=Path,
-        metavar="RUN",
-        help="a run of the last release, which must not regress",
-    )
     add("--draft-waivers", type=Path, metavar="FILE", help="write the waivers that the verdict lacks to a new file")
     add("-v", "--verbose", action="store_true", help="print every finding, waiver and run, not one screen")
     add_output_options(parser)
@@ -49,15 +45,15 @@ def run(args: argparse.Namespace) -> int:
     previous = [open_run(path) for path in args.previous]
     shipped = shipped_recipes(args, policy, runs)
     waivers = waiver_book(policy, must_pass, now)
-    decision = decide_with(waivers, runs, policy, must_pass, now, base, previous, shipped)
+    decision = decide(runs, policy, must_pass, now, base, previous, shipped, waivers)
     steps = runs_to_make(decision, runs, paths)
     if args.draft_waivers:
         drafts, once_signed = draft_waivers(runs, policy, must_pass, now, base, previous, shipped)
         steps += _write_drafts(args.draft_waivers, drafts, once_signed)
     elif waivers.unwaived_symptoms or waivers.unwaived_gaps:
         steps.append("To accept a failure or a gap, draft its waiver: add --draft-waivers=FILE")
-    text = in_full(decision, runs, steps) if args.verbose else screen(decision, steps)
-    blocks = [*decision_document(decision, runs), Section("Next", [Item(step) for step in steps])]
+    blocks = decision_document(decision, runs, steps)
+    text = as_text(headline(decision), blocks, whole=True) if args.verbose else screen(decision, steps)
     emit(args, headline(decision), blocks, decision_json(decision, runs) | {"next": steps}, text)
     return 0 if decision.verdict.is_yes else 1
 
@@ -73,5 +69,5 @@ def _write_drafts(path: Path, drafts: Sequence[Draft], once_signed: Decision) ->
     option = f"--waivers={shlex.quote(str(path))}"
     return [
         f"Drafted {count(len(drafts), 'waiver')}. Fill in owner and reason, then add {option}",
-        f"With all of them signed, the verdict would be: {once_signed.verdict.value}{caution(once_signed)}",
+        f"With all of them signed, the verdict would be: {once_signed.verdict.value}{waiver_warning(once_signed)}",
     ]

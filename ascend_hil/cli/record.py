@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ascend_hil.doctor.devices import paste_findings
-from ascend_hil.doctor.doubts import doubt_findings
+from ascend_hil.doctor.diagnosis import conflict_findings
 from ascend_hil.doctor.facts import gather
 from ascend_hil.doctor.model import Facts
 from ascend_hil.doctor.recording import Recording, record
@@ -60,7 +60,7 @@ def _refuse_to_overwrite(path: Path, *, force: bool) -> None:
 
 def _caveats(facts: Facts, recording: Recording) -> Iterator[str]:
     yield from (f"Note: {error.cause}." for error in facts.failures.values())
-    yield from (f"Note: {finding.problem}." for finding in (*paste_findings(facts), *doubt_findings(facts)))
+    yield from (f"Note: {finding.problem}." for finding in (*paste_findings(facts), *conflict_findings(facts)))
     for key, value in recording.assumed.items():
         how = f"with {_flag(key)}" if key in _SUPPLIED else "in the file"
         yield f"Not given: {key}. Assumed {value}; set it {how}."

@@ -10,16 +10,15 @@ from pathlib import Path
 from ascend_hil.cli._options import add_language_option, add_policy_options, chosen_policy, shipped_recipes
 from ascend_hil.errors import HilError
 from ascend_hil.files import temporary_folder, write_whole
-from ascend_hil.gate.decision import Decision
+from ascend_hil.gate.decide import Decision
 from ascend_hil.record.archive import unpack_archive
-from ascend_hil.record.logs import RESULTS_FOLDER
 from ascend_hil.record.model import Run
 from ascend_hil.record.sources import distinct, folder_of, is_archive, open_run
+from ascend_hil.record.store import RESULTS_FOLDER
 from ascend_hil.report import allure_tool
 from ascend_hil.report.answer import Answer
-from ascend_hil.report.index import INDEX_NAME, answer_for, default_policy, page_of
+from ascend_hil.report.index import INDEX_NAME, answer_for, default_policy, page_of, with_logs_beside
 from ascend_hil.report.language import Language
-from ascend_hil.report.log_links import with_logs_beside
 from ascend_hil.report.terminal import answer_lines
 from ascend_hil.text import some
 
@@ -29,8 +28,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("runs", nargs="*", type=Path, metavar="RUN", help="a run folder or a packed archive")
     add("-o", "--output", type=Path, metavar="DIR", help="default: the first run's folder, or one beside its archive")
     add_policy_options(parser, "release for a run on hardware, else ci")
-    add("--base", type=Path, metavar="RUN", help="for a pull request: fail only on what this run did not have")
-    add("--previous", action="append", default=[], type=Path, metavar="RUN", help="a run of the last release")
     add_language_option(parser)
     add("--history", type=Path, metavar="DIR", help="Allure's history (default: history/ beside the runs/ folder)")
     add("--install-allure", action="store_true", help="first fetch the pinned Allure with npm, if it is missing")
@@ -57,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
         print(*answer_lines(answer, lang), sep="\n", flush=True)
         pages: list[Path] = []
         try:
-            pages = _allure_pages(args, runs, functools.partial(_doubt, answer, decision, lang), out)
+            pages = _allure_pages(args, runs, functools.partial(_why_not_yes, answer, decision, lang), out)
         finally:  # the index does not depend on Allure
             write_whole(out / INDEX_NAME, page_of(linked, answer, decision, pages, lang))
             print(*pages, out / INDEX_NAME, sep="\n")
@@ -89,7 +86,7 @@ def _output_folder(args: argparse.Namespace) -> Path:
     return out
 
 
-def _doubt(answer: Answer, decision: Decision | None, lang: Language, generation: str) -> str:
+def _why_not_yes(answer: Answer, decision: Decision | None, lang: Language, generation: str) -> str:
     """Empty only where the index answers yes for this generation."""
     for own in decision.generations if decision else ():
         if own.generation == generation:
@@ -100,7 +97,7 @@ def _doubt(answer: Answer, decision: Decision | None, lang: Language, generation
 
 
 def _allure_pages(
-    args: argparse.Namespace, runs: list[tuple[Run, Path]], doubt: Callable[[str], str], out: Path
+    args: argparse.Namespace, runs: list[tuple[Run, Path]], why_not_yes: Callable[[str], str], out: Path
 ) -> list[Path]:
     if not allure_tool.has_packages():
         print(f"Allure's pages were not rendered: this Python has no allure-pytest. {allure_tool.INSTALL_PACKAGES}")
@@ -112,7 +109,7 @@ def _allure_pages(
     try:
         if args.install_allure:
             allure_tool.install()
-        return render_pages(runs, doubt, out, history, Language(args.lang))
+        return render_pages(runs, why_not_yes, out, history, Language(args.lang))
     except allure_tool.AllureMissingError as missing:
         later = shlex.join(str(path.resolve()) for path in args.runs)
         print(f"Allure's pages were not rendered: {missing} {later}")

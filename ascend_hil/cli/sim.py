@@ -39,10 +39,10 @@ def run(args: argparse.Namespace) -> int:
     if has_torch:
         environment["PATH"] = _path_with_our_python()
     if real_wheel:
-        return _become(command, environment | real_wheel_environment(profile, _folder_for(profile), environment))
+        return _exec(command, environment | real_wheel_environment(profile, _folder_for(profile), environment))
     if has_torch and command[0] != "npu-smi":  # which must work on a lab node, where there is no compiler
         prepare_device()
-    return _become(command, environment | simulated_environment(profile, _folder_for(profile), environment))
+    return _exec(command, environment | simulated_environment(profile, _folder_for(profile), environment))
 
 
 def _folder_for(profile: Profile) -> Path:
@@ -57,7 +57,7 @@ def _path_with_our_python() -> str:
     return os.pathsep.join([str(Path(sys.executable).parent), path])
 
 
-def _become(command: list[str], environment: dict[str, str]) -> int:
+def _exec(command: list[str], environment: dict[str, str]) -> int:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that
         signal.signal(number, signal.SIG_DFL)
     try:

@@ -1,8 +1,8 @@
-"""One known defect: where it is present, and the failure that it predicts. docs/writing-checks.md explains the keys."""
+"""One known defect: where it is present, and which failures it explains. docs/developing.md explains the keys."""
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ascend_hil.defects.fixes import Fix
@@ -50,6 +50,7 @@ class KnownDefect:
     exposure: str = "option"
     harm: str = ""  # as a check or the reproducer measured it
     fix: Fix | None = None
+    priority: int | None = None  # `doctor` names 1 first. For silent defects of log-probs, gradients or sent weights
 
     def shows_in(self, check_id: str) -> bool:
         return matches_id(self.checks, check_id)
@@ -89,7 +90,9 @@ class KnownDefect:
             all_hold(self._holds(by_name.get(name), versions) for name, versions in ranges.items())
             for ranges in self.affects
         ]
-        return True if True in answers else None if None in answers else False
+        if True in answers:
+            return True
+        return None if None in answers else False
 
     def present_where_installed(self, subjects: Sequence[Subject]) -> bool | None:
         """As `present_in`, but a package that is not installed has no defects."""
@@ -127,3 +130,42 @@ class KnownDefect:
 
 def matches_id(globs: tuple[str, ...], check_id: str) -> bool:
     return matches_any(globs, check_id.removeprefix("suites/"))
+
+
+def identify(
+    defects: Iterable[KnownDefect], check_id: str, symptoms: Failure | Sequence[str], subjects: Sequence[Subject]
+) -> KnownDefect | None:
+    """The defect that predicts every symptom. Plain messages can match only a `signature`."""
+    failure = symptoms if isinstance(symptoms, Failure) else Failure(messages=symptoms)
+    matches = [defect for defect in _suspects(defects, check_id, subjects) if defect.predicts(failure)]
+    # A release that has a fixed defect must fail, even where an open one looks the same.
+    return min(matches, key=lambda d: (d.present_in(subjects) is None, d.open), default=None)
+
+
+def identify_all(
+    defects: Sequence[KnownDefect], check_id: str, failure: Failure, subjects: Sequence[Subject]
+) -> list[KnownDefect]:
+    """As `identify`, but an old release may show several fixed defects in one check. They come in the list's order."""
+    if single := identify(defects, check_id, failure, subjects):
+        return [single]
+    shown = []
+    for defect in _suspects(defects, check_id, subjects):
+        left = defect.unexplained(failure)
+        if not defect.open and len(left) < len(failure.symptoms):
+            shown.append(defect)
+            failure = replace(failure, symptoms=left)
+    return [] if failure.symptoms else shown
+
+
+def resembled(defects: Iterable[KnownDefect], failure: Failure | str) -> KnownDefect | None:
+    """A defect whose workaround is worth trying, though it does not excuse this check."""
+    typed = Failure(messages=[failure]) if isinstance(failure, str) else failure
+    return next((defect for defect in defects if defect.stops_some_nodes and defect.predicts(typed)), None)
+
+
+def predicted(defects: Iterable[KnownDefect], check_id: str, subjects: Sequence[Subject]) -> tuple[str, ...]:
+    return tuple(d.id for d in defects if d.shows_in(check_id) and d.present_in(subjects))
+
+
+def _suspects(defects: Iterable[KnownDefect], check_id: str, subjects: Sequence[Subject]) -> list[KnownDefect]:
+    return [defect for defect in defects if defect.shows_in(check_id) and defect.present_in(subjects) is not False]

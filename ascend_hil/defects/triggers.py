@@ -1,4 +1,4 @@
-"""The conditions under which a user's job meets a known defect. docs/writing-checks.md explains how to write them."""
+"""The conditions under which a user's job meets a known defect. docs/developing.md explains how to write them."""
 
 import json
 import operator

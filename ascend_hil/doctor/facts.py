@@ -8,10 +8,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from ascend_hil.doctor.components import COMPONENTS
-from ascend_hil.doctor.hccl_files import absent_hccl_files
-from ascend_hil.doctor.model import Facts, Verl
-from ascend_hil.doctor.pasted import facts_of_paste as facts_of_paste
+from ascend_hil.doctor.model import COMPONENTS, Facts, Verl
+from ascend_hil.doctor.pasted import facts_of_paste
+from ascend_hil.doctor.software import absent_hccl_files
 from ascend_hil.doctor.torch_child import ask_torch_npu
 from ascend_hil.doctor.variables import harmless_environment
 from ascend_hil.errors import HilError
@@ -61,11 +60,8 @@ def _add_readings(facts: Facts, found: Readings) -> None:
     facts.failures, facts.simulated = found.failures, found.simulated
     facts.torch_version, facts.torch_npu_version = _installed_version("torch"), _installed_version("torch_npu")
     if answer := found.torch_npu:
-        facts.torch_npu_version, facts.torch_device_count, facts.soc_name = (
-            answer.version,
-            answer.device_count,
-            answer.soc_name,
-        )
+        facts.torch_npu_version, facts.torch_device_count = answer.version, answer.device_count
+        facts.soc_name = answer.soc_name
 
 
 def _installed_version(distribution: str) -> str | None:

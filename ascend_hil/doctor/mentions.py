@@ -3,16 +3,8 @@
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
-from ascend_hil.doctor.components import COMPONENTS, NOT_PYTHON
-
-
-@dataclass(frozen=True)
-class Mention:
-    name: str
-    version: str
-    hint: str = ""  # where it comes from, if that says what was meant to be installed, and not what is
+from ascend_hil.doctor.model import COMPONENTS, NOT_PYTHON, Mention
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -98,13 +90,13 @@ _CHIPS = {
 }
 
 
-def plain(lines: Sequence[str]) -> list[str]:
+def without_markup(lines: Sequence[str]) -> list[str]:
     """Without emphasis, code marks and padding."""
     return [words for line in lines if (words := " ".join(_MARKUP.sub("", _CELL_TAG.sub("|", line)).split()))]
 
 
 def mentions_in(lines: Sequence[str]) -> Iterator[Mention]:
-    """`lines` are `plain`."""
+    """`lines` are `without_markup`."""
     stated = []
     for line in (_WHEEL_FOLDER.sub(" @ ", _PROMPT.sub("", line)) for line in lines if not _NOTICE.search(line)):
         if _IMAGE_SIGN.search(line):

@@ -1,20 +1,57 @@
-"""What was seen on a node, and what is made of it."""
+"""The components that `doctor` reports, what it saw on a node, and the problems that it finds there."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ascend_hil.doctor.components import COMPONENTS, NOT_PYTHON, exact
-from ascend_hil.doctor.mentions import Mention
+from packaging.version import Version
+
 from ascend_hil.errors import HilError
 from ascend_hil.node.generations import OTHER, Traits, generation_of, traits_of
 from ascend_hil.node.mask import MASK_VARIABLE, visible_logical_ids
 from ascend_hil.node.model import Device
 from ascend_hil.node.smi_text import SmiInfo
+from ascend_hil.record.compare import parse_version
 from ascend_hil.record.model import Subject
 from ascend_hil.subjects.requirements import UnmetRequirement
 
+NOT_PYTHON = ("driver", "cann")
 Level = Literal["error", "warning", "note"]  # an error means that the node is not ready
+
+
+@dataclass(frozen=True)
+class Component:
+    label: str
+    spelling: str  # a regular expression, in which a space is any one separator or none
+    majors: range  # a number outside it is something else: NVIDIA's driver, a product's release, a size
+
+
+# By published name. A longer name comes before the one that it starts with.
+COMPONENTS = {
+    "driver": Component(
+        "Driver", "(?:ascend |npu )?(?:hdk(?: driver)?|driver)|(?:昇腾|npu)? 驱动(?:程序)?", range(20, 40)
+    ),
+    "cann": Component("CANN", "(?:ascend )?(?:cann(?: toolkit)?)|ascend toolkit", range(5, 20)),
+    "torch-npu": Component("torch_npu", "(?:py)?torch npu|ascend extension for pytorch|pta", range(1, 4)),
+    "torch": Component("torch", "(?:py)?torch", range(1, 4)),
+    "verl": Component("verl", "verl", range(2)),
+    "transformers": Component("transformers", "transformers", range(4, 8)),
+    "vllm-ascend": Component("vllm-ascend", "vllm ascend(?: plugin)?", range(2)),
+    "vllm": Component("vLLM", "vllm", range(2)),
+    "triton-ascend": Component("triton-ascend", "triton ascend", range(3, 6)),
+    "mindspeed": Component("MindSpeed", "mindspeed(?: core)?", range(1)),
+    "megatron-bridge": Component("megatron-bridge", "megatron bridge", range(2)),
+    "megatron-core": Component("megatron-core", "megatron(?: core| lm)?|mcore", range(2)),
+    "slime": Component("slime", "slime", range(2)),
+}
+
+
+@dataclass(frozen=True)
+class Mention:
+    name: str
+    version: str
+    hint: str = ""  # where it comes from, if that says what was meant to be installed, and not what is
 
 
 @dataclass(frozen=True)
@@ -75,7 +112,11 @@ class Facts:
     @property
     def subjects(self) -> list[Subject]:
         """The packages whose release is known, as the known defects take them."""
-        known = {name: version for name, version in self.versions.items() if name not in NOT_PYTHON and exact(version)}
+        known = {
+            name: version
+            for name, version in self.versions.items()
+            if name not in NOT_PYTHON and exact_version(version)
+        }
         return [self.packages.get(name) or Subject(name, version, "") for name, version in known.items()]
 
     @property
@@ -99,3 +140,12 @@ class Facts:
     @property
     def visible(self) -> tuple[Device, ...]:
         return tuple(self.devices[n] for n in visible_logical_ids(self.mask, len(self.devices)))
+
+
+def label_of(name: str) -> str:
+    return COMPONENTS[name].label
+
+
+def exact_version(version: str | None) -> Version | None:
+    """None also for `2.7`, which names a series: its releases differ in what they pair with."""
+    return parse_version(version) if re.match(r"[0-9]{1,9}\.[0-9]{1,9}\.[0-9]", version or "") else None

@@ -1,6 +1,5 @@
-"""Writing down a node as a profile, and owning up to each value that had to be assumed."""
+"""Writing down a node as a profile, in which each assumed value is marked."""
 
-import json
 import statistics
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from ascend_hil.node.profile import Profile, built_in_profiles, load_profile
 from ascend_hil.node.profile_file import profile_from
 from ascend_hil.node.smi_text import HEALTH_STATES, DcmiFailure
 from ascend_hil.node.versions import release_of
+from ascend_hil.text import toml_list, toml_value
 
 
 @dataclass(frozen=True)
@@ -129,12 +129,7 @@ def _as_toml(table: Mapping[str, Any], assumed: Mapping[str, Any], facts: Facts)
 
 def _assignments(table: Mapping[str, Any], assumed: Mapping[str, Any]) -> Iterator[str]:
     for key, value in table.items():
-        yield f"{key} = {_toml_value(value)}{'  # assumed, not recorded' if key in assumed else ''}"
-
-
-def _toml_value(value: Any) -> str:
-    if isinstance(value, dict):
-        return f"{{ {', '.join(_assignments(value, {}))} }}"
-    if isinstance(value, list) and isinstance(value[0], dict):
-        return "[\n" + "".join(f"    {_toml_value(item)},\n" for item in value) + "]"
-    return json.dumps(value, ensure_ascii=False)  # JSON's numbers, booleans, strings and flat lists are also TOML's
+        if key == "processes":
+            yield from toml_list(key, value, indent="    ")
+        else:
+            yield f"{key} = {toml_value(value)}{'  # assumed, not recorded' if key in assumed else ''}"

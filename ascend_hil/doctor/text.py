@@ -1,17 +1,17 @@
 """The diagnosis on one screen: the verdict, what to fix, the silent defects, and then the node."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from ascend_hil.defects import KnownDefect
-from ascend_hil.doctor.components import label_of
-from ascend_hil.doctor.devices import id_list, is_busy, is_free
-from ascend_hil.doctor.diagnosis import is_ready
-from ascend_hil.doctor.model import Facts, NodeProblem
-from ascend_hil.doctor.silent import OLDEST_VERL, silent_defects, verl_is_unstudied
+from ascend_hil.doctor.devices import id_list
+from ascend_hil.doctor.diagnosis import OLDEST_VERL, is_ready, silent_defects, verl_is_too_old
+from ascend_hil.doctor.model import Facts, NodeProblem, label_of
 from ascend_hil.doctor.weights import weight_path
+from ascend_hil.lab.settings import spell_devices
 from ascend_hil.node.generations import OTHER
 from ascend_hil.node.model import Device
+from ascend_hil.node.usability import is_busy, is_free
 from ascend_hil.record.model import AREAS
 from ascend_hil.text import columns, count, printable
 
@@ -43,11 +43,11 @@ def _verdict(facts: Facts, findings: list[NodeProblem], defects: Sequence[KnownD
     if ready is False:
         yield f"Not ready for a run on hardware: {count(_number(findings, 'error'), 'error')}."
         return
-    doubts = [count(warnings, "warning")] if (warnings := _number(findings, "warning")) else []
+    cautions = [count(warnings, "warning")] if (warnings := _number(findings, "warning")) else []
     if defects:
-        doubts.append(f"{count(len(defects), 'known defect')} that can make training wrong without an error")
+        cautions.append(f"{count(len(defects), 'known defect')} that can make training wrong without an error")
     opening = "No error in this paste" if ready is None else "Ready (simulated)" if facts.simulated else "Ready"
-    yield f"{opening}, but it has {', and '.join(doubts)}." if doubts else f"{opening}."
+    yield f"{opening}, but it has {', and '.join(cautions)}." if cautions else f"{opening}."
     if areas := [area for area in AREAS if any(area in each.areas for each in facts.unmet)]:
         yield f"These areas cannot run: {', '.join(areas)}."
     if ready:
@@ -56,7 +56,7 @@ def _verdict(facts: Facts, findings: list[NodeProblem], defects: Sequence[KnownD
         yield "Only `ascend-hil doctor` on the node itself can show that it is ready."
     if not any(subject.name == "verl" for subject in facts.subjects):
         yield "verl's release is not known, so its known defects were not looked up."
-    elif verl_is_unstudied(facts):
+    elif verl_is_too_old(facts):
         yield f"verl is older than {OLDEST_VERL}, so its defects are not known."
 
 
@@ -124,14 +124,8 @@ def _device_table(facts: Facts) -> list[str]:
 def _row(devices: list[Device]) -> tuple[str, ...]:
     fullest = max(devices, key=lambda device: device.memory_used_mb or 0)
     memory = " / ".join("?" if mb is None else str(mb) for mb in (fullest.memory_used_mb, fullest.memory_total_mb))
-    ids, cards = _ranges(each.logical_id for each in devices), _ranges(each.card for each in devices)
+    ids, cards = spell_devices([it.logical_id for it in devices]), spell_devices(list({it.card for it in devices}))
     return ids, cards, fullest.health, memory, _users(devices)
-
-
-def _ranges(numbers: Iterable[int]) -> str:
-    steps = itertools.groupby(enumerate(sorted(set(numbers))), key=lambda pair: pair[1] - pair[0])
-    runs = ([number for _, number in run] for _, run in steps)
-    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def _users(devices: list[Device]) -> str:

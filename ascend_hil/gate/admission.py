@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from ascend_hil.errors import HilError
 from ascend_hil.gate.policy import ANY_STACK, Policy, Rule
 from ascend_hil.node.generations import generation_of
-from ascend_hil.record.findings import Topic
 from ascend_hil.record.model import Run
+from ascend_hil.record.rule import Topic
 from ascend_hil.text import Phrase, moment
 
 _DAY = 86400

@@ -1,22 +1,19 @@
 """Drafts the waivers that a verdict lacks, each as narrow as the evidence allows."""
 
 import dataclasses
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from ascend_hil.gate.decide import decide_with, waiver_book
-from ascend_hil.gate.decision import Decision
+from ascend_hil.gate.decide import Decision, decide, waiver_book
 from ascend_hil.gate.must_pass import RequiredCheck
 from ascend_hil.gate.policy import Policy
-from ascend_hil.gate.recipes import Shipped
-from ascend_hil.gate.symptoms import Seen, Symptom
-from ascend_hil.gate.waivers import Waiver, WaiverBook
+from ascend_hil.gate.recipes import ShippedRecipes
+from ascend_hil.gate.waivers import Seen, Symptom, Waiver, WaiverBook
 from ascend_hil.record.describe import severity, words
 from ascend_hil.record.model import Run
-from ascend_hil.text import count, one_line, some
+from ascend_hil.text import count, one_line, some, toml_list, toml_value
 
 DRAFT_DAYS = 30
 _UNSIGNED = "unsigned"  # only while the gate tries a draft; the file leaves these keys empty
@@ -40,7 +37,7 @@ def draft_waivers(
     now: float,
     base: Run | None = None,
     previous: Sequence[Run] = (),
-    shipped: Shipped | None = None,
+    shipped: ShippedRecipes | None = None,
 ) -> tuple[list[Draft], Decision]:
     """The drafts, and the decision that they would give once signed."""
     drafter = _Drafter(runs, policy, must_pass, now)
@@ -48,7 +45,7 @@ def draft_waivers(
     while True:  # a waiver can uncover a further need: an area whose gaps are waived has nothing judged
         signed = dataclasses.replace(policy, waiver=(*policy.waiver, *drafts))
         book = waiver_book(signed, must_pass, now)
-        decision = decide_with(book, runs, signed, must_pass, now, base, previous, shipped)
+        decision = decide(runs, signed, must_pass, now, base, previous, shipped, book)
         new = {draft.waiver: draft for draft in drafter.drafts(book) if draft.waiver not in drafts}
         if not new:
             useful = {use.waiver for use in decision.waivers if use.excused}
@@ -145,21 +142,22 @@ def _largest(symptoms: Sequence[Symptom]) -> float | None:
 def _format(draft: Draft) -> str:
     waiver = draft.waiver
     lines = [f"# {one_line(line)}" for line in draft.note.splitlines()[:2]]
-    lines += ["[[waiver]]", 'owner = ""', 'reason = ""', f"link = {_toml(waiver.link)}", f"expires = {waiver.expires}"]
+    lines += [
+        "[[waiver]]",
+        'owner = ""',
+        'reason = ""',
+        f"link = {toml_value(waiver.link)}",
+        f"expires = {waiver.expires}",
+    ]
     keys = ("generations", "defect", "error", "up_to")
-    lines += [f"{key} = {_toml(value)}" for key in keys if (value := getattr(waiver, key)) is not None]
-    lines += ["missing = true"] if waiver.missing else []
+    lines += [f"{key} = {toml_value(value)}" for key in keys if (value := getattr(waiver, key)) is not None]
+    if waiver.missing:
+        lines.append("missing = true")
     if waiver.checks:
-        lines += ["checks = [", *(f"  {_toml(check)}," for check in waiver.checks), "]"]
+        lines += toml_list("checks", waiver.checks)
     if waiver.seen:
-        lines += ["seen = [", *(f"  {_inline(seen)}," for seen in waiver.seen), "]"]
+        stated = (
+            {key: value for key, value in vars(seen).items() if value or key == "symptom"} for seen in waiver.seen
+        )
+        lines += toml_list("seen", stated)
     return "\n".join(lines) + "\n"
-
-
-def _inline(seen: Seen) -> str:
-    stated = (f"{key} = {_toml(value)}" for key, value in vars(seen).items() if value or key == "symptom")
-    return f"{{ {', '.join(stated)} }}"
-
-
-def _toml(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)

@@ -1,6 +1,7 @@
 """The must-pass list: every check that the suites collect, so that the gate can tell what a run left out."""
 
-import json
+import functools
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -8,10 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ascend_hil.errors import HilError
-from ascend_hil.files import MIB, read_toml
+from ascend_hil.files import MIB, read_own_toml, read_toml
+from ascend_hil.paths import root
 from ascend_hil.record.model import AREAS, LEVELS, Needs
+from ascend_hil.text import toml_list, toml_value
 from ascend_hil.validation import ShapeError, from_json, to_json
 
+_OURS = root() / "reports" / "must-pass.toml"
 _PLACEHOLDER = "{generation}"
 _HEADER = """\
 # Every check that the suites collect. A policy chooses from it by generation, level and needs.
@@ -40,14 +44,39 @@ class _Group:
     cases: tuple[str, ...] = (_PLACEHOLDER,)
 
 
+def load_must_pass(path: Path) -> list[RequiredCheck]:
+    if os.path.realpath(path) == os.path.realpath(_OURS):
+        return list(_our_list())
+    return _entries(read_toml(path, "must-pass list", 4 * MIB), path)
+
+
+def format_must_pass(entries: Iterable[RequiredCheck]) -> str:
+    """Sorted, with a line for each case, so that a change to the suites is a small diff."""
+    generations = defaultdict(set)
+    for entry in entries:
+        test, _, case = entry.id.partition("[")
+        case = re.sub(rf"(?<![^-]){re.escape(entry.generation)}(?![^-])", _PLACEHOLDER, case[:-1], count=1)
+        generations[test, entry.area, entry.level, entry.needs, case].add(entry.generation)
+    cases = defaultdict(list)
+    for (test, area, level, needs, case), names in generations.items():
+        cases[test, area, level, tuple(sorted(names)), needs].append(case)
+    blocks = [_format_group(_Group(*key, tuple(sorted(found)))) for key, found in cases.items()]
+    return "\n".join([_HEADER, *sorted(blocks)])
+
+
 @dataclass(frozen=True)
 class _File:
     check: tuple[_Group, ...]
 
 
-def load_must_pass(path: Path) -> list[RequiredCheck]:
+@functools.cache
+def _our_list() -> list[RequiredCheck]:
+    return _entries(read_own_toml(_OURS), _OURS)
+
+
+def _entries(table: object, path: Path) -> list[RequiredCheck]:
     try:
-        groups = from_json(_File, read_toml(path, "must-pass list", 4 * MIB)).check
+        groups = from_json(_File, table).check
         for group in groups:
             if group.level not in LEVELS or group.area not in AREAS:
                 raise ShapeError(f"{group.test} has an unknown level or area")
@@ -65,30 +94,12 @@ def _check_id(test: str, case: str, generation: str) -> str:
     return f"{test}[{case.replace(_PLACEHOLDER, generation, 1)}]" if case else test
 
 
-def format_must_pass(entries: Iterable[RequiredCheck]) -> str:
-    """Sorted, with a line for each case, so that a change to the suites is a small diff."""
-    generations = defaultdict(set)
-    for entry in entries:
-        test, _, case = entry.id.partition("[")
-        case = re.sub(rf"(?<![^-]){re.escape(entry.generation)}(?![^-])", _PLACEHOLDER, case[:-1], count=1)
-        generations[test, entry.area, entry.level, entry.needs, case].add(entry.generation)
-    cases = defaultdict(list)
-    for (test, area, level, needs, case), names in generations.items():
-        cases[test, area, level, tuple(sorted(names)), needs].append(case)
-    blocks = [_format_group(_Group(*key, tuple(sorted(found)))) for key, found in cases.items()]
-    return "\n".join([_HEADER, *sorted(blocks)])
-
-
 def _format_group(group: _Group) -> str:
     lines = ["[[check]]"]
-    lines += [f"{key} = {_toml(getattr(group, key))}" for key in ("test", "area", "level", "generations")]
+    lines += [f"{key} = {toml_value(getattr(group, key))}" for key in ("test", "area", "level", "generations")]
     usual = to_json(Needs())
-    if needs := [f"{key} = {_toml(value)}" for key, value in to_json(group.needs).items() if value != usual[key]]:
-        lines.append(f"needs = {{ {', '.join(needs)} }}")
+    if needs := {key: value for key, value in to_json(group.needs).items() if value != usual[key]}:
+        lines.append(f"needs = {toml_value(needs)}")
     if group.cases != (_PLACEHOLDER,):
-        lines += ["cases = [", *(f"  {_toml(case)}," for case in group.cases), "]"]
+        lines += toml_list("cases", group.cases)
     return "\n".join(lines) + "\n"
-
-
-def _toml(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)

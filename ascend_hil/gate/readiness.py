@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ascend_hil.errors import Cause
 from ascend_hil.gate.must_pass import RequiredCheck
-from ascend_hil.record.findings import Objection, Topic, Verdict, gap
 from ascend_hil.record.model import NOT_JUDGED, Defect, Outcome, Run
 from ascend_hil.record.question import About, Question, Requirement
-from ascend_hil.record.rule import Attempt, Judgement, Rules, judge, requirements_of
+from ascend_hil.record.rule import Attempt, Judgement, Objection, Rules, Topic, Verdict, gap, judge, requirements_of
 
 
 def node_question(

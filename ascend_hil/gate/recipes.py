@@ -18,7 +18,7 @@ class ShippedJob:
 
 
 @dataclass(frozen=True)
-class Shipped:
+class ShippedRecipes:
     """A policy's recipes, as read."""
 
     jobs: tuple[ShippedJob, ...]

@@ -12,8 +12,8 @@ import pytest
 
 from ascend_hil.evidence import Evidence
 from ascend_hil.plugin.state import is_worker
-from ascend_hil.record.logs import RESULTS_FOLDER
 from ascend_hil.record.model import Run
+from ascend_hil.record.store import RESULTS_FOLDER
 from ascend_hil.report.allure_tool import INSTALL_PACKAGES, has_packages
 
 _PLUGIN = "allure_pytest.plugin"

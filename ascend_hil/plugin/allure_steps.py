@@ -14,7 +14,7 @@ from ascend_hil.evidence import Evidence
 from ascend_hil.plugin.selection import level_of
 from ascend_hil.plugin.state import EVIDENCE
 from ascend_hil.record.model import Step
-from ascend_hil.report.allure_check import SEVERITY_BY_LEVEL
+from ascend_hil.report.allure_results import SEVERITY_BY_LEVEL
 from ascend_hil.text import one_line
 
 MOST_STEPS = 1000  # of one check; later ones are not kept

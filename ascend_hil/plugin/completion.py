@@ -11,15 +11,13 @@ import pytest
 
 from ascend_hil.errors import HilError
 from ascend_hil.gate.admission import never_counts
-from ascend_hil.gate.conditions import conditions_of, differences, optional_subjects
-from ascend_hil.gate.consistency import mixed_commits
+from ascend_hil.gate.consistency import conditions_of, differences, mixed_commits, optional_subjects, remaining
 from ascend_hil.gate.must_pass import load_must_pass
-from ascend_hil.gate.policy_files import load_policy
+from ascend_hil.gate.policy import load_policy
 from ascend_hil.lab.lab import Lab
 from ascend_hil.plugin.options import effective_arguments
 from ascend_hil.plugin.selection import Selection
 from ascend_hil.plugin.state import PLANNED, is_worker
-from ascend_hil.record.completion import remaining
 from ascend_hil.record.model import FAILURES, LEVELS, Run
 from ascend_hil.record.sources import distinct, open_run
 from ascend_hil.text import count, one_line

@@ -8,11 +8,11 @@ from pathlib import Path
 from ascend_hil import __version__
 from ascend_hil.recipe.reading import ReadJob
 from ascend_hil.record.describe import cause, describe_breach
-from ascend_hil.record.job import ADVICE_CHECK, DEFECTS_CHECK, JobReading, MetDefect
+from ascend_hil.record.job import ADVICE_CHECK, DEFECTS_CHECK
 from ascend_hil.record.model import RECIPE, Check, Fault, Outcome, Run
-from ascend_hil.record.question import Requirement
+from ascend_hil.record.question import JobReading, MetDefect, Requirement
 from ascend_hil.record.rule import Judgement, requirements_of
-from ascend_hil.report.blockers import gap_lines
+from ascend_hil.report.answer import gap_lines
 from ascend_hil.report.index import INDEX_NAME
 from ascend_hil.report.job_answer import JobVerdict, judged_job, shrunk_in
 

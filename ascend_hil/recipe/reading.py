@@ -13,8 +13,8 @@ from ascend_hil.recipe.planning import JobPlan, plan_for
 from ascend_hil.recipe.preconditions import require_trainable
 from ascend_hil.recipe.roles import BACKENDS, Role, policy_of, roles_of
 from ascend_hil.recipe.variables import harms_to
-from ascend_hil.record.job import DEFECTS_CHECK, JobReading, MetDefect
-from ascend_hil.record.question import About, Question, Requirement
+from ascend_hil.record.job import DEFECTS_CHECK
+from ascend_hil.record.question import About, JobReading, MetDefect, Question, Requirement
 from ascend_hil.text import count
 
 _STACK = ("verl", "transformers")

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from ascend_hil.recipe.answer import RecipeAnswer
-from ascend_hil.record.job import MetDefect
+from ascend_hil.record.question import MetDefect
 from ascend_hil.report.job_answer import JobVerdict
 from ascend_hil.text import printable, some
 

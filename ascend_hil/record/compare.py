@@ -7,10 +7,10 @@ from packaging.version import Version
 
 from ascend_hil.errors import Cause
 from ascend_hil.record.model import FAILURES, NOT_JUDGED, Check, Fault, Measurement, Outcome, Raise, Run
-from ascend_hil.record.review import Effect
+from ascend_hil.record.question import Effect
 
 GROWTH_FACTOR = 1.5  # an error may vary this much between runs, and still be the same error
-_FAILING = FAILURES | {Outcome.KNOWN_DEFECT}
+FAILING = FAILURES | {Outcome.KNOWN_DEFECT}
 
 
 def by_check(run: Run | None) -> dict[tuple[str, str], list[Check]]:
@@ -30,7 +30,7 @@ def effect_of(old: Check, new: Check) -> Effect | None:
     """The one rule for "worse", which the gate, `diff` and `review` share. None for a pass that fixes nothing."""
     if _passed(new):
         return Effect.FIXED if blames_the_subject(old) else None
-    if new.outcome not in _FAILING and not new.breaches:
+    if new.outcome not in FAILING and not new.breaches:
         stated = new.outcome in NOT_JUDGED and new.excuse and new.excuse.cause is not Cause.UNSTATED
         same = (old.outcome, old.excuse) == (new.outcome, new.excuse)
         return Effect.STILL_EXCUSED if stated and same else Effect.NOT_JUDGED
@@ -44,7 +44,7 @@ def effect_of(old: Check, new: Check) -> Effect | None:
 def blames_the_subject(check: Check) -> bool:
     if check.outcome is Outcome.ERROR or check.fault not in (None, Fault.SUBJECT):
         return False
-    return check.outcome in _FAILING or bool(check.breaches)
+    return check.outcome in FAILING or bool(check.breaches)
 
 
 def _passed(check: Check) -> bool:

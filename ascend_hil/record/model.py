@@ -6,9 +6,7 @@ from enum import StrEnum
 
 from ascend_hil.errors import Excuse
 from ascend_hil.node.model import Node
-from ascend_hil.record.job import JobReading
-from ascend_hil.record.question import Question
-from ascend_hil.record.review import Review
+from ascend_hil.record.question import JobReading, Question, Review
 
 FORMAT = "ascend-hil-run"
 FORMAT_VERSION = 3

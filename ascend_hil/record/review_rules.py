@@ -4,11 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ascend_hil.errors import Cause
-from ascend_hil.record.findings import Objection, Topic, Verdict, gap
 from ascend_hil.record.model import JUDGED, REVIEW, Check, Defect, Outcome, Run
-from ascend_hil.record.question import Requirement
-from ascend_hil.record.review import Effect, Review
-from ascend_hil.record.rule import Attempt, Judgement, Rules, judge
+from ascend_hil.record.question import Effect, Requirement, Review
+from ascend_hil.record.rule import Attempt, Judgement, Objection, Rules, Topic, Verdict, gap, judge
 
 
 class ReviewRules(Rules):
@@ -23,7 +21,7 @@ class ReviewRules(Rules):
 
     def on_missing_result(self, finding: Objection, check_id: str, attempts: Sequence[Attempt]) -> Objection:
         """A check that this machine cannot run is a gap. One that has nothing to say about this code is none."""
-        if any(_is_beside_the_point(attempt.check) for attempt in attempts) and check_id not in self._effects:
+        if any(_is_irrelevant(attempt.check) for attempt in attempts) and check_id not in self._effects:
             return replace(finding, at_best=Verdict.PASS, topic=Topic.EXCUSE)
         return finding
 
@@ -40,10 +38,10 @@ def judge_review(run: Run, review: Review) -> Judgement:
     requirements = list(run.question.requirements if run.question else _before_format_3(run, review))
     if stopped := [check for entry in review.entries if entry.effect is Effect.NOT_JUDGED for check in entry.checks]:
         requirements.append(Requirement("the checks that could not be compared with the base", tuple(stopped)))
-    return judge(requirements, [run], ReviewRules(review), _without_checks(review))
+    return judge(requirements, [run], ReviewRules(review), _entries_without_checks(review))
 
 
-def _is_beside_the_point(check: Check) -> bool:
+def _is_irrelevant(check: Check) -> bool:
     """The release never had the feature, or the check compares with a pin, from which a changed copy always differs."""
     return check.outcome is Outcome.NOT_APPLICABLE or bool(check.excuse and check.excuse.cause is Cause.STACK_NOT_NAMED)
 
@@ -53,7 +51,7 @@ def _before_format_3(run: Run, review: Review) -> Iterator[Requirement]:
     yield from (Requirement(file, why_not="no check reached some changed lines") for file in review.unreached)
 
 
-def _without_checks(review: Review) -> Iterator[Objection]:
+def _entries_without_checks(review: Review) -> Iterator[Objection]:
     """Format 2 had such entries, for a package that did not import and a run that was cut short."""
     for entry in (entry for entry in review.entries if not entry.checks):
         if entry.effect is Effect.BROKEN:

@@ -10,15 +10,54 @@ A yes needs all of these:
 Questions differ only in their `Rules`, which may excuse a failure or a gap.
 """
 
+import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 
 from ascend_hil.record.describe import cause, describe_breaches, severity, words
-from ascend_hil.record.findings import Objection, Topic, Verdict, gap, merged, worst
 from ascend_hil.record.model import FAILURES, JUDGED, Check, Defect, Outcome, Run
 from ascend_hil.record.question import Requirement
 from ascend_hil.text import Phrase, one_line, translatable
+
+
+class Verdict(StrEnum):
+    """From worst to best. A page says "No", "Not fully checked", and "Yes" for the last two."""
+
+    FAIL = "fail"
+    TOO_LITTLE_EVIDENCE = "too little evidence"
+    PASS_WITH_WAIVERS = "pass with waivers"
+    PASS = "pass"
+
+    @property
+    def rank(self) -> int:
+        return list(Verdict).index(self)
+
+    @property
+    def is_yes(self) -> bool:
+        return self in (Verdict.PASS, Verdict.PASS_WITH_WAIVERS)
+
+
+class Topic(StrEnum):
+    """What a finding is about. Code goes by this; `Finding.kind` is wording for people."""
+
+    FAILURE = "failure"  # a check that the record itself shows as failed, and that nothing excuses
+    OPEN_DEFECT = "open_defect"  # which the rules allow
+    UNMET_DEFECT = "unmet_defect"  # a silent one that none of a policy's recipes can meet
+    EXCUSE = "excuse"  # which the rules accept
+    STACK_DIFFERENCE = "stack_difference"
+    OTHER = "other"
+
+
+@dataclass(frozen=True)
+class Objection:
+    at_best: Verdict  # the best verdict that it leaves possible; PASS for what is only shown
+    kind: str
+    text: str
+    checks: tuple[str, ...] = ()
+    topic: Topic = Topic.OTHER
+    defect: Defect | None = None  # the open defect that it is about
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +139,19 @@ class Judgement:
         return [finding for finding in self.findings if finding.at_best is Verdict.TOO_LITTLE_EVIDENCE]
 
 
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    return min(set(verdicts), key=lambda verdict: verdict.rank, default=Verdict.TOO_LITTLE_EVIDENCE)
+
+
+def harm_rank(finding: Objection) -> tuple[object, ...]:
+    """A key that sorts defects by their harm, after all other findings."""
+    return finding.defect.rank if finding.defect else ()
+
+
+def gap(kind: str, text: str, checks: tuple[str, ...] = ()) -> Objection:
+    return Objection(Verdict.TOO_LITTLE_EVIDENCE, kind, text, checks)
+
+
 def judge(
     requirements: Sequence[Requirement],
     runs: Sequence[Run],
@@ -108,7 +160,7 @@ def judge(
 ) -> Judgement:
     """`found` is what the caller knows apart from the checks. It can only make the verdict worse."""
     rules = rules or Rules()
-    own = runs_about(runs, rules)
+    own = _runs_about(runs, rules)
     required = dict.fromkeys(check_id for requirement in requirements for check_id in requirement.judged_by)
     attempts = {check_id: list[Attempt]() for check_id in required} | _attempts(own, rules)
     findings = [*found, *_flaws(own, rules), *lost_results(runs)]
@@ -135,7 +187,7 @@ def judge(
     elif all(verdict.is_yes for verdict in verdicts):
         findings.append(gap("nothing passed", "every required check was excused"))
         verdicts.append(Verdict.TOO_LITTLE_EVIDENCE)
-    return Judgement(worst(verdicts), merged(findings), tuple(unmet), attempts)
+    return Judgement(worst(verdicts), _merged(findings), tuple(unmet), attempts)
 
 
 def requirements_of(run: Run) -> Sequence[Requirement]:
@@ -144,12 +196,6 @@ def requirements_of(run: Run) -> Sequence[Requirement]:
         return run.question.requirements
     planned = [check.id for check in run.checks] if run.plan is None else run.plan
     return [Requirement(check_id, (check_id,)) for check_id in dict.fromkeys(planned)]
-
-
-def runs_about(runs: Sequence[Run], rules: Rules) -> list[Run]:
-    """Oldest first. A run without checks is about everything, since its errors may say why it has none."""
-    own = (run for run in runs if not run.checks or any(map(rules.includes, run.checks)))
-    return sorted(own, key=lambda run: run.started)
 
 
 def ended_normally(run: Run) -> bool:
@@ -162,6 +208,21 @@ def lost_results(runs: Iterable[Run]) -> Iterator[Objection]:
         if lost := Counter(run.plan or ()) - Counter(check.id for check in run.checks):
             text = Phrase("the run {run} planned these checks, and its record lacks them", run=run.id)
             yield gap("lost result", text, tuple(lost))
+
+
+def _merged(findings: Iterable[Objection]) -> tuple[Objection, ...]:
+    """One finding for each cause, the worst first."""
+    checks: dict[Objection, dict[str, None]] = defaultdict(dict)
+    for finding in findings:
+        checks[dataclasses.replace(finding, checks=())].update(dict.fromkeys(finding.checks))
+    causes = [dataclasses.replace(cause, checks=tuple(ids)) for cause, ids in checks.items()]
+    return tuple(sorted(causes, key=lambda finding: (finding.at_best.rank, harm_rank(finding))))
+
+
+def _runs_about(runs: Sequence[Run], rules: Rules) -> list[Run]:
+    """Oldest first. A run without checks is about everything, since its errors may say why it has none."""
+    own = (run for run in runs if not run.checks or any(map(rules.includes, run.checks)))
+    return sorted(own, key=lambda run: run.started)
 
 
 def _attempts(runs: Sequence[Run], rules: Rules) -> dict[str, list[Attempt]]:

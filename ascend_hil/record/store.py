@@ -1,7 +1,8 @@
-"""Writing and reading `run.json`."""
+"""A run's folder: writing and reading `run.json`, and reading the logs that it names."""
 
 import dataclasses
 import json
+import os
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,10 +17,12 @@ RECORD_NAME = "run.json"
 MAX_RECORD_BYTES = 256 * MIB
 # Parsing takes time and memory for each of these, however few bytes it has.
 MAX_CONTAINERS = 3_000_000  # objects and arrays
-MAX_KEYS = 6_000_000
+_MAX_KEYS = 6_000_000
 MAX_VALUES = 10_000_000
 _MAX_OBJECT_KEYS = 10_000
 _COPY_AGAIN = "Copy it again from where the run was made, or repeat the run."
+LOGS_FOLDER = "logs"
+RESULTS_FOLDER = "allure-results"
 
 
 class RunWriter:
@@ -39,22 +42,6 @@ class RunWriter:
 
 def format_run(run: Run) -> str:
     return _joined(_head(run), map(_line, run.checks))
-
-
-def _head(run: Run) -> str:
-    head = {"format": run.format, "format_version": FORMAT_VERSION}
-    head |= to_json(dataclasses.replace(run, format_version=FORMAT_VERSION, checks=[]))
-    del head["checks"]
-    return json.dumps(head, indent=1).removesuffix("\n}")
-
-
-def _line(check: Check) -> str:
-    return json.dumps(to_json(check))
-
-
-def _joined(head: str, checks: Iterable[str]) -> str:
-    """A line for each check, so that grep finds one."""
-    return head + ',\n "checks": [\n' + ",\n".join(checks) + "\n]}\n"
 
 
 def save_run(run: Run, folder: Path) -> None:
@@ -88,12 +75,51 @@ def parse_run(text: str | bytes, source: str) -> Run:
     return from_version_1(run) if run.format_version == 1 else run
 
 
+def find_log(run_folder: Path, relative: str) -> Path | None:
+    """Records come from other people, so a path in one must not reach the reader's own files."""
+    try:
+        path = (run_folder / relative).resolve()
+        return path if path.is_relative_to(run_folder.resolve()) and path.is_file() else None
+    except (OSError, ValueError, RuntimeError):
+        return None
+
+
+def head_and_tail(path: Path, room: int) -> str:
+    """The whole text if it has at most `room` bytes, else its first and last lines."""
+    left_out = path.stat().st_size - room
+    with path.open("rb") as file:
+        if left_out <= 0:
+            return _text(file.read())
+        head = _text(file.read(room // 2))
+        file.seek(left_out, os.SEEK_CUR)
+        tail = _text(file.read(room // 2))
+    # Whole lines only: half a secret would not be recognised as one.
+    head, tail = head.rpartition("\n")[0] or head, tail.partition("\n")[2] or tail
+    return f"{head}\n[about {left_out} bytes left out; the original run folder has the whole log]\n{tail}"
+
+
+def _head(run: Run) -> str:
+    head = {"format": run.format, "format_version": FORMAT_VERSION}
+    head |= to_json(dataclasses.replace(run, format_version=FORMAT_VERSION, checks=[]))
+    del head["checks"]
+    return json.dumps(head, indent=1).removesuffix("\n}")
+
+
+def _line(check: Check) -> str:
+    return json.dumps(to_json(check))
+
+
+def _joined(head: str, checks: Iterable[str]) -> str:
+    """A line for each check, so that grep finds one."""
+    return head + ',\n "checks": [\n' + ",\n".join(checks) + "\n]}\n"
+
+
 def _check_size(raw: bytes, source: str) -> None:
     if not raw or raw.isspace():
         raise HilError(f"the run record {source} is empty", _COPY_AGAIN)
     for found, limit, what in (
         (raw.count(b"{") + raw.count(b"["), MAX_CONTAINERS, "objects and arrays"),
-        (raw.count(b'":'), MAX_KEYS, "keys"),
+        (raw.count(b'":'), _MAX_KEYS, "keys"),
         (raw.count(b","), MAX_VALUES, "values"),
     ):
         if found > limit:
@@ -139,3 +165,8 @@ def _damaged(source: str, error: ShapeError) -> HilError:
 
 def _foreign(source: str) -> HilError:
     return HilError(f"{source} is not an ascend-hil run record", "Name a run folder, such as reports/latest.")
+
+
+def _text(raw: bytes) -> str:
+    """Logs are UTF-8, but may be cut within a character."""
+    return raw.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")

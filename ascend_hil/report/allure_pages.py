@@ -1,5 +1,10 @@
-"""One self-contained Allure page for each generation."""
+"""One self-contained Allure page for each generation, with its history.
 
+The history has a file for each generation of each rendered run. Allure itself appends to a single file, so rendering
+a run twice would make it its own predecessor.
+"""
+
+import contextlib
 import json
 import re
 from collections.abc import Callable, Sequence
@@ -14,11 +19,12 @@ from ascend_hil.files import temporary_folder, write_whole
 from ascend_hil.node.generations import GENERATIONS, OTHER
 from ascend_hil.record.describe import node_kind
 from ascend_hil.record.model import Outcome, Run
-from ascend_hil.report import allure_history, allure_results, allure_tool, facts
+from ascend_hil.report import allure_results, allure_tool, facts
+from ascend_hil.report.allure_results import digest, milliseconds
 from ascend_hil.report.language import ENGLISH, Language, catalogue
 from ascend_hil.text import moment, one_line
 
-PAGES = (*GENERATIONS, OTHER)
+_PAGES = (*GENERATIONS, OTHER)
 _RENDER_SECONDS = 600
 # Allure 3 adds Google's tag whatever ALLURE_NO_ANALYTICS says: https://github.com/allure-framework/allure3/issues/476
 _ANALYTICS = re.compile(
@@ -29,16 +35,17 @@ _NOTHING_REMOTE = (
     '<meta http-equiv="Content-Security-Policy" '
     "content=\"default-src data: blob: 'unsafe-inline' 'unsafe-eval'; form-action 'none'\">"
 )
+_HISTORY_LENGTH = 10
 
 
 def render_pages(
     runs: Sequence[tuple[Run, Path]],
-    doubt: Callable[[str], str],
+    why_not_yes: Callable[[str], str],
     out_folder: Path,
     history_folder: Path | None,
     lang: Language = ENGLISH,
 ) -> list[Path]:
-    """`runs` pairs each record with the folder of its logs. `doubt` says why a generation's answer is not yes."""
+    """`runs` pairs each record with the folder of its logs. `why_not_yes` says why a generation's answer is not yes."""
     allure = allure_tool.command()
     oldest_first = sorted(runs, key=lambda pair: pair[0].started)
     present = {check.generation for run, _ in runs for check in run.checks}
@@ -46,29 +53,29 @@ def render_pages(
     def render(generation: str) -> Path:
         own = [(run, folder) for run, folder in oldest_first if any(c.generation == generation for c in run.checks)]
         page = out_folder / f"{generation}.html"
-        write_whole(page, _offline(_render(allure, own, generation, doubt(generation), history_folder, lang)))
+        write_whole(page, _offline(_render(allure, own, generation, why_not_yes(generation), history_folder, lang)))
         return page
 
     with ThreadPoolExecutor() as pool:
-        return list(pool.map(render, [name for name in PAGES if name in present]))
+        return list(pool.map(render, [name for name in _PAGES if name in present]))
 
 
 def _render(
     allure: list[str],
     runs: list[tuple[Run, Path]],
     generation: str,
-    doubt: str,
+    why_not_yes: str,
     history_folder: Path | None,
     lang: Language,
 ) -> str:
     latest = runs[-1][0]
-    entry = allure_history.entry_path(history_folder, latest, generation) if history_folder else None
+    entry = _history_entry(history_folder, latest, generation) if history_folder else None
     with temporary_folder("ascend-hil-allure-") as scratch:
-        results = allure_results.export(runs, generation, scratch / "results", doubt, lang)
+        results = allure_results.export(runs, generation, scratch / "results", why_not_yes, lang)
         settings = _heading([run for run, _ in runs], generation, lang) | {"knownIssues": _known_issues(results)}
         (scratch / "page.json").write_text(json.dumps(settings))
         if entry:
-            allure_history.write_earlier(entry, scratch / "history.jsonl")
+            _write_history(entry, scratch / "history.jsonl")
         arguments = [*allure, "generate", "results", "--config", str(allure_tool.SETTINGS / "allurerc.mjs")]
         problem = allure_tool.run_tool(arguments, scratch, _RENDER_SECONDS)
         page = scratch / "page" / "index.html"
@@ -77,7 +84,7 @@ def _render(
                 f"Allure did not render {generation}.html ({problem or 'no output'})", "Try it with Node 22."
             )
         if entry:
-            allure_history.keep_latest(scratch / "history.jsonl", entry, latest)
+            _keep_history(scratch / "history.jsonl", entry, latest)
         return page.read_text(encoding="utf-8")
 
 
@@ -131,3 +138,32 @@ def _offline(page: str) -> str:
     if remote := _REMOTE.search(page):
         raise HilError(f"Allure's page would load a remote file ({remote[0]})", "Reinstall the pinned Allure.")
     return page
+
+
+def _history_entry(history_folder: Path, run: Run, generation: str) -> Path:
+    return history_folder / generation / f"{milliseconds(run.started):015}-{digest(run.id)[:8]}.json"
+
+
+def _write_history(entry: Path, allure_file: Path) -> None:
+    """Give Allure the entries that precede this one. A damaged entry is left out."""
+    lines = []
+    for path in sorted(path for path in entry.parent.glob("*.json") if path < entry)[-_HISTORY_LENGTH:]:
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            point = json.loads(path.read_bytes())
+            if point["testResults"]:
+                lines.append(json.dumps(point) + "\n")
+    allure_file.write_text("".join(lines))
+
+
+def _keep_history(allure_file: Path, entry: Path, run: Run) -> None:
+    """Store the entry that Allure has appended. History is a convenience, so a read-only folder is no error."""
+    point = json.loads(allure_file.read_bytes().splitlines()[-1])
+    point["timestamp"] = milliseconds(run.started)
+    for result in point["testResults"].values():  # each later page embeds every entry
+        result.pop("trace", None)
+        result["labels"] = []
+    with contextlib.suppress(OSError, HilError):
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(entry, json.dumps(point))
+        for old in sorted(entry.parent.glob("*.json"))[: -_HISTORY_LENGTH - 1]:
+            old.unlink()

@@ -1,19 +1,35 @@
-"""What changed between two runs. The fields of `Diff` are the keys of `ascend-hil diff --json`."""
+"""What changed between two runs, as data and for people. The fields of `Diff` are the keys of `diff --json`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ascend_hil.record.compare import by_check, effect_of, is_looser, signature
+from ascend_hil.record.compare import FAILING, by_check, effect_of, is_looser, signature
 from ascend_hil.record.describe import cause, describe_measurement, node_kind, words
 from ascend_hil.record.model import FAILURES, JUDGED, Check, Measurement, Outcome, Run
-from ascend_hil.record.review import Effect
+from ascend_hil.record.question import Effect
 from ascend_hil.report import facts
+from ascend_hil.report.answer import Changes, News
+from ascend_hil.report.document import Item, Section
+from ascend_hil.report.language import ENGLISH, Language
 from ascend_hil.report.plots import share_of_limit
-from ascend_hil.text import Phrase, figure, translatable
+from ascend_hil.text import Phrase, figure, one_line, some, translatable
 
-_FAILING = FAILURES | {Outcome.KNOWN_DEFECT}
 _DRIFT_FACTOR = 2
 _NOISE_SHARE = 0.01  # of the limit: below it, rounding alone moves an error by any factor
+# In the order shown: the field of `Diff`, its heading and its tone.
+KINDS = (
+    ("new_failures", "New failures", "bad"),
+    ("fake_was_wrong", "Where the simulated device was wrong", "warn"),
+    ("limits_loosened", "Limits loosened", "warn"),
+    ("removed", "Checks removed", "warn"),
+    ("other_outcomes", "Other changes of outcome", "plain"),
+    ("fixes", "Fixes", "good"),
+    ("stack", "Changes in the stack", "plain"),
+    ("drifted", "Measurements that drifted", "plain"),
+    ("observations", "Observations that changed", "plain"),
+    ("added", "Checks added", "plain"),
+)
+_MAX_ITEMS = 40
 
 
 @dataclass(frozen=True)
@@ -61,6 +77,31 @@ def diff_runs(old: Run, new: Run) -> Diff:
     return diff
 
 
+def diff_headline(diff: Diff) -> str:
+    totals = ", ".join(f"{kind.heading.lower()} ({kind.number})" for kind in news(diff).changes)
+    return f"From {diff.old} to {diff.new}: {totals or 'nothing changed'}"
+
+
+def diff_document(diff: Diff) -> list[Section]:
+    return [
+        Section(heading, [Item(text, some(ids, 10 if tone == "bad" else 3)) for text, ids in _grouped(key, changes)])
+        for key, heading, tone in KINDS
+        if (changes := getattr(diff, key))
+    ]
+
+
+def news(diff: Diff, lang: Language = ENGLISH) -> News:
+    kinds = []
+    for key, heading, tone in KINDS:
+        if changes := getattr(diff, key):
+            groups = list(_grouped(key, changes, lang))
+            items = [(one_line(text), tuple(lang.some(ids, 3))) for text, ids in groups[:_MAX_ITEMS]]
+            if rest := len(groups[_MAX_ITEMS:]):
+                items.append((lang("and {n} more", n=rest), ()))
+            kinds.append(Changes(lang.phrase(heading), len(changes), tone, tuple(items)))
+    return News(one_line(diff.old, 120), tuple(kinds))
+
+
 def _results(run: Run, generations: set[str]) -> dict[tuple[str, str], Check]:
     """With --repeat, use each check's worst result."""
     return {key: max(attempts, key=_badness) for key, attempts in by_check(run).items() if key[0] in generations}
@@ -97,10 +138,10 @@ def _outcome_changes(diff: Diff, old: Check, new: Check) -> list[ChangeLine] | N
     effect = effect_of(old, new)
     if effect is Effect.FIXED:
         return diff.fixes
-    if effect in (Effect.BROKEN, Effect.WORSE):
+    if effect and effect.is_regression:
         return diff.new_failures
     same = (old.outcome, old.defect) == (new.outcome, new.defect)
-    if effect is Effect.NOT_JUDGED and new.outcome in _FAILING:
+    if effect is Effect.NOT_JUDGED and new.outcome in FAILING:
         return None if signature(old) == signature(new) else diff.new_failures
     return None if same else diff.other_outcomes
 
@@ -149,3 +190,14 @@ def _stack(run: Run, generations: set[str]) -> dict[str, str]:
 def _changes(old: dict[str, str], new: dict[str, str]) -> list[ChangeLine]:
     names = [name for name in old | new if old.get(name) != new.get(name)]
     return [ChangeLine(name, _now(old.get(name, "absent"), new.get(name, "absent"))) for name in names]
+
+
+def _grouped(key: str, changes: list[ChangeLine], lang: Language = ENGLISH) -> Iterator[tuple[str, list[str]]]:
+    """Each text once, with its checks."""
+    if key == "stack":
+        yield from ((f"{change.name}: {lang.phrase(change.text)}", []) for change in changes)
+        return
+    names: dict[str, list[str]] = {}
+    for change in changes:
+        names.setdefault(change.text, []).append(change.name)
+    yield from ((lang.phrase(text), ids) for text, ids in names.items())

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ascend_hil.text import columns, one_line
 
-_WIDTH = 600
+_WIDTH, _WHOLE_WIDTH = 600, 2000
 _MAX_ITEMS = 40  # GitHub drops a job summary of more than 1 MiB
 _MARKUP = re.compile(r"[\\`*_\[\]|~#!$@]|:(?=\S)|^[-+=]|(?<=www)\.")
 _LIST_NUMBER = re.compile(r"^(\d+)([.)])")
@@ -33,17 +33,23 @@ class Section:
 
     def shown(self) -> list[Item]:
         rest = len(self.items) - _MAX_ITEMS
-        return [*self.items[:_MAX_ITEMS], *([Item(f"and {rest} more; --json lists them all")] if rest > 0 else [])]
+        if rest <= 0:
+            return list(self.items)
+        return [*self.items[:_MAX_ITEMS], Item(f"and {rest} more; --json lists them all")]
 
 
 Block = Table | Section
 
 
-def as_text(headline: str, blocks: Sequence[Block]) -> str:
+def as_text(headline: str, blocks: Sequence[Block], whole: bool = False) -> str:
+    """`whole` keeps every item of a long section, and more of a long line."""
+    return framed([_plain(headline)], [list(text_lines(block, whole)) for block in blocks])
+
+
+def framed(headline: Sequence[str], paragraphs: Sequence[Sequence[str]]) -> str:
     """The headline is the first line for people, and the last for scripts and logs."""
-    paragraphs = ["\n".join(_text_lines(block)) for block in blocks]
-    body = [*filter(None, paragraphs)]
-    return "\n\n".join([_plain(headline), *body, _plain(headline)] if body else [_plain(headline)])
+    body = [lines for lines in paragraphs if lines]
+    return "\n\n".join("\n".join(lines) for lines in ([headline, *body, headline] if body else [headline]))
 
 
 def as_markdown(headline: str, blocks: Sequence[Block]) -> str:
@@ -51,13 +57,13 @@ def as_markdown(headline: str, blocks: Sequence[Block]) -> str:
     return "\n\n".join([f"## {_escaped(headline)}", *filter(None, paragraphs)])
 
 
-def _text_lines(block: Block) -> Iterator[str]:
+def text_lines(block: Block, whole: bool = False) -> Iterator[str]:
     if isinstance(block, Table):
         yield from columns([[_plain(cell) for cell in row] for row in (block.header, *block.rows)])
     elif block.items:
         yield f"{block.heading}:"
-        for item in block.shown():
-            yield f"  {_plain(item.text)}"
+        for item in block.items if whole else block.shown():
+            yield f"  {one_line(item.text, _WHOLE_WIDTH if whole else _WIDTH)}"
             yield from (f"    {_plain(detail)}" for detail in item.details)
 
 

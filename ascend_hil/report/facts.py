@@ -1,7 +1,7 @@
 """What the terminal summary and the pages both say about runs, worked out once."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from ascend_hil.node.model import Node
 from ascend_hil.record.compare import signature
@@ -68,6 +68,11 @@ def open_defects(runs: Sequence[Run]) -> list[tuple[Defect, list[Check]]]:
                 shown[check.defect].append(check)
     found = [(known[name], checks) for name, checks in shown.items()]
     return sorted(found, key=lambda pair: pair[0].rank)
+
+
+def silent_defects(runs: Sequence[Run], excluded: Collection[str] = ()) -> list[tuple[Defect, list[Check]]]:
+    """Those of `open_defects` that change results."""
+    return [(it, checks) for it, checks in open_defects(runs) if it.changes_results and it.id not in excluded]
 
 
 def name_worst(defects: Iterable[Defect]) -> str:

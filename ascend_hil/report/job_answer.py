@@ -4,14 +4,11 @@ from collections.abc import Sequence
 from enum import StrEnum
 
 from ascend_hil.errors import Cause
-from ascend_hil.record.findings import Verdict, gap
 from ascend_hil.record.job import ROLLOUT_CHECK, TRAINING_CHECK
 from ascend_hil.record.model import Check, Fault, Outcome, Run
-from ascend_hil.record.rule import Judgement, judge, requirements_of
-from ascend_hil.report.answer import Answer, Note, Ruling
-from ascend_hil.report.blockers import blockers_of, gap_lines
+from ascend_hil.record.rule import Judgement, Verdict, gap, judge, requirements_of
+from ascend_hil.report.answer import Answer, Note, Ruling, blockers_of, candidate, caveats, gap_lines
 from ascend_hil.report.language import Language
-from ascend_hil.report.shipping import candidate, caveats
 
 _OLD_RECORD = "the job's settings: an older ascend-hil made this record, and did not say which ran as given"
 

@@ -4,19 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from markupsafe import Markup
-
 from ascend_hil.gate.readiness import judge_node
 from ascend_hil.lab.settings import spell_devices
 from ascend_hil.record.describe import describe_difference
 from ascend_hil.record.model import Check, DeviceResult, Run
 from ascend_hil.record.rule import requirements_of
 from ascend_hil.report import facts
-from ascend_hil.report.answer import Answer, Ruling
-from ascend_hil.report.blockers import blockers_of, gap_lines
+from ascend_hil.report.answer import Answer, Ruling, blockers_of, caveats, gap_lines, silent_warning
 from ascend_hil.report.language import ENGLISH, Language
-from ascend_hil.report.rendering import macro
-from ascend_hil.report.shipping import caveats
 from ascend_hil.text import one_line
 
 
@@ -40,14 +35,12 @@ def node_answer(run: Run, lang: Language = ENGLISH) -> Answer:
     areas = len(requirements_of(run))
     met = areas - len(judgement.unmet)
     grounds = lang("{met} of {areas} passed at level quick", met=met, areas=lang.count(areas, "area"))
-    silent = sum(defect.changes_results for defect, _ in facts.open_defects([run]))
-    but = lang("with {defects}", defects=lang.count(silent, "silent defect"))
-    verdict, gaps = judgement.verdict, gap_lines(judgement.findings, lang)
+    but = silent_warning(judgement.verdict, len(facts.silent_defects([run])), lang)
     versions = (f"{each.name} {each.version}" for each in run.subjects if each.name in ("verl", "transformers"))
     return Answer(
         one_line(", ".join(dict.fromkeys(node.soc_name for node in run.nodes)), 80) or lang("Unknown candidate"),
         one_line("; ".join([*dict.fromkeys(node.hostname for node in run.nodes), *versions]), 200),
-        ruling=Ruling(question, verdict, grounds, but if verdict.is_yes and silent else "", gaps),
+        ruling=Ruling(question, judgement.verdict, grounds, but, gap_lines(judgement.findings, lang)),
         blockers=blockers_of([run], judgement, lang),
         notes=tuple(caveats([run], lang)),
     )
@@ -64,7 +57,7 @@ def device_rows(checks: Sequence[Check], lang: Language = ENGLISH) -> list[Devic
     for (generation, logical_id), attempts in results.items():
         worst = max(attempts, key=lambda device: (bool(device.problem), bool(device.not_tried)))
         alike[generation, 0 if several else logical_id, _describe(worst, lang)].append(logical_id)
-    return [DeviceRow(generation, spell_devices(ids), *told) for (generation, _, told), ids in alike.items()]
+    return [DeviceRow(generation, spell_devices(ids), *state) for (generation, _, state), ids in alike.items()]
 
 
 def differences(checks: Sequence[Check]) -> dict[str, list[str]]:
@@ -74,14 +67,6 @@ def differences(checks: Sequence[Check]) -> dict[str, list[str]]:
         for difference in check.differences:
             found[describe_difference(difference)].append(check.id)
     return dict(found)
-
-
-def devices_section(checks: Sequence[Check], lang: Language = ENGLISH) -> Markup:
-    return macro("node.html", "devices", device_rows(checks, lang), lang=lang)
-
-
-def differences_section(checks: Sequence[Check], lang: Language = ENGLISH) -> Markup:
-    return macro("node.html", "differences", differences(checks), lang=lang)
 
 
 def _describe(device: DeviceResult, lang: Language) -> tuple[str, str, str]:

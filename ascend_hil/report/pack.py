@@ -16,12 +16,10 @@ from ascend_hil.errors import HilError
 from ascend_hil.files import MIB, write_whole
 from ascend_hil.record import archive
 from ascend_hil.record.arguments import REMOVED, harmless_arguments
-from ascend_hil.record.logs import LOGS_FOLDER, RESULTS_FOLDER, both_ends, find_log
 from ascend_hil.record.model import RECIPE, Run
-from ascend_hil.record.store import RECORD_NAME, format_run
-from ascend_hil.report.index import INDEX_NAME, index_page
+from ascend_hil.record.store import LOGS_FOLDER, RECORD_NAME, RESULTS_FOLDER, find_log, format_run, head_and_tail
+from ascend_hil.report.index import COPIES_FOLDER, INDEX_NAME, index_page, with_logs
 from ascend_hil.report.language import ENGLISH, Language
-from ascend_hil.report.log_links import COPIES_FOLDER, with_logs
 from ascend_hil.report.redact import Redactor, private_values
 from ascend_hil.text import printable
 from ascend_hil.validation import from_json, to_json
@@ -75,7 +73,7 @@ def _members(run: Run, folder: Path, redactor: Redactor, notes: list[str], lang:
             if path.stat().st_size > MAX_LOG_BYTES:
                 notes.append(f"kept the first and last {MAX_LOG_BYTES // MIB // 2} MiB of {name}")
             member = redactor.text(printable(name))
-            yield member, redactor.text(both_ends(path, MAX_LOG_BYTES))
+            yield member, redactor.text(head_and_tail(path, MAX_LOG_BYTES))
             kept.add(member)
         except OSError as error:
             notes.append(f"left out {name}: {error.strerror}")

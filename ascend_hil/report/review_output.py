@@ -1,4 +1,4 @@
-"""A review's answer in one screen, as JSON and as JUnit. Each has the verdict and the gaps of one `Judgement`."""
+"""A review's answer in one screen, on its page, as JSON and as JUnit. All come from one `Judgement`."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,12 +6,24 @@ from typing import Any
 from xml.etree import ElementTree
 
 from ascend_hil.record.describe import cause
-from ascend_hil.record.findings import Verdict
 from ascend_hil.record.model import Outcome, Run
-from ascend_hil.record.review import Effect, Entry, Review
-from ascend_hil.record.rule import Judgement
-from ascend_hil.report.blockers import gap_lines
+from ascend_hil.record.question import Effect, Entry, Review
+from ascend_hil.record.review_rules import judge_review
+from ascend_hil.record.rule import Judgement, Verdict
+from ascend_hil.report.answer import (
+    Answer,
+    Blocker,
+    Changes,
+    News,
+    Note,
+    Ruling,
+    candidate,
+    caveats,
+    finding_blocker,
+    gap_lines,
+)
 from ascend_hil.report.document import Block, Item, Section
+from ascend_hil.report.language import Language
 from ascend_hil.text import count, one_line
 from ascend_hil.validation import to_json
 
@@ -21,7 +33,7 @@ _VERDICTS = {
     Verdict.TOO_LITTLE_EVIDENCE: "NOT FULLY CHECKED",
     Verdict.PASS: "PASS: nothing got worse",
 }
-_MOST_ENTRIES = 5
+_MAX_ENTRIES = 5
 _WIDTH = 160
 
 
@@ -39,22 +51,18 @@ def headline(run: Run, review: Review, judgement: Judgement) -> str:
 
 
 def document(review: Review, judgement: Judgement) -> list[Block]:
-    shown = [entry for entry in review.entries if entry.effect in HEADINGS][:_MOST_ENTRIES]  # the worst come first
+    shown = [entry for entry in review.entries if entry.effect in HEADINGS][:_MAX_ENTRIES]  # the worst come first
     sections: list[Block] = []
     for effect, heading in HEADINGS.items():
         entries = [entry for entry in review.entries if entry.effect is effect]
-        told = [entry for entry in entries if entry in shown]
-        more = [Item(f"and {count(len(entries) - len(told), 'more cause')}, on the page")] if told != entries else []
-        sections.append(Section(heading, [*map(_item, told), *more]))
+        listed = [entry for entry in entries if entry in shown]
+        more = (
+            [Item(f"and {count(len(entries) - len(listed), 'more cause')}, on the page")] if listed != entries else []
+        )
+        sections.append(Section(heading, [*map(_item, listed), *more]))
     lines = zip(gap_lines(judgement.gaps), judgement.gaps, strict=True)
     gaps = Section("Not checked", [Item(line, gap.checks[:1]) for line, gap in lines])
-    return [*sections, gaps, Section("Scope", list(map(Item, notes(review))))]
-
-
-def notes(review: Review) -> Iterator[str]:
-    yield from review.notes
-    if old := sum(len(entry.checks) for entry in review.entries if entry.effect is Effect.STILL_FAILING):
-        yield f"Failing as on the base, which is not this change's doing: {count(old, 'check')}."
+    return [*sections, gaps, Section("Scope", list(map(Item, _notes(review))))]
 
 
 def review_json(run: Run, review: Review, judgement: Judgement) -> dict[str, Any]:
@@ -89,8 +97,43 @@ def junit(run: Run, review: Review, judgement: Judgement) -> bytes:
     return written
 
 
+def review_answer(run: Run, review: Review, lang: Language) -> Answer:
+    judgement, base = judge_review(run, review), (run.review_of or "")[:9]
+    grounds = lang("A review against {base}. No release policy has judged it.", base=base)
+    if review.narrowed_to:
+        grounds += lang(" It ran only {part}.", part=review.narrowed_to)
+    fixed = [entry for entry in review.entries if entry.effect is Effect.FIXED]
+    fixes = tuple((_describe(entry, lang), entry.checks) for entry in fixed)
+    changes = Changes(lang("Fixed"), sum(len(entry.checks) for entry in fixed), "good", fixes)
+    broken = (_blocker(run, entry, lang) for entry in review.entries if entry.effect.is_regression)
+    return Answer(
+        *candidate([run], [review.subject], lang),
+        ruling=Ruling(lang("May this be merged?"), judgement.verdict, grounds, gaps=gap_lines(judgement.gaps, lang)),
+        blockers=(*broken, *(finding_blocker([run], gap, lang) for gap in judgement.gaps)),
+        notes=(*caveats([run], lang), Note(" ".join(_notes(review)), "info")),
+        news=News(base, (changes,)) if fixed else None,
+    )
+
+
+def _notes(review: Review) -> Iterator[str]:
+    yield from review.notes
+    if old := sum(len(entry.checks) for entry in review.entries if entry.effect is Effect.STILL_FAILING):
+        yield f"Failing as on the base, which is not this change's doing: {count(old, 'check')}."
+
+
 def _item(entry: Entry) -> Item:
     size = f" ({count(len(entry.checks), 'check')})" if len(entry.checks) > 1 else ""
     lines = {"base:": entry.before, "now:": entry.after, "first bad commit:": entry.first_bad}
     details = [f"{label} {one_line(text, _WIDTH)}" for label, text in lines.items() if text]
     return Item(one_line(entry.title, _WIDTH) + size, [*details, *filter(None, [entry.reproduce])])
+
+
+def _blocker(run: Run, entry: Entry, lang: Language) -> Blocker:
+    generations = sorted({check.generation.upper() for check in run.checks if check.id in entry.checks})
+    details = tuple(filter(None, (entry.reproduce, *entry.checks)))
+    return Blocker(", ".join(generations) or "-", lang(HEADINGS[entry.effect]), _describe(entry, lang), details)
+
+
+def _describe(entry: Entry, lang: Language) -> str:
+    text = lang("{title}. On the base, {old}. Now, {new}.", title=entry.title, old=entry.before or "-", new=entry.after)
+    return text + lang(" First bad commit: {commit}.", commit=entry.first_bad) if entry.first_bad else text

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from ascend_hil.record.compare import effect_of
 from ascend_hil.record.model import Check
-from ascend_hil.record.review import Effect, Entry
+from ascend_hil.record.question import Effect, Entry
 from ascend_hil.review.bisection import Mark, suspects
 from ascend_hil.review.checkout import Checkout
 from ascend_hil.review.results import Results

@@ -9,7 +9,7 @@ from ascend_hil.evidence import describe_divergence
 from ascend_hil.record.compare import effect_of, grown_breaches
 from ascend_hil.record.describe import describe_measurement, message_lines, words
 from ascend_hil.record.model import FAILURES, NOT_JUDGED, REVIEW, Check, Outcome
-from ascend_hil.record.review import Effect, Entry
+from ascend_hil.record.question import Effect, Entry
 from ascend_hil.review.own_checks import module_of_check
 from ascend_hil.text import one_line
 

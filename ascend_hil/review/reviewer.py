@@ -15,8 +15,7 @@ from ascend_hil.paths import root
 from ascend_hil.plugin import run_folder
 from ascend_hil.plugin.options import command_for
 from ascend_hil.record.model import AREAS, JUDGED, LEVELS, Check, Outcome, Run
-from ascend_hil.record.question import About, Question, Requirement
-from ascend_hil.record.review import Effect, Entry, Review
+from ascend_hil.record.question import About, Effect, Entry, Question, Requirement, Review
 from ascend_hil.review.checkout import Checkout
 from ascend_hil.review.culprits import CommitSearch
 from ascend_hil.review.demands import demands_of

@@ -16,7 +16,7 @@ from ascend_hil.recipe.planning import ONE_CASE, JobPlan, case_of
 from ascend_hil.recipe.retrials import Progress, Retrials
 from ascend_hil.recipe.running import READ_JOB, say
 from ascend_hil.recipe.shrinking import SmallJob
-from ascend_hil.record.job import JobReading
+from ascend_hil.record.question import JobReading
 
 _OWN_JOB = "Only your own job can show that."
 _PROGRESS = pytest.StashKey[Progress]()

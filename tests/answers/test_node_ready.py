@@ -6,11 +6,11 @@ import pytest
 
 from ascend_hil.errors import Cause, Excuse
 from ascend_hil.gate.must_pass import load_must_pass
-from ascend_hil.gate.policy_files import load_policy
+from ascend_hil.gate.policy import load_policy
 from ascend_hil.gate.readiness import judge_node, node_question
 from ascend_hil.paths import root
-from ascend_hil.record.findings import Verdict
 from ascend_hil.record.model import DeviceResult, Fault, Outcome
+from ascend_hil.record.rule import Verdict
 from ascend_hil.report.index import answer_for, index_page
 from ascend_hil.report.terminal import summary_lines
 from tools.sample_runs import node, simulated_run, with_result

@@ -15,14 +15,13 @@ from hypothesis import strategies as st
 
 from ascend_hil.errors import Cause, Excuse
 from ascend_hil.gate.decide import decide
-from ascend_hil.gate.policy_files import load_policy
+from ascend_hil.gate.policy import load_policy
 from ascend_hil.gate.readiness import judge_node, node_question
 from ascend_hil.gate.waivers import Waiver
 from ascend_hil.paths import root
 from ascend_hil.recipe.answer import answer_from
 from ascend_hil.record.model import Fault, Outcome
-from ascend_hil.record.question import About, Question, Requirement
-from ascend_hil.record.review import Effect, Entry, Review
+from ascend_hil.record.question import About, Effect, Entry, Question, Requirement, Review
 from ascend_hil.record.store import format_run, parse_run
 from ascend_hil.report.index import answer_for
 from tools.sample_runs import ENTRIES, lab_run, simulated_run, with_checks, with_result

@@ -17,7 +17,7 @@ from manual import ENGLISH, code_spans, commands
 from ascend_hil import cli
 from ascend_hil.cli.run import pytest_arguments
 from ascend_hil.gate.must_pass import load_must_pass
-from ascend_hil.gate.policy_files import load_policy
+from ascend_hil.gate.policy import load_policy
 from ascend_hil.lab.pool import allowed_devices
 from ascend_hil.node.generations import GENERATIONS
 from ascend_hil.node.profile import load_profile

@@ -6,10 +6,10 @@ import time
 import pytest
 
 from ascend_hil.errors import HilError
+from ascend_hil.gate.consistency import remaining
 from ascend_hil.gate.decide import decide
-from ascend_hil.gate.policy_files import load_policy
+from ascend_hil.gate.policy import load_policy
 from ascend_hil.plugin.completion import inherited_options, refuse_other_conditions
-from ascend_hil.record.completion import remaining
 from ascend_hil.record.model import Outcome, Stack, Subject
 from tools.sample_runs import ENTRIES, VERL, lab_run, simulated_run, with_checks, with_result
 

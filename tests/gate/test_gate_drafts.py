@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from ascend_hil.errors import Cause, Excuse, HilError
 from ascend_hil.gate.decide import decide
 from ascend_hil.gate.drafts import draft_waivers, format_drafts
-from ascend_hil.gate.policy import Rule
-from ascend_hil.gate.policy_files import load_policy
+from ascend_hil.gate.policy import Rule, load_policy
 from ascend_hil.gate.waivers import Waiver
 from ascend_hil.integrity.findings import Finding, MismatchKind, WeightsDiffer
 from ascend_hil.plugin.outcomes import raise_of
@@ -189,3 +188,14 @@ def test_a_draft_excuses_the_same_failure_when_it_is_smaller(file):
 def test_a_stored_draft_without_seen_quotes_a_whole_number(number, expected):
     stored = Waiver("reason", "link", "owner", date.max, ("a5",), ("*step*",), error="2 bad weights (missing)")
     assert verdict(lost(range(number)), dataclasses.replace(POLICY, waiver=(stored,))) == expected
+
+
+def test_a_draft_outlives_a_move_of_our_own_code_and_not_of_the_subjects(file):
+    def raised_in(origin, message="no memory"):
+        return with_result(SOUND, "step", Outcome.FAILED, message=message, raised=Raise("KeyError", origin))
+
+    policy = signed(file, raised_in("suites/training/compare.py:same"))
+    assert verdict(raised_in("ascend_hil/training/compare.py:_same"), policy) == "pass with waivers"
+    assert verdict(raised_in("ascend_hil/training/compare.py:_same", "no memory left"), policy) == "fail"
+    assert verdict(raised_in("verl/a.py:step"), policy) == "fail"
+    assert verdict(raised_in("verl/b.py:step"), signed(file, raised_in("verl/a.py:step"))) == "fail"

@@ -9,8 +9,7 @@ import pytest
 from ascend_hil.errors import Cause, Excuse, absent
 from ascend_hil.gate.decide import decide
 from ascend_hil.gate.must_pass import load_must_pass
-from ascend_hil.gate.policy import Rule
-from ascend_hil.gate.policy_files import load_policy
+from ascend_hil.gate.policy import Rule, load_policy
 from ascend_hil.gate.waivers import Waiver
 from ascend_hil.record.model import Outcome, Subject
 from ascend_hil.record.store import format_run, parse_run

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from ascend_hil import paths
 from ascend_hil.errors import HilError
 from ascend_hil.gate.must_pass import RequiredCheck, format_must_pass, load_must_pass
-from ascend_hil.gate.policy import Policy, Recipe
-from ascend_hil.gate.policy_files import load_policy
+from ascend_hil.gate.policy import Policy, Recipe, load_policy
 from ascend_hil.gate.waivers import Waiver
 from ascend_hil.record.model import Needs
 from ascend_hil.validation import field_types

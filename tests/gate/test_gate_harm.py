@@ -10,17 +10,17 @@ from hypothesis import strategies as st
 
 from ascend_hil.gate.decide import decide
 from ascend_hil.gate.drafts import draft_waivers
-from ascend_hil.gate.policy import Recipe
-from ascend_hil.gate.policy_files import load_policy
-from ascend_hil.gate.recipes import Shipped, ShippedJob
+from ascend_hil.gate.policy import Recipe, load_policy
+from ascend_hil.gate.recipes import ShippedJob, ShippedRecipes
 from ascend_hil.node.generations import GENERATIONS
-from ascend_hil.record.findings import Verdict
 from ascend_hil.record.model import Exposure, JobConditions, Outcome
-from ascend_hil.report.gate_screen import in_full, screen
+from ascend_hil.record.rule import Verdict
+from ascend_hil.report.document import as_text
+from ascend_hil.report.gate_answer import gate_answer
+from ascend_hil.report.gate_output import decision_document, screen
 from ascend_hil.report.index import index_page, page_of
 from ascend_hil.report.language import Language
 from ascend_hil.report.redact import Redactor
-from ascend_hil.report.shipping import shipping_answer
 from ascend_hil.report.terminal import summary_lines
 from ascend_hil.validation import to_json
 from tools.sample_runs import CRASH, ENTRIES, SILENT, VERL, lab_run, with_result
@@ -44,7 +44,7 @@ def facts_of(known):
 
 def shipping(*jobs, name="mine.txt"):
     """Each job is a list of its models' facts."""
-    return Shipped(tuple(ShippedJob(name, tuple(map(facts_of, models))) for models in jobs), VERL)
+    return ShippedRecipes(tuple(ShippedJob(name, tuple(map(facts_of, models))) for models in jobs), VERL)
 
 
 def decision(run, shipped=None, **earlier):
@@ -67,9 +67,9 @@ def test_what_nobody_meets_blocks_no_release_but_no_change_may_bring_it_in(defec
 
 def test_a_latent_defect_is_not_said_to_change_results():
     run = showing(LATENT)
-    assert shipping_answer([run], decision(run)).ruling.but == ""
+    assert gate_answer([run], decision(run)).ruling.but == ""
     assert "0 of them can silently" in "".join(summary_lines(run))
-    assert "silently" not in in_full(decision(run), [run])
+    assert "silently" not in as_text("", decision_document(decision(run), [run]), whole=True)
 
 
 def test_every_output_has_the_most_harmful_first():
@@ -81,7 +81,11 @@ def test_every_output_has_the_most_harmful_first():
     ]
     run = showing(*reversed(ranked))
     allowed = decide([run], replace(load_policy("ci"), generations=("a5",)), ENTRIES, NOW)
-    for text in (in_full(allowed, [run]), index_page([run]).partition('id="defects"')[2], str(to_json(allowed))):
+    for text in (
+        as_text("", decision_document(allowed, [run]), whole=True),
+        index_page([run]).partition('id="defects"')[2],
+        str(to_json(allowed)),
+    ):
         assert sorted(ranked, key=lambda defect: text.index(defect.id)) == ranked
     for text in (screen(allowed), "\n".join(summary_lines(run))):
         assert "orst first: id-z, id-y, id-x\n" in text
@@ -117,7 +121,7 @@ def test_a_yes_says_which_recipes_it_is_for_and_still_shows_the_defect():
     decided = decision(run, shipping([{"lora": False}], name="<i>.txt"))
     assert screen(decided).startswith("Policy release for A5 and 1 recipe: pass")
     assert "1 silent defect that no listed recipe can meet" in screen(decided)
-    page = page_of([run], shipping_answer([run], decided), decided)
+    page = page_of([run], gate_answer([run], decided), decided)
     assert all(text in page for text in ("only for these recipes: &lt;i&gt;.txt", "No listed recipe", SILENT.title))
 
 

@@ -10,11 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ascend_hil.errors import Cause, Excuse, HilError
+from ascend_hil.gate.consistency import remaining
 from ascend_hil.gate.decide import decide
-from ascend_hil.gate.policy import Rule
-from ascend_hil.gate.policy_files import load_policy
+from ascend_hil.gate.policy import Rule, load_policy
 from ascend_hil.gate.waivers import Waiver
-from ascend_hil.record.completion import remaining
 from ascend_hil.record.model import FAILURES, NOT_JUDGED, Outcome, Subject
 from tools.sample_runs import ENTRIES, VERL, lab_run, simulated_run, with_checks, with_result
 

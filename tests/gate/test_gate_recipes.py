@@ -10,8 +10,7 @@ from ascend_hil.cli import _recipes, main
 from ascend_hil.cli._recipes import read_recipes
 from ascend_hil.defects import load_defects
 from ascend_hil.errors import HilError
-from ascend_hil.gate.policy import Recipe
-from ascend_hil.gate.policy_files import load_policy
+from ascend_hil.gate.policy import Recipe, load_policy
 from ascend_hil.models.published import published
 from ascend_hil.paths import root
 from ascend_hil.record.model import JobConditions, Outcome, Subject
@@ -53,7 +52,7 @@ def shipped(tmp_path):
 def can_be_met(shipped):
     stack = [Subject(name, version, "") for name, version in STACK.items()]
     present = (each.summary() for each in load_defects(root() / "suites") if each.present_where_installed(stack))
-    return {each.id for each in present if each.changes_results and shipped.doubt(RUN, "a3", each)}
+    return {each.id for each in present if each.changes_results and shipped.why_it_counts(RUN, "a3", each)}
 
 
 def test_a_dense_job_on_fsdp_needs_few_waivers_and_more_once_it_packs(shipped):

@@ -8,13 +8,13 @@ import pytest
 
 from ascend_hil.errors import Cause, Excuse
 from ascend_hil.gate.decide import decide
-from ascend_hil.gate.policy_files import load_policy
+from ascend_hil.gate.policy import load_policy
 from ascend_hil.gate.waivers import Waiver
 from ascend_hil.integrity.findings import Finding, MismatchKind, WeightsDiffer
 from ascend_hil.plugin.outcomes import raise_of
 from ascend_hil.record.compare import effect_of
 from ascend_hil.record.model import Check, Fault, Measurement, Outcome, Place, Raise
-from ascend_hil.record.review import Effect
+from ascend_hil.record.question import Effect
 from ascend_hil.record.store import format_run, parse_run
 from ascend_hil.report.diff import diff_runs
 from tools.sample_runs import ENTRIES, lab_run, simulated_run, with_result

@@ -7,8 +7,7 @@ import pytest
 
 from ascend_hil.errors import absent
 from ascend_hil.gate.decide import decide
-from ascend_hil.gate.policy import Rule
-from ascend_hil.gate.policy_files import load_policy
+from ascend_hil.gate.policy import Rule, load_policy
 from ascend_hil.record.model import FAILURES, Measurement, Needs, Outcome, Stack, Subject
 from tools.sample_runs import ENTRIES, VERL, lab_run, node, simulated_run, with_result
 

@@ -7,8 +7,7 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from ascend_hil.gate.decide import decide
-from ascend_hil.gate.policy import Rule
-from ascend_hil.gate.policy_files import load_policy
+from ascend_hil.gate.policy import Rule, load_policy
 from ascend_hil.gate.waivers import Waiver
 from ascend_hil.record.model import Measurement, Outcome
 from ascend_hil.report.gate_output import headline

@@ -53,6 +53,7 @@ def copy_project(folder, tensors=True):
     shutil.copy(root() / "pytest.ini", folder)
     (folder / "conftest.py").write_text('pytest_plugins = ["ascend_hil.plugin.hooks", "fixtures.lab"]\n')
     suite = shutil.copytree(PLANTED, folder / "suites" / "runtime")
+    shutil.copy(root() / "suites" / "recipe.toml", folder / "suites")
     (suite / "checks.py").rename(suite / "test_planted.py")
     (suite / "known_defects.toml").rename(suite.parent / "known_defects.toml")
     (folder / "subject" / "verl").mkdir(parents=True)

@@ -8,8 +8,8 @@ from node_samples import table_of
 from ascend_hil.doctor.devices import RAY_NOSET_VARIABLE
 from ascend_hil.doctor.diagnosis import diagnose, is_ready
 from ascend_hil.doctor.facts import facts_of_paste
-from ascend_hil.doctor.hccl_files import ROOT_INFO, absent_hccl_files
 from ascend_hil.doctor.model import Verl
+from ascend_hil.doctor.software import ROOT_INFO, absent_hccl_files
 from ascend_hil.doctor.text import as_text
 from ascend_hil.doctor.weights import weight_path
 from ascend_hil.errors import HilError

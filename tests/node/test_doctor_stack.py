@@ -7,10 +7,9 @@ import pytest
 from node_samples import table_of
 
 from ascend_hil.defects import load_defects
-from ascend_hil.doctor.companions import tables
-from ascend_hil.doctor.diagnosis import as_json, diagnose
+from ascend_hil.doctor.diagnosis import as_json, diagnose, silent_defects
 from ascend_hil.doctor.facts import facts_of_paste
-from ascend_hil.doctor.silent import WORST, silent_defects
+from ascend_hil.doctor.software import tables
 from ascend_hil.doctor.text import as_text
 from ascend_hil.doctor.variables import harms
 from ascend_hil.node.profile import load_profile
@@ -144,8 +143,8 @@ def test_an_area_is_said_not_to_run_only_where_the_paste_shows_it(text, areas, c
     assert cause in as_text(facts, [])
 
 
-def test_the_worst_defects_are_known_and_silent():
-    assert set(WORST) <= {defect.id for defect in load_defects(root() / "suites") if defect.severity == "silent"}
+def test_the_defects_with_a_priority_are_silent():
+    assert {defect.severity for defect in load_defects(root() / "suites") if defect.priority} == {"silent"}
 
 
 def test_each_row_has_a_source_and_each_variable_is_in_the_manual():

@@ -11,8 +11,7 @@ from ascend_hil.errors import Cause, Excuse
 from ascend_hil.paths import root
 from ascend_hil.record.model import AttachedFile, Log, Outcome, Step
 from ascend_hil.record.store import load_run
-from ascend_hil.report.allure_check import allure_result
-from ascend_hil.report.allure_results import export, reconcile
+from ascend_hil.report.allure_results import allure_result, export, reconcile
 from tools.sample_runs import lab_run, simulated_run, with_result
 
 

@@ -7,10 +7,9 @@ import pytest
 
 from ascend_hil.cli import main
 from ascend_hil.gate.must_pass import format_must_pass
-from ascend_hil.gate.policy_files import load_policy
-from ascend_hil.record.job import JobReading
+from ascend_hil.gate.policy import load_policy
 from ascend_hil.record.model import RECIPE, Outcome, Raise
-from ascend_hil.record.question import About, Question, Requirement
+from ascend_hil.record.question import About, JobReading, Question, Requirement
 from ascend_hil.report import allure_tool
 from ascend_hil.report.index import answer_for, index_page
 from tools.sample_runs import ENTRIES, lab_run, saved, simulated_run, with_result

@@ -9,9 +9,9 @@ from ascend_hil.defects import load_defects
 from ascend_hil.gate.waivers import WaiverState
 from ascend_hil.paths import root
 from ascend_hil.record.describe import WHO_MEETS, NodeKind, words
-from ascend_hil.record.findings import Verdict
 from ascend_hil.record.model import Outcome
-from ascend_hil.report.diff_output import KINDS
+from ascend_hil.record.rule import Verdict
+from ascend_hil.report.diff import KINDS
 from ascend_hil.report.index import answer_for
 from ascend_hil.report.language import ENGLISH, Language, catalogue
 from ascend_hil.report.review_output import HEADINGS

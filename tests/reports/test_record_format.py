@@ -15,13 +15,12 @@ from markupsafe import escape
 from ascend_hil.cli import main
 from ascend_hil.errors import Cause, Excuse, HilError
 from ascend_hil.gate.decide import decide
-from ascend_hil.gate.policy_files import load_policy
-from ascend_hil.record.findings import Verdict
+from ascend_hil.gate.policy import load_policy
 from ascend_hil.record.model import Measurement, Outcome, Place, Raise
+from ascend_hil.record.rule import Verdict
 from ascend_hil.record.store import MAX_CONTAINERS, MAX_VALUES, RunWriter, format_run, load_run, parse_run
-from ascend_hil.report import index_details, index_measurements
-from ascend_hil.report.allure_check import allure_result
-from ascend_hil.report.index import index_page
+from ascend_hil.report.allure_results import allure_result
+from ascend_hil.report.index import answer_for, index_page, page_of
 from ascend_hil.report.terminal import summary_lines
 from ascend_hil.validation import from_json, to_json
 from tools import record_schema
@@ -150,6 +149,7 @@ SMALL = dataclasses.replace(simulated_run(ENTRIES[3:4]), nodes=simulated_run().n
 SMALL.checks[0].measurements = (Measurement("error", 0.5, 1, where="token 0", series=(0.5, 0), place=Place(token=0)),)
 SMALL.checks[0].excuse, SMALL.checks[0].raised = Excuse(), Raise("KeyError", "a.py:b")
 SMALL.nodes = (dataclasses.replace(SMALL.nodes[0], devices=()),)
+ANSWER, _ = answer_for([SMALL])
 ODD_VALUES = [None, True, 0, -1, 5e-324, 1.7e308, 10**400, "", "../x", "\ud800", [], [None], {}, {"a": 1}]
 
 
@@ -162,7 +162,7 @@ def test_any_value_in_any_place_is_refused_or_can_be_shown(value):
             run = parse_run(json.dumps(data), "run.json")
             assert "\n".join(summary_lines(run)).encode()
             assert all(allure_result(run, check).status for check in run.checks)
-            assert index_measurements.by_token(run.checks) + index_details.run_list([run])
+            assert page_of([run], ANSWER, None)
             assert decide([run], CI, ENTRIES, SMALL.started).verdict is not Verdict.PASS
         holder[key] = original
 

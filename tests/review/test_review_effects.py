@@ -5,7 +5,7 @@ import pytest
 from ascend_hil.errors import Cause, Excuse
 from ascend_hil.record.compare import effect_of
 from ascend_hil.record.model import Check, Divergence, Fault, Measurement, Outcome, Phase, Raise
-from ascend_hil.record.review import Effect
+from ascend_hil.record.question import Effect
 from ascend_hil.review.effects import entries_of, needs_base
 
 

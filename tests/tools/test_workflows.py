@@ -11,7 +11,7 @@ import yaml
 
 from ascend_hil import cli
 from ascend_hil.errors import Cause, Excuse, absent
-from ascend_hil.gate.policy_files import load_policy
+from ascend_hil.gate.policy import load_policy
 from ascend_hil.paths import root
 from ascend_hil.record.model import AREAS, LEVELS, Outcome
 from ascend_hil.subjects.stacks import stack_named

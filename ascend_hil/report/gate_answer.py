@@ -4,18 +4,13 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ascend_hil.gate.decide import decide
-from ascend_hil.gate.decision import Decision
+from ascend_hil.gate.decide import Decision, decide
 from ascend_hil.gate.must_pass import load_must_pass
-from ascend_hil.gate.policy import Policy
-from ascend_hil.gate.policy_files import load_policy
-from ascend_hil.gate.recipes import Shipped
-from ascend_hil.record.model import Run, Subject
+from ascend_hil.gate.policy import load_policy
+from ascend_hil.record.model import Run
 from ascend_hil.report import facts
-from ascend_hil.report.answer import Answer, Note, Ruling
-from ascend_hil.report.blockers import gap_lines, gate_blockers
-from ascend_hil.report.diff import diff_runs
-from ascend_hil.report.diff_output import news
+from ascend_hil.report.answer import Answer, Note, Ruling, candidate, caveats, gap_lines, gate_blockers, silent_warning
+from ascend_hil.report.diff import diff_runs, news
 from ascend_hil.report.gate_output import across_generations, unmet_defects
 from ascend_hil.report.language import ENGLISH, Language
 from ascend_hil.text import one_line
@@ -24,18 +19,7 @@ _GATE_DEFAULT = "release"
 _MAX_WAIVER_NOTES = 3
 
 
-def judged(
-    runs: Sequence[Run],
-    policy: Policy,
-    now: float,
-    base: Run | None = None,
-    previous: Sequence[Run] = (),
-    shipped: Shipped | None = None,
-) -> Decision:
-    return decide(runs, policy, load_must_pass(Path(policy.must_pass)), now, base, previous, shipped)
-
-
-def shipping_answer(
+def gate_answer(
     runs: Sequence[Run], decision: Decision, earlier: Sequence[Run] = (), lang: Language = ENGLISH
 ) -> Answer:
     """`earlier` are the last release's runs, or else the base run."""
@@ -51,33 +35,10 @@ def shipping_answer(
     )
 
 
-def candidate(runs: Sequence[Run], names: Sequence[str], lang: Language = ENGLISH) -> tuple[str, str]:
-    """The first of `names` with its version, and a line for its provenance and the others."""
-    subjects = [subject for name in names for run in runs for subject in run.subjects if subject.name == name]
-    if not subjects:
-        return lang("Unknown candidate"), ""
-    first = subjects[0]
-    others = (f"{s.name} {facts.describe_subject(s, lang)}" for s in subjects if _identity(s) != _identity(first))
-    parts = [*facts.provenance(first, lang), *dict.fromkeys(others)]
-    return one_line(f"{first.name} {first.version or ''}", 80), one_line("; ".join(parts), 200)
-
-
-def caveats(runs: Sequence[Run], lang: Language = ENGLISH) -> Iterator[Note]:
-    simulated = {node.simulated for run in runs for node in run.nodes}
-    if True in simulated:
-        which = lang("Some nodes were simulated.") if False in simulated else lang("The node was simulated.")
-        yield Note(which + lang(" That shows nothing about Ascend kernels, HCCL, memory or speed."), "info")
-    if incomplete := sum(not run.complete for run in runs):
-        yield Note(
-            lang("{runs} ended early. What did not finish has not passed.", runs=lang.count(incomplete, "run")), "bad"
-        )
-
-
 def _recipe_notes(decision: Decision, lang: Language) -> Iterator[Note]:
     if names := [one_line(recipe.name, 80) for recipe in decision.policy.recipes]:
-        yield Note(
-            lang("This answer is only for these recipes: {names}.", names=", ".join(lang.some(names, 5))), "info"
-        )
+        text = lang("This answer is only for these recipes: {names}.", names=", ".join(lang.some(names, 5)))
+        yield Note(text, "info")
 
 
 def _waiver_notes(decision: Decision, lang: Language) -> Iterator[Note]:
@@ -93,18 +54,10 @@ def _waiver_notes(decision: Decision, lang: Language) -> Iterator[Note]:
         yield Note(lang("The table of waivers has {n} more such notes.", n=rest), "warn")
 
 
-def _identity(subject: Subject) -> tuple[str, str]:
-    return subject.name, facts.describe_subject(subject)
-
-
 def _ruling(runs: Sequence[Run], decision: Decision, lang: Language) -> Ruling:
     """A policy that needs no hardware cannot pass a release, so it answers a smaller question."""
     question = lang("May this ship?") if decision.policy.hardware else lang("May this be merged?")
-    unmet = unmet_defects(decision.generations)
-    silent = sum(defect.changes_results and defect.id not in unmet for defect, _ in facts.open_defects(runs))
-    but = lang("with {defects}", defects=lang.count(silent, "silent defect"))
-    if not (decision.verdict.is_yes and silent):
-        but = ""
+    but = silent_warning(decision.verdict, len(facts.silent_defects(runs, unmet_defects(decision.generations))), lang)
     gaps = tuple(
         f"{names}: {line}" for finding, names in across_generations(decision) for line in gap_lines([finding], lang)
     )
@@ -118,7 +71,8 @@ def _default_ruling(
     if decision.policy.name != _GATE_DEFAULT:
         own = decision.policy
         policy = dataclasses.replace(load_policy(_GATE_DEFAULT), generations=own.generations, waiver=own.waiver)
-        release = judged(runs, policy, decision.decided, previous=() if decision.base else earlier)
+        must_pass = load_must_pass(Path(policy.must_pass))
+        release = decide(runs, policy, must_pass, decision.decided, previous=() if decision.base else earlier)
         grounds = lang("{grounds}. ascend-hil gate uses this policy by default.", grounds=_grounds(release, lang))
         yield Ruling(lang("May this ship?"), release.verdict, grounds)
 
