@@ -71,10 +71,6 @@ def field_types(cls: Any) -> dict[str, Any]:
     return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
 
 
-def required_fields(cls: Any) -> list[str]:
-    return [f.name for f in dataclasses.fields(cls) if f.default is f.default_factory is dataclasses.MISSING]
-
-
 @functools.cache
 def _validator(cls: Any) -> SchemaValidator:
     return SchemaValidator(_strict(TypeAdapter(cls).core_schema))

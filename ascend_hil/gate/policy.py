@@ -20,7 +20,7 @@ from ascend_hil.text import count
 from ascend_hil.validation import ShapeError, from_json
 
 ANY_STACK = "any"
-_T = TypeVar("T")
+_T = TypeVar("_T")
 _BUILT_IN = ("release", "ci")
 # Each is tried on each check that did not pass.
 _MAX_WAIVERS = 1000

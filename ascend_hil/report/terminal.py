@@ -3,7 +3,7 @@
 import shlex
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from ascend_hil.gate.readiness import asks_about_its_node
@@ -24,7 +24,7 @@ def summary_lines(run: Run, folder: Path | None = None) -> list[str]:
     context = [*_not_judged(run), *_open_defects(run, folder), *_steady_repeats(run), *_reuse(run)]
     blocks = [
         _environment(run),
-        _table([run]),
+        _table(run),
         context,
         _differences(run),
         _unsteady_repeats(run),
@@ -34,11 +34,6 @@ def summary_lines(run: Run, folder: Path | None = None) -> list[str]:
     ]
     lines = [line for block in map(list, blocks) if block for line in ("", *block)][1:]
     return [*lines, *_node_kind(run)]  # so that nobody takes the end of a simulated run for hardware
-
-
-def table_lines(runs: Sequence[Run]) -> list[str]:
-    """Generations by area, and what a reader must know beside them."""
-    return [*_table(runs), "", *dict.fromkeys(line for run in runs for line in (*_errors(run), *_node_kind(run)))]
 
 
 def answer_lines(answer: Answer, lang: Language = ENGLISH) -> list[str]:
@@ -164,8 +159,8 @@ def _cause(checks: list[Check]) -> Iterator[str]:
         yield f"  Reproduce: {printable(first.reproduce)}"
 
 
-def _table(runs: Sequence[Run]) -> Iterator[str]:
-    checks, nodes = [check for run in runs for check in run.checks], [node for run in runs for node in run.nodes]
+def _table(run: Run) -> Iterator[str]:
+    checks, nodes = run.checks, run.nodes
     if not checks:
         yield "No check was run."
         return

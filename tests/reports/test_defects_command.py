@@ -51,7 +51,7 @@ def real_defects(tmp_path, capsys):
         assert main(["defects", *arguments, "--run", str(saved(run, tmp_path))]) == 0
         return capsys.readouterr().out
 
-    return defects
+    return real_defects
 
 
 def presence(output):
