@@ -1,11 +1,33 @@
 """Small pieces of wording and layout that every output shares."""
 
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from typing import Self
 
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Phrase(str):
+    """English text that keeps its template and values, so that a page can translate the template.
+
+    A value is translated only if it is a Phrase too. Without values, braces have no meaning.
+    """
+
+    template: str
+    values: dict[str, object]
+
+    def __new__(cls, template: str, /, **values: object) -> Self:
+        phrase = super().__new__(cls, template.format(**values) if values else template)
+        phrase.template, phrase.values = template, values
+        return phrase
+
+
+def translatable(text: str) -> Phrase:
+    """For a value that is our own wording, such as a defect's title."""
+    return text if isinstance(text, Phrase) else Phrase(text)
 
 
 def printable(text: str) -> str:
@@ -49,3 +71,15 @@ def some(items: Sequence[str], limit: int) -> list[str]:
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def toml_value(value: object) -> str:
+    """JSON's numbers, booleans, strings and flat lists are also TOML's."""
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{key} = {toml_value(item)}" for key, item in value.items()) + " }"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def toml_list(key: str, items: Iterable[object], indent: str = "  ") -> list[str]:
+    """With a line for each item."""
+    return [f"{key} = [", *(f"{indent}{toml_value(item)}," for item in items), "]"]

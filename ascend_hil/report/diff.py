@@ -1,18 +1,35 @@
-"""What changed between two runs. The fields of `Diff` are the keys of `ascend-hil diff --json`."""
+"""What changed between two runs, as data and for people. The fields of `Diff` are the keys of `diff --json`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ascend_hil.record.compare import by_check, effect_of, is_looser, signature
+from ascend_hil.record.compare import FAILING, by_check, effect_of, is_looser, signature
+from ascend_hil.record.describe import cause, describe_measurement, node_kind, words
 from ascend_hil.record.model import FAILURES, JUDGED, Check, Measurement, Outcome, Run
-from ascend_hil.record.review import Effect
+from ascend_hil.record.question import Effect
 from ascend_hil.report import facts
+from ascend_hil.report.answer import Changes, News
+from ascend_hil.report.document import Item, Section
+from ascend_hil.report.language import ENGLISH, Language
 from ascend_hil.report.plots import share_of_limit
-from ascend_hil.text import figure
+from ascend_hil.text import Phrase, figure, one_line, some, translatable
 
-_FAILING = FAILURES | {Outcome.KNOWN_DEFECT}
 _DRIFT_FACTOR = 2
 _NOISE_SHARE = 0.01  # of the limit: below it, rounding alone moves an error by any factor
+# In the order shown: the field of `Diff`, its heading and its tone.
+KINDS = (
+    ("new_failures", "New failures", "bad"),
+    ("fake_was_wrong", "Where the simulated device was wrong", "warn"),
+    ("limits_loosened", "Limits loosened", "warn"),
+    ("removed", "Checks removed", "warn"),
+    ("other_outcomes", "Other changes of outcome", "plain"),
+    ("fixes", "Fixes", "good"),
+    ("stack", "Changes in the stack", "plain"),
+    ("drifted", "Measurements that drifted", "plain"),
+    ("observations", "Observations that changed", "plain"),
+    ("added", "Checks added", "plain"),
+)
+_MAX_ITEMS = 40
 
 
 @dataclass(frozen=True)
@@ -45,17 +62,44 @@ def diff_runs(old: Run, new: Run) -> Diff:
     diff.removed += [ChangeLine(name.upper(), "the whole generation") for name in sorted(ours - theirs)]
     diff.added += [ChangeLine(name.upper(), "the whole generation") for name in sorted(theirs - ours)]
     before, after = _results(old, shared), _results(new, shared)
-    diff.removed += [ChangeLine(c.id, f"was {facts.words(c.outcome)}") for key, c in before.items() if key not in after]
+    for key, check in before.items():
+        if key not in after:
+            diff.removed.append(ChangeLine(check.id, Phrase("was {old}", old=translatable(words(check.outcome)))))
     for key, check in after.items():
         if key in before:
             _compare(diff, before[key], check)
         else:
-            diff.added.append(ChangeLine(check.id, facts.words(check.outcome)))
+            diff.added.append(ChangeLine(check.id, words(check.outcome)))
     unseen = [check for key, check in after.items() if key not in before and check.outcome in FAILURES]
     unseen += [check for check in _results(new, theirs - ours).values() if check.outcome in FAILURES]
-    diff.new_failures += [ChangeLine(check.id, f"absent, now {_outcome(check)}") for check in unseen]
+    diff.new_failures += [ChangeLine(check.id, _now("absent", _outcome(check))) for check in unseen]
     diff.stack += _changes(_stack(old, shared), _stack(new, shared))
     return diff
+
+
+def diff_headline(diff: Diff) -> str:
+    totals = ", ".join(f"{kind.heading.lower()} ({kind.number})" for kind in news(diff).changes)
+    return f"From {diff.old} to {diff.new}: {totals or 'nothing changed'}"
+
+
+def diff_document(diff: Diff) -> list[Section]:
+    return [
+        Section(heading, [Item(text, some(ids, 10 if tone == "bad" else 3)) for text, ids in _grouped(key, changes)])
+        for key, heading, tone in KINDS
+        if (changes := getattr(diff, key))
+    ]
+
+
+def news(diff: Diff, lang: Language = ENGLISH) -> News:
+    kinds = []
+    for key, heading, tone in KINDS:
+        if changes := getattr(diff, key):
+            groups = list(_grouped(key, changes, lang))
+            items = [(one_line(text), tuple(lang.some(ids, 3))) for text, ids in groups[:_MAX_ITEMS]]
+            if rest := len(groups[_MAX_ITEMS:]):
+                items.append((lang("and {n} more", n=rest), ()))
+            kinds.append(Changes(lang.phrase(heading), len(changes), tone, tuple(items)))
+    return News(one_line(diff.old, 120), tuple(kinds))
 
 
 def _results(run: Run, generations: set[str]) -> dict[tuple[str, str], Check]:
@@ -71,25 +115,22 @@ def _badness(check: Check) -> tuple[float, ...]:
 def _compare(diff: Diff, old: Check, new: Check) -> None:
     both_judged = old.outcome in JUDGED and new.outcome in JUDGED
     if (changes := _outcome_changes(diff, old, new)) is not None:
-        changes.append(ChangeLine(new.id, f"{facts.words(old.outcome)}, now {_outcome(new)}"))
+        changes.append(ChangeLine(new.id, _now(words(old.outcome), _outcome(new))))
     if both_judged and old.hardware != new.hardware:
         diff.fake_was_wrong += _where_fake_was_wrong(*((new, old) if old.hardware else (old, new)))
     elif both_judged:
-        diff.observations += [
-            ChangeLine(new.id, f"{c.name}: {c.text}") for c in _changes(old.observations, new.observations)
-        ]
+        for change in _changes(old.observations, new.observations):
+            diff.observations.append(ChangeLine(new.id, Phrase("{name}: {text}", name=change.name, text=change.text)))
     measured = {measurement.name: measurement for measurement in new.measurements}
     for was in {measurement.name: measurement for measurement in old.measurements}.values():
         now = measured.get(was.name)
         if now is None and was.limit is not None and new.outcome is Outcome.PASSED:
-            diff.limits_loosened.append(ChangeLine(new.id, f"{was.name}: {figure(was.limit)}, now not measured"))
+            diff.limits_loosened.append(ChangeLine(new.id, _now(f"{was.name}: {figure(was.limit)}", "not measured")))
         if now and is_looser(was.limit, now.limit):
             limit = "none" if now.limit is None else figure(now.limit)
-            diff.limits_loosened.append(ChangeLine(new.id, f"{was.name}: {figure(was.limit)}, now {limit}"))
+            diff.limits_loosened.append(ChangeLine(new.id, _now(f"{was.name}: {figure(was.limit)}", limit)))
         if now and _drifted(was, now):
-            diff.drifted.append(
-                ChangeLine(new.id, f"{was.name}: {figure(was.value)}, now {facts.describe_measurement(now)}")
-            )
+            diff.drifted.append(ChangeLine(new.id, _now(f"{was.name}: {figure(was.value)}", describe_measurement(now))))
 
 
 def _outcome_changes(diff: Diff, old: Check, new: Check) -> list[ChangeLine] | None:
@@ -97,22 +138,27 @@ def _outcome_changes(diff: Diff, old: Check, new: Check) -> list[ChangeLine] | N
     effect = effect_of(old, new)
     if effect is Effect.FIXED:
         return diff.fixes
-    if effect in (Effect.BROKEN, Effect.WORSE):
+    if effect and effect.is_regression:
         return diff.new_failures
     same = (old.outcome, old.defect) == (new.outcome, new.defect)
-    if effect is Effect.NOT_JUDGED and new.outcome in _FAILING:
+    if effect is Effect.NOT_JUDGED and new.outcome in FAILING:
         return None if signature(old) == signature(new) else diff.new_failures
     return None if same else diff.other_outcomes
 
 
 def _outcome(check: Check) -> str:
-    return f"{facts.words(check.outcome)}: {facts.cause(check)}".removesuffix(": ")
+    outcome, why = translatable(words(check.outcome)), cause(check)
+    return Phrase("{name}: {text}", name=outcome, text=why) if why else outcome
+
+
+def _now(old: str, new: str) -> str:
+    return Phrase("{old}, now {new}", old=translatable(old), new=translatable(new))
 
 
 def _where_fake_was_wrong(fake: Check, real: Check) -> Iterator[ChangeLine]:
     # An error is the environment's or the harness's, and so says nothing about the fake.
     if fake.outcome is not real.outcome and Outcome.ERROR not in (fake.outcome, real.outcome):
-        yield ChangeLine(real.id, f"{facts.words(fake.outcome)} on the fake; on hardware, {_outcome(real)}")
+        yield ChangeLine(real.id, f"{words(fake.outcome)} on the fake; on hardware, {_outcome(real)}")
     for name, value in real.observations.items():
         if fake.observations.get(name, value) != value:
             yield ChangeLine(real.id, f"{name}: {fake.observations[name]} on the fake; on hardware, {value}")
@@ -135,7 +181,7 @@ def _stack(run: Run, generations: set[str]) -> dict[str, str]:
     parts["run"] = "complete" if run.complete else "incomplete"
     for generation in sorted(generations):
         nodes = [node for node in run.nodes if node.generation == generation]
-        parts[f"{generation.upper()} node"] = facts.node_kind(nodes, generation)
+        parts[f"{generation.upper()} node"] = node_kind(nodes, generation)
         for key in ("soc_name", "driver_version", "cann_version", "torch_npu_version", "architecture"):
             parts[f"{generation.upper()} {key}"] = ", ".join(sorted({getattr(node, key) for node in nodes}))
     return parts
@@ -143,4 +189,15 @@ def _stack(run: Run, generations: set[str]) -> dict[str, str]:
 
 def _changes(old: dict[str, str], new: dict[str, str]) -> list[ChangeLine]:
     names = [name for name in old | new if old.get(name) != new.get(name)]
-    return [ChangeLine(name, f"{old.get(name, 'absent')}, now {new.get(name, 'absent')}") for name in names]
+    return [ChangeLine(name, _now(old.get(name, "absent"), new.get(name, "absent"))) for name in names]
+
+
+def _grouped(key: str, changes: list[ChangeLine], lang: Language = ENGLISH) -> Iterator[tuple[str, list[str]]]:
+    """Each text once, with its checks."""
+    if key == "stack":
+        yield from ((f"{change.name}: {lang.phrase(change.text)}", []) for change in changes)
+        return
+    names: dict[str, list[str]] = {}
+    for change in changes:
+        names.setdefault(change.text, []).append(change.name)
+    yield from ((lang.phrase(text), ids) for text, ids in names.items())

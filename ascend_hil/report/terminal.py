@@ -3,10 +3,11 @@
 import shlex
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from ascend_hil.gate.readiness import asks_about_its_node
+from ascend_hil.record.describe import message_lines, node_kind, words
 from ascend_hil.record.model import NOT_JUDGED, Check, Outcome, Run
 from ascend_hil.report import facts
 from ascend_hil.report.answer import Answer, Ruling
@@ -23,7 +24,7 @@ def summary_lines(run: Run, folder: Path | None = None) -> list[str]:
     context = [*_not_judged(run), *_open_defects(run, folder), *_steady_repeats(run), *_reuse(run)]
     blocks = [
         _environment(run),
-        _table([run]),
+        _table(run),
         context,
         _differences(run),
         _unsteady_repeats(run),
@@ -33,11 +34,6 @@ def summary_lines(run: Run, folder: Path | None = None) -> list[str]:
     ]
     lines = [line for block in map(list, blocks) if block for line in ("", *block)][1:]
     return [*lines, *_node_kind(run)]  # so that nobody takes the end of a simulated run for hardware
-
-
-def table_lines(runs: Sequence[Run]) -> list[str]:
-    """Generations by area, and what a reader must know beside them."""
-    return [*_table(runs), "", *dict.fromkeys(line for run in runs for line in (*_errors(run), *_node_kind(run)))]
 
 
 def answer_lines(answer: Answer, lang: Language = ENGLISH) -> list[str]:
@@ -109,7 +105,7 @@ def _open_defects(run: Run, folder: Path | None) -> Iterator[str]:
 def _not_judged(run: Run) -> Iterator[str]:
     reasons = [(number, outcome, text) for outcome in NOT_JUDGED for text, number in facts.reasons(run.checks, outcome)]
     reasons.sort(key=lambda reason: -reason[0])
-    yield from (one_line(f"{number} {facts.words(outcome)}: {text}") for number, outcome, text in reasons[:3])
+    yield from (one_line(f"{number} {words(outcome)}: {text}") for number, outcome, text in reasons[:3])
     if rest := reasons[3:]:
         yield f"{sum(number for number, *_ in rest)} more were not judged, for reasons that the report lists."
 
@@ -155,21 +151,21 @@ def _cause(checks: list[Check]) -> Iterator[str]:
         return
     generations = ", ".join(facts.generations(checks)).upper()
     more = f" and {len(others)} more like it, on {one_line(generations)}" if others else ""
-    yield f"{facts.words(first.outcome)}: {one_line(first.id)}{more}"
-    yield from (f"  {one_line(line)}" for line in some(facts.message_lines(first), 3))
+    yield f"{words(first.outcome)}: {one_line(first.id)}{more}"
+    yield from (f"  {one_line(line)}" for line in some(message_lines(first), 3))
     if first.defect:
         yield f"  Known defect: ascend-hil defects {one_line(first.defect)}"
     if first.reproduce:
         yield f"  Reproduce: {printable(first.reproduce)}"
 
 
-def _table(runs: Sequence[Run]) -> Iterator[str]:
-    checks, nodes = [check for run in runs for check in run.checks], [node for run in runs for node in run.nodes]
+def _table(run: Run) -> Iterator[str]:
+    checks, nodes = run.checks, run.nodes
     if not checks:
         yield "No check was run."
         return
     generations = facts.generations(checks)
-    rows = [["passed/all", *(f"{one_line(name)} ({facts.node_kind(nodes, name)})" for name in generations)]]
+    rows = [["passed/all", *(f"{one_line(name)} ({node_kind(nodes, name)})" for name in generations)]]
     for area, row in facts.by_area(checks).items():
         rows.append([one_line(area), *(_cell(row.get(name, [])) for name in generations)])
     yield from columns(rows)
@@ -185,7 +181,7 @@ def _cell(checks: list[Check]) -> str:
 
 
 def _label(outcome: Outcome) -> str:
-    return facts.words(outcome).upper() if outcome in facts.BROKEN else facts.words(outcome)
+    return words(outcome).upper() if outcome in facts.BROKEN else words(outcome)
 
 
 def _errors(run: Run) -> Iterator[str]:
