@@ -84,7 +84,7 @@ class _Recorder(Listener):
 
     def update(self, engine: Any, optimizer_step: Callable[[], Any]) -> Any:
         on_megatron = engine.engine_config.strategy == "megatron"
-        shards = importlib.import_module(f"suites.{'megatron' if on_megatron else 'fsdp'}.shards")
+        shards = importlib.import_module(f"ascend_hil.training.{'megatron' if on_megatron else 'fsdp'}.shards")
 
         def read(tensors: Callable[[Any], Iterable[tuple[str, torch.Tensor]]]) -> dict[str, torch.Tensor]:
             with patch.object(type(engine), "is_param_offload_enabled", False):  # or reading would offload them

@@ -23,5 +23,5 @@ class Shout(BaseTool):
         return ToolResponse(text=shout(**parameters)), 0.0, {}
 
 
-if not __name__.startswith("suites."):  # verl loads `function_tool_path` as a file, under a name of its own
+if __name__ != "ascend_hil.job.tools":  # verl loads `function_tool_path` as a file, under a name of its own
     function_tool(shout)
