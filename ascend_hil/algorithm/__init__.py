@@ -1,1 +1,1 @@
-"""Reference formulas for advantages, losses and rollout corrections."""
+"""Reference formulas: advantages, losses, rollout correction and fused operators."""

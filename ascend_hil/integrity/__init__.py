@@ -5,8 +5,7 @@ Importing this package does not import torch.
 
 from ascend_hil.integrity.comparison import compare, verify
 from ascend_hil.integrity.findings import Finding, Look, MismatchKind, WeightsDiffer, assert_intact
-from ascend_hil.integrity.fingerprints import Fingerprint, digest, fingerprinting, fingerprints
-from ascend_hil.integrity.sources import Exact, Seeded, Source
+from ascend_hil.integrity.sources import Exact, Fingerprint, Seeded, Source, digest, fingerprinting, fingerprints
 
 __all__ = [
     "Exact",

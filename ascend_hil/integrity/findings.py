@@ -19,7 +19,7 @@ class MismatchKind(StrEnum):
     NOT_COMPARED = "not compared"  # both sides were empty
 
 
-Look = MismatchKind  # its first name
+Look = MismatchKind  # public: the type of `Finding.look`
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,10 @@ class WeightsDiffer(AssertionError):
 
     def __str__(self) -> str:
         count, looks = len(self.findings), ", ".join(sorted({finding.look for finding in self.findings}))
-        lines = [f"{count} bad weight{'s' * (count != 1)} ({looks})", *map(str, self.findings[:_MOST_LINES])]
-        return "\n".join(lines + [f"and {count - _MOST_LINES} more"] * (count > _MOST_LINES))
+        lines = [f"{count} bad weight{'' if count == 1 else 's'} ({looks})", *map(str, self.findings[:_MOST_LINES])]
+        if count > _MOST_LINES:
+            lines.append(f"and {count - _MOST_LINES} more")
+        return "\n".join(lines)
 
 
 def assert_intact(findings: Iterable[Finding]) -> None:

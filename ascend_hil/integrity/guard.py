@@ -14,8 +14,8 @@ _GAP = 0.5  # the mean for a token. An engine with wrong weights is off by sever
 _ROWS = 64
 _TENSORS, _ELEMENTS = 64, 1024
 _PATIENCE = 3  # updates in a row
-_LEAST_RATE = 1e-7  # early in a warm-up, a step is lost even in fp32
-_LEAST_SHARE = 0.1  # of the sampled weights. Those of unused towers and experts stand still in any job
+_MIN_RATE = 1e-7  # early in a warm-up, a step is lost even in fp32
+_MIN_MOVED_SHARE = 0.1  # of the sampled weights. Those of unused towers and experts stand still in any job
 
 
 class JobStopped(AssertionError):
@@ -24,8 +24,8 @@ class JobStopped(AssertionError):
 
 class Guard(Listener):
     def __init__(self) -> None:
-        self._still: Counter[int] = Counter()  # for each engine, its last updates that moved too little
-        _gap_limit()  # a wrong one is refused at once
+        self._stalled_updates: Counter[int] = Counter()  # for each engine, updates in a row that moved too little
+        _gap_limit()  # raises now if the variable is not a number
 
     def stepped(self, trainer: Any, batch: Batch) -> None:
         _require_synced(trainer.config, trainer.global_steps, [each for each in batch.versions if each is not None])
@@ -37,13 +37,13 @@ class Guard(Listener):
         rate, before = max(group["lr"] for group in engine.optimizer.param_groups), _sample(engine.optimizer)
         norm = optimizer_step()
         scales_its_loss = getattr(engine, "scaler", None) or engine.engine_config.dtype == "float16"
-        if norm == 0 or rate < _LEAST_RATE or not len(before) or scales_its_loss:
+        if norm == 0 or rate < _MIN_RATE or not len(before) or scales_its_loss:
             return norm
         share = float(((_sample(engine.optimizer) - before).abs() > 0).float().mean())  # NaN does not move
         # Megatron's optimizer may show bf16 copies of its fp32 weights, of which a step changes few.
-        moved = share >= _LEAST_SHARE if isinstance(engine.optimizer, torch.optim.Optimizer) else share > 0
-        self._still[id(engine)] = 0 if moved else self._still[id(engine)] + 1
-        if self._still[id(engine)] >= _PATIENCE:
+        moved = share >= _MIN_MOVED_SHARE if isinstance(engine.optimizer, torch.optim.Optimizer) else share > 0
+        self._stalled_updates[id(engine)] = 0 if moved else self._stalled_updates[id(engine)] + 1
+        if self._stalled_updates[id(engine)] >= _PATIENCE:
             raise JobStopped(
                 f"{_PATIENCE} updates in a row have hardly moved the weights. The last changed {share:.1%} of a "
                 f"sample, at the learning rate {rate:.3g} and the gradient norm {norm}. verl skips an update whose "
@@ -53,7 +53,7 @@ class Guard(Listener):
 
 
 def _sample(optimizer: Any) -> Any:
-    """Of this rank's shards."""
+    """Some elements of this rank's shards of the weights."""
     import torch
 
     weights = [weight for group in optimizer.param_groups for weight in group["params"]]
@@ -82,7 +82,7 @@ def _require_synced(config: Any, step: int, versions: list[int]) -> None:
 
 
 def _allowed_lag(config: Any) -> int | None:
-    """In steps. None where the config sets no bound."""
+    """By how many steps the rollout may be behind. None where the config sets no bound."""
     skips = (config.get("skip", {}).get(name, {}) for name in ("rollout", "rollout_tq"))
     if any(each.get("enable") for each in skips):  # it trains on stored responses
         return None

@@ -1,12 +1,14 @@
 """Shows a listener what verl's trainers do, from inside their processes. It changes nothing that they compute."""
 
 import functools
+import importlib.abc
+import importlib.util
+import sys
 from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, Protocol
 from unittest.mock import patch
-
-from ascend_hil.integrity.import_hooks import after_import
 
 # One response, without padding: its group as `uid`, `is_padding`, and an array for each field that it has.
 Row = dict[str, Any]
@@ -46,7 +48,7 @@ def _observe_v1(listener: Listener, module: ModuleType) -> None:
     @functools.wraps(step)
     def observed_step(trainer: Any, *args: Any, **options: Any) -> Any:
         keys = step(trainer, *args, **options)  # every stage's output is still in the queue
-        listener.stepped(trainer, QueuedBatch(module.tq, keys))
+        listener.stepped(trainer, _QueuedBatch(module.tq, keys))
         return keys
 
     module.PPOTrainer.step = observed_step
@@ -93,7 +95,7 @@ def _call_before(owner: type, name: str, function: Callable[..., None]) -> None:
     setattr(owner, name, observed)
 
 
-class QueuedBatch:
+class _QueuedBatch:
     def __init__(self, queue: Any, keys: Any) -> None:
         self._queue, self._keys = queue, keys
 
@@ -131,3 +133,34 @@ class PaddedBatch:
         found = {name: row[name][masks.get(name, in_response)] for name in fields if name in row}
         arrays = {name: values.double().numpy() for name, values in found.items()}
         return arrays | {"uid": str(self._others["uid"][index]), "is_padding": False}
+
+
+def after_import(name: str, function: Callable[[ModuleType], None]) -> None:
+    """Calls `function` with another package's module, now or as soon as that has been imported."""
+    if name in sys.modules:
+        function(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, _ImportHook(name, function))
+
+
+class _ImportHook(importlib.abc.MetaPathFinder):
+    def __init__(self, name: str, function: Callable[[ModuleType], None]) -> None:
+        self._name, self._function, self._searching = name, function, False
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name != self._name or self._searching:
+            return None
+        self._searching = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._searching = False
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_call(module: ModuleType) -> None:
+                execute(module)
+                self._function(module)
+
+            spec.loader.exec_module = execute_and_call  # type: ignore[method-assign]
+        return spec

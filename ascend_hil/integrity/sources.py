@@ -1,10 +1,10 @@
-"""The bytes of a tensor in row-major order, read a block at a time so that memory stays bounded."""
+"""The bytes of a tensor in row-major order, and their digests. They are read in blocks, so memory stays bounded."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -20,10 +20,11 @@ _ITEM_BYTES = {
     **dict.fromkeys(("float32", "int32"), 4),
     **dict.fromkeys(("float64", "int64"), 8),
 }
+Weights = Mapping[str, Any] | Iterable[tuple[str, Any]]
 
 
 class Source(ABC):
-    """A tensor, or a recipe for one. `dtype` is torch's name without the prefix, as in `bfloat16`."""
+    """A tensor, or a rule that generates one. `dtype` is torch's name without the prefix, as in `bfloat16`."""
 
     dtype: str
     shape: tuple[int, ...]
@@ -85,7 +86,7 @@ class Exact(Source):
         return np.frombuffer(self.data, np.uint8)[start:stop]
 
 
-class _Live(Source):
+class _TorchSource(Source):
     """A torch tensor of any layout, on any device."""
 
     def __init__(self, tensor: Any) -> None:
@@ -107,18 +108,7 @@ class _Live(Source):
         return np.ascontiguousarray(_elements(self._integers, start // size, stop // size)).view(np.uint8)
 
 
-def _elements(tensor: Any, start: int, stop: int) -> np.ndarray:
-    if tensor.is_contiguous():
-        return tensor.view(-1)[start:stop].cpu().numpy()
-    row = tensor.numel() // len(tensor)
-    first, last = start // row, -(-stop // row)
-    if row * tensor.itemsize <= BLOCK_BYTES:
-        return _elements(tensor[first:last].contiguous(), start - first * row, stop - first * row)
-    parts = [_elements(tensor[i], max(start - i * row, 0), min(stop - i * row, row)) for i in range(first, last)]
-    return np.concatenate(parts)
-
-
-class _Cast(Source):
+class _CastSource(Source):
     """A floating-point source in another dtype, rounded a block at a time."""
 
     def __init__(self, source: Source, dtype: str) -> None:
@@ -133,15 +123,63 @@ class _Cast(Source):
         return cast
 
 
-def cast_to(source: Source, dtype: Any) -> Source:
+class Fingerprint(NamedTuple):
+    """A tuple, so that it passes through pickle, Ray and JSON."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    digest: str
+
+
+def digest(tensor: Any) -> str:
+    """xxh3-128 of the raw bytes in row-major order. Strides and device make no difference; -0.0 and NaN payloads do."""
+    source, hasher = _source_of(tensor), xxhash.xxh3_128()
+    for start, stop in source.spans():
+        hasher.update(source.read(start, stop))
+    return hasher.hexdigest()
+
+
+def fingerprints(weights: Weights, *, dtype: Any = None) -> list[Fingerprint]:
+    """Of a state dict or a stream of (name, tensor), in order. No tensor is kept, and a stream is used up.
+
+    With `dtype`, each floating-point weight counts as its cast to that.
+    """
+    return [Fingerprint(name, each.dtype, each.shape, digest(each)) for name, each in named_sources(weights, dtype)]
+
+
+def fingerprinting(weights: Weights, into: list[Fingerprint], *, dtype: Any = None) -> Iterator[tuple[str, Any]]:
+    """The same stream, to be sent on. Each weight's fingerprint is added to `into` as it passes."""
+    for pair in _pairs(weights):
+        into += fingerprints([pair], dtype=dtype)
+        yield pair
+
+
+def named_sources(weights: Weights, dtype: Any = None) -> Iterator[tuple[str, Source]]:
+    for name, tensor in _pairs(weights):
+        yield name, _source_of(tensor) if dtype is None else _cast_to(_source_of(tensor), dtype)
+
+
+def _elements(tensor: Any, start: int, stop: int) -> np.ndarray:
+    if tensor.is_contiguous():
+        return tensor.view(-1)[start:stop].cpu().numpy()
+    row = tensor.numel() // len(tensor)
+    first, last = start // row, -(-stop // row)
+    if row * tensor.itemsize <= BLOCK_BYTES:
+        return _elements(tensor[first:last].contiguous(), start - first * row, stop - first * row)
+    parts = [_elements(tensor[i], max(start - i * row, 0), min(stop - i * row, row)) for i in range(first, last)]
+    return np.concatenate(parts)
+
+
+def _cast_to(source: Source, dtype: Any) -> Source:
     """`dtype` is torch's, or its name. Integers and float8 stay as they are."""
     name = str(dtype).removeprefix("torch.")
     if name not in _FLOATS:
         raise HilError(f"cannot compare weights as {name}", f"Give one of {', '.join(_FLOATS)}.")
-    return _Cast(source, name) if source.dtype in _FLOATS and source.dtype != name else source
+    return _CastSource(source, name) if source.dtype in _FLOATS and source.dtype != name else source
 
 
-def source_of(value: Any) -> Source:
+def _source_of(value: Any) -> Source:
     if isinstance(value, Source):
         return value
     import torch
@@ -152,4 +190,8 @@ def source_of(value: Any) -> Source:
         raise HilError("a DTensor holds only this rank's shard", "Give its full_tensor() or its to_local().")
     if value.is_meta or value.is_quantized or value.is_nested or value.layout != torch.strided:
         raise HilError("a meta, quantized, nested or sparse tensor has no row-major bytes", "Give a dense tensor.")
-    return _Live(value)
+    return _TorchSource(value)
+
+
+def _pairs(weights: Weights) -> Iterable[tuple[str, Any]]:
+    return weights.items() if isinstance(weights, Mapping) else weights

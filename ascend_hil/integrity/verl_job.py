@@ -17,11 +17,9 @@ from ascend_hil.errors import HilError
 from ascend_hil.files import write_whole
 from ascend_hil.integrity.comparison import compare
 from ascend_hil.integrity.findings import Finding, MismatchKind, assert_intact
-from ascend_hil.integrity.fingerprints import Fingerprint, digest, fingerprinting, fingerprints
 from ascend_hil.integrity.guard import Guard
-from ascend_hil.integrity.import_hooks import after_import
-from ascend_hil.integrity.observer import observe
-from ascend_hil.integrity.sources import Exact
+from ascend_hil.integrity.observer import after_import, observe
+from ascend_hil.integrity.sources import Exact, Fingerprint, digest, fingerprinting, fingerprints
 
 LOG_VARIABLE = "ASCEND_HIL_SYNC_LOG"  # a folder, for the fingerprints of each sync
 # An engine that has not loaded this module refuses the name, and so shows it.

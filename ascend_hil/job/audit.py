@@ -1,12 +1,13 @@
 """Computes a job again from its config and its record, in a process that cannot import verl.
 
-Each stage is held to its own recorded inputs, and the audit ends at the first reading over its limit. So that one names
-the stage.
+Each stage is computed from its own recorded inputs, and the audit ends at the first error over its limit. That error
+therefore names the faulty stage.
 """
 
+import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -14,10 +15,10 @@ from typing import Any
 import numpy as np
 
 from ascend_hil.integrity.observer import Row
-from ascend_hil.job import saving, task
+from ascend_hil.job import task
 from ascend_hil.job.generation import Generation
-from ascend_hil.job.readings import EXACT, StageError, largest, name_of_the_turns, reported
 from ascend_hil.job.record import (
+    EXACT,
     FULLY_ASYNC,
     IGNORES_TEMPERATURE,
     LOGS_LATE,
@@ -25,29 +26,38 @@ from ascend_hil.job.record import (
     Job,
     JobStep,
     Record,
+    StageError,
     Sync,
     Update,
+    largest,
+    measured,
+    name_of_the_turns,
+    reported,
 )
-from ascend_hil.job.replay import Learner, Loss, Network, Outputs, in_tokens, padded, tokens_of
+from ascend_hil.job.replay import Learner, Loss, Network, Outputs, padded, token_error, tokens_of
 from ascend_hil.job.settings import Loop, RoleSettings
 from ascend_hil.job.targets import Targets, columns_of
 from ascend_hil.ranks import Rank
-from ascend_hil.training.trace import Tensors
+from ascend_hil.training import limits, reference_export
+from ascend_hil.training.compare import same_tensors
+from ascend_hil.training.spec import merged
+from ascend_hil.training.trace import LOG_PROBS, Tensors, digest
 
 
 def audit(rank: Rank, job: Job, record: Record, known_error: str = "") -> tuple[list[StageError], Counter[str]]:
-    """With counts of what the job met."""
+    """The errors up to the first one over its limit, and counts of events such as rejected tokens."""
     rank = replace(rank, folder=rank.folder / (known_error or "right"))
     rank.folder.mkdir()
     task.write_model(rank.folder, job)
-    met: Counter[str] = Counter()
+    counts: Counter[str] = Counter()
     readings: list[StageError] = []
-    whole = _Sft(rank, job, record, met, 1) if job.trainer == "sft" else _Ppo(rank, job, record, met, known_error)
-    for reading in whole.readings():
+    given = rank, job, record, counts
+    auditor = _Sft(*given, temperature=1) if job.trainer == "sft" else _Ppo(*given, known_error)
+    for reading in auditor.readings():
         readings.append(reading)
         if reading.is_wrong:
             break
-    return readings, met
+    return readings, counts
 
 
 def _is_impossible(name: str, value: float | None) -> bool:
@@ -58,10 +68,10 @@ def _is_impossible(name: str, value: float | None) -> bool:
 
 
 class _Audit:
-    """What both trainers have."""
+    """What the audits of PPO and SFT share."""
 
-    def __init__(self, rank: Rank, job: Job, record: Record, met: Counter[str], temperature: float) -> None:
-        self.rank, self.job, self.record, self.met, self.config = rank, job, record, met, record.config
+    def __init__(self, rank: Rank, job: Job, record: Record, counts: Counter[str], temperature: float) -> None:
+        self.rank, self.job, self.record, self.counts, self.config = rank, job, record, counts, record.config
         self.temperature, self.loop = temperature, Loop.of(record.config, job.entry)
         self.steps = range(1, self.loop.steps + 1)
         self.actor = self.learner("actor")
@@ -74,30 +84,29 @@ class _Audit:
 
     def start(self) -> Iterator[StageError]:
         for learner in self.learners:
-            yield StageError("update", 0, f"the {learner.name} was never trained", not learner.waiting)
+            yield StageError("update", 0, f"the {learner.name} was never trained", not learner.pending)
             yield learner.loaded()
 
     def resumed(self, number: int) -> Iterator[StageError]:
         for learner in self.learners:
             for reading in learner.resumed(number):
-                self.met["resumptions"] += 1
+                self.counts["resumptions"] += 1
                 yield reading
 
     def end(self, saved: list[int], kept: int | None, checkpoint: dict[str, list[str]]) -> Iterator[StageError]:
-        yield StageError("update", self.steps[-1], "updates too many", sum(len(each.waiting) for each in self.learners))
-        yield from saving.checkpoints(self.record, saved, kept)
+        yield StageError("update", self.steps[-1], "updates too many", sum(len(each.pending) for each in self.learners))
+        yield from _audit_checkpoints(self.record, saved, kept)
         if saved:
-            yield from saving.saved_model(self.rank, self.record, self.actor, saved[-1], checkpoint)
+            yield from _audit_saved_model(self.rank, self.record, self.actor, saved[-1], checkpoint)
         for number, metrics in self.record.metrics.items():
             wrong = [name for name, value in metrics.items() if _is_impossible(name, value)]
             yield StageError(
                 "metrics", number, "fractions and times that cannot be", len(wrong), where=", ".join(wrong)
             )
 
-    def due(self, frequency: int) -> list[int]:
-        return [
-            it for it in self.steps if it in (*self.job.stops, self.steps[-1]) or (frequency > 0 and not it % frequency)
-        ]
+    def steps_saved(self, frequency: int) -> list[int]:
+        last = (*self.job.stops, self.steps[-1])
+        return [step for step in self.steps if step in last or (frequency > 0 and step % frequency == 0)]
 
     def results(self, learner: Learner, number: int, prefix: str) -> Iterator[StageError]:
         for name, values in zip(("loss", "grad_norm"), zip(*learner.results[number], strict=True), strict=False):
@@ -105,18 +114,18 @@ class _Audit:
 
 
 class _Ppo(_Audit):
-    def __init__(self, rank: Rank, job: Job, record: Record, met: Counter[str], known_error: str) -> None:
+    def __init__(self, rank: Rank, job: Job, record: Record, counts: Counter[str], known_error: str) -> None:
         config, self._known_error = record.config, known_error
         if job.entry == FULLY_ASYNC:
             record = _by_sync(record, Loop.of(config, job.entry).parts)
         self._rollout, self._trainer = config["actor_rollout_ref"]["rollout"], config["trainer"]
-        self._generation = Generation(job, record, met, known_error)
-        self._targets = Targets(config, self._generation, met, known_error)
-        super().__init__(rank, job, record, met, self._rollout["temperature"])
+        self._generation = Generation(job, record, counts, known_error)
+        self._targets = Targets(config, self._generation, counts, known_error)
+        super().__init__(rank, job, record, counts, self._rollout["temperature"])
         enabled = config["critic"]["enable"]
-        if config["algorithm"]["adv_estimator"] == "gae" if enabled is None else enabled:
+        if enabled or (enabled is None and config["algorithm"]["adv_estimator"] == "gae"):
             self.learners.insert(0, self.learner("critic"))
-        self._engine: Network | None = None  # for one that does not show its weights
+        self._engine: Network | None = None  # for an engine whose weights are not recorded
         if self._rollout["name"] != "light":
             spec = replace(self.actor.network.spec, precision="bf16")
             temperature = 1 if known_error == IGNORES_TEMPERATURE else self.temperature
@@ -133,7 +142,7 @@ class _Ppo(_Audit):
             "data", 0, "steps are missing or repeated", [step.number for step in steps] != list(self.steps)
         )
         yield from self.start()
-        yield from saving.sync(self.record, self.actor, 0)
+        yield from _audit_sync(self.record, self.actor, 0)
         for step in steps:
             yield from self._step(step)
             later = {tokens_of(row) for each in steps[step.number :] for row in each.rows}
@@ -143,10 +152,10 @@ class _Ppo(_Audit):
                 self._targets.resume()
             yield from self.resumed(step.number)
             if self.loop.syncs_last or step is not steps[-1]:
-                yield from saving.sync(self.record, self.actor, step.number)
+                yield from _audit_sync(self.record, self.actor, step.number)
         # V0 saves nothing while only the critic trains.
         first = 0 if self._trainer.get("use_v1") else self._trainer["critic_warmup"]
-        saved = [number for number in self.due(frequency) if frequency > 0 and number >= first]
+        saved = [number for number in self.steps_saved(frequency) if frequency > 0 and number >= first]
         checkpoint = self.config["actor_rollout_ref"]["actor"]["checkpoint"]
         yield from self.end(saved, self._trainer["max_actor_ckpt_to_keep"], checkpoint)
         for step in steps:
@@ -169,7 +178,7 @@ class _Ppo(_Audit):
             if self._trainer["critic_warmup"] <= number:
                 yield from self._updates(self.actor, number, part, self._targets.policy_loss)
             else:
-                self.met["steps of the critic alone"] += 1
+                self.counts["steps of the critic alone"] += 1
 
     def _log_probs(self, number: int, rows: list[Row]) -> Iterator[StageError]:
         actor, stage = self.actor, "log-probs"
@@ -195,7 +204,7 @@ class _Ppo(_Audit):
             return StageError(stage, number, f"the batch lacks {field}", 1)
         output = "values" if field == "values" else "log_probs"
         found = {output: padded([row[field] for row in rows])}
-        return in_tokens(stage, number, what, network.compare(weights, rows, found), output)
+        return token_error(stage, number, what, network.compare(weights, rows, found), output)
 
     def _updates(self, learner: Learner, number: int, rows: list[Row], loss: Loss) -> Iterator[StageError]:
         options, epochs = RoleSettings.of(self.config, learner.name).own, []
@@ -216,7 +225,7 @@ class _Ppo(_Audit):
             epochs.append(order)
         learner.schedule_step += 1
         reordered = sum(each != epochs[0] for each in epochs)
-        self.met["shuffled mini-batches"] += reordered
+        self.counts["shuffled mini-batches"] += reordered
         if not options["shuffle"]:
             yield StageError("update", number, "epochs whose mini-batches are shuffled", reordered)
 
@@ -231,7 +240,7 @@ class _Ppo(_Audit):
         # The fully asynchronous trainer logs the mean of its parts' means, which differs for a mean over tokens.
         size = len(rows) // (self.loop.parts if self.job.entry == FULLY_ASYNC else 1)
         turns = name_of_the_turns(self.record.metrics.get(step.number, {}))
-        parts = [_series_of(rows[start : start + size], turns) for start in range(0, len(rows), size)]
+        parts = [_metric_values(rows[start : start + size], turns) for start in range(0, len(rows), size)]
         for name in parts[0]:
             for kind, reduce in {"mean": np.mean, "min": np.min, "max": np.max}.items():
                 value = reduce([reduce(part[name]) for part in parts])
@@ -243,7 +252,7 @@ class _Ppo(_Audit):
             yield self._generation.dumped("training", step.number, [(row["prompts"], row["responses"]) for row in rows])
 
 
-def _series_of(rows: list[Row], turns: str) -> dict[str, Any]:
+def _metric_values(rows: list[Row], turns: str) -> dict[str, Any]:
     answered, found = [row for row in rows if len(row["responses"])], columns_of(rows)
     return {
         "critic/score": [row["rm_scores"].sum() for row in answered],
@@ -278,7 +287,7 @@ class _Sft(_Audit):
         for number in self.steps:
             if len(epoch) + size > len(known):
                 epoch = []
-                self.met["epochs that ended"] += 1
+                self.counts["epochs that ended"] += 1
             sequences = self.actor.next_sequences()
             epoch += sequences
             wrong = abs(size - len(sequences)) + len(epoch) - len(known.keys() & epoch)
@@ -289,15 +298,15 @@ class _Sft(_Audit):
                 yield self._validation(number, list(known.values()), size)
             yield from self.resumed(number)
         frequency = len(known) // size if trainer["save_freq"] == "after_each_epoch" else trainer["save_freq"]
-        yield from self.end(self.due(frequency), trainer["max_ckpt_to_keep"], self.config["checkpoint"])
+        yield from self.end(self.steps_saved(frequency), trainer["max_ckpt_to_keep"], self.config["checkpoint"])
         for number in self.steps:
             yield from self.results(self.actor, number, "train")
 
     def _validation(self, number: int, rows: list[Row], size: int) -> StageError:
         """The mean of the whole batches' losses."""
-        said = self.actor.network.log_probs(self.actor.weights, rows)
+        log_probs = self.actor.network.log_probs(self.actor.weights, rows)
         losses = [
-            _likelihood(rows[start : start + size], {"log_probs": padded(said[start : start + size])})[0]
+            _likelihood(rows[start : start + size], {"log_probs": padded(log_probs[start : start + size])})[0]
             for start in range(0, len(rows) - size + 1, size)
         ]
         return reported(self.record, "validation", number, "val/loss", np.mean(losses), self.actor.metric_limit)
@@ -315,3 +324,67 @@ def _likelihood(rows: list[Row], outputs: Outputs) -> tuple[float, Outputs]:
     counted = columns_of(rows)["response_mask"]
     slopes = -counted / counted.sum()
     return float((slopes * outputs["log_probs"]).sum()), {"log_probs": slopes}
+
+
+def _audit_sync(record: Record, actor: Learner, version: int) -> Iterator[StageError]:
+    """The light engine holds the nearest number in bf16. verl may round an adapter, and its product, first."""
+    config, rollout = record.config, record.config["actor_rollout_ref"]["rollout"]
+    if rollout["name"] != "light":
+        return
+    syncs = [each for each in record.all(Sync) if each.version == version]
+    devices = rollout["n_gpus_per_node"] if rollout["nnodes"] else config["trainer"]["n_gpus_per_node"]
+    missing = devices // rollout["tensor_model_parallel_size"] - len({each.replica for each in syncs})
+    yield StageError("sync", version, "engines that got no weights", max(missing, 0))
+    wanted, lora = actor.weights, actor.network.spec.lora
+    tolerance = {name: np.abs(np.spacing(each)) * 2**15 for name, each in wanted.items()}
+    if lora:
+        sizes = merged({name: np.abs(each) for name, each in wanted.items()}, lora.alpha / lora.rank)
+        wanted = merged(wanted, lora.alpha / lora.rank)
+        tolerance = {name: 1.5 * limits.ROUNDING["bf16"] * each for name, each in sizes.items()}
+    wrong = [
+        name
+        for each in syncs
+        for name, found in each.weights.items()
+        if not (np.abs(found - wanted[name]) <= tolerance[name]).all()
+    ]
+    yield StageError("sync", version, "weights that an engine holds wrongly", len(wrong), where=next(iter(wrong), ""))
+
+
+def _audit_checkpoints(record: Record, saved: Sequence[int], kept: int | None) -> Iterator[StageError]:
+    """`saved` are the steps that should have been, and `kept` is how many of them stay."""
+    found = {int(path.split("/")[1].rpartition("_")[2]) for path in record.files if _is_of_the_actor(path)}
+    wanted = set(saved[-kept:] if kept else saved)
+    yield StageError("checkpoint", max(saved, default=0), "steps that are saved or kept wrongly", len(found ^ wanted))
+    if saved:
+        latest = record.files.get("checkpoints/latest_checkpointed_iteration.txt", b"").decode()
+        yield StageError("checkpoint", saved[-1], "the latest step is noted wrongly", latest != str(saved[-1]))
+
+
+def _is_of_the_actor(path: str) -> bool:
+    parts = path.split("/")
+    return parts[0] == "checkpoints" and len(parts) > 2 and parts[2] not in ("critic", "data.pt", "transfer_queue")
+
+
+def _audit_saved_model(
+    rank: Rank, record: Record, actor: Learner, step: int, options: dict[str, Any]
+) -> Iterator[StageError]:
+    """As its user would load it. `options` is the actor's section for checkpoints."""
+    if "hf_model" not in options["save_contents"]:
+        return
+    folder = rank.folder / "saved"
+    for path, content in record.files.items():
+        if f"global_step_{step}/" in path and "huggingface/" in path and _is_of_the_actor(path):
+            (file := folder / path.partition("huggingface/")[2]).parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content)
+    loaded = reference_export.load(rank, actor.network.spec, folder)
+    where = next(iter(loaded.missing), "")
+    yield StageError("checkpoint", step, "tensors that the saved hf_model lacks", len(loaded.missing), where=where)
+    wanted = {name: digest(each) for name, each in actor.weights.items() if not name.startswith("mtp.")}
+    what, limit = "error in the saved hf_model", limits.ROUNDING["bf16"]
+    yield measured("checkpoint", step, what, lambda it: same_tensors(it, what, loaded.trace.initial, wanted, limit))
+    (folder / "config.json").write_text(json.dumps(actor.network.spec.model.config))
+    found, right = (
+        it.trace.steps[0].tokens[LOG_PROBS] for it in (loaded, reference_export.load(rank, actor.network.spec, folder))
+    )
+    error = largest(np.concatenate([found[index] - right[index] for index in right]))
+    yield StageError("checkpoint", step, "error in a log-prob that the saved config brings", error, limits.TOKENS.fp32)

@@ -1,6 +1,6 @@
 """The light rollout engine: plain transformers on the host. It has no weights but those that verl sends it.
 
-`rollout.engine_kwargs.light.first` gives its first request a fate: `held` until a sync interrupts it, `empty` as one
+`rollout.engine_kwargs.light.first` gives its first request a fault: `held` until a sync interrupts it, `empty` as one
 that was aborted, or `failed` together with the rest of its group.
 """
 
@@ -49,10 +49,10 @@ class LightServer:
         self._version, self._is_awake = -1, True
         self._label: dict[str, int | None] = {}
         self._asked: Counter[object] = Counter()
-        self._fate = config.engine_kwargs.get("light", {}).get("first")
+        self._first_fault = config.engine_kwargs.get("light", {}).get("first")
         self._first_prompt: tuple[int, ...] = ()
-        self._admitting, self._aborted, self._rejects = asyncio.Event(), asyncio.Event(), False
-        self._admitting.set()
+        self._accepts_requests, self._aborted, self._rejects = asyncio.Event(), asyncio.Event(), False
+        self._accepts_requests.set()
 
     async def load(self, packed: bytes, label: int | None, lora: dict[str, Any] | None, is_adapter: bool) -> None:
         """Like vLLM, it rounds the weights to bf16, and refuses a name that the model lacks."""
@@ -75,16 +75,16 @@ class LightServer:
     ) -> TokenOutput:
         if self._rejects:
             return TokenOutput(token_ids=[], stop_reason="aborted", extra_fields=dict(self._label))
-        await self._admitting.wait()
+        await self._accepts_requests.wait()
         assert self._is_awake, "a request reached a sleeping engine"
         prompt, label = tuple(prompt_ids), dict(self._label)
-        fate = self._fate_of(prompt)
-        if fate == "failed":
+        fault = self._fault_of(prompt)
+        if fault == "failed":
             raise ConnectionError("the engine fails this prompt, as it was told to")
-        budget = {"held": 2, "empty": 0}.get(fate, sampling_params.get("max_tokens", self._config.response_length))
-        tokens, log_probs = self._continue(prompt, sampling_params, image_data, budget)
+        budget = {"held": 2, "empty": 0}.get(fault, sampling_params.get("max_tokens", self._config.response_length))
+        tokens, log_probs = self._decode(prompt, sampling_params, image_data, budget)
         write(GenerationRequest(self._version, prompt, sampling_params, tuple(tokens), tuple(log_probs)))
-        if fate == "held":
+        if fault == "held":
             await self._aborted.wait()
         routes = None
         if self._config.enable_rollout_routing_replay:
@@ -93,39 +93,40 @@ class LightServer:
             token_ids=tokens,
             log_probs=log_probs if sampling_params.get("logprobs") and tokens else None,
             routed_experts=routes,
-            stop_reason="aborted" if fate else "completed",
+            stop_reason="aborted" if fault else "completed",
             extra_fields=label,
         )
 
-    def _fate_of(self, prompt: tuple[int, ...]) -> str:
+    def _fault_of(self, prompt: tuple[int, ...]) -> str:
         if task.question_in(prompt) in task.VALIDATION:
             return ""
-        is_first, self._first_prompt = not self._first_prompt, self._first_prompt or prompt
-        return (self._fate or "") if is_first or (self._fate == "failed" and prompt == self._first_prompt) else ""
+        if not self._first_prompt:
+            self._first_prompt = prompt
+            return self._first_fault or ""
+        return "failed" if self._first_fault == "failed" and prompt == self._first_prompt else ""
 
-    def _continue(
+    def _decode(
         self, prompt: tuple[int, ...], sampling: dict[str, Any], pictures: Any, budget: int
     ) -> tuple[list[int], list[float]]:
         """Each log-prob is from before top-k and top-p, as the trainer computes it."""
         turn = self._asked[prompt]
         self._asked[prompt] += 1
         random = torch.Generator().manual_seed(zlib.crc32(repr((prompt, self._replica, turn)).encode()))
-        dictated = self._calls(prompt, turn)
-        length = len(dictated) + 1 if dictated else _LENGTHS[(turn + len(prompt) + 2 * self._replica) % len(_LENGTHS)]
+        scripted = self._calls(prompt, turn)
+        length = len(scripted) + 1 if scripted else _LENGTHS[(turn + len(prompt) + 2 * self._replica) % len(_LENGTHS)]
         inputs = dict(AutoImageProcessor.from_pretrained(self._path)(pictures, return_tensors="pt")) if pictures else {}
-        tokens, seen = dictated[:budget], 0
+        tokens, seen = scripted[:budget], 0
         log_probs: list[float] = []
         while len(log_probs) < budget and task.END not in tokens:
             so_far = [*prompt, *tokens[: budget - 1]]
             positions = torch.from_numpy(task.positions_of(so_far, self._info))[..., None, seen:]
             output = self._model(input_ids=torch.tensor([so_far[seen:]]), position_ids=positions, **inputs)
-            every = (output.logits[0, max(len(prompt) - 1 - seen, 0) :] / (sampling["temperature"] or 1)).log_softmax(
-                -1
-            )
+            logits = output.logits[0, max(len(prompt) - 1 - seen, 0) :]
+            every = (logits / (sampling["temperature"] or 1)).log_softmax(-1)
             inputs, seen = {"past_key_values": output.past_key_values}, len(so_far)
             if len(tokens) < budget:
                 ends = len(tokens) + 1 == length < budget and not self._config.ignore_eos
-                tokens.append(task.END if ends else _drawn(every[-1], sampling, random))
+                tokens.append(task.END if ends else _sample_token(every[-1], sampling, random))
             log_probs += every.gather(-1, torch.tensor(tokens[len(log_probs) :])[:, None])[:, 0].tolist()
         return tokens, log_probs
 
@@ -139,13 +140,13 @@ class LightServer:
 
     async def abort_all_requests(self, reject_request: bool = False) -> None:
         self._rejects = reject_request
-        self._admitting.clear()
+        self._accepts_requests.clear()
         self._aborted.set()
         self._aborted = asyncio.Event()
 
     async def resume_generation(self) -> None:
         self._rejects = False
-        self._admitting.set()
+        self._accepts_requests.set()
 
     async def sleep(self) -> None:
         self._is_awake = not self._config.free_cache_engine
@@ -159,8 +160,8 @@ class LightServer:
     release_kv_cache = resume_kv_cache = clear_kv_cache
 
 
-def _drawn(log_probs: torch.Tensor, sampling: dict[str, Any], random: torch.Generator) -> int:
-    """Of the tokens that are text. An engine without weights draws them all alike."""
+def _sample_token(log_probs: torch.Tensor, sampling: dict[str, Any], random: torch.Generator) -> int:
+    """Only text tokens are drawn. An engine without weights gives them all the same chance."""
     first = task.END + 1
     chances, order = log_probs[first : task.PICTURE].nan_to_num(0).softmax(-1).sort(descending=True)
     chances = chances * (chances.cumsum(0) - chances < sampling["top_p"])
@@ -182,7 +183,7 @@ class Replica(RolloutReplica):
 
 
 class Adapter(BaseRollout):
-    """In each rank of the trainer, or of a rollout on devices of its own. A replica's first rank speaks for it."""
+    """In each rank of the trainer, or of a rollout on devices of its own. A replica's first rank calls its server."""
 
     def __init__(self, config: Any, model_config: Any, device_mesh: Any, replica_rank: int = -1, **_: Any) -> None:
         super().__init__(config, model_config, device_mesh)

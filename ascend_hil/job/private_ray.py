@@ -26,11 +26,13 @@ from ray._private.accelerators.npu import NPUAcceleratorManager
 from ascend_hil.job import worker_stub
 
 _LONGEST_REQUEST = 1 << 18
+_RANK_VARIABLES = "RANK LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE MASTER_ADDR MASTER_PORT DIST_INIT_METHOD"
 
 
-def prepare_clusters(devices: int, forks: bool, setup_hook: str) -> None:
-    """Makes each later `ray.init` start one. Call it once, from a process that has started no thread and no device."""
-    os.environ.pop("RAY_ADDRESS", None)
+def isolate_environment() -> None:
+    """Keeps a later cluster on loopback and closed to other users, and hides this launch's own ranks from it."""
+    for name in ("RAY_ADDRESS", *_RANK_VARIABLES.split()):
+        os.environ.pop(name, None)
     os.environ.update(
         RAY_AUTH_MODE="token",
         RAY_AUTH_TOKEN=secrets.token_hex(32),
@@ -39,6 +41,11 @@ def prepare_clusters(devices: int, forks: bool, setup_hook: str) -> None:
         RAY_worker_niceness="0",  # at Ray's own 15, a job starves beside any other check
         RAY_worker_register_timeout_seconds="600",
     )
+
+
+def prepare_clusters(devices: int, forks: bool, setup_hook: str) -> None:
+    """Makes each later `ray.init` start one. Call it once, from a process that has started no thread and no device."""
+    isolate_environment()
     short = f"/proc/{os.getpid()}/cwd"  # the path of a socket holds at most 107 bytes
     # Even without its dashboard, Ray starts a process that asks cloud metadata addresses where it runs.
     node_class: Any = ray._private.node.Node
@@ -71,7 +78,7 @@ def prepare_clusters(devices: int, forks: bool, setup_hook: str) -> None:
 
 
 def _fork_the_workers(address: str) -> None:
-    """A job has about ten, and each would import verl."""
+    """A job has about ten workers, and each would otherwise import verl."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
         listener.bind(address)
         listener.listen()

@@ -23,7 +23,6 @@ from ascend_hil.rollout.setups import under
 from ascend_hil.subjects.verl_adapter import rollout
 from ascend_hil.subjects.verl_adapter.training import import_ahead
 
-_OF_THE_LAUNCH = "RANK LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE MASTER_ADDR MASTER_PORT DIST_INIT_METHOD"
 _IMPORTED_BY_WORKERS = (
     "datasets.packaged_modules.parquet.parquet",
     "ray.dag",
@@ -35,7 +34,7 @@ _IMPORTED_BY_WORKERS = (
     "verl.utils.dataset.rl_dataset",
     "verl.workers.engine_workers",
 )
-_TO_SHOW_STACKS = 5.0  # seconds before the deadline
+_STACKS_MARGIN = 5.0  # seconds before the deadline
 
 import_ahead()
 for _name in _IMPORTED_BY_WORKERS:
@@ -45,20 +44,19 @@ for _name in _IMPORTED_BY_WORKERS:
 
 def run_on_ray(rank: Rank, job: Job) -> Record:
     _prepare(rank, job)
-    for name in _OF_THE_LAUNCH.split():
-        os.environ.pop(name, None)
-    on_vllm = "actor_rollout_ref.rollout.name=vllm" in job.options
-    guard = ["ascend_hil.integrity.verl_job" if on_vllm else "ascend_hil.job.guarded"] * job.guarded
-    os.environ["VERL_USE_EXTERNAL_MODULES"] = ",".join([recorder.__name__, *guard])
-    for name in guard:  # a forked worker does not import verl again
-        importlib.import_module(name)
+    modules = [recorder.__name__]
+    if job.guarded:
+        on_vllm = "actor_rollout_ref.rollout.name=vllm" in job.options
+        modules.append("ascend_hil.integrity.verl_job" if on_vllm else "ascend_hil.job.guarded")
+        importlib.import_module(modules[-1])  # a forked worker does not import verl again
+    os.environ["VERL_USE_EXTERNAL_MODULES"] = ",".join(modules)
     os.environ[recorder.JOB_VARIABLE] = rollout.new_job_id()
     rank.remove_afterwards(rollout.sockets_of(os.environ[recorder.JOB_VARIABLE]))
     if job.entry_root:
         sys.path.append(str(job.entry_root))
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), sys.path[-1]]))
     prepare_clusters(job.devices, rank.may_fork, f"{recorder.__name__}.prepare_process")
-    _show_stacks_at(time.monotonic() + rank.seconds - _TO_SHOW_STACKS, rank.folder / "events")
+    _show_stacks_at(time.monotonic() + rank.seconds - _STACKS_MARGIN, rank.folder / "events")
     return _run(rank, job, importlib.import_module(job.entry or "verl.trainer.main_ppo"), ray.shutdown)
 
 
@@ -92,7 +90,7 @@ def _inputs(job: Job, folder: Path) -> list[str]:
     return [
         *data,
         *(f"{role}.model.path='{folder}/model'" for role in ("actor_rollout_ref", "critic")),
-        f"{'reward.' * (not has_old_keys)}custom_reward_function.path=pkg://{task.__name__}",
+        f"{'' if has_old_keys else 'reward.'}custom_reward_function.path=pkg://{task.__name__}",
         "++transfer_queue.backend.SimpleStorage.num_data_storage_units=1",
     ]
 
@@ -109,8 +107,10 @@ def _run(rank: Rank, job: Job, entry: ModuleType, end: Callable[[], None] | None
     logs = under("trainer", f"logger=[file] default_local_dir='{outputs}/checkpoints'")
     options = [each.replace("OUTPUTS/", f"{outputs}/") for each in job.options]
     # Hydra finds a script's files beside it. A user's own would bring back what the plan has left out.
-    beside = Path(verl.trainer.main_ppo.__file__ if job.entry_root else entry.__file__ or "").with_name("config")
-    flags = [f"--config-path={beside}", *["--config-name=ppo_trainer"] * bool(job.entry_root)]
+    configs = Path(verl.trainer.main_ppo.__file__ if job.entry_root else entry.__file__ or "").with_name("config")
+    flags = [f"--config-path={configs}"]
+    if job.entry_root:
+        flags.append("--config-name=ppo_trainer")
     own = [*_inputs(job, rank.folder), *logs, f"hydra.run.dir='{rank.folder}/hydra-{rank.index}'"]
     for number, stop in enumerate((*job.stops, "")):
         os.environ.update({recorder.STOP_VARIABLE: str(stop)}, VERL_FILE_LOGGER_PATH=str(events / f"{number}.jsonl"))

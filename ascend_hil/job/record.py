@@ -1,21 +1,26 @@
-"""A job, and what was seen of it. Any of its processes writes an event as a file, and the launch gathers them."""
+"""A job, what was seen of it, and what the audit says of each stage.
+
+Any of a job's processes writes an event as a file, and the launch gathers them in a `Record`.
+"""
 
 import json
 import os
 import pickle
 import time
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
+from ascend_hil.evidence import Measure
 from ascend_hil.files import write_whole
 from ascend_hil.integrity.observer import Row
 from ascend_hil.models.tiny import TinyModel
 from ascend_hil.models.toy import Model
 from ascend_hil.ranks.failures import Raised
-from ascend_hil.training.setups import ROLLOUT, override
+from ascend_hil.training.setups import ROLLOUT
 from ascend_hil.training.trace import Tensors
 
 FOLDER_VARIABLE = "ASCEND_HIL_JOB_EVENTS"
@@ -37,6 +42,7 @@ DROPS_EMPTY, NO_PENALTY = "an empty response is dropped", "the penalty is 1"
 FORGETS_KL, IGNORES_TEMPERATURE = "the KL coefficient starts anew", "the engine's log-probs ignore the temperature"
 LOGS_LATE, IGNORES_OLDER_KEYS = "an update is logged with the next step", "the older reward keys do nothing"
 _Kind = TypeVar("_Kind")
+EXACT = 1e-4  # for arithmetic in fp32 on values near 1
 
 
 @dataclass(frozen=True)
@@ -59,21 +65,8 @@ class Job:
 
 
 @dataclass(frozen=True)
-class DataFiles:
-    files: dict[str, list[dict[str, Any]]]  # their rows, by name
-    options: dict[str, Any] = field(default_factory=dict)  # of verl's `data`
-    trainer: str = "ppo"  # or sft
-    base_model: bool = False  # its tokenizer has a chat template, and its processor none
-    pictures: str = ""  # each prompt has one, in this form: path, bytes or dict
-
-    @property
-    def overrides(self) -> list[str]:
-        return [override(f"data.{name}", value) for name, value in self.options.items()]
-
-
-@dataclass(frozen=True)
 class Start:
-    """A job that stops and resumes has several."""
+    """A start of the trainer. A job that stops and resumes has several."""
 
     config: dict[str, Any]
 
@@ -85,7 +78,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class GenerationRequest:
-    version: int  # how many steps the engine's weights have behind them
+    version: int  # the number of steps that the engine's weights were trained for
     prompt: Tokens
     sampling: dict[str, Any]
     tokens: Tokens
@@ -104,7 +97,7 @@ class Update:
 
     role: str  # actor or critic
     rank: int
-    outputs: list[tuple[Tokens, dict[str, np.ndarray]]]  # for each sequence, what the model said at each token
+    outputs: list[tuple[Tokens, dict[str, np.ndarray]]]  # for each sequence, the model's outputs at each token
     before: Tensors | None  # only for a process's first update
     gradients: Tensors
     after: Tensors
@@ -159,6 +152,52 @@ def record_in(events: Path, outputs: Path, ended_by: Raised | None = None) -> Re
         if file.is_file()
     }
     return Record([pickle.loads(it.read_bytes()) for it in sorted(events.glob("*.event"))], metrics, files, ended_by)
+
+
+@dataclass(frozen=True)
+class StageError:
+    """The size of one error in one stage, with its limit. This is a measurement, and no exception."""
+
+    stage: str
+    step: int
+    what: str
+    error: float
+    limit: float = 0.0  # for a count of things that are wrong
+    unit: str = ""
+    where: str = ""
+
+    @property
+    def is_wrong(self) -> bool:
+        return not self.error <= self.limit
+
+
+def largest(errors: Any) -> float:
+    return float(np.nan_to_num(np.max(np.abs(errors), initial=0), nan=np.inf))
+
+
+def measured(stage: str, step: int, what: str, compare: Callable[[Measure], None]) -> StageError:
+    """The error by a comparison of the training checks. Those raise if a tensor is missing or has another shape."""
+    measure = Measure()
+    try:
+        compare(measure)
+    except AssertionError as mismatch:
+        return StageError(stage, step, what, np.inf, where=str(mismatch).rpartition(": ")[2])
+    [found] = measure.measurements
+    error = np.inf if found.value is None else found.value
+    return StageError(stage, step, what, error, found.limit or 0, found.unit, found.where)
+
+
+def reported(record: Record, stage: str, step: int, name: str, expected: Any, limit: float = EXACT) -> StageError:
+    """The error of a logged metric: relative, or absolute for a value below 1. A missing one gives infinity."""
+    found = record.metrics.get(step, {}).get(name)
+    error = np.inf if found is None else largest((found - expected) / max(abs(expected), 1))
+    return StageError(stage, step, f"error in {name}", error, limit, where=f"{found} for {expected:.7g}")
+
+
+def name_of_the_turns(metrics: dict[str, Any]) -> str:
+    """Before verl 0.9.1, V1 logs them only under a name of its own."""
+    own = "training/num_turns"
+    return own if f"{own}/mean" in metrics and "num_turns/mean" not in metrics else "num_turns"
 
 
 def _is_read(file: Path) -> bool:

@@ -1,4 +1,4 @@
-"""verl loads this in each of a job's processes. It registers the light engine, and writes down what happens."""
+"""verl loads this in each of a job's processes. It registers the light engine, and records what happens."""
 
 import contextlib
 import faulthandler
@@ -18,8 +18,7 @@ import ray.exceptions
 import torch
 from omegaconf import OmegaConf
 
-from ascend_hil.integrity.import_hooks import after_import
-from ascend_hil.integrity.observer import Batch, Listener, observe
+from ascend_hil.integrity.observer import Batch, Listener, after_import, observe
 from ascend_hil.job.record import (
     DENSE,
     FOLDER_VARIABLE,
@@ -124,7 +123,7 @@ def _prepare_trainer(trainer_class: type, method_name: str = "fit") -> None:
     def prepared(trainer: Any, *args: Any) -> Any:
         if stop := os.environ.get(STOP_VARIABLE):
             trainer.total_training_steps = int(stop)
-        if hasattr(trainer, "replay_buffer"):  # verl sleeps 2 s between looks, and has no option for it
+        if hasattr(trainer, "replay_buffer"):  # verl sleeps 2 s between polls, and has no option for it
             trainer.replay_buffer.poll_interval = _POLL_SECONDS
         return method(trainer, *args)
 
@@ -158,7 +157,7 @@ def _write_start(config: Any) -> None:
     write(Start(resolved))
 
 
-def _note_stages(module: Any) -> None:
+def _record_stages(module: Any) -> None:
     timer = module.marked_timer
 
     @contextlib.contextmanager
@@ -171,7 +170,7 @@ def _note_stages(module: Any) -> None:
     module.marked_timer = marked_timer
 
 
-def _note_exceptions() -> None:
+def _record_exceptions() -> None:
     """Where they are raised, since Ray passes on no frames, and V1's agent loop only logs them."""
     wrap = ray.exceptions.RayTaskError.__init__
 
@@ -202,14 +201,14 @@ def _prepare_engines(module: ModuleType) -> None:
             erf_gelu = importlib.import_module("ascend_hil.training.verl_steps").erf_gelu  # which imports verl
             torch.nn.GELU.forward = lambda _, x: erf_gelu(x)
         if worker.engine_config.strategy == "megatron":
-            _leave_out_mindspeeds_options(worker.engine)
+            _drop_mindspeed_options(worker.engine)
         torch.manual_seed(0)  # verl draws a critic's head, and peft its adapters
         reset(worker)
 
     module.TrainingWorker.reset = prepare_and_reset
 
 
-def _leave_out_mindspeeds_options(engine: Any) -> None:
+def _drop_mindspeed_options(engine: Any) -> None:
     """MindSpeed adds hundreds of options to Megatron's. Its stand-in has few, and the bridge would refuse the rest."""
     if getattr(importlib.import_module("mindspeed"), "__version__", None) != SIMULATED_VERSION:
         return
@@ -241,8 +240,8 @@ def _record_vllm(module: ModuleType) -> None:
     @functools.wraps(generate)
     async def recorded(server: Any, prompt_ids: list[int], sampling_params: dict[str, Any], **more: Any) -> Any:
         output = await generate(server, prompt_ids, dict(sampling_params), **more)
-        said = tuple(output.token_ids), tuple(output.log_probs or ())
-        write(GenerationRequest(output.extra_fields["global_steps"], tuple(prompt_ids), sampling_params, *said))
+        generated = tuple(output.token_ids), tuple(output.log_probs or ())
+        write(GenerationRequest(output.extra_fields["global_steps"], tuple(prompt_ids), sampling_params, *generated))
         return output
 
     module.vLLMHttpServer.generate = recorded
@@ -257,9 +256,9 @@ def _register_adapter(module: ModuleType) -> None:
 
 
 observe(_Recorder())
-_note_exceptions()
+_record_exceptions()
 for _trainer in ("ray_trainer", *(f"v1.trainer_{it}" for it in ("base", "sync", "colocate_async", "separate_async"))):
-    after_import(f"verl.trainer.ppo.{_trainer}", _note_stages)
+    after_import(f"verl.trainer.ppo.{_trainer}", _record_stages)
 after_import("verl.trainer.ppo.ray_trainer", lambda module: _prepare_trainer(module.RayPPOTrainer, "init_workers"))
 after_import("verl.trainer.ppo.v1.trainer_base", lambda module: _prepare_trainer(module.PPOTrainer))
 after_import("verl.trainer.main_ppo", _record_ppo)

@@ -1,7 +1,7 @@
-"""One of a job's models, held to plain transformers at the weights that it really had. Only a reference imports this.
+"""Compares one of a job's models with plain transformers, at the weights that it really had. Only the audit uses this.
 
-Each update has three parts, and each is held to the recorded result of the one before: the model's outputs, the
-gradients, and the optimizer's step. So rounding never carries over, and a job keeps its own precision and epsilon.
+Each update has three parts: the model's outputs, the gradients, and the optimizer's step. Each is computed from the
+recorded result of the one before. So rounding never carries over, and a job keeps its own precision and epsilon.
 """
 
 from collections import defaultdict, deque
@@ -18,8 +18,7 @@ from transformers import AutoImageProcessor
 from ascend_hil.evidence import Measure
 from ascend_hil.integrity.observer import Row
 from ascend_hil.job import task
-from ascend_hil.job.readings import StageError, measured
-from ascend_hil.job.record import Job, Tokens, Update
+from ascend_hil.job.record import Job, StageError, Tokens, Update, measured
 from ascend_hil.job.settings import RoleSettings
 from ascend_hil.models.checkpoint import Checkpoint
 from ascend_hil.training import limits, reference_model, side_losses
@@ -37,7 +36,7 @@ _NAMES = {"log_probs": LOG_PROBS, "entropy": ENTROPY, "values": "values"}
 # Megatron's gradients are read in bf16, and weights that are kept in bf16 have Adam's moments in it too.
 _ROUNDED_STEP = 4 * limits.ROUNDING["bf16"]
 _USUAL_WEIGHT = 0.04  # most of a trained model's are smaller. A toy's are larger, and so lose more of a step
-_MOST_LOST = 0.5
+_MAX_LOST_SHARE = 0.5
 _NEAR_THE_CLIP = 2.0**-7  # of a value, or of 1: the rounding of a bound that is computed in bf16
 
 
@@ -50,7 +49,7 @@ def padded(rows: Sequence[np.ndarray]) -> np.ndarray:
     return np.array([np.pad(row, (0, width - len(row))) for row in rows])
 
 
-def in_tokens(stage: str, step: int, what: str, comparison: Comparison, output: str) -> StageError:
+def token_error(stage: str, step: int, what: str, comparison: Comparison, output: str) -> StageError:
     return measured(
         stage, step, f"error in {what}", lambda it: replace(comparison, measure=it).tokens(0, _NAMES[output])
     )
@@ -72,9 +71,8 @@ class Network:
             self.stored.pop("lm_head.weight", None)
             self._model.lm_head = torch.nn.Linear(self._model.lm_head.in_features, 1, bias="lm_head.bias" in like)
         if spec.lora:
-            reference_model._add_adapters(
-                self._model, spec.lora, {name: it for name, it in like.items() if ".lora_" in name}
-            )
+            adapters = {name: it for name, it in like.items() if ".lora_" in name}
+            reference_model._add_adapters(self._model, spec.lora, adapters)
 
     def compare(self, weights: Tensors, rows: list[Row], found: Outputs, slopes: Outputs | None = None) -> Comparison:
         """`slopes` are the loss's gradient by the outputs."""
@@ -85,7 +83,7 @@ class Network:
             reference_model._rounding("fp32", 0),
             *(reference_model._rounding("bf16", number) for number in range(runs)),
         ]
-        exact, *rounded = (Trace(steps={0: self._pass(samples, each, slopes)}) for each in roundings)
+        exact, *rounded = (Trace(steps={0: self._run(samples, each, slopes)}) for each in roundings)
         reference = Reference(self.spec, exact, rounded[0] if rounded else None, tuple(rounded[1:]))
         lengths = [len(row["responses"]) for row in rows]
         tokens = {_NAMES[name]: {n: it[n, :length] for n, length in enumerate(lengths)} for name, it in found.items()}
@@ -93,12 +91,12 @@ class Network:
 
     def log_probs(self, weights: Tensors, rows: list[Row]) -> list[np.ndarray]:
         self._load(weights)
-        step = self._pass(list(map(self._sample, rows)), reference_model._rounding("fp32", 0), None)
+        step = self._run(list(map(self._sample, rows)), reference_model._rounding("fp32", 0), None)
         return list(step.tokens[LOG_PROBS].values())
 
     def gradients(self, weights: Tensors, rows: list[Row], slopes: Outputs) -> Tensors:
         self._load(weights)
-        return self._pass(list(map(self._sample, rows)), reference_model._rounding("fp32", 0), slopes).gradients
+        return self._run(list(map(self._sample, rows)), reference_model._rounding("fp32", 0), slopes).gradients
 
     def _load(self, weights: Tensors) -> None:
         with torch.no_grad():
@@ -121,7 +119,7 @@ class Network:
             routes=task.routes_of(tokens, info) if replays else None,
         )
 
-    def _pass(self, samples: list[Any], rounding: reference_model.Rounding, slopes: Outputs | None) -> StepTrace:
+    def _run(self, samples: list[Any], rounding: reference_model.Rounding, slopes: Outputs | None) -> StepTrace:
         step, trained = StepTrace(), {name: it for name, it in self._model.named_parameters() if it.requires_grad}
         for weight in trained.values():
             weight.grad = torch.zeros_like(weight)
@@ -165,18 +163,18 @@ class Learner:
         """`steps` is the length of its schedule."""
         by_rank = defaultdict(list)
         for update in (each for each in updates if each.role == name):
-            by_rank[update.rank].append(_under_plain_names(update, job) if role.on_megatron else update)
-        self.name, self._role, self._recipe = name, role, role.spec(job.model, steps)
-        self.waiting = deque(zip(*(by_rank[rank] for rank in sorted(by_rank)), strict=False))
-        self.weights: Tensors = (self.waiting[0][0].before if self.waiting else None) or {}
-        self.network = Network(self._recipe, folder, temperature, self.weights, name)
-        self._adam = _Adam(self._recipe, self.weights)
+            by_rank[update.rank].append(_with_transformers_names(update, job) if role.on_megatron else update)
+        self.name, self._role, self._spec = name, role, role.spec(job.model, steps)
+        self.pending = deque(zip(*(by_rank[rank] for rank in sorted(by_rank)), strict=False))
+        self.weights: Tensors = (self.pending[0][0].before if self.pending else None) or {}
+        self.network = Network(self._spec, folder, temperature, self.weights, name)
+        self._adam = _Adam(self._spec, self.weights)
         self.schedule_step = 0
         self.results: dict[int, list[tuple[float, float]]] = defaultdict(list)  # by step, each loss and gradient norm
 
     @property
     def is_exact(self) -> bool:
-        return self._recipe.precision == "fp32"
+        return self._spec.precision == "fp32"
 
     @property
     def metric_limit(self) -> float:
@@ -185,43 +183,45 @@ class Learner:
     def loaded(self) -> StageError:
         stored = self.network.stored
         found = {name: each for name, each in self.weights.items() if name in stored}
-        limit = limits.ROUNDING["bf16" if self._role.on_megatron or not self.is_exact or self._rounds else "fp32"]
+        limit = limits.ROUNDING[
+            "bf16" if self._role.on_megatron or not self.is_exact or self._has_bf16_weights else "fp32"
+        ]
         what = f"error in the {self.name}'s first weights"
         return measured("start-up", 0, what, lambda measure: same_tensors(measure, what, found, stored, limit))
 
     @property
-    def _rounds(self) -> bool:
-        return bool(self.waiting and self.waiting[0][0].rounded)
+    def _has_bf16_weights(self) -> bool:
+        return bool(self.pending and self.pending[0][0].rounded)
 
     def resumed(self, step: int) -> Iterator[StageError]:
-        """Where the next update is the first of another process."""
-        if self.waiting and self.results and (found := self.waiting[0][0].before):
+        """Compares the loaded weights, if the next update is the first after a restart."""
+        if self.pending and self.results and (found := self.pending[0][0].before):
             what = f"error in the {self.name}'s weights after loading"
             yield measured("checkpoint", step, what, lambda measure: same_tensors(measure, what, found, self.weights))
 
     def next_sequences(self) -> list[Tokens]:
-        return [tokens for rank in self.waiting[0] for tokens, _ in rank.outputs] if self.waiting else []
+        return [tokens for rank in self.pending[0] for tokens, _ in rank.outputs] if self.pending else []
 
     def update(self, step: int, rows: list[Row], loss: Loss) -> Iterator[StageError]:
         """`rows` are those of `next_sequences`."""
-        ranks = self.waiting.popleft()
-        said = [values for rank in ranks for _, values in rank.outputs]
+        ranks = self.pending.popleft()
+        recorded = [values for rank in ranks for _, values in rank.outputs]
         outputs = {
-            name: padded([each[name][len(row["prompts"]) - 1 : -1] for row, each in zip(rows, said, strict=True)])
-            for name in said[0]
+            name: padded([each[name][len(row["prompts"]) - 1 : -1] for row, each in zip(rows, recorded, strict=True)])
+            for name in recorded[0]
         }
         value, slopes = loss(rows, outputs)
         if "values" in outputs and not self.is_exact:
             slopes = {"values": self._slopes_at_the_clip(rows, outputs["values"], loss, ranks[0].gradients)}
         comparison = self.network.compare(self.weights, rows, outputs, slopes)
         for name in outputs:
-            yield in_tokens("update", step, f"the {self.name}'s {_NAMES[name]} while it trains", comparison, name)
+            yield token_error("update", step, f"the {self.name}'s {_NAMES[name]} while it trains", comparison, name)
         # A weight that no sequence reaches may have no gradient.
         unreached = {name: it for name, it in comparison.reference.exact.steps[0].gradients.items() if not it.any()}
         traces = [Trace(steps={0: StepTrace(gradients=unreached | rank.gradients)}) for rank in ranks]
         what = f"error in the {self.name}'s gradients"
         yield measured("update", step, what, lambda it: Comparison(it, traces, comparison.reference).gradients(0))
-        self.results[step].append((value, _length(ranks[0].gradients.values())))
+        self.results[step].append((value, _norm(ranks[0].gradients.values())))
         yield from self._optimizer_step(step, ranks)
         self.weights = ranks[0].after
 
@@ -250,27 +250,27 @@ class Learner:
         first, adam = ranks[0], self._adam
         if not self._role.on_megatron:
             adam.start_from(self.weights)
-        adam.step(first.gradients, self._role.optim["lr"] * self._recipe.optimizer.share_of_peak(self.schedule_step))
+        adam.step(first.gradients, self._role.optim["lr"] * self._spec.optimizer.share_of_peak(self.schedule_step))
         rounding, limit = (limits.ROUNDING["bf16"], _ROUNDED_STEP) if first.rounded else (2.0**-22, limits.WEIGHTS.fp32)
         errors = {
             name: max(
-                _length([np.maximum(np.abs(rank.after[name] - wanted) - rounding * adam.size_of(name), 0)])
+                _norm([np.maximum(np.abs(rank.after[name] - wanted) - rounding * adam.size_of(name), 0)])
                 for rank in ranks
             )
-            / max(_length([wanted - adam.start[name]]), 1e-30)
+            / max(_norm([wanted - adam.start[name]]), 1e-30)
             for name, wanted in adam.weights.items()
         }
         what = f"error in the {self.name}'s new weights"
         yield measured("update", step, what, lambda measure: record_worst(measure, what, errors, limit))
         if not self._role.on_megatron:
             small = {name: np.abs(adam.start[name]) < _USUAL_WEIGHT for name in first.gradients}
-            lost = _length((first.after[name] - adam.weights[name])[chosen] for name, chosen in small.items())
-            whole = _length((adam.start[name] - adam.weights[name])[chosen] for name, chosen in small.items())
+            lost = _norm((first.after[name] - adam.weights[name])[chosen] for name, chosen in small.items())
+            whole = _norm((adam.start[name] - adam.weights[name])[chosen] for name, chosen in small.items())
             what = f"share of the {self.name}'s step that its weights round away"
-            yield StageError("update", step, what, lost / (whole or 1), _MOST_LOST)
+            yield StageError("update", step, what, lost / (whole or 1), _MAX_LOST_SHARE)
 
 
-def _under_plain_names(update: Update, job: Job) -> Update:
+def _with_transformers_names(update: Update, job: Job) -> Update:
     """Megatron's tensors are read through its export, which has the layout of a published checkpoint."""
 
     def renamed(tensors: Tensors) -> Tensors:
@@ -301,20 +301,18 @@ class _Adam:
         return size
 
     def step(self, gradients: Tensors, rate: float) -> None:
-        options, (fast, slow) = self._options, self._options.betas
-        scale = min(1.0, options.clip / (_length(gradients.values()) + 1e-6))
+        options, (beta1, beta2) = self._options, self._options.betas
+        scale = min(1.0, options.clip / (_norm(gradients.values()) + 1e-6))
         for name, values in gradients.items():
             gradient, (mean, square, count) = values.astype(float) * scale, self._moments[name]
-            mean, square, count = (
-                fast * mean + (1 - fast) * gradient,
-                slow * square + (1 - slow) * gradient**2,
-                count + 1,
-            )
+            mean = beta1 * mean + (1 - beta1) * gradient
+            square = beta2 * square + (1 - beta2) * gradient**2
+            count += 1
             self._moments[name] = mean, square, count
-            direction = mean / (1 - fast**count) / (np.sqrt(square / (1 - slow**count)) + options.epsilon)
+            direction = mean / (1 - beta1**count) / (np.sqrt(square / (1 - beta2**count)) + options.epsilon)
             decay = options.weight_decay if options.decays_vectors or values.ndim > 1 else 0
             self.weights[name] = self.weights[name] * (1 - rate * decay) - rate * direction
 
 
-def _length(tensors: Iterable[np.ndarray]) -> float:
+def _norm(tensors: Iterable[np.ndarray]) -> float:
     return float(np.sqrt(sum(np.square(each, dtype=np.float64).sum() for each in tensors)))

@@ -1,4 +1,4 @@
-"""From scores to losses, by the algorithm area's formulas: masks, importance weights, advantages and returns."""
+"""From scores to losses, by the reference formulas: masks, importance weights, advantages and returns."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,12 +8,17 @@ from typing import Any
 import numpy as np
 
 from ascend_hil.algorithm.advantages import advantages_of, critic_targets
-from ascend_hil.algorithm.corrections import accepted, importance_weights, kl_as_a_penalty, row_means
-from ascend_hil.algorithm.losses import policy_loss, value_loss
+from ascend_hil.algorithm.losses import (
+    accepted,
+    importance_weights,
+    kl_as_a_penalty,
+    policy_loss,
+    row_means,
+    value_loss,
+)
 from ascend_hil.integrity.observer import Row
 from ascend_hil.job.generation import Generation
-from ascend_hil.job.readings import EXACT, StageError, largest
-from ascend_hil.job.record import COUNTS_REJECTED, FORGETS_KL, REJECTS_NOTHING
+from ascend_hil.job.record import COUNTS_REJECTED, EXACT, FORGETS_KL, REJECTS_NOTHING, StageError, largest
 from ascend_hil.job.replay import Outputs, padded
 
 
@@ -24,8 +29,8 @@ def columns_of(rows: list[Row]) -> dict[str, np.ndarray]:
 
 
 class Targets:
-    def __init__(self, config: dict[str, Any], generation: Generation, met: Counter[str], known_error: str) -> None:
-        self._config, self._generation, self._met, self._known_error = config, generation, met, known_error
+    def __init__(self, config: dict[str, Any], generation: Generation, counts: Counter[str], known_error: str) -> None:
+        self._config, self._generation, self._counts, self._known_error = config, generation, counts, known_error
         self._options = SimpleNamespace(**config["algorithm"])
         self._correction = SimpleNamespace(**self._options.rollout_correction)
         self.bypasses = self._correction.bypass_mode
@@ -36,7 +41,7 @@ class Targets:
             self.kl_coefficient = self._options.kl_ctrl["kl_coef"]
 
     def of(self, number: int, rows: list[Row]) -> Iterator[StageError]:
-        """It gives each row its `reward`."""
+        """Audits one step, and adds `reward` to each row."""
         found, options = columns_of(rows), self._options
         yield from self._masks(number, found)
         scores, groups = found["rm_scores"].copy(), np.array([row["uid"] for row in rows])
@@ -54,7 +59,7 @@ class Targets:
             squared_probs=found.get("sum_pi_squared"),
             greedy_scores=np.array([self._generation.greedy_score(number, row) for row in rows]),
             parts={
-                name: np.array([self._generation.part(name, row["prompts"], row["responses"]) for row in rows])
+                name: np.array([self._generation.reward_field(name, row["prompts"], row["responses"]) for row in rows])
                 for name in getattr(options, "gdpo_reward_keys", None) or ()
             },
         )
@@ -75,13 +80,12 @@ class Targets:
         corrects = "rollout_log_probs" in found and not self.bypasses
         drift = found["old_log_probs"] - found.get("rollout_log_probs", 0)
         kept = accepted(drift, generated, correction) if corrects else generated
-        self._met["rejected tokens"] += int((generated & ~kept).sum())
-        yield StageError(
-            "masks", number, "tokens that are wrongly kept or dropped", (found["response_mask"] != kept).sum()
-        )
+        self._counts["rejected tokens"] += int((generated & ~kept).sum())
+        wrong = (found["response_mask"] != kept).sum()
+        yield StageError("masks", number, "tokens that are wrongly kept or dropped", wrong)
         if correction.rollout_is and not self.bypasses:
             weights = importance_weights(drift, generated, correction)
-            self._met["truncated weights"] += int((weights == correction.rollout_is_threshold).sum())
+            self._counts["truncated weights"] += int((weights == correction.rollout_is_threshold).sum())
             error = largest(found.get("rollout_is_weights", np.nan) - weights)
             yield StageError("masks", number, "error in an importance weight", error, EXACT)
 
@@ -115,7 +119,7 @@ class Targets:
         if self.bypasses and self._correction.rollout_rs and self._known_error != REJECTS_NOTHING:
             options |= vars(self._correction) | {"loss_mode": "bypass_mode"}
             kept = accepted(batch.log_probs - batch.old, batch.counted, self._correction)
-            self._met["rejected tokens"] += int((batch.counted & ~kept).sum())
+            self._counts["rejected tokens"] += int((batch.counted & ~kept).sum())
         case: Any = SimpleNamespace(
             batch=batch, values=SimpleNamespace(**options), weighted=batch.importance is not None
         )

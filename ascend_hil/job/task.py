@@ -4,6 +4,7 @@ import json
 import re
 import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from ascend_hil.job.record import Job, Tokens
 from ascend_hil.models.info import ModelInfo
 from ascend_hil.models.tiny import seeded
 from ascend_hil.rollout import tokenizer
+from ascend_hil.training.setups import override
 
 START, END, PICTURE, VIDEO, PICTURE_START, PICTURE_END = 1, 2, 252, 253, 254, 255  # tokens
 TOOL = "shout"
@@ -30,6 +32,21 @@ _TEMPLATE = (
     "{% endfor %}{% endif %}<|im_end|>\n"
     "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
+
+
+@dataclass(frozen=True)
+class DataFiles:
+    """Files of data as a user has them, for verl's data sets to read."""
+
+    files: dict[str, list[dict[str, Any]]]  # their rows, by name
+    options: dict[str, Any] = field(default_factory=dict)  # of verl's `data`
+    trainer: str = "ppo"  # or sft
+    base_model: bool = False  # its tokenizer has a chat template, and its processor none
+    pictures: str = ""  # each prompt has one, in this form: path, bytes or dict
+
+    @property
+    def overrides(self) -> list[str]:
+        return [override(f"data.{name}", value) for name, value in self.options.items()]
 
 
 def training_of(job: Job) -> dict[str, str]:
@@ -57,7 +74,7 @@ def _example(folder: Path, job: Job, index: int, question: str, answer: str) -> 
         return {"messages": [{"role": role, "content": text} for role, text in dialogue_of(question, job)]}
     example = {
         "data_source": "sums",
-        "prompt": [{"role": "user", "content": "<image>" * job.pictures + question}],
+        "prompt": [{"role": "user", "content": f"<image>{question}" if job.pictures else question}],
         "reward_model": {"style": "rule", "ground_truth": answer},
         "extra_info": {"index": index},
     }
@@ -74,7 +91,7 @@ def compute_score(solution_str: str, ground_truth: str, **_: Any) -> dict[str, A
 
 
 async def compute_bare_score(solution_str: str, ground_truth: str, **_: Any) -> float:
-    """The other form that verl takes."""
+    """verl also takes a reward function that is asynchronous and returns a number."""
     return float(compute_score(solution_str, ground_truth)["score"])
 
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from ascend_hil.errors import Cause, Excuse, NotCovered
 from ascend_hil.evidence import Measure
-from ascend_hil.job.readings import StageError
-from ascend_hil.job.record import Job, JobStep, LeftOut, Record, Stage, Start
+from ascend_hil.job.record import Job, JobStep, LeftOut, Record, Stage, StageError, Start
 from ascend_hil.lab.launcher import Ranks
 from ascend_hil.paths import cache_dir
 from ascend_hil.ranks import RankCrashed, RankError, RankModule, RankTimedOut
@@ -24,18 +23,18 @@ FIRST_WRONG = "first wrong stage"
 
 @dataclass(frozen=True)
 class JobResult:
-    met: Counter[str]  # counts of things such as rejected tokens
+    counts: Counter[str]  # of events such as rejected tokens
     left_out: frozenset[str]  # the names of options that Megatron did not get
 
 
 def run_and_audit(job: Job, ranks: Ranks, measure: Measure, known_error: str = "", title: str = "") -> JobResult:
-    """Where it is wrong, a second audit makes `known_error` too. `title` goes before each measurement's name."""
+    """If a stage is wrong, a second audit imitates `known_error`. `title` goes before each measurement's name."""
     record = _run(job, ranks)
     if record.ended_by:
         _raise_its_first_error(record, record.ended_by, measure)
     if job.entry_root and not record.all(JobStep):
         raise NotCovered(f"the loop of {job.entry} is not built on one of verl's trainers", "Use verl's entry point.")
-    readings, met = _audit(ranks, job, record)
+    readings, counts = _audit(ranks, job, record)
     worst: dict[str, StageError] = {}
     for each in readings:  # one for a step's several updates
         name = f"{title}step {each.step}, {each.stage}: {each.what}"
@@ -47,7 +46,7 @@ def run_and_audit(job: Job, ranks: Ranks, measure: Measure, known_error: str = "
         if known_error:
             others, _ = _audit(ranks, job, record, known_error)
             measure.record(f"stages that are wrong if {known_error}", others[-1].is_wrong, quantity="with-known-error")
-    return JobResult(met, frozenset().union(*(each.names for each in record.all(LeftOut))))
+    return JobResult(counts, frozenset().union(*(each.names for each in record.all(LeftOut))))
 
 
 def _audit(ranks: Ranks, job: Job, record: Record, known_error: str = "") -> tuple[list[StageError], Counter[str]]:

@@ -8,20 +8,16 @@ from ascend_hil.lab.launcher import Ranks
 from ascend_hil.paths import cache_dir
 from ascend_hil.ranks import Program, RankError, RankModule
 from ascend_hil.record.model import Fault
-from ascend_hil.rollout.grpo import Resumption
 from ascend_hil.rollout.prompts import EngineState
 from ascend_hil.rollout.setups import RolloutSetup, VllmSetup
 
-programs = RankModule("ascend_hil.rollout.fsdp_programs", without=("megatron", "mindspeed"))
-# Here each trainer imports its own engine. MindSpeed patches torch, and in a job never shares a process with vLLM.
-beside_megatron = RankModule("ascend_hil.rollout.programs")
-job = RankModule("ascend_hil.rollout.job")
+programs = RankModule("ascend_hil.rollout.programs", without=("megatron", "mindspeed"))
+_with_megatron = RankModule("ascend_hil.rollout.programs")
 
-JOB_SECONDS = 2400.0  # for two jobs
 SECONDS = 600.0  # on a lab node each of vLLM's processes imports it anew
-_CORES_ERROR = re.compile(r"^\(EngineCore\w* pid=\d+\) (\S*(?:Error|Exception)\b.*)", re.MULTILINE)
+_CORE_ERROR = re.compile(r"^\(EngineCore\w* pid=\d+\) (\S*(?:Error|Exception)\b.*)", re.MULTILINE)
 _NOT_MODELLED = re.compile(r"(?<=Error: )The simulated npu does not model [^'\n]*")
-_WORKERS_ERROR = re.compile(r"^\(Worker\w* pid=\d+\) ERROR [^]]*\] (\S*(?:Error|Exception)\b.*)", re.MULTILINE)
+_WORKER_ERROR = re.compile(r"^\(Worker\w* pid=\d+\) ERROR [^]]*\] (\S*(?:Error|Exception)\b.*)", re.MULTILINE)
 
 
 def fresh(ranks: Ranks, engine: VllmSetup, version: int) -> EngineState:
@@ -34,13 +30,8 @@ def woken(ranks: Ranks, engine: VllmSetup, version: int) -> tuple[EngineState, E
     return states
 
 
-def loop(ranks: Ranks, setup: RolloutSetup) -> Resumption:
-    [resumption] = ranks.run(job.train_and_resume, setup, **options(setup.engine, JOB_SECONDS))
-    return resumption
-
-
 def updated(ranks: Ranks, setup: RolloutSetup) -> list[EngineState]:
-    module = beside_megatron if setup.trainer == "megatron" else programs
+    module = _with_megatron if setup.trainer == "megatron" else programs
     return _run(ranks, [*[module.update] * setup.engine.tp, module.serve], setup, **options(setup.engine))[0]
 
 
@@ -62,9 +53,9 @@ def _run(ranks: Ranks, program: Program | list[Program], *args: Any, **launch: A
         if gap := _NOT_MODELLED.search(error.output):
             raised = replace(error.raised, kind="NotImplementedError", message=gap[0], fault=Fault.HARNESS)
             raise RankError(f"the engine stopped: {gap[0]}", error.details, raised, error.output) from None
-        causes = _CORES_ERROR.findall(error.output)
+        causes = _CORE_ERROR.findall(error.output)
         if causes and "WorkerProc initialization failed" in causes[-1]:
-            causes += _WORKERS_ERROR.findall(error.output)
+            causes += _WORKER_ERROR.findall(error.output)
         if "See root cause above" not in error.raised.message or not causes:
             raise
         raise RankError(f"the engine did not start: {causes[-1]}", error.details, error.raised, error.output) from None

@@ -22,7 +22,7 @@ FOR_THE_KERNELS = Scale(hidden=HIDDEN, real_heads=True, routed=False, dtype="bfl
 LORA = Lora(rank=8, alpha=12)
 ADAPTED = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj", "out_proj")
 _HEADS = ("num_attention_heads", "num_key_value_heads", "linear_num_key_heads", "linear_num_value_heads")
-_TABLES = ("embed_tokens.weight", "lm_head.weight")
+_EMBEDDINGS = ("embed_tokens.weight", "lm_head.weight")
 
 
 @dataclass(frozen=True)
@@ -78,22 +78,17 @@ class PolicyVersion:
     def write_merged(self, folder: Path) -> Path:
         """With the adapter added in. The sum is exact in fp32, so any right merge rounds it to the same bf16."""
         weights, adapter = self.base(), self._adapter() if self.lora else {}
+        scale = self.adapter.alpha / self.adapter.rank
         for name in weights:
-            if (down := adapter.get(_half(name, "A"))) is not None:
-                weights[name] = weights[name] + adapter[_half(name, "B")] @ down * (
-                    self.adapter.alpha / self.adapter.rank
-                )
+            if (down := adapter.get(_adapter_name(name, "A"))) is not None:
+                weights[name] = weights[name] + adapter[_adapter_name(name, "B")] @ down * scale
         return self._write(folder, weights)
 
     def write_adapter(self, folder: Path) -> Path:
         folder.mkdir(exist_ok=True)
-        config = {
-            "peft_type": "LORA",
-            "task_type": "CAUSAL_LM",
-            "r": self.adapter.rank,
-            "lora_alpha": self.adapter.alpha,
-        }
-        (folder / "adapter_config.json").write_text(json.dumps(config | {"target_modules": ADAPTED}))
+        config = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "target_modules": ADAPTED}
+        config |= {"r": self.adapter.rank, "lora_alpha": self.adapter.alpha}
+        (folder / "adapter_config.json").write_text(json.dumps(config))
         save_file(self._adapter(), folder / "adapter_model.safetensors")
         return folder
 
@@ -101,14 +96,14 @@ class PolicyVersion:
         """In fp32, with values that bf16 holds. An engine may then keep a weight in either."""
         seed = 0 if self.lora else self.version
         if isinstance(self.model, Toy):
-            return {name: _held_by_bf16(weight) for name, weight in self.model.weights(seed).items()}
+            return {name: _truncated_to_bf16(weight) for name, weight in self.model.weights(seed).items()}
         weights = {}
         for name, shape in published_shapes(self.model.config).items():
             weight = seeded_weight(name, shape, seed)
-            weight = weight / 4 if name.endswith(_TABLES) else weight  # logits as large as the narrow models have
+            weight = weight / 4 if name.endswith(_EMBEDDINGS) else weight  # logits as large as the narrow models have
             if name == "lm_head.weight":  # a rollout bans these two and a trainer does not, so they must be unlikely
                 weight[[self.model.config[f"{kind}_token_id"] for kind in ("image", "video")]] = 0
-            weights[name] = _held_by_bf16(weight)
+            weights[name] = _truncated_to_bf16(weight)
         return weights
 
     def _adapter(self) -> Weights:
@@ -117,8 +112,8 @@ class PolicyVersion:
         for name, shape in shapes.items():
             if "visual" not in name and name.split(".")[-2] in ADAPTED:
                 for half, size in {"A": (self.adapter.rank, shape[1]), "B": (shape[0], self.adapter.rank)}.items():
-                    steps = seeded(_half(name, half), self.version).randint(-1, 2, size)
-                    adapter[_half(name, half)] = steps.astype(np.float32) / 16
+                    steps = seeded(_adapter_name(name, half), self.version).randint(-1, 2, size)
+                    adapter[_adapter_name(name, half)] = steps.astype(np.float32) / 16
         return adapter
 
     def _write(self, folder: Path, weights: Weights) -> Path:
@@ -130,9 +125,9 @@ class PolicyVersion:
         return folder
 
 
-def _held_by_bf16(weight: np.ndarray) -> np.ndarray:
+def _truncated_to_bf16(weight: np.ndarray) -> np.ndarray:
     return (weight.view(np.uint32) & 0xFFFF0000).view(np.float32)
 
 
-def _half(name: str, half: str) -> str:
+def _adapter_name(name: str, half: str) -> str:
     return f"base_model.model.{name.removesuffix('.weight')}.lora_{half}.weight"

@@ -2,9 +2,14 @@
 
 import asyncio
 import contextlib
+import importlib
+import itertools
 import os
+import sys
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch.distributed as dist
@@ -12,13 +17,15 @@ from omegaconf import DictConfig
 
 from ascend_hil.ranks import Rank
 from ascend_hil.rollout.prompts import EngineState, prompts_for
-from ascend_hil.rollout.remote import Handle, answer_calls
 from ascend_hil.rollout.server import VllmServer, running_server
 from ascend_hil.rollout.setups import VERSIONS, RolloutSetup, VllmSetup, under
 from ascend_hil.subjects.verl_adapter import rollout as verl
 from ascend_hil.subjects.verl_adapter.transfer import answering_ipc
 
 verl.import_ahead()
+# With Megatron each trainer imports its own engine: MindSpeed patches torch, and must not share a process with vLLM.
+if sys.modules.get("mindspeed", True) is None:  # the launch has hidden it
+    importlib.import_module("ascend_hil.subjects.verl_adapter.training").import_ahead()
 
 
 def load_fresh(rank: Rank, engine: VllmSetup, version: int) -> EngineState:
@@ -28,26 +35,26 @@ def load_fresh(rank: Rank, engine: VllmSetup, version: int) -> EngineState:
 def sleep_and_wake(rank: Rank, engine: VllmSetup, version: int) -> tuple[EngineState, EngineState]:
     """Before and after, with no update. An engine whose tensors have changed is asked nothing, since it may die."""
 
-    async def nap(server: VllmServer) -> tuple[EngineState, EngineState]:
+    async def sleep_once(server: VllmServer) -> tuple[EngineState, EngineState]:
         before = await server.state([])
-        await server.rest()
+        await server.go_to_sleep()
         await server.wake_up()
         after = await server.state([])
         if after.tensors == before.tensors:
             after = await server.state(prompts_for(engine.model.config))
         return before, after
 
-    return _from_disk(rank, engine, version, nap)
+    return _from_disk(rank, engine, version, sleep_once)
 
 
 def _from_disk(rank: Rank, engine: VllmSetup, version: int, use: Callable[[VllmServer], Awaitable[Any]]) -> Any:
-    policy, adapts = engine.policy(version), engine.lora == "adapter"
-    (policy.write_base if adapts else policy.write_merged)(_model(rank))
+    policy, has_adapter = engine.policy(version), engine.lora == "adapter"
+    (policy.write_base if has_adapter else policy.write_merged)(_model(rank))
     config = _config(rank, RolloutSetup(engine), "actor_rollout_ref.rollout.load_format=safetensors")
 
     async def load() -> Any:
         async with running_server(config) as server:
-            if adapts:
+            if has_adapter:
                 await server.load_adapter(str(policy.write_adapter(_adapter(rank))))
             return await use(server)
 
@@ -60,7 +67,7 @@ def serve(rank: Rank, setup: RolloutSetup) -> None:
 
     async def answer() -> None:
         async with running_server(_config(rank, setup)) as server:
-            await answer_calls(rank, server)
+            await _answer_calls(rank, server)
 
     rank.wait(f"version-{VERSIONS[0]}")
     with _without_ray(rank):
@@ -75,7 +82,7 @@ def update(rank: Rank, setup: RolloutSetup) -> list[EngineState]:
 
 
 async def _update(rank: Rank, setup: RolloutSetup) -> list[EngineState]:
-    server, states, worker = Handle(rank), [], None
+    server, states, worker = _ActorHandle(rank), [], None
     for version in VERSIONS:
         _publish(rank, setup.engine, version)
         if worker is None:
@@ -84,7 +91,7 @@ async def _update(rank: Rank, setup: RolloutSetup) -> list[EngineState]:
         else:
             worker.actor.reset()  # it reads the checkpoint again
         if rank.index == 0:
-            await server.rest.remote(deeply=setup.sleep == "deep")
+            await server.go_to_sleep.remote(deeply=setup.sleep == "deep")
         dist.barrier()
         await worker.update_weights(global_steps=version)
         if rank.index == 0:
@@ -123,3 +130,37 @@ def _model(rank: Rank) -> Path:
 
 def _adapter(rank: Rank) -> Path:
     return rank.folder / "adapter"
+
+
+class _ActorHandle:
+    """Calls an object in another rank, in the form of Ray's `actor.method.remote()`. Only one rank may hold it."""
+
+    def __init__(self, rank: Rank) -> None:
+        self._rank, self._numbers = rank, itertools.count()
+
+    def __getattr__(self, method: str) -> SimpleNamespace:
+        return SimpleNamespace(remote=partial(self._call, method))
+
+    def close(self) -> None:
+        self._rank.post(f"call-{next(self._numbers)}", None)
+
+    def _call(self, method: str, *args: Any, **kwargs: Any) -> Awaitable[Any]:
+        """As with Ray, the call starts at once, whether or not anybody waits for it."""
+        number = next(self._numbers)
+        self._rank.post(f"call-{number}", (method, args, kwargs))
+        return asyncio.ensure_future(_wait_for(self._rank, f"result-{number}"))
+
+
+async def _answer_calls(rank: Rank, target: object) -> None:
+    """Serves a handle until it is closed. An exception ends this rank, and so the launch."""
+    for number in itertools.count():
+        if (call := await _wait_for(rank, f"call-{number}")) is None:
+            return
+        method, args, kwargs = call
+        rank.post(f"result-{number}", await getattr(target, method)(*args, **kwargs))
+
+
+async def _wait_for(rank: Rank, event: str) -> Any:
+    while not rank.posted(event):
+        await asyncio.sleep(0.02)
+    return rank.wait(event)

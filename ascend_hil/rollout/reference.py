@@ -1,4 +1,4 @@
-"""The oracle: plain transformers on the CPU, in a process that can import neither verl, vLLM nor torch_npu."""
+"""The reference: plain transformers on the CPU, in a process that can import neither verl, vLLM nor torch_npu."""
 
 import dataclasses
 from collections.abc import Sequence

@@ -30,7 +30,7 @@ class VllmServer(vLLMHttpServer):
         tensors = [] if nz else await self.engine.collective_rpc(_tensors)  # fingerprints are untried in that layout
         return EngineState(tensors, [await self._answer(each) for each in prompts], self._slept)
 
-    async def rest(self, deeply: bool = False) -> None:
+    async def go_to_sleep(self, deeply: bool = False) -> None:
         await (self.engine.sleep(level=2) if deeply else self.sleep())
         self._slept = await self.engine.is_sleeping()
 
@@ -43,13 +43,13 @@ class VllmServer(vLLMHttpServer):
         images = [Image.fromarray(prompt.image)] if prompt.has_image else None
         generate, cached = self.engine.generate, []
 
-        async def noting_the_cache(*args: Any, **options: Any) -> AsyncIterator[Any]:
+        async def count_cached_tokens(*args: Any, **options: Any) -> AsyncIterator[Any]:
             """verl passes vLLM's count on only from 0.9.1."""
             async for each in generate(*args, **options):
                 cached.append(each.num_cached_tokens)
                 yield each
 
-        with patch.object(self.engine, "generate", noting_the_cache):
+        with patch.object(self.engine, "generate", count_cached_tokens):
             output = await self.generate(list(prompt.tokens), sampling, uuid.uuid4().hex, image_data=images)
         scores = tuple(score for [score] in output.extra_fields.get("prompt_logprobs", [])[:-1])  # less verl's padding
         return Completion(prompt, tuple(output.token_ids), scores, tuple(output.log_probs), cached[-1])

@@ -9,6 +9,7 @@ from ascend_hil.models.toy import Toy
 from ascend_hil.rollout.policies import DENSE, LORA, PolicyVersion, RolloutModel
 from ascend_hil.rollout.prompts import CACHE_BLOCK
 from ascend_hil.training.megatron.setups import MINDSPEED_OPTIONS, delta_rule_options
+from ascend_hil.training.setups import ACTOR, MODEL, ROLLOUT, override
 from ascend_hil.training.spec import Lora
 
 VERSIONS = (1, 2)  # of the weights, one for each update
@@ -39,16 +40,14 @@ class VllmSetup:
         rollout = f"""name=vllm tensor_model_parallel_size={self.tp} expert_parallel_size={self.tp if self.ep else 1}
             enforce_eager={not self.graphs} max_model_len={2 * CACHE_BLOCK} max_num_batched_tokens={CACHE_BLOCK}
             max_num_seqs=8 log_prob_micro_batch_size_per_gpu=1"""
-        # Otherwise the cache takes half of the device: vllm-ascend 0.18 heeds only the number of blocks.
+        # Otherwise the cache takes half of the device: vllm-ascend 0.18 reads only the number of blocks.
         # CPU binding would move a shared node's interrupts.
         vllm = f"""kv_cache_memory_bytes={16 << 20} num_gpu_blocks_override=32 skip_mm_profiling=True
             additional_config.enable_cpu_binding=False additional_config.ascend_log_path='{scratch}'"""
-        return [
-            f"trainer.n_gpus_per_node={self.tp}",
-            *under("actor_rollout_ref.rollout", rollout),
-            *under("+actor_rollout_ref.rollout.engine_kwargs.vllm", vllm),
-            *["++actor_rollout_ref.model.lora.fully_sharded_loras=True"] * self.sharded_adapter,
-        ]
+        found = [*under(ROLLOUT, rollout), *under(f"+{ROLLOUT}.engine_kwargs.vllm", vllm)]
+        if self.sharded_adapter:
+            found.append(f"++{MODEL}.lora.fully_sharded_loras=True")
+        return [f"trainer.n_gpus_per_node={self.tp}", *found]
 
 
 @dataclass(frozen=True)
@@ -68,36 +67,36 @@ class RolloutSetup:
         return [
             *self.engine.overrides(scratch),
             *trainer,
-            *under("actor_rollout_ref.actor", "ppo_micro_batch_size_per_gpu=1 use_torch_compile=False"),
-            "actor_rollout_ref.actor.optim.total_training_steps=3",  # as verl's trainer would tell it
-            *under("actor_rollout_ref.model", lora if self.engine.lora else ""),
-            f"actor_rollout_ref.rollout.checkpoint_engine.update_weights_bucket_megabytes={self.bucket_mib}",
-            f"actor_rollout_ref.rollout.free_cache_engine={self.sleep != 'never'}",
-            *([] if self.sends_base else ["actor_rollout_ref.rollout.load_format=safetensors"]),
+            *under(ACTOR, "ppo_micro_batch_size_per_gpu=1 use_torch_compile=False"),
+            f"{ACTOR}.optim.total_training_steps=3",  # as verl's trainer would tell it
+            *under(MODEL, lora if self.engine.lora else ""),
+            f"{ROLLOUT}.checkpoint_engine.update_weights_bucket_megabytes={self.bucket_mib}",
+            f"{ROLLOUT}.free_cache_engine={self.sleep != 'never'}",
+            *([] if self.sends_base else [f"{ROLLOUT}.load_format=safetensors"]),
         ]
 
 
 def under(section: str, settings: str) -> list[str]:
-    return [f"{section}.{setting}" for setting in _words(settings)]
+    """One override for each word of `settings`. A quoted path stays one word, and keeps its quotes for Hydra."""
+    return [f"{section}.{setting}" for setting in re.findall(r"(?:'[^']*'|\S)+", settings)]
 
 
-def _words(settings: str) -> list[str]:
-    """A quoted path stays one word, and keeps its quotes for Hydra."""
-    return re.findall(r"(?:'[^']*'|\S)+", settings)
+def ascend_megatron_overrides(engine: str, model: str) -> list[str]:
+    """As verl's Qwen3.5 recipe for Ascend. The arguments are the two sections of the config."""
+    mindspeed = (MINDSPEED_OPTIONS | delta_rule_options()).items()
+    return [
+        f"{model}.use_remove_padding=False",
+        *under(f"++{engine}", "use_mbridge=True vanilla_mbridge=False use_remove_padding=False"),
+        *(override(f"{engine}.override_transformer_config.{name}", value) for name, value in mindspeed),
+    ]
 
 
 def _fsdp(strategy: str) -> list[str]:
-    return under("actor_rollout_ref.actor", f"strategy={strategy} fsdp_config.use_torch_compile=False")
+    return under(ACTOR, f"strategy={strategy} fsdp_config.use_torch_compile=False")
 
 
 def _megatron(engine: VllmSetup) -> list[str]:
-    """As verl's Qwen3.5 recipe for Ascend."""
+    section = f"{ACTOR}.megatron"
     layout = f"""tensor_model_parallel_size={engine.tp} expert_model_parallel_size={engine.tp if engine.ep else 1}
-        expert_tensor_parallel_size=1 use_mbridge=True vanilla_mbridge=False use_remove_padding=False"""
-    mindspeed = " ".join(f"{name}={value}" for name, value in (MINDSPEED_OPTIONS | delta_rule_options()).items())
-    return [
-        "model_engine=megatron",
-        "actor_rollout_ref.model.use_remove_padding=False",
-        *under("actor_rollout_ref.actor.megatron", layout),
-        *under("++actor_rollout_ref.actor.megatron.override_transformer_config", mindspeed),
-    ]
+        expert_tensor_parallel_size=1"""
+    return ["model_engine=megatron", *under(section, layout), *ascend_megatron_overrides(section, MODEL)]

@@ -29,13 +29,13 @@ class AlgorithmCase:
         return rollouts(**self.batch_shape)
 
 
-def _under(section: str, **options: Any) -> dict[str, Any]:
-    return {f"{section}.{key}": value for key, value in options.items()}
+def _section(section: str, **options: Any) -> dict[str, Any]:
+    return dict(flattened(options, f"{section}."))
 
 
 def _estimator(name: str, shape: dict[str, bool] | None = None, **options: Any) -> AlgorithmCase:
     usual = {"adv_estimator": name, "gamma": 0.9, "lam": 0.8, "norm_adv_by_std_in_grpo": True}
-    return AlgorithmCase(_under("algorithm", **usual | options), shape or {})
+    return AlgorithmCase(_section("algorithm", **usual | options), shape or {})
 
 
 _PARTS: dict[str, Any] = {"gdpo_reward_keys": ["format", "accuracy"], "gdpo_reward_weights": [0.5, 2.0]}
@@ -60,8 +60,8 @@ ESTIMATORS = {
 
 KL_IN_REWARD = {
     f"{estimate}-{control}": AlgorithmCase(
-        _under("algorithm", use_kl_in_reward=True, kl_penalty=estimate)
-        | _under("algorithm.kl_ctrl", type=control, kl_coef=0.2, target_kl=target, horizon=40)
+        _section("algorithm", use_kl_in_reward=True, kl_penalty=estimate)
+        | _section("algorithm.kl_ctrl", type=control, kl_coef=0.2, target_kl=target, horizon=40)
     )
     for estimate, control, target in (("kl", "fixed", 0.1), ("abs", "adaptive", 0.05), ("low_var_kl", "adaptive", 0.13))
 }
@@ -76,7 +76,7 @@ _CORRECTION = {
 
 
 def _correction(**options: Any) -> AlgorithmCase:
-    return AlgorithmCase(_under("algorithm.rollout_correction", **_CORRECTION | options))
+    return AlgorithmCase(_section("algorithm.rollout_correction", **_CORRECTION | options))
 
 
 # Each limit rejects a part of the batch.
@@ -115,8 +115,8 @@ _UNPADDED = "0.8.0"  # from here on, the losses take responses without padding
 def _loss(
     mode: str = "vanilla", own: dict[str, Any] | None = None, since: str = _UNPADDED, **options: Any
 ) -> AlgorithmCase:
-    chosen = _under(f"{ACTOR}.policy_loss", loss_mode=mode, **own or {})
-    return AlgorithmCase(_under(ACTOR, **_LOSS | options) | chosen, weighted=True, since=since)
+    chosen = _section(f"{ACTOR}.policy_loss", loss_mode=mode, **own or {})
+    return AlgorithmCase(_section(ACTOR, **_LOSS | options) | chosen, weighted=True, since=since)
 
 
 def _penalised(estimate: str = "k3", **options: Any) -> AlgorithmCase:
@@ -125,7 +125,7 @@ def _penalised(estimate: str = "k3", **options: Any) -> AlgorithmCase:
 
 def _bypass(loss_type: str) -> AlgorithmCase:
     correction = _CORRECTION | {"rollout_is": "token", "rollout_rs": "token_k2", "rollout_rs_threshold": 0.6}
-    own = _under("rollout_correction", **correction, bypass_mode=True, loss_type=loss_type)
+    own = _section("rollout_correction", **correction, bypass_mode=True, loss_type=loss_type)
     return replace(_loss("bypass_mode", own), weighted=False)
 
 
@@ -165,10 +165,12 @@ POLICY_LOSSES = {
 }
 
 VALUE_LOSSES = {
-    "token-mean": AlgorithmCase(_under("critic", cliprange_value=0.3, loss_agg_mode="token-mean"), since=_UNPADDED),
-    _SEQUENCE_MEAN: AlgorithmCase(_under("critic", cliprange_value=0.3, loss_agg_mode=_SEQUENCE_MEAN), since=_UNPADDED),
+    "token-mean": AlgorithmCase(_section("critic", cliprange_value=0.3, loss_agg_mode="token-mean"), since=_UNPADDED),
+    _SEQUENCE_MEAN: AlgorithmCase(
+        _section("critic", cliprange_value=0.3, loss_agg_mode=_SEQUENCE_MEAN), since=_UNPADDED
+    ),
     "seq-mean-token-sum-norm": AlgorithmCase(
-        _under("critic", cliprange_value=0.3, loss_agg_mode="seq-mean-token-sum-norm", loss_scale_factor=20),
+        _section("critic", cliprange_value=0.3, loss_agg_mode="seq-mean-token-sum-norm", loss_scale_factor=20),
         since="0.9.0",
     ),
 }
@@ -177,7 +179,7 @@ VALUE_LOSSES = {
 def _distillation(**options: Any) -> AlgorithmCase:
     usual = {"loss_mode": "k3", "loss_max_clamp": 1.0, "use_policy_gradient": False, "distillation_loss_coef": 0.6}
     return AlgorithmCase(
-        _under(ACTOR, **_LOSS) | _under("distillation.distillation_loss", **usual | options), since="0.8.0"
+        _section(ACTOR, **_LOSS) | _section("distillation.distillation_loss", **usual | options), since="0.8.0"
     )
 
 

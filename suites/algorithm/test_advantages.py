@@ -1,7 +1,7 @@
 import numpy as np
 
 from ascend_hil.algorithm.advantages import advantages_of, critic_targets
-from ascend_hil.algorithm.corrections import kl_estimate, row_means
+from ascend_hil.algorithm.losses import kl_estimate, row_means
 from suites.algorithm.cases import ESTIMATORS, KL_IN_REWARD
 from suites.algorithm.questions import PLACES, asks, compare
 
@@ -21,10 +21,12 @@ def test_kl_penalty_comes_off_each_tokens_reward(case, found, measure):
     batch, options = case.batch, case.values
     penalty = kl_estimate(options.kl_penalty, batch.old - batch.reference) * batch.counted
     mean = row_means(penalty, batch.counted).mean()
-    growth = np.clip(mean / options.target_kl - 1, -0.2, 0.2) * len(penalty) / options.horizon
+    growth = 0
+    if options.type == "adaptive":
+        growth = np.clip(mean / options.target_kl - 1, -0.2, 0.2) * len(penalty) / options.horizon
     expected = {
         "rewards": batch.scores - options.kl_coef * penalty,
         "actor/reward_kl_penalty": mean,
-        "next coefficient": options.kl_coef * (1 + growth * (options.type == "adaptive")),
+        "next coefficient": options.kl_coef * (1 + growth),
     }
     compare(measure, found, expected)

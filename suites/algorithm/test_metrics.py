@@ -1,7 +1,7 @@
 import numpy as np
 
 from ascend_hil.algorithm import losses
-from ascend_hil.algorithm.corrections import kl_estimate
+from ascend_hil.algorithm.losses import kl_estimate
 from ascend_hil.algorithm.rollouts import EXPERTS, PROMPT_WIDTH, WIDTH
 from suites.algorithm.cases import POLICY_LOSSES, VALUE_LOSSES, AlgorithmCase
 from suites.algorithm.questions import PLACES, asks, compare
@@ -50,13 +50,7 @@ def test_batch_whose_tokens_are_all_rejected_has_no_gap_to_the_rollout(found):
     assert found["training/rollout_probs_diff_valid"] == 0
 
 
-@asks(
-    "timings",
-    {
-        "": AlgorithmCase(),
-    },
-    {"answered": False},
-)
+@asks("timings", {"": AlgorithmCase()}, {"answered": False})
 def test_speed_counts_the_tokens_that_each_stage_handles(case, found, measure):
     """Generation counts the responses, and training the prompts too. Throughput is for one device."""
     responses = case.batch.lengths.sum()

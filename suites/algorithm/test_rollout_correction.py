@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ascend_hil.algorithm.corrections import accepted, importance_weights, kl_estimate, row_means
+from ascend_hil.algorithm.losses import accepted, importance_weights, kl_estimate, row_means
 from suites.algorithm.cases import CORRECTIONS
 from suites.algorithm.questions import PLACES, asks, compare
 

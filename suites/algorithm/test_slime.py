@@ -4,10 +4,10 @@ import pytest
 
 from ascend_hil.checks import RankModule
 from ascend_hil.subjects.requirements import require_slime
+from suites.algorithm import slime_cases as cases
 from suites.algorithm.questions import compare
-from suites.algorithm.slime import cases, formulas
 
-programs = RankModule("suites.algorithm.slime.programs", without=("megatron", "mindspeed"))
+programs = RankModule("suites.algorithm.slime_programs", without=("megatron", "mindspeed"))
 pytestmark = pytest.mark.optional("slime")
 
 
@@ -35,14 +35,14 @@ def ask(ranks, subject):
 def test_slime_advantages_follow_their_formula(ask, layout, name, measure):
     """Every counted token's advantage and return is that of the whole batch, however the ranks divide it."""
     args, found = ask(programs.advantages, layout, cases.ADVANTAGES)[name]
-    compare(measure, found, formulas.advantages(cases.responses(), args))
+    compare(measure, found, cases.expected_advantages(cases.responses(), args))
 
 
 @pytest.mark.devices(2)
 def test_slime_rewards_the_last_token_of_a_short_sequence(ask, measure):
     """Under context parallelism, the last of a short sequence's chunks can be padding alone."""
     args, found = ask(programs.advantages, cases.LAYOUTS["cp2"], {"ppo": cases.ADVANTAGES["ppo"]}, True)["ppo"]
-    compare(measure, found, formulas.advantages(cases.responses(short=True), args))
+    compare(measure, found, cases.expected_advantages(cases.responses(short=True), args))
 
 
 @pytest.mark.parametrize("name", cases.LOSSES)
@@ -50,4 +50,4 @@ def test_slime_rewards_the_last_token_of_a_short_sequence(ask, measure):
 def test_slime_loss_follows_its_formula(ask, layout, name, measure):
     """Packed in uneven micro-batches, the loss and its gradient at every logit are those of the whole batch."""
     args, found = ask(programs.losses, layout, cases.LOSSES)[name]
-    compare(measure, found, formulas.loss(cases.policy(args.rollout_temperature), args))
+    compare(measure, found, cases.expected_loss(cases.policy(args.rollout_temperature), args))

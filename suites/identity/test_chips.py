@@ -4,13 +4,29 @@ import pytest
 
 from ascend_hil.checks import RankModule, expect
 from ascend_hil.node.generations import OTHER, soc_names
-from suites.identity.tables import UNKNOWN_CHIPS
 
 pytestmark = pytest.mark.level("quick")
 verl = RankModule("suites.identity.questions")
 
 OUR_CHIPS = [pytest.param(name, marks=getattr(pytest.mark, of)) for name, of in soc_names().items() if of != OTHER]
 OTHER_CHIPS = [name for name, of in soc_names().items() if of == OTHER]
+# Made up. Each is one step from a real name, where a rule that matches too much would take it for that one.
+UNKNOWN_CHIPS = (
+    "Ascend910",
+    "Ascend910C1",
+    "Ascend910_9491",
+    "Ascend910_9691",
+    "Ascend951DT_9582",
+    "Ascend960DT_96A2",
+    "Ascend920_9391",
+    "Ascend920_9501",
+    "Ascend8910B1",
+    "Ascend8910_9391",
+    "Ascend8910_9581",
+    "A3G3",
+    "B2G3",
+    "",
+)
 
 
 def assert_called(mocked_node, name, expected):

@@ -3,7 +3,7 @@
 import pytest
 
 from ascend_hil.checks import RankError, RankModule
-from suites.identity.tables import CANNS, DRIVERS
+from ascend_hil.node.seen_versions import CANNS, DRIVERS
 
 pytestmark = pytest.mark.level("quick")
 verl = RankModule("suites.identity.questions")

@@ -3,7 +3,7 @@
 import pytest
 
 from ascend_hil.checks import RankModule, expect
-from suites.identity.tables import CANNS, DRIVERS
+from ascend_hil.node.seen_versions import CANNS, DRIVERS
 
 pytestmark = [pytest.mark.a5, pytest.mark.level("quick")]
 verl = RankModule("suites.ipc.questions")
@@ -11,8 +11,8 @@ verl = RankModule("suites.ipc.questions")
 NEW_DRIVER, NEW_CANN = "26.0.rc1", "9.1.0"
 
 
-def cases(versions, reaching_the_floor):
-    return [version for version, reaches in versions.items() if reaches == reaching_the_floor]
+def below_the_floor(versions):
+    return [version for version, reaches in versions.items() if not reaches]
 
 
 def assert_ipc(node):
@@ -23,13 +23,13 @@ def assert_ipc(node):
     expect(answer is True, f"verl answers no IPC on A5, with {versions}", ipc=answer)
 
 
-@pytest.mark.parametrize("driver", cases(DRIVERS, False))
+@pytest.mark.parametrize("driver", below_the_floor(DRIVERS))
 def test_a5_has_ipc_on_a_driver_below_the_floor(mocked_node, driver):
     """The driver floor of older chips does not apply to A5."""
     assert_ipc(mocked_node.having(driver_version=driver, cann_version=NEW_CANN))
 
 
-@pytest.mark.parametrize("cann", cases(CANNS, False))
+@pytest.mark.parametrize("cann", below_the_floor(CANNS))
 def test_a5_has_ipc_on_a_cann_below_the_floor(mocked_node, cann):
     """The CANN floor of older chips does not apply to A5."""
     assert_ipc(mocked_node.having(driver_version=NEW_DRIVER, cann_version=cann))

@@ -8,16 +8,15 @@ import pytest
 from ascend_hil.job import record
 from ascend_hil.job.record import CLASS_TOOL, DENSE, FEW_PROCESSES, FUNCTION_TOOL, Job
 from ascend_hil.models.tiny import REAL_LINEAR_HEAD, TinyModel
-from ascend_hil.rollout.setups import under
+from ascend_hil.rollout.setups import ascend_megatron_overrides, under
 from ascend_hil.subjects.megatron import MEGATRON
-from ascend_hil.training.megatron.setups import MINDSPEED_OPTIONS, delta_rule_options
+from ascend_hil.training.setups import ACTOR, MODEL, REF, ROLLOUT
 
-ACTOR, REF, MODEL, ROLLOUT = (f"actor_rollout_ref.{part}" for part in ("actor", "ref", "model", "rollout"))
 CORRECTION = "algorithm.rollout_correction"
 
 
 @dataclass(frozen=True)
-class ForVllm(TinyModel):
+class VllmTinyModel(TinyModel):
     """Its heads have the published widths, as the kernels need."""
 
     @property
@@ -32,7 +31,7 @@ class ForVllm(TinyModel):
 @dataclass(frozen=True)
 class JobCase:
     job: Job
-    must_meet: tuple[str, ...]  # what the audit must have seen, or its options had no effect
+    must_see: tuple[str, ...]  # what the audit must have seen, or its options had no effect
     known_error: str
 
     @property
@@ -55,31 +54,28 @@ _FSDP = [f"{ACTOR}.strategy=fsdp2", "critic.strategy=fsdp2", *(f"{it}.use_torch_
 _FP32 = [f"++{engine}.mixed_precision.param_dtype=fp32" for engine in _FSDP_ENGINES]
 
 
-def _megatron(engine: str, model: str) -> list[str]:
-    """As verl's Qwen3.5 recipe for Ascend."""
-    mindspeed = " ".join(f"{name}={value}" for name, value in (MINDSPEED_OPTIONS | delta_rule_options()).items())
-    return [
-        f"{model}.use_remove_padding=False",
-        *under(f"++{engine}", "use_mbridge=True vanilla_mbridge=False use_remove_padding=False"),
-        *under(f"++{engine}.override_transformer_config", mindspeed),
-    ]
-
-
-def case(name: str, *options: str, meets: str = "", level: str = "full", needs: Any = (), **more: Any) -> Any:
-    """`meets` is a list with commas. A case at level full also has the live guard, which must not stop it."""
+def case(name: str, *options: str, must_see: str = "", level: str = "full", needs: Any = (), **more: Any) -> Any:
+    """`must_see` is a list with commas. A case at level full also has the live guard, which must not stop it."""
     known_error = more.pop("known_error", "")
     job = Job(options, **{"guarded": level == "full", "exact_gelu": True, **more})
-    marks = [pytest.mark.level(level), pytest.mark.devices(job.devices), *[pytest.mark.optional(*needs)] * bool(needs)]
-    return pytest.param(JobCase(job, tuple(filter(None, meets.split(", "))), known_error), id=name, marks=marks)
+    marks = [pytest.mark.level(level), pytest.mark.devices(job.devices)]
+    if needs:
+        marks.append(pytest.mark.optional(*needs))
+    return pytest.param(JobCase(job, tuple(filter(None, must_see.split(", "))), known_error), id=name, marks=marks)
 
 
 def fsdp(name: str, *options: str, ranks: int = 1, bf16: bool = False, **more: Any) -> Any:
-    own = [*_SMALL, *_FSDP, *_FP32 * (not bf16), f"trainer.n_gpus_per_node={ranks}"]
+    own = [*_SMALL, *_FSDP, *([] if bf16 else _FP32), f"trainer.n_gpus_per_node={ranks}"]
     return case(name, *own, *options, **{"devices": ranks, **more})
 
 
 def megatron(name: str, *options: str, ranks: int = 1, model: TinyModel = DENSE, **more: Any) -> Any:
-    own = ["model_engine=megatron", *_SMALL, *_megatron(f"{ACTOR}.megatron", MODEL), f"trainer.n_gpus_per_node={ranks}"]
+    own = [
+        "model_engine=megatron",
+        *_SMALL,
+        *ascend_megatron_overrides(f"{ACTOR}.megatron", MODEL),
+        f"trainer.n_gpus_per_node={ranks}",
+    ]
     model = replace(model, linear_head=REAL_LINEAR_HEAD)
     own.append(f"{ACTOR}.optim.lr=1e-3")  # its weights show only in bf16
     return case(f"megatron-{name}", *own, *options, needs=MEGATRON, **{"devices": ranks, "model": model, **more})
@@ -140,9 +136,9 @@ _QWEN_CALLS = under(
     f"{ROLLOUT}.multi_turn", "format=qwen3_coder max_assistant_turns=2 tool_response_truncate_side=left"
 )
 _HERMES_CALLS = under(f"{ROLLOUT}.multi_turn", "max_user_turns=2 tool_response_truncate_side=right")
-_CALLED = "tool calls, long tool outputs, calls past the last turn"
+_TOOL_EVENTS = "tool calls, long tool outputs, calls past the last turn"
 _OLDER = "responses of older weights"
-_SEES = ("torchvision", "qwen-vl-utils")  # without them verl builds no processor
+_VISION_PACKAGES = ("torchvision", "qwen-vl-utils")  # without them verl builds no processor
 _SAMPLER = "trainer.v1.sampler"
 _INTERRUPTED = [f"{_LIGHT}=held", *under(_SAMPLER, "max_off_policy_strategy=wait max_off_policy_threshold=2")]
 _COLOCATED = "trainer.v1.trainer_mode=colocate_async"
@@ -151,27 +147,25 @@ _SEPARATE = [
     *under(ROLLOUT, "nnodes=1 n_gpus_per_node=1 checkpoint_engine.backend=nccl"),
     *(f"{ROLLOUT}.checkpoint_engine.update_weights_bucket_megabytes=1", f"{ACTOR}.ppo_mini_batch_size=1"),
 ]
-_APART = [
+_SEPARATE_ROLLOUT = [
     *under("rollout", "nnodes=1 n_gpus_per_node=1"),
-    *(
-        "actor_rollout_ref.hybrid_engine=False",
-        f"{ROLLOUT}.checkpoint_engine.update_weights_bucket_megabytes=1",
-        _SAVED,
-    ),
+    "actor_rollout_ref.hybrid_engine=False",
+    f"{ROLLOUT}.checkpoint_engine.update_weights_bucket_megabytes=1",
+    _SAVED,
     "hydra.searchpath=[pkg://verl.trainer.config]",  # one of them looks in the working directory
 ]
-_STREAMED = [
+_FULLY_ASYNC = [
     *under("async_training", "trigger_parameter_sync_step=2 staleness_threshold=1"),
     *("rollout.total_rollout_steps=6", "data.train_batch_size=0", f"{ACTOR}.ppo_mini_batch_size=1"),
     *(f"{CORRECTION}.bypass_mode=False", f"{ROLLOUT}.free_cache_engine=False"),
 ]
-_GENTLE = f"{ACTOR}.optim.lr=5e-5"  # or the toy learns the dictated calls in one step, and leaves a lagging rollout
+_LOW_RATE = f"{ACTOR}.optim.lr=5e-5"  # or the toy learns the scripted calls in one step, and leaves a lagging rollout
 _SWITCHING = "trainer.v1.separate_async.hybrid_rollout.enable_switch=True"
-_GDPO = [*under("++algorithm", "adv_estimator=gdpo gdpo_reward_keys=[score,acc] gdpo_reward_weights=[0.7,0.3]")]
+_GDPO = under("++algorithm", "adv_estimator=gdpo gdpo_reward_keys=[score,acc] gdpo_reward_weights=[0.7,0.3]")
 _TOKEN_BASELINE = ["algorithm.adv_estimator=optimal_token_baseline", f"{ACTOR}.calculate_sum_pi_squared=True"]
 _RATE_LIMITED = under("++reward", "reward_manager.name=rate_limited max_rpm=6000 max_tpm=9000000 max_concurrent=2")
-_BARE = "reward.custom_reward_function.name=compute_bare_score"
-FOR_VLLM = ForVllm(layers=2, attention_interval=2, linear_head=REAL_LINEAR_HEAD)
+_BARE_SCORE = "reward.custom_reward_function.name=compute_bare_score"
+FOR_VLLM = VllmTinyModel(layers=2, attention_interval=2, linear_head=REAL_LINEAR_HEAD)
 _ENGINES = ("vllm", "vllm-ascend")
 VLLM = [
     *under(ROLLOUT, "name=vllm enforce_eager=True max_model_len=256 max_num_batched_tokens=256 max_num_seqs=8 n=2"),
@@ -191,13 +185,13 @@ JOBS = [
     fsdp(
         "grpo",
         *(*_SAMPLED, *_VALIDATED, *_WEIGHTED, *_ADAPTIVE_KL, _SAVED, f"{ACTOR}.fsdp_config.optimizer_offload=True"),
-        meets="validation responses, dumps",
+        must_see="validation responses, dumps",
         level="standard",
     ),
     fsdp(
         "dapo",
         *(*_DAPO, *_FILTERED, *_GSPO, f"{ACTOR}.fsdp_config.param_offload=True"),
-        meets="overlong responses, groups evicted by filter_groups",
+        must_see="overlong responses, groups evicted by filter_groups",
         level="standard",
     ),
     fsdp(
@@ -205,32 +199,32 @@ JOBS = [
         *(V0, *_PPO, *_KL_IN_REWARD, *_REJECTING, *_VALIDATED, _SAVED),
         *("data.train_max_samples=2", "trainer.total_epochs=2"),
         stops=(1,),
-        meets="rejected tokens, resumptions, epochs that ended",
+        must_see="rejected tokens, resumptions, epochs that ended",
         level="standard",
     ),
-    fsdp("tools", *_TOOLS, *_QWEN_CALLS, FUNCTION_TOOL, *_RATE_LIMITED, meets=_CALLED, level="standard"),
+    fsdp("tools", *_TOOLS, *_QWEN_CALLS, FUNCTION_TOOL, *_RATE_LIMITED, must_see=_TOOL_EVENTS, level="standard"),
     fsdp(
         "separate-async",
         *_SEPARATE,
         _SWITCHING,
         *_INTERRUPTED,
-        meets="interrupted responses",
+        must_see="interrupted responses",
         devices=2,
         level="standard",
     ),
     # The trainers and their algorithms.
-    fsdp("v0-grpo", V0, *_SAMPLED, *_VALIDATED, *_WEIGHTED, meets="validation responses, truncated weights"),
-    fsdp("gspo-dapo-2ranks", *_GSPO, *_DAPO, f"{ROLLOUT}.n=4", meets="overlong responses", ranks=2),
-    fsdp("v0-gspo-dapo-2ranks", V0, *_GSPO, *_DAPO, f"{ROLLOUT}.n=4", meets="overlong responses", ranks=2),
-    fsdp("ppo", *_PPO, *_KL_IN_REWARD, "trainer.critic_warmup=2", meets="steps of the critic alone"),
+    fsdp("v0-grpo", V0, *_SAMPLED, *_VALIDATED, *_WEIGHTED, must_see="validation responses, truncated weights"),
+    fsdp("gspo-dapo-2ranks", *_GSPO, *_DAPO, f"{ROLLOUT}.n=4", must_see="overlong responses", ranks=2),
+    fsdp("v0-gspo-dapo-2ranks", V0, *_GSPO, *_DAPO, f"{ROLLOUT}.n=4", must_see="overlong responses", ranks=2),
+    fsdp("ppo", *_PPO, *_KL_IN_REWARD, "trainer.critic_warmup=2", must_see="steps of the critic alone"),
     fsdp("ppo-bf16", *_PPO, bf16=True),
-    fsdp("shuffled", *_SHUFFLED, "algorithm.adv_estimator=rloo", _BARE, meets="shuffled mini-batches"),
+    fsdp("shuffled", *_SHUFFLED, "algorithm.adv_estimator=rloo", _BARE_SCORE, must_see="shuffled mini-batches"),
     fsdp(
         "padded",
         "data.train_batch_size=3",
         *under("data", "shuffle=False filter_overlong_prompts=True max_prompt_length=60"),
         "reward.reward_manager.name=remote",
-        meets="padding rows, overlong prompts",
+        must_see="padding rows, overlong prompts",
     ),
     fsdp("lora", *_LORA, f"{ACTOR}.use_kl_loss=True", f"{ACTOR}.optim.lr=3e-3"),
     fsdp("v0-remax", V0, "algorithm.adv_estimator=remax"),
@@ -240,39 +234,39 @@ JOBS = [
     fsdp("v1-gdpo", *_GDPO),
     fsdp("v1-token-baseline", *_TOKEN_BASELINE),
     # Rollout correction.
-    fsdp("v1-rejection", *_REJECTING, meets="rejected tokens", known_error=record.COUNTS_REJECTED),
-    fsdp("bypass", *_BYPASS, meets="rejected tokens", known_error=record.REJECTS_NOTHING),
-    fsdp("bypass-with-its-loss", *_BYPASS, *_BYPASS_LOSS, meets="rejected tokens"),
+    fsdp("v1-rejection", *_REJECTING, must_see="rejected tokens", known_error=record.COUNTS_REJECTED),
+    fsdp("bypass", *_BYPASS, must_see="rejected tokens", known_error=record.REJECTS_NOTHING),
+    fsdp("bypass-with-its-loss", *_BYPASS, *_BYPASS_LOSS, must_see="rejected tokens"),
     # What the rollout brings.
-    fsdp("v0-tools", V0, *_TOOLS, *_HERMES_CALLS, CLASS_TOOL, meets=_CALLED),
-    fsdp("pictures", meets="pictures", pictures=True, needs=_SEES, bf16=True, level="standard"),
-    fsdp("v0-pictures", V0, meets="pictures", pictures=True, needs=_SEES, bf16=True),
-    fsdp("v0-empty", V0, f"{_LIGHT}=empty", f"{ROLLOUT}.calculate_log_probs=False", meets="empty responses"),
-    fsdp("v1-empty", f"{_LIGHT}=empty", meets="empty responses", known_error=record.DROPS_EMPTY),
+    fsdp("v0-tools", V0, *_TOOLS, *_HERMES_CALLS, CLASS_TOOL, must_see=_TOOL_EVENTS),
+    fsdp("pictures", must_see="pictures", pictures=True, needs=_VISION_PACKAGES, bf16=True, level="standard"),
+    fsdp("v0-pictures", V0, must_see="pictures", pictures=True, needs=_VISION_PACKAGES, bf16=True),
+    fsdp("v0-empty", V0, f"{_LIGHT}=empty", f"{ROLLOUT}.calculate_log_probs=False", must_see="empty responses"),
+    fsdp("v1-empty", f"{_LIGHT}=empty", must_see="empty responses", known_error=record.DROPS_EMPTY),
     fsdp(
         "refilled",
         f"{_LIGHT}=failed",
         f"{_SAMPLER}.sync_refill_failed_groups=True",
-        meets="groups evicted by rollout_failure",
+        must_see="groups evicted by rollout_failure",
     ),
-    fsdp("older-reward-keys", *_OLDER_DAPO, meets="overlong responses", known_error=record.IGNORES_OLDER_KEYS),
+    fsdp("older-reward-keys", *_OLDER_DAPO, must_see="overlong responses", known_error=record.IGNORES_OLDER_KEYS),
     fsdp("repetition-penalty", f"+{ROLLOUT}.repetition_penalty=1.2", known_error=record.NO_PENALTY),
     fsdp("vllm", *VLLM, f"{ROLLOUT}.temperature=1.0", model=FOR_VLLM, needs=_ENGINES),
     fsdp("vllm-temperature", *VLLM, model=FOR_VLLM, needs=_ENGINES, known_error=record.IGNORES_TEMPERATURE),
     # The asynchronous trainers.
-    fsdp("colocate-async", _COLOCATED, *_INTERRUPTED, *_VALIDATED, meets="interrupted responses"),
+    fsdp("colocate-async", _COLOCATED, *_INTERRUPTED, *_VALIDATED, must_see="interrupted responses"),
     fsdp(
         "colocate-async-drops",
         _COLOCATED,
         f"{_SAMPLER}.max_off_policy_threshold=1",
-        meets="groups evicted by off_policy",
+        must_see="groups evicted by off_policy",
     ),
     fsdp("separate-async-alone", *_SEPARATE, "actor_rollout_ref.hybrid_engine=False", devices=2),
     fsdp(
         "one-step-off",
-        *(*_APART, *_TOOLS, *_HERMES_CALLS, CLASS_TOOL, _ROUTED, _GENTLE),
+        *(*_SEPARATE_ROLLOUT, *_TOOLS, *_HERMES_CALLS, CLASS_TOOL, _ROUTED, _LOW_RATE),
         *("trainer.total_training_steps=3", "data.max_response_length=170"),
-        meets=f"{_OLDER}, tool calls, routes, cut responses",
+        must_see=f"{_OLDER}, tool calls, routes, cut responses",
         model=_MOE,
         devices=2,
         entry=record.ONE_STEP_OFF,
@@ -280,19 +274,21 @@ JOBS = [
     ),
     fsdp(
         "fully-async",
-        *(*_APART, *_STREAMED, _BARE.removeprefix("reward."), "trainer.save_freq=2"),
-        meets=_OLDER,
+        *(*_SEPARATE_ROLLOUT, *_FULLY_ASYNC, _BARE_SCORE.removeprefix("reward."), "trainer.save_freq=2"),
+        must_see=_OLDER,
         devices=2,
         entry=record.FULLY_ASYNC,
         known_error=record.LOGS_LATE,
         level="standard",
     ),
     # Stopping and resuming.
-    fsdp("resumed", *_RESUMED, *_COSINE, *_PPO, stops=(1, 2), meets="resumptions, epochs that ended"),
-    fsdp("v0-resumed", V0, *_RESUMED, *_COSINE, _HF_MODEL, stops=(1, 2), meets="resumptions, epochs that ended"),
-    fsdp("colocate-async-resumed", _COLOCATED, _SAVED, f"{_LIGHT}=held", stops=(1,), meets="resumptions"),
-    fsdp("adaptive-kl-resumed", *_ADAPTIVE_KL, _SAVED, stops=(1,), meets="resumptions", known_error=record.FORGETS_KL),
-    megatron("grpo", *_SAMPLED, *_VALIDATED, *_WEIGHTED, meets="validation responses"),
+    fsdp("resumed", *_RESUMED, *_COSINE, *_PPO, stops=(1, 2), must_see="resumptions, epochs that ended"),
+    fsdp("v0-resumed", V0, *_RESUMED, *_COSINE, _HF_MODEL, stops=(1, 2), must_see="resumptions, epochs that ended"),
+    fsdp("colocate-async-resumed", _COLOCATED, _SAVED, f"{_LIGHT}=held", stops=(1,), must_see="resumptions"),
+    fsdp(
+        "adaptive-kl-resumed", *_ADAPTIVE_KL, _SAVED, stops=(1,), must_see="resumptions", known_error=record.FORGETS_KL
+    ),
+    megatron("grpo", *_SAMPLED, *_VALIDATED, *_WEIGHTED, must_see="validation responses"),
     megatron(
         "v0-gspo-dapo-tp2",
         V0,
@@ -300,7 +296,7 @@ JOBS = [
         *_DAPO,
         f"{ACTOR}.megatron.tensor_model_parallel_size=2",
         ranks=2,
-        meets="overlong responses",
+        must_see="overlong responses",
     ),
     megatron(
         "moe-ep2-resumed",
@@ -309,18 +305,20 @@ JOBS = [
         ranks=2,
         model=_MOE,
         stops=(1,),
-        meets="resumptions",
+        must_see="resumptions",
     ),
-    megatron("tools-colocate-async", *_TOOLS, *_QWEN_CALLS, FUNCTION_TOOL, _COLOCATED, _GENTLE, meets="tool calls"),
-    sft("fsdp-2ranks", *_SFT_FSDP, ranks=2, meets="epochs that ended"),
-    sft("fsdp-resumed", *_SFT_FSDP, stops=(1,), meets="resumptions"),
-    sft("fsdp-resumed-after-an-epoch", *_SFT_FSDP, stops=(2,), meets="resumptions", level="standard"),
+    megatron(
+        "tools-colocate-async", *_TOOLS, *_QWEN_CALLS, FUNCTION_TOOL, _COLOCATED, _LOW_RATE, must_see="tool calls"
+    ),
+    sft("fsdp-2ranks", *_SFT_FSDP, ranks=2, must_see="epochs that ended"),
+    sft("fsdp-resumed", *_SFT_FSDP, stops=(1,), must_see="resumptions"),
+    sft("fsdp-resumed-after-an-epoch", *_SFT_FSDP, stops=(2,), must_see="resumptions", level="standard"),
     sft("on-ray", *_SFT_FSDP, entry="verl.trainer.sft_trainer_ray", level="standard"),
     sft(
         "megatron",
         "engine=megatron",
         "optim=megatron",
-        *_megatron("engine", "model"),
+        *ascend_megatron_overrides("engine", "model"),
         model=replace(DENSE, linear_head=REAL_LINEAR_HEAD),
         needs=MEGATRON,
     ),

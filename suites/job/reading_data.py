@@ -15,7 +15,8 @@ from verl.workers.config import HFModelConfig
 
 from ascend_hil.checks import Rank
 from ascend_hil.job import task
-from ascend_hil.job.record import DENSE, DataFiles, Job
+from ascend_hil.job.record import DENSE, Job
+from ascend_hil.job.task import DataFiles
 from ascend_hil.lab.batches import BatchResult, attempt_from
 from ascend_hil.subjects.verl_adapter.training import composed
 

@@ -4,7 +4,8 @@ import pytest
 
 from ascend_hil.checks import RankError, RankModule, expect
 from ascend_hil.job import task
-from ascend_hil.job.record import DENSE, DataFiles, Job
+from ascend_hil.job.record import DENSE, Job
+from ascend_hil.job.task import DataFiles
 from ascend_hil.lab.batches import outcomes_of
 
 pytestmark = pytest.mark.usefixtures("verl_trains_qwen3_5")

@@ -6,7 +6,8 @@ from ascend_hil.checks import RankModule, expect
 from ascend_hil.job.record import Job
 from ascend_hil.rollout import launches
 from ascend_hil.rollout.setups import VllmSetup
-from suites.job.cases import FOR_VLLM, ROLLOUT, VLLM, JobCase
+from ascend_hil.training.setups import ROLLOUT
+from suites.job.cases import FOR_VLLM, VLLM, JobCase
 
 pytestmark = [pytest.mark.level("full"), pytest.mark.optional("vllm", "vllm-ascend")]
 programs = RankModule("suites.job.engine_options", without=("megatron", "mindspeed"))

@@ -16,7 +16,7 @@ def test_every_stage_of_a_job_is_right(case, ranks, subject, measure, request):
         require_megatron(subject)
     if "actor_rollout_ref.rollout.name=vllm" in case.overrides:
         request.getfixturevalue("vllm_runs_on_ascend")
-    met = run_and_audit(case.job, ranks, measure, case.known_error).met
+    counts = run_and_audit(case.job, ranks, measure, case.known_error).counts
     if not measure.breaches():
-        for name in case.must_meet:
-            assert met[name], f"the job met no {name}, so its options had no effect"
+        for name in case.must_see:
+            assert counts[name], f"the job met no {name}, so its options had no effect"

@@ -6,13 +6,13 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from ascend_hil.algorithm.operators import gated_delta_rule
 from ascend_hil.checks import Rank
 from ascend_hil.lab.batches import CallResult, attempt
 from ascend_hil.models.tiny import REAL_LINEAR_HEAD
 from ascend_hil.training.megatron.setups import MegatronSetup
 from ascend_hil.training.megatron.worker import start_trainer
 from ascend_hil.training.spec import TrainingSpec
-from suites.runtime.formulas import gated_delta_rule
 
 _RESULTS = ("output", "gradient of q", "gradient of k", "gradient of v", "gradient of g", "gradient of beta")
 _HEADS = 2

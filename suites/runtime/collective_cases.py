@@ -1,4 +1,4 @@
-"""Each collective on two ranks. Every case starts from this rank's row of collective_inputs.ROWS."""
+"""Each collective on two ranks. Every case starts from this rank's row of numbers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,12 +7,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from suites.runtime.collective_inputs import ROWS
 
-
-def run(collective: str, dtype: str, reduction: str) -> list[Any]:
+def run(row: list[int], collective: str, dtype: str, reduction: str) -> list[Any]:
     """Tensors are made and read on the host, so that only HCCL has to know the dtype."""
-    mine = torch.tensor(ROWS[dist.get_rank()]).to(getattr(torch, dtype)).to("npu")
+    mine = torch.tensor(row).to(getattr(torch, dtype)).to("npu")
     case: Callable[..., Tensor] = globals()[collective]
     result = case(mine, getattr(dist.ReduceOp, reduction)) if reduction else case(mine)
     torch.npu.synchronize()

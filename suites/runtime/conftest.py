@@ -1,4 +1,4 @@
-"""What the runtime checks share: one launch for all single-device cases, and a word on how to read a failure."""
+"""One launch for all single-device cases, and a note on how to read a failure."""
 
 from collections.abc import Generator
 
@@ -9,7 +9,7 @@ from ascend_hil.lab.batches import CallResult, outcomes_of
 
 programs = RankModule("suites.runtime.programs")
 
-EITHER_SIDE = (
+FAILURE_NOTE = (
     "Either this node or the suite's model of it is wrong. If the node is sound, simulated passes that rely on "
     "this behaviour prove nothing: report it with `ascend-hil pack`. See docs/simulation.md."
 )
@@ -27,7 +27,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
         return (yield)
     except Exception as error:
         if not isinstance(error, HilError) and item.path.name != "test_verl_workers.py":  # there, verl is the subject
-            error.add_note(EITHER_SIDE)
+            error.add_note(FAILURE_NOTE)
         raise
 
 

@@ -1,4 +1,7 @@
-"""Each fused operator, called as verl and transformers call it, and its formula."""
+"""The operators of training, each beside its formula.
+
+The fused ones are called as verl and transformers call them. The fp32 training checks depend on torch's own three.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,8 +11,9 @@ from typing import Any
 import torch
 import torch_npu
 from torch import Tensor
+from torch.nn import functional
 
-from suites.runtime import formulas
+from ascend_hil.algorithm import operators
 
 EPSILON = 0.25  # large enough that an operator which ignored it would be seen
 SCALE = 0.2
@@ -82,33 +86,33 @@ def _batched_attention(queries: int, keys: int, causal: bool) -> OperatorCase:
     return OperatorCase(
         [(2, queries, HEADS, DEPTH), (2, keys, KEY_HEADS, DEPTH), (2, keys, KEY_HEADS, DEPTH)],
         partial(_attention, layout="BSND", causal=causal),
-        partial(formulas.batched_attention, scale=SCALE, causal=causal),
+        partial(operators.batched_attention, scale=SCALE, causal=causal),
     )
 
 
-CASES = {
+_FUSED = {
     "rms_norm": OperatorCase(
         [(2, 9, HIDDEN), (HIDDEN,)],
         lambda x, gamma: torch_npu.npu_rms_norm(x, gamma, epsilon=EPSILON)[0],
-        partial(formulas.rms_norm, epsilon=EPSILON),
+        partial(operators.rms_norm, epsilon=EPSILON),
     ),
-    "swiglu": OperatorCase([(2, 9, HIDDEN)], lambda x: torch_npu.npu_swiglu(x, dim=-1), formulas.swiglu),
-    "rotary_mul": OperatorCase([(2, HEADS, 9, DEPTH)], _rotary, lambda x: formulas.rotary(x, _angles(9))),
+    "swiglu": OperatorCase([(2, 9, HIDDEN)], lambda x: torch_npu.npu_swiglu(x, dim=-1), operators.swiglu),
+    "rotary_mul": OperatorCase([(2, HEADS, 9, DEPTH)], _rotary, lambda x: operators.rotary(x, _angles(9))),
     "cross_entropy_loss": OperatorCase(
-        [(len(LABELS), HIDDEN)], _cross_entropy, lambda logits: formulas.cross_entropy(logits, torch.tensor(LABELS))
+        [(len(LABELS), HIDDEN)], _cross_entropy, lambda logits: operators.cross_entropy(logits, torch.tensor(LABELS))
     ),
     "moe_token_permute": OperatorCase(
-        [(len(EXPERTS), HIDDEN)], lambda x: _permute(x)[0], lambda x: formulas.permute(x, torch.tensor(EXPERTS))
+        [(len(EXPERTS), HIDDEN)], lambda x: _permute(x)[0], lambda x: operators.permute(x, torch.tensor(EXPERTS))
     ),
     "moe_token_unpermute": OperatorCase(
         [(2 * len(EXPERTS), HIDDEN), (len(EXPERTS), 2)],
         _unpermute,
-        lambda rows, weights: formulas.unpermute(rows, torch.tensor(EXPERTS), weights),
+        lambda rows, weights: operators.unpermute(rows, torch.tensor(EXPERTS), weights),
     ),
     "grouped_matmul": OperatorCase(
         [(ROWS, HIDDEN), (len(GROUP_SIZES), HIDDEN, DEPTH)],
         _GroupedMatmul.apply,
-        partial(formulas.grouped_matmul, sizes=GROUP_SIZES),
+        partial(operators.grouped_matmul, sizes=GROUP_SIZES),
     ),
     "attention_full": _batched_attention(17, 17, causal=False),
     "attention_causal": _batched_attention(17, 17, causal=True),
@@ -116,20 +120,21 @@ CASES = {
     "attention_packed": OperatorCase(
         [(SEQUENCE_ENDS[-1], heads, DEPTH) for heads in (HEADS, KEY_HEADS, KEY_HEADS)],
         partial(_attention, layout="TND", causal=True),
-        partial(formulas.packed_attention, scale=SCALE, ends=SEQUENCE_ENDS),
+        partial(operators.packed_attention, scale=SCALE, ends=SEQUENCE_ENDS),
     ),
 }
 
 
-def in_each_dtype() -> dict[str, Callable[[], dict[str, float]]]:
-    return {
-        f"{name}-{dtype}": partial(errors, case, getattr(torch, dtype))
-        for name, case in CASES.items()
+def all_cases() -> dict[str, Callable[[], dict[str, float]]]:
+    fused = {
+        f"{name}-{dtype}": partial(_errors, case, getattr(torch, dtype))
+        for name, case in _FUSED.items()
         for dtype in ("float32", "bfloat16")
     }
+    return fused | {case.__name__: case for case in (depthwise_conv1d, patch_conv3d, gelu_against_each_formula)}
 
 
-def errors(case: OperatorCase, dtype: torch.dtype) -> dict[str, float]:
+def _errors(case: OperatorCase, dtype: torch.dtype) -> dict[str, float]:
     """The largest error of the output and of each gradient, relative to the largest value of the formula's."""
     generator = torch.Generator().manual_seed(0)
     inputs = [torch.randn(shape, generator=generator).to(dtype) for shape in case.shapes]
@@ -147,3 +152,32 @@ def _forward_and_backward(function: Callable[..., Tensor], inputs: list[Tensor])
     upstream = torch.randn(output.shape, generator=torch.Generator().manual_seed(1)).bfloat16()  # exact in each dtype
     output.backward(upstream.to(output))
     return {"output": output.detach()} | {f"gradient of input {i}": tensor.grad for i, tensor in enumerate(inputs)}
+
+
+def depthwise_conv1d() -> dict[str, float]:
+    """As in Qwen3.5's linear-attention layers."""
+    convolve = partial(functional.conv1d, padding=3, groups=HIDDEN)
+    return _in_full_fp32(OperatorCase([(2, HIDDEN, 37), (HIDDEN, 1, 4)], convolve, convolve))
+
+
+def patch_conv3d() -> dict[str, float]:
+    """As in Qwen3.5's vision tower."""
+    convolve = partial(functional.conv3d, stride=(2, 4, 4))
+    return _in_full_fp32(OperatorCase([(6, 3, 2, 4, 4), (32, 3, 2, 4, 4), (32,)], convolve, convolve))
+
+
+def gelu_against_each_formula() -> dict[str, float]:
+    """The largest error of what the device gives for the exact GELU, in its output or gradient."""
+    formulas = {"erf": functional.gelu, "tanh": partial(functional.gelu, approximate="tanh")}
+    return {
+        name: max(_errors(OperatorCase([(64, HIDDEN)], functional.gelu, formula), torch.float32).values())
+        for name, formula in formulas.items()
+    }
+
+
+def _in_full_fp32(case: OperatorCase) -> dict[str, float]:
+    before, torch.npu.conv.allow_hf32 = torch.npu.conv.allow_hf32, False
+    try:
+        return _errors(case, torch.float32)
+    finally:
+        torch.npu.conv.allow_hf32 = before

@@ -13,13 +13,13 @@ from torch.multiprocessing import reductions
 
 from ascend_hil.checks import Rank
 from ascend_hil.lab.batches import BatchResult, CallResult, attempt, attempt_from, cases_in
-from suites.runtime import collective_cases, inference_cases, kernel_cases, operator_cases, tensor_cases
+from suites.runtime import collective_cases, inference_cases, operator_cases, tensor_cases
 from suites.runtime.fresh import in_fresh_process
 
 
 def on_one_device(rank: Rank, start: int) -> BatchResult:
-    operators = operator_cases.in_each_dtype() | cases_in(inference_cases)
-    return attempt_from(rank, start, operators | cases_in(kernel_cases) | cases_in(tensor_cases))
+    inference = {case.__name__: case for case in inference_cases.CASES}
+    return attempt_from(rank, start, operator_cases.all_cases() | inference | cases_in(tensor_cases))
 
 
 def start_up(rank: Rank, masks: Sequence[str | None]) -> dict[str, Any]:
@@ -30,9 +30,9 @@ def fork_after_importing_verl(rank: Rank) -> CallResult:
     return in_fresh_process(rank.folder, "suites.runtime.verl_workers", "fork_after_import")
 
 
-def collectives(rank: Rank, start: int, cases: Sequence[tuple[str, str, str]]) -> BatchResult:
+def collectives(rank: Rank, start: int, rows: Sequence[list[int]], cases: Sequence[tuple[str, ...]]) -> BatchResult:
     dist.init_process_group("hccl", os.environ["DIST_INIT_METHOD"], rank=rank.index, world_size=rank.count)
-    return attempt_from(rank, start, {case: partial(collective_cases.run, *case) for case in cases})
+    return attempt_from(rank, start, {case: partial(collective_cases.run, rows[rank.index], *case) for case in cases})
 
 
 def export_view(rank: Rank) -> CallResult:

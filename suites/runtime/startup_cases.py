@@ -15,12 +15,12 @@ from ascend_hil.node.mask import MASK_VARIABLE
 def walk_through(masks: Sequence[str | None]) -> dict[str, Any]:
     seen: dict[str, Any] = {"counts": {mask: under_mask(mask, torch.npu.device_count) for mask in masks}}
     # These may enter the runtime, which would keep their mask for good.
-    seen["available_without_device"] = in_a_fork(_without_a_device, torch.npu.is_available)
-    seen["name_without_device"] = in_a_fork(_without_a_device, torch.npu.get_device_name)
-    seen["runtime_count_in_a_fork_before"] = in_a_fork(_without_a_device, torch_npu._C._npu_getDeviceCount)
+    seen["available_without_device"] = in_a_fork(_with_empty_mask, torch.npu.is_available)
+    seen["name_without_device"] = in_a_fork(_with_empty_mask, torch.npu.get_device_name)
+    seen["runtime_count_in_a_fork_before"] = in_a_fork(_with_empty_mask, torch_npu._C._npu_getDeviceCount)
     seen["name_past_the_count"] = attempt(torch.npu.get_device_name, torch.npu.device_count())
     seen["name_by_index"] = attempt(torch.npu.get_device_name, 0)
-    seen["runtime_count_in_a_fork_after"] = in_a_fork(_without_a_device, torch_npu._C._npu_getDeviceCount)
+    seen["runtime_count_in_a_fork_after"] = in_a_fork(_with_empty_mask, torch_npu._C._npu_getDeviceCount)
     torch.npu.is_available()
     torch.manual_seed(0)
     seen["initialised_by_questions"] = torch.npu.is_initialized()
@@ -54,7 +54,7 @@ def _one_plus_one() -> float:
     return (torch.ones(1, device="npu") + 1).item()
 
 
-def _without_a_device(question: Callable[[], Any]) -> Any:
+def _with_empty_mask(question: Callable[[], Any]) -> Any:
     os.environ[MASK_VARIABLE] = ""
     return question()
 

@@ -3,11 +3,12 @@
 Sources: Ascend/pytorch, torch_npu/csrc/distributed/ProcessGroupHCCL.cpp; hicann/hccl, docs/zh/api_ref.
 """
 
+import operator
+
 import pytest
 
 from ascend_hil.checks import RankModule, expect
 from ascend_hil.lab.batches import outcomes_of
-from suites.runtime.collective_inputs import AS_STORED, MOVES, expected
 
 programs = RankModule("suites.runtime.programs")
 pytestmark = pytest.mark.devices(2)
@@ -21,6 +22,37 @@ jobs_rely_on_it = pytest.mark.explains(
     "cluster/test_3_jobs.py*",
     devices=2,
 )
+
+# What the two ranks put in. Every sum, product and mean of them is exact in every dtype, even int8 and bfloat16.
+ROWS = ([1, 6, 3, 8], [5, 2, 7, 4])
+FIRST, SECOND = ROWS
+
+REDUCTIONS = {
+    "SUM": operator.add,
+    "MAX": max,
+    "MIN": min,
+    "PRODUCT": operator.mul,
+    "BAND": operator.and_,
+    "BOR": operator.or_,
+    "BXOR": operator.xor,
+    "AVG": lambda first, second: (first + second) / 2,
+}
+# What each rank must get out.
+MOVES = {
+    "broadcast": [SECOND, SECOND],
+    "all_gather": [FIRST + SECOND, FIRST + SECOND],
+    "all_gather_into_tensor": [FIRST + SECOND, FIRST + SECOND],
+    "all_gather_object": [FIRST + SECOND, FIRST + SECOND],
+    "gather": [[0] * 8, FIRST + SECOND],
+    "scatter": [SECOND[:2], SECOND[2:]],
+    "all_to_all": [FIRST[:2] + SECOND[:2], FIRST[2:] + SECOND[2:]],
+    "all_to_all_uneven": [FIRST[:1] + SECOND[:1], FIRST[1:] + SECOND[1:]],
+    "exchange": [SECOND, FIRST],
+    "send": [SECOND, SECOND],
+}
+# The parts of `scatter_transposed`, in the order of their memory.
+AS_STORED = [SECOND, SECOND[::-1]]
+
 
 # A row for each generation, so that a new one must give its own.
 HAS_PRODUCT = {"a2": True, "a3": True, "a5": False}
@@ -64,8 +96,21 @@ def outcomes(ranks, generation):
     """For each case, the outcome on both ranks."""
     cases = [case for table in (REDUCED, MOVED) for group in table.values() for case in group] + [*WIDENED, STRIDED]
     cases += (PRODUCTS if HAS_PRODUCT[generation] else []) + [case for case, _ in REFUSED.values()]
-    first, second = outcomes_of(ranks, programs.collectives, cases, count=2)
+    first, second = outcomes_of(ranks, programs.collectives, ROWS, cases, count=2)
     return {case: (first[case], second[case]) for case in cases}
+
+
+def expected(collective, dtype, reduction):
+    if collective == "scatter_transposed":
+        return [[*row[0::2], *row[1::2]] for row in AS_STORED]
+    if not reduction:
+        return MOVES[collective]
+    whole = list(map(REDUCTIONS[reduction], FIRST, SECOND))
+    if dtype == "bool":
+        whole = list(map(bool, whole))
+    if collective == "all_reduce_strided":
+        whole = whole[::2]
+    return [whole[:2], whole[2:]] if collective.startswith("reduce_scatter") else [whole, whole]
 
 
 def assert_exact(outcomes, cases):
@@ -131,7 +176,7 @@ def test_hccl_refuses_what_it_cannot_do(outcomes, generation, measure, name):
 @pytest.mark.parametrize("case", DOUBTFUL.values(), ids=DOUBTFUL)
 def test_a_doubtful_call_is_refused_or_exact(ranks, measure, case):
     """Which of the two is recorded. A wrong result without an error fails."""
-    both = [outcomes[case] for outcomes in outcomes_of(ranks, programs.collectives, [case], count=2)]
+    both = [outcomes[case] for outcomes in outcomes_of(ranks, programs.collectives, ROWS, [case], count=2)]
     measure.observe(" ".join(case).strip(), both[0])
     if not all(outcome.declined for outcome in both):
         assert_exact({case: both}, [case])

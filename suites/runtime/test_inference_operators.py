@@ -6,7 +6,7 @@ from ascend_hil.checks import Feature, RankModule, require_release
 from ascend_hil.lab.batches import outcomes_of
 from suites.runtime.test_operators import LIMITS
 
-vllm_ascend = RankModule("suites.runtime.vllm_ascend_programs")
+vllm_ascend = RankModule("suites.runtime.vllm_ascend_cases")
 
 OF_TORCH_NPU = [
     "add_rms_norm",

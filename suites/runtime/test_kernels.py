@@ -1,4 +1,4 @@
-"""The precision of torch's own operators. The cases are in kernel_cases.py."""
+"""The precision of torch's own operators. The cases are in operator_cases.py."""
 
 import pytest
 

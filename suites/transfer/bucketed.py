@@ -13,18 +13,19 @@ import torch
 import zmq
 
 from ascend_hil.checks import Rank
+from ascend_hil.integrity import assert_intact
 from ascend_hil.subjects.verl_adapter import transfer as verl
 from suites.transfer import colocated
 from suites.transfer.deliveries import BucketedPlan, Deliveries, Delivery
-from suites.transfer.pacing import Pace
-from suites.transfer.payloads import PAYLOADS, Payload
-from suites.transfer.spies import before_each_call, noting
+from suites.transfer.pacing import Pace, after_each_call, before_each_call, record_calls
+from suites.transfer.payloads import LONG_RUN, PAYLOADS, Payload
 from suites.transfer.tensors import Named, ReceivingModel, trainer_weights
 
 SENDER = 0
 _SILENCE_MS = 10  # an answer that was on its way has arrived by then
 _PLANNED_ERROR = ("the model has no such weight",)
 Side = Callable[[Pace, BucketedPlan, Payload, Delivery], None]
+_CONNECT_SECONDS = 2.0  # a thousand reconnect intervals. No event can say that a connection will not come
 
 
 def send(rank: Rank, plan: BucketedPlan) -> Deliveries:
@@ -35,13 +36,73 @@ def receive(rank: Rank, plan: BucketedPlan) -> Deliveries:
     return _rounds(rank, plan, _receive)
 
 
+class _StillWaiting(Exception):
+    """Ends a wait that nothing else would end."""
+
+
+def outlive_a_peer(rank: Rank, failing: int) -> Literal["returned", "raised", "waits"]:
+    """One side raises in the middle of an update. The other must then end too, with any error."""
+    pace, payload = Pace(rank, "failure"), PAYLOADS["many-buckets"]
+
+    def give_up() -> None:
+        if pace.posted("failed"):
+            raise _StillWaiting
+
+    try:
+        with _poll_zmq_recv(give_up):
+            if rank.index == SENDER:
+                weights = trainer_weights(payload, 1)
+                colocated.sender(pace, 0, 1)(_failing_halfway(weights) if failing == SENDER else iter(weights))
+            else:
+                colocated.receive(pace, 0, lambda *_: None if failing == SENDER else _fail())
+    except _StillWaiting:
+        return "waits"
+    except Exception as error:
+        planned = error.args == _PLANNED_ERROR if rank.index == failing else pace.posted("failed")
+        if not planned:
+            raise
+        pace.post("failed")
+        return "raised"
+    return "returned"
+
+
+def load_and_fail(rank: Rank, plan: BucketedPlan) -> None:
+    colocated.receive(Pace(rank, f"{plan.payloads[0].name}-1"), 0, lambda *_: _fail())
+
+
+class SentToClosedSocket(AssertionError):
+    """An update began before it had a receiver."""
+
+
+def send_twice(rank: Rank, one_address: bool) -> Deliveries:
+    """Two updates in a row, while libzmq has yet to close the first one's receiving socket."""
+    address = colocated.new_address(rank) if one_address else None
+    for number in LONG_RUN.round_numbers:
+        _send_update(Pace(rank, f"update-{number}"), number, address)
+    return {LONG_RUN.name: []}
+
+
+def receive_with_late_close(rank: Rank, one_address: bool) -> Deliveries:
+    with _pause_zmq_reaper():
+        first = _receive_update(rank, 1)
+        assert_intact(first.findings)
+        if _sent_to_a_closed_socket(Pace(rank, "update-2")):  # the sender hangs, so this rank cannot return a result
+            raise SentToClosedSocket(
+                "the second update went to the socket that the first had closed, so both sides hang"
+            )
+    return {LONG_RUN.name: [first, _receive_update(rank, 2)]}
+
+
 def _rounds(rank: Rank, plan: BucketedPlan, side: Side) -> Deliveries:
     deliveries = {payload.name: list(map(Delivery, payload.round_numbers)) for payload in plan.payloads}
     with contextlib.nullcontext() if plan.ipc is None else verl.answering_ipc(plan.ipc):
         for payload in plan.payloads:
             for delivery in deliveries[payload.name]:
                 pace = Pace(rank, f"{payload.name}-{delivery.round}")
-                with noting(delivery.steps, torch.npu, "ipc_collect"), noting(delivery.steps, torch.npu, "empty_cache"):
+                with (
+                    record_calls(delivery.steps, torch.npu, "ipc_collect"),
+                    record_calls(delivery.steps, torch.npu, "empty_cache"),
+                ):
                     side(pace, plan, payload, delivery)
                 pace.barrier("end")
                 files = [*delivery.segments, *map(str, rank.folder.glob("*.sock"))]
@@ -88,40 +149,6 @@ def _receive(pace: Pace, plan: BucketedPlan, payload: Payload, delivery: Deliver
     delivery.findings = payload.faults_in(model.state, pace.rank.index, delivery.round)
 
 
-class _StillWaiting(Exception):
-    """Ends a wait that nothing else would end."""
-
-
-def outlive_a_peer(rank: Rank, failing: int) -> Literal["returned", "raised", "waits"]:
-    """One side raises in the middle of an update. The other must then end too, with any error."""
-    pace, payload = Pace(rank, "failure"), PAYLOADS["many-buckets"]
-
-    def give_up() -> None:
-        if pace.posted("failed"):
-            raise _StillWaiting
-
-    try:
-        with _poll_zmq_recv(give_up):
-            if rank.index == SENDER:
-                weights = trainer_weights(payload, 1)
-                colocated.sender(pace, 0, 1)(_failing_halfway(weights) if failing == SENDER else iter(weights))
-            else:
-                colocated.receive(pace, 0, lambda *_: None if failing == SENDER else _fail())
-    except _StillWaiting:
-        return "waits"
-    except Exception as error:
-        planned = error.args == _PLANNED_ERROR if rank.index == failing else pace.posted("failed")
-        if not planned:
-            raise
-        pace.post("failed")
-        return "raised"
-    return "returned"
-
-
-def load_and_fail(rank: Rank, plan: BucketedPlan) -> None:
-    colocated.receive(Pace(rank, f"{plan.payloads[0].name}-1"), 0, lambda *_: _fail())
-
-
 def _fail() -> None:
     raise ValueError(*_PLANNED_ERROR)
 
@@ -164,3 +191,40 @@ def _mapped_segments() -> set[str]:
     return {
         "/dev/shm/verl" + line.partition("/dev/shm/verl")[2].split()[0] for line in lines if "/dev/shm/verl" in line
     }
+
+
+def _send_update(pace: Pace, number: int, address: str | None) -> None:
+    with (
+        after_each_call(zmq.Socket, "bind", lambda: pace.post("bound")),
+        after_each_call(zmq.Socket, "send", lambda: pace.post("sent")),  # it blocks until some peer is connected
+    ):
+        colocated.sender(pace, 0, LONG_RUN.bucket_mib, address)(iter(trainer_weights(LONG_RUN, number)))
+
+
+def _receive_update(rank: Rank, number: int) -> Delivery:
+    model = ReceivingModel()
+    colocated.receive(Pace(rank, f"update-{number}"), 0, lambda weights, _: model.load(weights))
+    return Delivery(number, LONG_RUN.faults_in(model.state, rank.index, number))
+
+
+def _sent_to_a_closed_socket(pace: Pace) -> bool:
+    """Call this before the update has a receiver."""
+    pace.wait("bound")
+    deadline = time.monotonic() + _CONNECT_SECONDS
+    while not pace.posted("sent") and time.monotonic() < deadline:
+        time.sleep(0.002)
+    return pace.posted("sent")
+
+
+@contextlib.contextmanager
+def _pause_zmq_reaper() -> Iterator[None]:
+    """`close` only hands a socket to libzmq's reaper thread. Stop that thread, as a busy host may for a while."""
+    context = zmq.Context.instance()
+    with context.socket(zmq.PAIR) as watched:
+        watched.monitor("inproc://reaper", zmq.EVENT_MONITOR_STOPPED)  # the reaper blocks until this event has a reader
+    with context.socket(zmq.PAIR) as reader:
+        try:
+            yield
+        finally:
+            reader.connect("inproc://reaper")
+            reader.recv_multipart()

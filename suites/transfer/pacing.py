@@ -1,7 +1,14 @@
-"""Forces a schedule on ranks with events, so that a race shows every time and a healthy run waits for nothing."""
+"""Controls and records the order in which things happen.
+
+`Pace` forces a schedule on ranks with events, so that a race shows every time and a healthy run waits for nothing.
+The spies record when verl calls the device or a transport, and let each call through.
+"""
 
 import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest.mock import patch
 
 from ascend_hil.checks import Rank
 
@@ -30,8 +37,6 @@ class Pace:
         self.post(f"{place}-{self.rank.index}", value)
         return [self.wait(f"{place}-{index}") for index in range(self.rank.count)]
 
-    meet = barrier  # its first name
-
     def hold_for(self, peer: int) -> bool:
         """Wait until the peer can go no further without us (True), or has finished (False)."""
         self._asked += 1
@@ -50,3 +55,41 @@ class Pace:
 
     def finished(self) -> None:
         self.post(f"finished-{self.rank.index}")
+
+
+def before_each_call(owner: Any, name: str, callback: Callable[..., object]) -> AbstractContextManager[Any]:
+    original = getattr(owner, name)
+
+    def spy(*args: Any, **kwargs: Any) -> Any:
+        callback(*args)
+        return original(*args, **kwargs)
+
+    return patch.object(owner, name, spy)
+
+
+def after_each_call(owner: Any, name: str, callback: Callable[[], object]) -> AbstractContextManager[Any]:
+    original = getattr(owner, name)
+
+    def spy(*args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        callback()
+        return result
+
+    return patch.object(owner, name, spy)
+
+
+def record_calls(steps: list[str], owner: Any, name: str, step: str | None = None) -> AbstractContextManager[Any]:
+    return before_each_call(owner, name, lambda *_: steps.append(step or name))
+
+
+def ignore_calls_within(steps: list[str], owner: Any, name: str) -> AbstractContextManager[Any]:
+    """Drops what other spies record during each call of this function."""
+    original = getattr(owner, name)
+
+    def spy(*args: Any, **kwargs: Any) -> Any:
+        count = len(steps)
+        result = original(*args, **kwargs)
+        del steps[count:]
+        return result
+
+    return patch.object(owner, name, spy)

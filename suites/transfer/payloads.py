@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ascend_hil.integrity import Exact, Finding, Seeded, Source, verify
-from ascend_hil.integrity.fingerprints import Weights
+from ascend_hil.integrity.sources import Weights
 from ascend_hil.models.tiny import MOE
 
 MIB = 1 << 20
@@ -40,7 +40,7 @@ class Payload:
         return sum(source.nbytes for _, source in self.expected(1))
 
     def expected(self, round: int) -> list[tuple[str, Source]]:
-        """What must arrive, as recipes that any process can read without the sender."""
+        """What must arrive, as sources that any process can generate without the sender."""
         sources: list[tuple[str, Source]] = []
         for index, weight in enumerate(self.weights):
             source: Source = Seeded(weight.dtype, weight.shape, f"{self.name}/{round}/{index}")

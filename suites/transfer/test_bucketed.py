@@ -3,9 +3,8 @@
 import pytest
 
 from ascend_hil.checks import RankError, expect, features
-from suites.transfer.cases import cases, launched_with
 from suites.transfer.deliveries import SECONDS, BucketedPlan, assert_delivered
-from suites.transfer.launches import bucketed, by_buckets, with_imports_of
+from suites.transfer.launches import bucketed, by_buckets, cases, launched_with
 from suites.transfer.payloads import LONG_RUN, OVER_A_BUCKET, PAYLOADS, UNALIGNED
 
 ALONE = (*UNALIGNED, *OVER_A_BUCKET, "strided")
@@ -143,5 +142,5 @@ def test_a_failure_on_one_side_ends_the_other(ranks, failing):
 @pytest.mark.parametrize("one_address", [True, False], ids=["verls-address", "new-addresses"])
 def test_an_update_does_not_go_to_the_last_ones_socket(ranks, one_address):
     """Two updates in a row arrive though the first one's socket is slow to close. verl gives both the same address."""
-    programs = [with_imports_of(bucketed.send, "suites.transfer.late_close", name) for name in ("send", "receive")]
+    programs = [bucketed.send_twice, bucketed.receive_with_late_close]
     assert_delivered(ranks.run(programs, one_address, devices=1, seconds=SECONDS), LONG_RUN)

@@ -6,9 +6,8 @@ from itertools import pairwise
 import pytest
 
 from ascend_hil.checks import RankError, expect
-from suites.transfer.cases import cases, launched_with
 from suites.transfer.deliveries import SECONDS, EnginePlan, assert_delivered
-from suites.transfer.launches import by_engine, engines
+from suites.transfer.launches import by_engine, cases, engines, launched_with
 from suites.transfer.payloads import LONG_RUN, MIB, OVER_A_BUCKET, PAYLOADS, UNALIGNED
 
 pytestmark = pytest.mark.devices(3)

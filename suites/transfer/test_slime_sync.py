@@ -17,10 +17,8 @@ CODECS = list(product(("xor", "overwrite"), ("xxh3-128", "blake3", "adler32")))
 STANDARD_CODECS = [("xor", "xxh3-128"), ("overwrite", "blake3"), ("xor", "adler32")]  # each of the five, at least once
 EACH_CODEC = pytest.mark.parametrize(
     "codec",
-    [
-        pytest.param(codec, id="-".join(codec), marks=[pytest.mark.level("full")] * (codec not in STANDARD_CODECS))
-        for codec in CODECS
-    ],
+    [codec if codec in STANDARD_CODECS else pytest.param(codec, marks=pytest.mark.level("full")) for codec in CODECS],
+    ids="-".join,
 )
 
 

@@ -5,7 +5,7 @@ import torch
 from mindspeed import _kernels
 from mindspeed._optimizer import FusedAdam
 
-from suites.runtime.formulas import gated_delta_rule
+from ascend_hil.algorithm.operators import gated_delta_rule
 
 BOUNDARIES = torch.tensor([0, 1, 71, 80])
 FLOAT32 = {"rtol": 1.3e-6, "atol": 1e-5}  # torch's default for the precision in which the stand-in computes

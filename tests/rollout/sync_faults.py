@@ -7,7 +7,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from ascend_hil.integrity import WeightsDiffer
-from ascend_hil.integrity.import_hooks import after_import
+from ascend_hil.integrity.observer import after_import
 
 
 def changed(pattern, change):

@@ -172,7 +172,7 @@ def test_a_bad_recipe_is_refused():
         digest(Seeded("bf16", (1,), "a"))
 
 
-def test_payloads_and_the_oracle_need_neither_torch_nor_pytest():
+def test_payloads_and_the_reference_need_neither_torch_nor_pytest():
     script = """
 import sys
 sys.modules.update(torch=None, pytest=None)

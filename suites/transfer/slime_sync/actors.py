@@ -9,18 +9,20 @@ from typing import Any
 from ascend_hil.checks import Rank
 from suites.transfer.slime_sync.jobs import TRAINERS
 
-Reference = Callable[[], Any]
-_open: list[Any] = []  # kept, or a rank that raises would make its peer raise first, with a closed connection
+_ObjectRef = Callable[[], Any]
+_open_connections: list[
+    Any
+] = []  # kept, or a rank that raises would make its peer raise first, with a closed connection
 
 
-def get(references: Reference | list[Reference]) -> Any:
+def get(references: _ObjectRef | list[_ObjectRef]) -> Any:
     """In place of ray.get."""
     return [reference() for reference in references] if isinstance(references, list) else references()
 
 
 def local_actor(**methods: Callable[..., Any]) -> SimpleNamespace:
     def remote(method: Callable[..., Any]) -> SimpleNamespace:
-        def call() -> Reference:
+        def call() -> _ObjectRef:
             value = method()
             return lambda: value
 
@@ -53,18 +55,18 @@ class Lock:
         self._file.unlink()
 
 
-class Line:
+class EngineClient:
     """One trainer's calls to the engine ranks, each of which answers in order."""
 
     def __init__(self, rank: Rank) -> None:
         self.lock = Lock(rank)
         self.unawaited: dict[int, str] = {}
         self._connections = {worker: Client(rank.wait(f"address-{worker}")) for worker in range(TRAINERS, rank.count)}
-        _open.extend(self._connections.values())
+        _open_connections.extend(self._connections.values())
         self._answers: dict[tuple[int, int], Any] = {}
         self._numbers = itertools.count()
 
-    def call(self, workers: Sequence[int], method: str, *args: Any, **kwargs: Any) -> Reference:
+    def call(self, workers: Sequence[int], method: str, *args: Any, **kwargs: Any) -> _ObjectRef:
         assert self.lock.held or method != "update_weights_from_distributed", "slime sent weights without the lock"
         number = next(self._numbers)
         self.unawaited[number] = method
@@ -84,7 +86,7 @@ class Line:
             self._answers[worker, answered] = value
         return self._answers[worker, number]
 
-    def hang_up(self) -> None:
+    def close(self) -> None:
         for connection in self._connections.values():
             connection.send(None)
 
@@ -92,20 +94,20 @@ class Line:
 class EngineHandle:
     """In place of the actor in front of an engine, which passes each call to all of the engine's ranks."""
 
-    def __init__(self, line: Line, workers: Sequence[int]) -> None:
-        self._line = line
+    def __init__(self, client: EngineClient, workers: Sequence[int]) -> None:
+        self._client = client
         self._workers = workers
 
     def __getattr__(self, method: str) -> SimpleNamespace:
-        return SimpleNamespace(remote=lambda *args, **kwargs: self._line.call(self._workers, method, *args, **kwargs))
+        return SimpleNamespace(remote=lambda *args, **kwargs: self._client.call(self._workers, method, *args, **kwargs))
 
 
 def serve(rank: Rank, answer: Callable[..., Any]) -> None:
-    """Give each call to this engine rank to `answer(method, *args, **kwargs)`, until both trainers have hung up."""
+    """Give each call to this engine rank to `answer(method, *args, **kwargs)`, until both trainers are done."""
     with Listener(str(rank.folder / f"engine-{rank.index}"), backlog=TRAINERS) as listener:
         rank.post(f"address-{rank.index}", listener.address)
         trainers: list[Any] = [listener.accept() for _ in range(TRAINERS)]
-    _open.extend(trainers)
+    _open_connections.extend(trainers)
     while trainers:
         connection: Any = wait(trainers)[0]
         if (call := connection.recv()) is None:

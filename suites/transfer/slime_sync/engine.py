@@ -1,10 +1,16 @@
-"""One rank of an inference engine, with the endpoints of SGLang that slime calls. It holds weights and no more."""
+"""One rank of an inference engine, and the files that it loads.
+
+It has the endpoints of SGLang that slime calls, and only holds weights.
+"""
 
 import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import safetensors.numpy
+import safetensors.torch
 import torch
 import torch.distributed as dist
 from safetensors.torch import load_file
@@ -12,9 +18,10 @@ from safetensors.torch import load_file
 from ascend_hil.integrity import fingerprints, verify
 from ascend_hil.subjects import slime
 from suites.transfer.slime_sync import weights
-from suites.transfer.slime_sync.jobs import Served, SlimeJob
+from suites.transfer.slime_sync.jobs import Published, Served, SlimeJob
 
-INDEX = "model.safetensors.index.json"
+_INDEX = "model.safetensors.index.json"
+HOOK = f"{__name__}.after_write"
 
 
 class SlimeEngine:
@@ -25,7 +32,7 @@ class SlimeEngine:
         self._groups: dict[str, Any] = {}
         self._version: str | None = None
         self._refusal: str | None = None
-        self._state = _checkpoint(Path(args.hf_checkpoint))
+        self._state = _load_checkpoint(Path(args.hf_checkpoint))
 
     def report(self, step: int, round: int) -> Served:
         earlier = [pair for other in weights.STEPS if other != step for pair in weights.at_step(other).items()]
@@ -50,7 +57,8 @@ class SlimeEngine:
         pass
 
     def post_process_weights(self, restore_weights_before_load: bool, post_process_quantization: bool) -> None:
-        self.calls[-1:] = ["restore"] * restore_weights_before_load + ["quantize"] * post_process_quantization
+        asked = {"restore": restore_weights_before_load, "quantize": post_process_quantization}
+        self.calls[-1:] = [name for name, wanted in asked.items() if wanted]
 
     def get_weight_version(self) -> str | None:
         return self._version
@@ -99,7 +107,7 @@ class SlimeEngine:
 
     def update_weights_from_disk(self, model_path: str, weight_version: str) -> None:
         if self._refusal is None:
-            self._state |= _checkpoint(Path(self._local(model_path)))
+            self._state |= _load_checkpoint(Path(self._local(model_path)))
             self._version = weight_version
 
     def _local(self, path: str) -> str:
@@ -108,8 +116,54 @@ class SlimeEngine:
         return f"{path}-on-host-{self._rank - self._place}" if is_local else path
 
 
-def _checkpoint(folder: Path) -> dict[str, torch.Tensor]:
+def write_checkpoint(folder: Path) -> None:
+    folder.mkdir()
+    start = weights.at_step(0)
+    places = {name: f"base-{index % 2}.safetensors" for index, name in enumerate(start)}
+    for file in set(places.values()):
+        safetensors.torch.save_file({n: start[n].tensor() for n in start if places[n] == file}, folder / file)
+    (folder / _INDEX).write_text(json.dumps({"weight_map": places}))
+    (folder / "config.json").write_text("{}")
+
+
+def after_write(args: Any, version_dir: str, engines: list[Any]) -> None:
+    """slime's post-write hook, which is where a deployment makes a version visible to its engines."""
+    folder = Path(version_dir)
+    args.hooked.append(folder)
+    if dist.get_rank() != 0 or folder == Path(args.update_weight_disk_dir):
+        return
+    for engine in engines:
+        engine.hook.remote()()
+    files = sorted(folder.glob("*.safetensors"))
+    index, shards = json.loads((folder / _INDEX).read_bytes()), {file.name: _names(file) for file in files}
+    args.published = Published(index, shards, sum(file.stat().st_size for file in files))
+    if args.damage == "missing shard":
+        files[-1].unlink()
+    elif args.damage == "flipped bit":
+        _flip_a_bit(files[-1])
+
+
+def _load_checkpoint(folder: Path) -> dict[str, torch.Tensor]:
     assert (folder / "config.json").is_file(), f"{folder.name} has no config.json"
-    places = json.loads((folder / INDEX).read_bytes())["weight_map"]
+    places = json.loads((folder / _INDEX).read_bytes())["weight_map"]
     shards = {file: load_file(folder / file) for file in set(places.values())}
     return {name: shards[file][name].to("npu") for name, file in places.items()}
+
+
+def _names(file: Path) -> list[str]:
+    with safetensors.safe_open(file, "np") as opened:
+        return list(opened.keys())
+
+
+def _flip_a_bit(file: Path) -> None:
+    """Beneath the compression, so that only the checksum can notice."""
+    import zstandard
+
+    with safetensors.safe_open(file, "np") as opened:
+        checksums = opened.metadata()
+    deltas = safetensors.numpy.load(file.read_bytes())
+    name = min(deltas)
+    delta = bytearray(zstandard.decompress(deltas[name].tobytes()))
+    delta[-1] ^= 1
+    deltas[name] = np.frombuffer(zstandard.compress(bytes(delta)), np.uint8)
+    file.write_bytes(safetensors.numpy.save(deltas, checksums))

@@ -16,11 +16,11 @@ from ascend_hil.checks import Rank
 from ascend_hil.integrity import Finding, Seeded, verify
 from ascend_hil.subjects import slime
 from ascend_hil.training.load import Load
-from suites.transfer.slime_sync import actors, disk, shards, weights
-from suites.transfer.slime_sync.engine import SlimeEngine
+from suites.transfer.pacing import before_each_call
+from suites.transfer.slime_sync import actors, shards, weights
+from suites.transfer.slime_sync.engine import HOOK, SlimeEngine, write_checkpoint
 from suites.transfer.slime_sync.jobs import BUFFER_BYTES, TRAINERS, Plan, SlimeJob, SlimeSync, Split
-from suites.transfer.slime_sync.layout import layout
-from suites.transfer.spies import before_each_call
+from suites.transfer.slime_sync.shards import layout
 
 slime.load(layout, layout.layer_offset)
 for _step in weights.STEPS:  # once, before ranks are forked
@@ -59,11 +59,11 @@ def run_jobs(rank: Rank, plan: Plan) -> dict[str, list[SlimeSync]]:
         return {}
     _join_trainers(rank, plan.split)
     if rank.index == 0:
-        disk.write_checkpoint(rank.folder / "base")
-    line = actors.Line(rank)
+        write_checkpoint(rank.folder / "base")
+    client = actors.EngineClient(rank)
     with patch("ray.get", actors.get), patch("ray._private.services.get_node_ip_address", lambda: "127.0.0.1"):
-        syncs = {job.name: list(_train(rank, plan, job, line)) for job in plan.jobs}
-    line.hang_up()
+        syncs = {job.name: list(_train(rank, plan, job, client)) for job in plan.jobs}
+    client.close()
     return syncs
 
 
@@ -107,16 +107,17 @@ def _arguments(folder: Path, job: SlimeJob) -> Any:
         f"--update-weight-buffer-size={BUFFER_BYTES}",
         f"--update-weight-disk-dir={folder / 'shared' / (job.shared_dir_of or job.name)}",
         f"--hf-checkpoint={folder / 'base'}",
-        f"--custom-update-weight-post-write-path={disk.HOOK}",
-        *[f"--update-weight-local-checkpoint-dir={folder / 'local' / (job.local_dir_of or job.name)}"] * job.pulls,
+        f"--custom-update-weight-post-write-path={HOOK}",
     ]
+    if job.pulls:
+        flags.append(f"--update-weight-local-checkpoint-dir={folder / 'local' / (job.local_dir_of or job.name)}")
     args = slime.validated([*flags, *job.flags])
     vars(args).update(_MODEL, damage=job.damage, hooked=[], published=None)
     return args
 
 
-def _train(rank: Rank, plan: Plan, job: SlimeJob, line: actors.Line) -> Iterator[SlimeSync]:
-    args, engines = _arguments(rank.folder, job), [actors.EngineHandle(line, workers) for workers in _workers(plan)]
+def _train(rank: Rank, plan: Plan, job: SlimeJob, client: actors.EngineClient) -> Iterator[SlimeSync]:
+    args, engines = _arguments(rank.folder, job), [actors.EngineHandle(client, workers) for workers in _workers(plan)]
     if rank.index == 0:
         actors.get([engine.start.remote(job, args) for engine in engines])
     _barrier()
@@ -124,7 +125,7 @@ def _train(rank: Rank, plan: Plan, job: SlimeJob, line: actors.Line) -> Iterator
     updater = slime.updater_class(job.mode, job.transport)(
         args, model, None, model_name="qwen3_5moeconfig", quantization_config=job.quantization
     )
-    lock = actors.local_actor(acquire=line.lock.acquire, release=line.lock.release)
+    lock = actors.local_actor(acquire=client.lock.acquire, release=client.lock.release)
     update = _driver(args, updater, engines, lock).update_weights if rank.index == 0 else updater.update_weights
     for round, step in enumerate(job.steps, start=1):
         if round == 1 or (job.reconnects and round == len(job.steps)):
@@ -137,8 +138,8 @@ def _train(rank: Rank, plan: Plan, job: SlimeJob, line: actors.Line) -> Iterator
         args.hooked, args.published = [], None
         with _second_stage_first(rank, f"{job.name}-{round}", plan.split == "pp" and job.transport == "nccl"):
             update()
-        assert not line.unawaited, f"the sync ended without waiting for {', '.join(line.unawaited.values())}"
-        assert not line.lock.held, "the sync ended with the engines' lock held"
+        assert not client.unawaited, f"the sync ended without waiting for {', '.join(client.unawaited.values())}"
+        assert not client.lock.held, "the sync ended with the engines' lock held"
         _barrier()
         reports = actors.get([engine.report.remote(step, round) for engine in engines]) if rank.index == 0 else []
         left = sorted(path.name for path in Path(args.update_weight_disk_dir).glob("*"))

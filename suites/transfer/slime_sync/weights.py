@@ -1,4 +1,4 @@
-"""A small Qwen3.5 MoE under its published names, at any training step. This is the oracle, so it has no torch."""
+"""A small Qwen3.5 MoE under its published names, at any training step. This is the reference, and needs no torch."""
 
 import functools
 

@@ -1,4 +1,4 @@
-"""What each fused operator should compute, the slow and plain way. These run on the host, in float64."""
+"""What each fused operator should compute, in the simplest form. These run on the host, in float64."""
 
 import math
 from collections.abc import Sequence

@@ -1,7 +1,4 @@
-"""What the loop's job adds to verl: its reward, one more metric, and care for a shared node.
-
-verl imports this in each of its processes.
-"""
+"""verl imports this in each process of loop.py's job. It adds the reward, fixed responses and one more metric."""
 
 import os
 import zlib
@@ -10,8 +7,8 @@ from typing import Any
 import ray
 import ray._private.node
 
-from ascend_hil.integrity.import_hooks import after_import
-from ascend_hil.rollout.grpo import GAP_METRIC, JOB_VARIABLE
+from ascend_hil.integrity.observer import after_import
+from suites.rollout.loop import GAP_METRIC, JOB_VARIABLE
 
 
 def compute_score(solution_str: str, **_: Any) -> float:
@@ -30,6 +27,18 @@ def _report_the_gap(module: Any) -> None:
     module.calculate_debug_metrics = with_gap
 
 
+def _fix_the_responses(module: Any) -> None:
+    """The engine scores a response that the prompt decides, so that two jobs train on the same tokens."""
+    run = module.SingleTurnAgentLoop.run
+
+    async def run_with_one_letter(agent: Any, sampling_params: dict[str, Any], **sample: Any) -> Any:
+        letter = ord("a") + (2 * int(sample["index"]) + sample["session_id"]) % 26
+        return await run(agent, sampling_params | {"allowed_token_ids": [letter]}, **sample)
+
+    module.SingleTurnAgentLoop.run = run_with_one_letter
+
+
+after_import("verl.experimental.agent_loop.single_turn_agent_loop", _fix_the_responses)
 after_import("verl.utils.debug.metrics", _report_the_gap)
 # Even without its dashboard, Ray starts a process that asks cloud metadata addresses where it runs.
 ray._private.node.Node.start_api_server = lambda node, **_: setattr(node, "_webui_url", "")

@@ -1,7 +1,9 @@
-"""The rank programs. slime packs the batch and computes; ours are only the model and Megatron's sums over ranks."""
+"""Rank programs for slime, which packs the batch and computes. We supply the model and Megatron's sums over ranks."""
 
+import functools
 import importlib
 import os
+import re
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,27 +16,65 @@ import torch.distributed.nn
 from ascend_hil.algorithm.rollouts import Rollouts
 from ascend_hil.checks import Rank
 from ascend_hil.subjects import slime
-from suites.algorithm.slime import cases
-from suites.algorithm.slime.cases import Responses, SlimeLayout
-from suites.algorithm.slime.mpu import mpu
+from suites.algorithm import slime_cases
+from suites.algorithm.slime_cases import Responses, SlimeLayout
+
+_AXES = {"data": [0], "context": [1], "tensor_model": [2], "data_and_context": [0, 1], "world": [0, 1, 2]}
+_GETTER = re.compile(r"get_(data|context|tensor_model)_parallel_(?:world_)?(size|rank|group)")
+
+
+class _Mpu:
+    """Takes the place of Megatron's `mpu`, for a pipeline of one stage."""
+
+    def arrange(self, layout: SlimeLayout) -> None:
+        grid = np.arange(layout.ranks).reshape(layout.dp, layout.cp, layout.tp)
+        self._groups = {}
+        for name, axes in _AXES.items():
+            size = np.prod([grid.shape[axis] for axis in axes])
+            members = np.moveaxis(grid, axes, range(-len(axes), 0)).reshape(-1, size)
+            self._groups[name], _ = dist.new_subgroups_by_enumeration(members.tolist())
+
+    def group(self, axis: str) -> Any:
+        return self._groups[axis]
+
+    def size(self, axis: str) -> int:
+        return int(self.group(axis).size())
+
+    def rank(self, axis: str) -> int:
+        return int(self.group(axis).rank())
+
+    def is_pipeline_last_stage(self) -> bool:
+        return True
+
+    def __getattr__(self, name: str) -> Any:
+        if not (getter := _GETTER.fullmatch(name)):
+            raise AttributeError(f"mpu.{name} is not modelled")
+        return functools.partial(self._answer, getter[1], getter[2])
+
+    def _answer(self, axis: str, what: str, with_context_parallel: bool = False) -> Any:
+        return getattr(self, what)("data_and_context" if with_context_parallel else axis)
+
+
+mpu = _Mpu()
+
 
 slime.load(mpu, lambda *_: 0)
 cp_utils, data, slime_loss = (
     importlib.import_module(f"slime.backends.megatron_utils.{name}") for name in ("cp_utils", "data", "loss")
 )
 
-Answer = tuple[Namespace, dict[str, np.ndarray]]
+_Result = tuple[Namespace, dict[str, np.ndarray]]
 _MICRO_BATCHES = (slice(0, 1), slice(1, 4), slice(4, None))
 _PAD_MULTIPLE = 8
 
 
-def advantages(rank: Rank, layout: SlimeLayout, flags: Mapping[str, str], short: bool = False) -> dict[str, Answer]:
+def advantages(rank: Rank, layout: SlimeLayout, flags: Mapping[str, str], short: bool = False) -> dict[str, _Result]:
     _start(rank, layout)
-    batch = cases.responses(short)
+    batch = slime_cases.responses(short)
     return {name: _advantages(_arguments(rank, layout, each), batch) for name, each in flags.items()}
 
 
-def losses(rank: Rank, layout: SlimeLayout, flags: Mapping[str, str]) -> dict[str, Answer]:
+def losses(rank: Rank, layout: SlimeLayout, flags: Mapping[str, str]) -> dict[str, _Result]:
     _start(rank, layout)
     return {name: _loss(_arguments(rank, layout, each)) for name, each in flags.items()}
 
@@ -51,7 +91,7 @@ def _arguments(rank: Rank, layout: SlimeLayout, flags: str) -> Namespace:
     return args
 
 
-def _advantages(args: Namespace, batch: Responses) -> Answer:
+def _advantages(args: Namespace, batch: Responses) -> _Result:
     rows = _own_rows(batch)
     given = {"log_probs": batch.old, "ref_log_probs": batch.reference, "teacher_log_probs": batch.teacher}
     shares = _shares(batch, given | {"values": batch.values}) | {"rewards": batch.rewards[rows].tolist()}
@@ -65,10 +105,10 @@ def _advantages(args: Namespace, batch: Responses) -> Answer:
     return args, found
 
 
-def _loss(args: Namespace) -> Answer:
+def _loss(args: Namespace) -> _Result:
     if args.use_critic:
         args.loss_type = "value_loss"  # as slime's critic sets it
-    policy = cases.policy(args.rollout_temperature)
+    policy = slime_cases.policy(args.rollout_temperature)
     shares = _inputs_of_the_loss(policy)
     table = torch.tensor(policy.table, dtype=torch.float32, device="npu", requires_grad=True)
     columns = table.chunk(mpu.size("tensor_model"), 1)[mpu.rank("tensor_model")]
@@ -89,7 +129,7 @@ def _loss(args: Namespace) -> Answer:
     return args, {"loss": _summed(total, "data_and_context") / divisor, "gradient": gradient / divisor}
 
 
-def _inputs_of_the_loss(policy: cases.TablePolicy) -> dict[str, Any]:
+def _inputs_of_the_loss(policy: slime_cases.TablePolicy) -> dict[str, Any]:
     batch, rows = policy.batch, _own_rows(policy.batch)
     by_token = {
         "log_probs": batch.old,

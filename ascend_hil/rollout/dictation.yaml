@@ -1,1 +1,0 @@
-- {name: dictation, _target_: ascend_hil.rollout.dictation.Dictation}

@@ -1,1 +1,0 @@
-"""slime's advantages and losses: the cases, the formulas, and the ranks that ask slime."""
