@@ -24,11 +24,16 @@ from ascend_hil.subjects.verl_adapter import rollout
 from ascend_hil.subjects.verl_adapter.training import import_ahead
 
 _IMPORTED_BY_WORKERS = (
+    "aiohttp.web",
     "datasets.packaged_modules.parquet.parquet",
+    "ray._private.arrow_serialization",
+    "ray.autoscaler.v2.utils",
     "ray.dag",
     "scipy.io",
+    "torch.utils.serialization",
     "ascend_hil.job.engine",
     "ascend_hil.training.verl_steps",
+    "verl.experimental.reward_loop.reward_manager",
     "verl.trainer.main_ppo_v0",
     "verl.trainer.ppo.v1",
     "verl.utils.dataset.rl_dataset",

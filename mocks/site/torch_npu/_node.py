@@ -85,6 +85,10 @@ class SimulatedNode:
         return self.traits.float8
 
     @property
+    def has_cann(self) -> bool:
+        return self.cann_version is not None
+
+    @property
     def driver_has_ipc(self) -> bool:
         return not self.traits.ipc_floors or _release(self.driver_version) >= _DRIVER_FLOOR
 

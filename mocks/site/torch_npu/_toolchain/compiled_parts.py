@@ -4,6 +4,7 @@ import ctypes
 import importlib
 import importlib.abc
 import os
+import sys
 import time
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
@@ -50,6 +51,9 @@ def _version_of(name: str) -> str | None:
     """Asked only when it is read, so that an import which merely loads vllm-ascend serves every node."""
     if name != "cann":
         raise AttributeError(f"module 'torch.version' has no attribute {name!r}")
+    # vllm-ascend compares it only with None there. The number would keep nodes from sharing every launch with HCCL.
+    if sys._getframe(1).f_code.co_name == "find_hccl_library":
+        return "present" if _runtime.node().has_cann else None
     return _runtime.node().cann_version
 
 
