@@ -86,7 +86,7 @@ class PolicyVersion:
 
     def write_adapter(self, folder: Path) -> Path:
         folder.mkdir(exist_ok=True)
-        config = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "target_modules": ADAPTED}
+        config: dict[str, Any] = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "target_modules": ADAPTED}
         config |= {"r": self.adapter.rank, "lora_alpha": self.adapter.alpha}
         (folder / "adapter_config.json").write_text(json.dumps(config))
         save_file(self._adapter(), folder / "adapter_model.safetensors")

@@ -1,7 +1,7 @@
-"""A small GRPO job, started as a user does: `python -m verl.trainer.main_ppo`. Checks import this for its results.
+"""A small GRPO job, started as a user does: `python -m verl.trainer.main_ppo`.
 
 Unlike a job of `ascend_hil.job`, it gets the live guard only by the documented setting, and it runs both unbroken and
-resumed, so that the two can be compared.
+resumed, so that the two can be compared. pytest imports this file, so what needs torch is imported in functions.
 """
 
 import json
@@ -14,7 +14,6 @@ from typing import Any
 
 from ascend_hil.checks import Rank
 from ascend_hil.rollout.setups import RolloutSetup, under
-from ascend_hil.subjects.verl_adapter import rollout as verl
 
 STEPS = 3
 SAVED_AT = 2
@@ -78,6 +77,7 @@ def _overrides(setup: RolloutSetup, folder: Path, ray_folder: str) -> list[str]:
 def _run(rank: Rank, setup: RolloutSetup, name: str, *more: str) -> GrpoResult:
     from ascend_hil.integrity.verl_job import LOG_VARIABLE
     from ascend_hil.job.private_ray import isolate_environment
+    from ascend_hil.subjects.verl_adapter import rollout as verl
 
     isolate_environment()
     folder, job_id = rank.folder / name, verl.new_job_id()

@@ -53,7 +53,6 @@ MOVES = {
 # The parts of `scatter_transposed`, in the order of their memory.
 AS_STORED = [SECOND, SECOND[::-1]]
 
-
 # A row for each generation, so that a new one must give its own.
 HAS_PRODUCT = {"a2": True, "a3": True, "a5": False}
 MAY_REDUCE_FLOAT64 = {"a2": False, "a3": False, "a5": True}  # torch_npu's main branch allows it

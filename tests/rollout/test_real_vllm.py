@@ -49,6 +49,5 @@ def test_an_engine_that_stops_in_an_update_fails_with_its_log_and_leaves_nothing
     assert check.outcome is outcome, check.message
     logs = "".join((tmp_path / "run" / log.path).read_text() for log in check.logs)
     worker, core, socket = logs.partition("last words")[2].split()[:3]
-    assert [
-        each for each in (f"/proc/{worker}", f"/proc/{core}", socket.removeprefix("ipc://")) if Path(each).exists()
-    ] == []
+    leftovers = f"/proc/{worker}", f"/proc/{core}", socket.removeprefix("ipc://")
+    assert [each for each in leftovers if Path(each).exists()] == []

@@ -152,16 +152,8 @@ def test_in_the_real_vllm_a_healthy_sync_passes_and_each_fault_stops_it(tmp_path
     check = f"suites/rollout/test_updates.py::test_engine_sleeps_as_configured[a5-{case}]"
     if case == "lora-adapter":  # A5 has no kernels for adapters
         check = check.replace("engine_sleeps_as_configured[a5", "log_probs_are_those_of_transformers[a3")
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "--node=sim",
-        "--level=full",
-        "-p",
-        "no:cacheprovider",
-        f"--run-dir={tmp_path / 'run'}",
-    ]
+    options = ["--node=sim", "--level=full", "-p", "no:cacheprovider", f"--run-dir={tmp_path / 'run'}"]
+    command = [sys.executable, "-m", "pytest", *options]
     with tempfile.TemporaryDirectory(prefix="hil-") as scratch:  # short, for the sockets
         variables = {
             "VERL_USE_EXTERNAL_MODULES": "ascend_hil.integrity.verl_job,sync_faults",

@@ -1,5 +1,6 @@
 """What the simulated node puts in the place of vllm-ascend's own. test_real_vllm.py runs this on a simulated node."""
 
+import json
 import re
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from vllm_ascend.ops.triton.fla.l2norm import l2norm_fwd
 from vllm_ascend.ops.triton.fla.solve_tril import solve_tril
 from vllm_ascend.ops.triton.linearnorm.split_qkv_rmsnorm_mrope import triton_split_qkv_rmsnorm_mrope
 from vllm_ascend.ops.triton.triton_utils import init_device_properties_triton
-from vllm_ascend.utils import enable_custom_op
+from vllm_ascend.utils import enable_custom_op, find_hccl_library
 
 
 def random(*shape, dtype=torch.bfloat16):
@@ -62,3 +63,11 @@ def test_each_operator_has_the_schema_in_the_real_extension():
         assert str(getattr(torch.ops._C_ascend, name).default._schema) == str(
             torch._C.parse_schema(f"_C_ascend::{real}")
         )
+
+
+def test_finding_hccl_asks_only_whether_there_is_a_cann(monkeypatch, tmp_path):
+    """Otherwise nodes with different versions could share no launch that uses HCCL."""
+    monkeypatch.setenv("ASCEND_HIL_SIM_QUESTIONS", str(notes := tmp_path / "questions"))
+    assert find_hccl_library() == "libhccl.so"
+    assert torch.version.cann[0].isdigit()
+    assert [json.loads(line)[0] for line in notes.read_text().splitlines()] == ["has_cann", "cann_version"]
