@@ -88,7 +88,7 @@ def _unwrapped(weights: Iterable[Sequence[Any]]) -> Iterator[Sequence[Any]]:
     return ((name.replace(".base_layer.", "."), *rest) for name, *rest in weights)
 
 
-class ReceivingModel(Receiving):
+class ReceivingWeights(Receiving):
     """Takes the fingerprints where vLLM's loader reads the weights, after all that verl does to them."""
 
     claim = "its loader received {weights}, and wrote all of every parameter"
@@ -203,7 +203,7 @@ def _receiving(worker: Any, is_adapter: bool) -> Receiving:
         return ReceivingAdapter(worker.model_runner.lora_manager._lora_model_cls)
     if worker.vllm_config.model_config.quantization:  # verl converts the weights before the loader sees them
         return Receiving()
-    return ReceivingModel(worker.model_runner.get_model())
+    return ReceivingWeights(worker.model_runner.get_model())
 
 
 def _report(receiving: Receiving, rank: int) -> None:

@@ -15,7 +15,7 @@ from ascend_hil.ranks import RankModule
 from ascend_hil.record.model import Place
 from ascend_hil.rollout import launches
 from ascend_hil.rollout.policies import HIDDEN, PolicyVersion
-from ascend_hil.rollout.prompts import Completion, EngineState, prompts_for
+from ascend_hil.rollout.prompts import EngineState, VllmAnswer, prompts_for
 from ascend_hil.rollout.setups import VERSIONS, RolloutSetup, VllmSetup
 from ascend_hil.subjects import features
 from ascend_hil.subjects.lookup import Subjects
@@ -43,7 +43,7 @@ class Rollout:
 
     def token_limit(self, engine: VllmSetup) -> float:
         """For log-probs that nothing scores in fp32: from transformers' own error on the first weights."""
-        unanswered = [Completion(prompt, (0,), (), (), None) for prompt in prompts_for(engine.model.config)]
+        unanswered = [VllmAnswer(prompt, (0,), (), (), None) for prompt in prompts_for(engine.model.config)]
         return limits.TOKENS.bf16 * self._reference(engine, 0, unanswered)[1]
 
     def holds_fresh_tensors(self, setup: RolloutSetup) -> None:
@@ -79,7 +79,7 @@ class Rollout:
         if setup.trainer == "megatron":
             require_megatron(self.subjects)
 
-    def _reference(self, engine: VllmSetup, version: int, answers: list[Completion]) -> tuple[list[Completion], float]:
+    def _reference(self, engine: VllmSetup, version: int, answers: list[VllmAnswer]) -> tuple[list[VllmAnswer], float]:
         """The exact log-probs, and the largest error that transformers itself makes in bf16."""
         config = engine.model.config
         bans = self.subjects.has(features.BANNED_PLACEHOLDERS) and ModelInfo.of(config).takes_pictures
@@ -89,7 +89,7 @@ class Rollout:
         return scored["fp32"], max(max(each.values()) for each in _errors(scored["bf16"], scored["fp32"]).values())
 
     def _measure_errors(
-        self, name: str, baseline: str, found: list[Completion], wanted: list[Completion], limit: float
+        self, name: str, baseline: str, found: list[VllmAnswer], wanted: list[VllmAnswer], limit: float
     ) -> None:
         for kind, each in _errors(found, wanted).items():
             self.measure.each_at_most(f"{name}: log-probs of {kind} tokens", each, limit, quantity=f"{baseline}-{kind}")
@@ -103,7 +103,7 @@ def differences(wanted: EngineState, found: EngineState, version: int) -> list[F
     ]
 
 
-def _errors(found: Sequence[Completion], wanted: Sequence[Completion]) -> dict[str, Errors]:
+def _errors(found: Sequence[VllmAnswer], wanted: Sequence[VllmAnswer]) -> dict[str, Errors]:
     prompt: Errors = {}
     decoded: Errors = {}
     for sequence, (ours, theirs) in enumerate(zip(found, wanted, strict=True)):

@@ -27,7 +27,7 @@ class Prompt:
 
 
 @dataclass(frozen=True)
-class Completion:
+class VllmAnswer:
     prompt: Prompt
     tokens: tuple[int, ...]  # the new ones
     prompt_log_probs: tuple[float, ...]  # of each token but the first
@@ -38,7 +38,7 @@ class Completion:
 @dataclass(frozen=True)
 class EngineState:
     tensors: list[list[Fingerprint]]  # of each of the engine's ranks
-    answers: list[Completion]
+    answers: list[VllmAnswer]
     slept: bool  # whether the last call to sleep took effect
 
 

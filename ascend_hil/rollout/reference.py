@@ -12,13 +12,13 @@ from ascend_hil.models.toy_maker import auto_class
 from ascend_hil.ranks import Rank
 from ascend_hil.rollout import tokenizer
 from ascend_hil.rollout.policies import PolicyVersion
-from ascend_hil.rollout.prompts import Completion
+from ascend_hil.rollout.prompts import VllmAnswer
 
 
 @torch.no_grad()
 def score(
-    rank: Rank, policy: PolicyVersion, answers: Sequence[Completion], banned: Sequence[int]
-) -> dict[str, list[Completion]]:
+    rank: Rank, policy: PolicyVersion, answers: Sequence[VllmAnswer], banned: Sequence[int]
+) -> dict[str, list[VllmAnswer]]:
     """The same tokens with transformers' own log-probs, in fp32 and in bf16. `banned` tokens have no chance."""
     transformers.logging.disable_progress_bar()
     folder, scored = policy.write_merged(rank.folder / "model"), {}
@@ -32,7 +32,7 @@ def score(
     return scored
 
 
-def _scored(model: Any, pictures: Any, answer: Completion, banned: Sequence[int]) -> Completion:
+def _scored(model: Any, pictures: Any, answer: VllmAnswer, banned: Sequence[int]) -> VllmAnswer:
     """Every token of the prompt is scored, so that bf16's largest error is taken from many."""
     tokens = torch.tensor([*answer.prompt.tokens, *answer.tokens])
     inputs = {"input_ids": tokens[None]}

@@ -17,7 +17,7 @@ from vllm.lora.request import LoRARequest
 
 from ascend_hil.integrity import Fingerprint, fingerprints
 from ascend_hil.node.mask import MASK_VARIABLE
-from ascend_hil.rollout.prompts import NEW_TOKENS, Completion, EngineState, Prompt
+from ascend_hil.rollout.prompts import NEW_TOKENS, EngineState, Prompt, VllmAnswer
 
 
 class VllmServer(vLLMHttpServer):
@@ -37,7 +37,7 @@ class VllmServer(vLLMHttpServer):
     async def load_adapter(self, folder: str) -> None:
         await self.engine.add_lora(LoRARequest(utils.VLLM_LORA_NAME, utils.VLLM_LORA_INT_ID, folder))
 
-    async def _answer(self, prompt: Prompt) -> Completion:
+    async def _answer(self, prompt: Prompt) -> VllmAnswer:
         greedy = {"temperature": 0.0, "max_tokens": NEW_TOKENS, "ignore_eos": True, "logprobs": True}
         sampling = greedy | {"prompt_logprobs": 0 if prompt.scored else None}
         images = [Image.fromarray(prompt.image)] if prompt.has_image else None
@@ -52,7 +52,7 @@ class VllmServer(vLLMHttpServer):
         with patch.object(self.engine, "generate", count_cached_tokens):
             output = await self.generate(list(prompt.tokens), sampling, uuid.uuid4().hex, image_data=images)
         scores = tuple(score for [score] in output.extra_fields.get("prompt_logprobs", [])[:-1])  # less verl's padding
-        return Completion(prompt, tuple(output.token_ids), scores, tuple(output.log_probs), cached[-1])
+        return VllmAnswer(prompt, tuple(output.token_ids), scores, tuple(output.log_probs), cached[-1])
 
 
 @contextlib.asynccontextmanager

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from ascend_hil.integrity.verl_job import Receiving, ReceivingAdapter, ReceivingModel, Sending
+from ascend_hil.integrity.verl_job import Receiving, ReceivingAdapter, ReceivingWeights, Sending
 from ascend_hil.paths import root
 from ascend_hil.simulation import runnable_vllm
 
@@ -64,7 +64,7 @@ def synced(before_loading=dict, ignores="", copies_buffers=True, **options):
         if weights := before_loading(weights):
             engine.load_weights(weights.items())
 
-    return findings(ReceivingModel(engine), as_verl, **options)
+    return findings(ReceivingWeights(engine), as_verl, **options)
 
 
 def without(name):
