@@ -17,11 +17,9 @@ from ascend_hil.errors import HilError
 from ascend_hil.files import write_whole
 from ascend_hil.integrity.comparison import compare
 from ascend_hil.integrity.findings import Finding, MismatchKind, assert_intact
-from ascend_hil.integrity.fingerprints import Fingerprint, digest, fingerprinting, fingerprints
 from ascend_hil.integrity.guard import Guard
-from ascend_hil.integrity.import_hooks import after_import
-from ascend_hil.integrity.observer import observe
-from ascend_hil.integrity.sources import Exact
+from ascend_hil.integrity.observer import after_import, observe
+from ascend_hil.integrity.sources import Exact, Fingerprint, digest, fingerprinting, fingerprints
 
 LOG_VARIABLE = "ASCEND_HIL_SYNC_LOG"  # a folder, for the fingerprints of each sync
 # An engine that has not loaded this module refuses the name, and so shows it.
@@ -90,7 +88,7 @@ def _unwrapped(weights: Iterable[Sequence[Any]]) -> Iterator[Sequence[Any]]:
     return ((name.replace(".base_layer.", "."), *rest) for name, *rest in weights)
 
 
-class ReceivingModel(Receiving):
+class ReceivingWeights(Receiving):
     """Takes the fingerprints where vLLM's loader reads the weights, after all that verl does to them."""
 
     claim = "its loader received {weights}, and wrote all of every parameter"
@@ -205,7 +203,7 @@ def _receiving(worker: Any, is_adapter: bool) -> Receiving:
         return ReceivingAdapter(worker.model_runner.lora_manager._lora_model_cls)
     if worker.vllm_config.model_config.quantization:  # verl converts the weights before the loader sees them
         return Receiving()
-    return ReceivingModel(worker.model_runner.get_model())
+    return ReceivingWeights(worker.model_runner.get_model())
 
 
 def _report(receiving: Receiving, rank: int) -> None:

@@ -17,7 +17,7 @@ from vllm.lora.request import LoRARequest
 
 from ascend_hil.integrity import Fingerprint, fingerprints
 from ascend_hil.node.mask import MASK_VARIABLE
-from ascend_hil.rollout.prompts import NEW_TOKENS, Completion, EngineState, Prompt
+from ascend_hil.rollout.prompts import NEW_TOKENS, EngineState, Prompt, VllmAnswer
 
 
 class VllmServer(vLLMHttpServer):
@@ -30,29 +30,29 @@ class VllmServer(vLLMHttpServer):
         tensors = [] if nz else await self.engine.collective_rpc(_tensors)  # fingerprints are untried in that layout
         return EngineState(tensors, [await self._answer(each) for each in prompts], self._slept)
 
-    async def rest(self, deeply: bool = False) -> None:
+    async def go_to_sleep(self, deeply: bool = False) -> None:
         await (self.engine.sleep(level=2) if deeply else self.sleep())
         self._slept = await self.engine.is_sleeping()
 
     async def load_adapter(self, folder: str) -> None:
         await self.engine.add_lora(LoRARequest(utils.VLLM_LORA_NAME, utils.VLLM_LORA_INT_ID, folder))
 
-    async def _answer(self, prompt: Prompt) -> Completion:
+    async def _answer(self, prompt: Prompt) -> VllmAnswer:
         greedy = {"temperature": 0.0, "max_tokens": NEW_TOKENS, "ignore_eos": True, "logprobs": True}
         sampling = greedy | {"prompt_logprobs": 0 if prompt.scored else None}
         images = [Image.fromarray(prompt.image)] if prompt.has_image else None
         generate, cached = self.engine.generate, []
 
-        async def noting_the_cache(*args: Any, **options: Any) -> AsyncIterator[Any]:
+        async def count_cached_tokens(*args: Any, **options: Any) -> AsyncIterator[Any]:
             """verl passes vLLM's count on only from 0.9.1."""
             async for each in generate(*args, **options):
                 cached.append(each.num_cached_tokens)
                 yield each
 
-        with patch.object(self.engine, "generate", noting_the_cache):
+        with patch.object(self.engine, "generate", count_cached_tokens):
             output = await self.generate(list(prompt.tokens), sampling, uuid.uuid4().hex, image_data=images)
         scores = tuple(score for [score] in output.extra_fields.get("prompt_logprobs", [])[:-1])  # less verl's padding
-        return Completion(prompt, tuple(output.token_ids), scores, tuple(output.log_probs), cached[-1])
+        return VllmAnswer(prompt, tuple(output.token_ids), scores, tuple(output.log_probs), cached[-1])
 
 
 @contextlib.asynccontextmanager
