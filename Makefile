@@ -14,7 +14,7 @@ unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
 STACK_BIN := $(if $(filter current,$(STACK)),.venv,.venv-$(STACK))/bin
 
-.PHONY: quick sim rehearse test test-slow test-long lint report gate lab bench faults fixes reproducers regressions mutate matrix steady margins must-pass reach environment
+.PHONY: quick sim rehearse test test-slow test-long lint report gate lab bench faults fixes reproducers regressions mutate matrix margins must-pass reach environment
 
 quick: environment  ## a first look: level quick on simulated A2, A3 and A5, and the reports
 	@$(PYTHON) -m tools.sim $(STACK_BIN) --stack=$(STACK) -n $(WORKERS) --level=quick $(ARGS)
@@ -61,16 +61,13 @@ reproducers: environment  ## see that each known defect's script shows it
 	$(STACK_BIN)/python -m tools.reproducers $(ARGS)
 
 regressions: environment  ## undo real fixes of verl's, one at a time, and count those that a check notices
-	$(STACK_BIN)/python -m tools.regressions "$(VERL_CLONE)" $(ARGS)
+	$(STACK_BIN)/python -m tools.faults regressions "$(VERL_CLONE)" $(ARGS)
 
 mutate: environment  ## plant seeded, mechanical faults
-	$(BIN)/python -m tools.mutation --jobs=$(WORKERS) $(ARGS)
+	$(BIN)/python -m tools.faults mutants --jobs=$(WORKERS) $(ARGS)
 
 matrix: environment  ## hold the known defects to older releases
 	$(BIN)/python -m tools.matrix $(ARGS)
-
-steady: environment  ## repeat the standard run in several ways, and compare the outcomes
-	$(BIN)/python -m tools.steady $(ARGS)
 
 margins: environment  ## how close healthy bf16 runs come to their limits, over ten seeds
 	$(STACK_BIN)/python -m tools.margins $(ARGS)

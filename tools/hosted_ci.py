@@ -4,15 +4,16 @@ import argparse
 import json
 import os
 import subprocess
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from ascend_hil.cli.review import JUNIT_NAME, areas_in
 from ascend_hil.errors import HilError
 from ascend_hil.record.store import RECORD_NAME
-from ascend_hil.review.checkout import Checkout, git
+from ascend_hil.review.checkout import Checkout
+from ascend_hil.subjects.git import git
 from ascend_hil.subjects.stacks import DEFAULT
+from tools.runs import ASCEND_HIL
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -55,8 +56,9 @@ def _true_base(checkout: Checkout, base: str) -> str:
         return base
     head = request["head"]["sha"]
     if checkout.commit("HEAD") == head:
-        shallow = checkout.text("rev-parse", "--is-shallow-repository").strip() == "true"
-        git(checkout.folder, "fetch", "--quiet", *(["--unshallow"] if shallow else []), "origin", base, head)
+        is_shallow = checkout.text("rev-parse", "--is-shallow-repository").strip() == "true"
+        options = ["--quiet", "--unshallow"] if is_shallow else ["--quiet"]
+        git(checkout.folder, "fetch", *options, "origin", base, head)
         found = git(checkout.folder, "merge-base", base, head)
         if found.returncode:
             raise HilError("cannot find where the pull request left its base", "Check out with `fetch-depth: 0`.")
@@ -82,7 +84,7 @@ def _run_and_gate(args: argparse.Namespace, summary: list[str]) -> int:
 
 
 def _ascend_hil(*arguments: str) -> int:
-    return subprocess.call([sys.executable, "-P", "-m", "ascend_hil", *arguments])
+    return subprocess.call([*ASCEND_HIL, *arguments])
 
 
 if __name__ == "__main__":

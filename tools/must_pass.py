@@ -1,8 +1,6 @@
 """Rewrite reports/must-pass.toml from what the suites collect: `python -m tools.must_pass`."""
 
 import json
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -11,6 +9,7 @@ from ascend_hil.files import write_whole
 from ascend_hil.gate.must_pass import RequiredCheck, format_must_pass
 from ascend_hil.record.model import Check
 from ascend_hil.validation import from_json
+from tools.runs import run_checks
 
 LIST = paths.root() / "reports" / "must-pass.toml"
 
@@ -18,11 +17,9 @@ LIST = paths.root() / "reports" / "must-pass.toml"
 def collected() -> list[RequiredCheck]:
     with tempfile.TemporaryDirectory() as scratch:
         plan = Path(scratch) / "plan.json"
-        options = ["--collect-only", "-qq", "--node", "sim", "--level", "full", f"--plan-json={plan}"]
-        command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *options]
-        done = subprocess.run(command, cwd=paths.root(), capture_output=True, text=True)
-        if done.returncode:
-            raise SystemExit(f"The suites cannot be collected:\n{done.stdout}{done.stderr}")
+        done = run_checks(["--collect-only", "-qq", "--level=full", f"--plan-json={plan}"])
+        if done.status:
+            raise SystemExit(f"The suites cannot be collected:\n{done.output}")
         checks = from_json(list[Check], json.loads(plan.read_text()))
     return [RequiredCheck(check.id, check.generation, check.area, check.level, check.needs) for check in checks]
 

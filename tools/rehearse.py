@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 from ascend_hil.node.generations import GENERATIONS
 from ascend_hil.record.model import DeviceUse
 from ascend_hil.record.store import RECORD_NAME, load_run
+from tools.runs import ASCEND_HIL, PYTEST
 
 FOLDER = Path("build/rehearsal")
 BOOKED = range(4, 8)  # not from 0, so that a process which ignores its mask opens another device
@@ -41,9 +41,9 @@ def _rehearse(generation: str, part: str, for_pytest: Sequence[str]) -> Iterator
     FOLDER.mkdir(parents=True, exist_ok=True)
     log.write_text("")
     markers, level = _PARTS[part]
-    simulate = [sys.executable, "-m", "ascend_hil", "sim", generation, "--real-torch-npu", "--"]
+    simulate = [*ASCEND_HIL, "sim", generation, "--real-torch-npu", "--"]
     selection = ["-m", markers.format(generation), level, f"--devices={BOOKED[0]}-{BOOKED[-1]}", f"--run-dir={folder}"]
-    command = [*simulate, sys.executable, "-m", "pytest", *selection, *for_pytest]
+    command = [*simulate, *PYTEST, *selection, *for_pytest]
     status = subprocess.call(command, env=os.environ | {"ASCEND_HIL_CANN_LOG": str(log)})
     if not (folder / RECORD_NAME).exists():  # the command has said why
         raise SystemExit(status or 1)
@@ -60,13 +60,13 @@ def audit(events: Sequence[Event], leases: Sequence[DeviceUse]) -> list[str]:
     if not openings:
         problems.append("no process opened a device, so nothing was rehearsed")
     for opening in openings:
-        if reason := _trespass(opening, leases):
+        if reason := _why_not_allowed(opening, leases):
             problems.append(f"process {opening['pid']} opened device {opening['device']}, {reason}")
     return problems
 
 
-def _trespass(opening: Event, leases: Sequence[DeviceUse]) -> str | None:
-    """A launch gives its ranks their lease as their mask."""
+def _why_not_allowed(opening: Event, leases: Sequence[DeviceUse]) -> str | None:
+    """Why this process was not allowed to open the device. A launch gives its ranks their lease as their mask."""
     device, mask = opening["device"], set(opening["mask"].split(","))
     if opening["rank"] == "unset":
         return "and is no rank"

@@ -1,4 +1,4 @@
-"""Invented run records, for the tests and the benchmark of the gate and the pages. Nothing here was measured."""
+"""Invented run records, for the tests of the gate and the pages. Nothing here was measured."""
 
 import dataclasses
 import time

@@ -2,31 +2,21 @@
 
 import io
 import os
-import subprocess
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from ascend_hil.errors import HilError
 from ascend_hil.files import MIB
-from ascend_hil.review.reach.change import Files
+from ascend_hil.review.change import Files
+from ascend_hil.subjects.git import git
 from ascend_hil.text import one_line
 
-MOST_BYTES = 256 * MIB
+_MAX_BYTES = 256 * MIB
 _PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf")
-# For each subject, where checks read, and what they never read there. Some hold slime's docs and scripts to its code.
+# For each subject, the folder that checks read, and the file types that they never read. They do read slime's docs.
 _SCOPES = {"verl": ("verl", (*_PICTURES, ".md", ".rst", ".pyc")), "slime": (".", (*_PICTURES, ".pyc"))}
 _LINK, _SUBMODULE = "120000", "160000"  # git's modes
-_SET_IN_HOOKS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-
-
-def git(folder: Path, *arguments: str, feed: bytes = b"") -> subprocess.CompletedProcess[bytes]:
-    environment = {name: value for name, value in os.environ.items() if name not in _SET_IN_HOOKS}
-    command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
-    try:
-        return subprocess.run(command, input=feed, capture_output=True, env=environment, check=False)
-    except FileNotFoundError:
-        raise HilError("git is not installed", "Install it.") from None
 
 
 @dataclass(frozen=True)
@@ -35,10 +25,10 @@ class Checkout:
     folder: Path
 
     def __post_init__(self) -> None:
-        if (asked := git(self.folder, "rev-parse", "--verify", "HEAD")).returncode:
-            said = one_line(os.fsdecode(asked.stderr).partition("\n")[0])
+        if (done := git(self.folder, "rev-parse", "--verify", "HEAD")).returncode:
+            reason = one_line(os.fsdecode(done.stderr).partition("\n")[0])
             raise HilError(
-                f"{self.folder} is not a git checkout with a commit ({said})",
+                f"{self.folder} is not a git checkout with a commit ({reason})",
                 f"Name a clone of {self.subject}, or test this folder with `ascend-hil run --{self.subject}=PATH`.",
             )
 
@@ -66,7 +56,7 @@ class Checkout:
         return {name: stream.read(int(stream.readline().split()[2]) + 1)[:-1] for name in blobs}
 
     def working_files(self) -> Files:
-        """With those that are new and not ignored."""
+        """The files of the working tree, including new ones that git does not ignore."""
         listing = self.text("ls-files", "-z", "-co", "--exclude-standard", "--", _SCOPES[self.subject][0])
         paths = {name: self.folder / name for name in listing.split("\0") if self._matters(name)}
         paths = {name: path for name, path in paths.items() if path.is_file() and not path.is_symlink()}
@@ -100,8 +90,8 @@ class Checkout:
         return not name.lower().endswith(_SCOPES[self.subject][1]) and ".." not in PurePosixPath(name).parts
 
     def _refuse_too_much(self, sizes: Iterable[int]) -> None:
-        if sum(sizes) > MOST_BYTES:
+        if sum(sizes) > _MAX_BYTES:
             raise HilError(
-                f"{self.subject}'s files in {self.folder} are more than {MOST_BYTES // MIB} MiB",
+                f"{self.subject}'s files in {self.folder} are more than {_MAX_BYTES // MIB} MiB",
                 "Move data and checkpoints out, or add them to .gitignore.",
             )

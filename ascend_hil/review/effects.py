@@ -25,7 +25,7 @@ def needs_base(new: Check, defects: Iterable[KnownDefect], subject: str) -> bool
 
 
 def entries_of(base: Mapping[str, Check], checks: Sequence[Check], defects: Iterable[KnownDefect]) -> list[Entry]:
-    """One for each cause."""
+    """One entry for each group of checks with the same effect and cause."""
     groups: dict[tuple[Effect, object], list[Check]] = defaultdict(list)
     for new in checks:
         old = base.get(new.id)

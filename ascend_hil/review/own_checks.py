@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ascend_hil.record.model import REVIEW, Check, Fault, Needs, Outcome, Raise
-from ascend_hil.review.reach.choice import ONE_GENERATION
+from ascend_hil.review.choice import DEFAULT_GENERATION
 
 _IMPORTS = f"{REVIEW}::module_imports["
 
@@ -38,5 +38,5 @@ def same_code_check(subject: str, files: Sequence[str]) -> Check:
 
 
 def _passed(check_id: str, title: str, promise: str) -> Check:
-    check = Check(check_id, title, promise, ONE_GENERATION, REVIEW, "quick", Needs(devices=0))
+    check = Check(check_id, title, promise, DEFAULT_GENERATION, REVIEW, "quick", Needs(devices=0))
     return replace(check, outcome=Outcome.PASSED, started=time.time())

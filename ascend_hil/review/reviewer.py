@@ -17,27 +17,23 @@ from ascend_hil.plugin.options import command_for
 from ascend_hil.record.model import AREAS, JUDGED, LEVELS, Check, Outcome, Run
 from ascend_hil.record.question import About, Question, Requirement
 from ascend_hil.record.review import Effect, Entry, Review
+from ascend_hil.review.bisection import CommitSearch
+from ascend_hil.review.change import Change
 from ascend_hil.review.checkout import Checkout
-from ascend_hil.review.culprits import CommitSearch
-from ascend_hil.review.demands import demands_of
-from ascend_hil.review.early_stop import EarlyStop
+from ascend_hil.review.choice import DEFAULT_GENERATION, Choice, choose, choose_without_map
 from ascend_hil.review.effects import entries_of, needs_base
 from ascend_hil.review.own_checks import module_of_check, same_code_check
-from ascend_hil.review.reach.change import Change
-from ascend_hil.review.reach.choice import ONE_GENERATION, Choice, choose, choose_without_map
-from ascend_hil.review.reach.map import MAPPED_SUBJECT, load_map
-from ascend_hil.review.reach.selecting import arguments_for
-from ascend_hil.review.reach.suite_digests import edited_test_files
-from ascend_hil.review.reach.tracing import LOADED, Line
-from ascend_hil.review.requirements import LineCoverage, requirement_for
-from ascend_hil.review.results import Results
-from ascend_hil.review.runner import NoImport, Runner, Version
+from ascend_hil.review.plugin import EarlyStop, choice_arguments
+from ascend_hil.review.reach_map import MAPPED_SUBJECT, edited_test_files, load_map
+from ascend_hil.review.requirements import LineCoverage, demands_of, requirement_for
+from ascend_hil.review.runner import ResultCache, Runner, SubjectImportError, Version
+from ascend_hil.review.tracing import LOADED, Line
 from ascend_hil.simulation import describe_simulated_subjects
 from ascend_hil.subjects.checkouts import checkout_commit
 from ascend_hil.subjects.provenance import describe
 from ascend_hil.text import count
 
-_FIRST_TRY = 3  # checks on the base. The quickest few mostly run all that was removed
+_FIRST_TRY = 3  # checks to trace on the base first; the quickest few usually run every removed line
 
 
 @dataclass(frozen=True)
@@ -60,7 +56,7 @@ class Reviewer:
         if f"{self._subject}/__init__.py" not in self._base.files:
             raise HilError(f"the commit {base[:9]} has no {self._subject} package", "Name a commit that has it.")
         self._others = [each for each in describe_simulated_subjects([]) if each.name != self._subject]
-        self._results = Results(runner, self._others)
+        self._results = ResultCache(runner, self._others)
         self._defects = load_defects(root() / "suites")
         self._change = Change(self._base.files, self._head.files)
         self._demands = demands_of(self._change, self._subject)
@@ -70,7 +66,7 @@ class Reviewer:
         run_folder.prepare(self._request.folder)
         try:
             return self._reviewed()
-        except NoImport as error:
+        except SubjectImportError as error:
             raise HilError(
                 f"the base {self._base.commit[:9]} does not import here: {error.cause}",
                 "Install what it needs, or name a later commit as the base.",
@@ -82,15 +78,15 @@ class Reviewer:
         if _regressions(entries):
             choice = Choice(needed=False)
             notes.append("No other check ran, because a module does not import.")
-        run, lines, left_out = self._run_until_certain(choice) if choice.needed else (self._without_checks(), {}, 0)
+        run, lines, left_out = self._run_with_early_stop(choice) if choice.needed else (self._without_checks(), {}, 0)
         if left_out:
             notes.append(f"Left out {count(left_out, 'check')} of the same broken code: see --keep-going.")
         entries += self._compared_with_base(run.checks)
-        coverage = LineCoverage(run.checks, lines, _regressions(entries), whole=not left_out)
-        # What is broken is a no already, and not worth a further run.
-        unmissed = set() if _regressions(entries) else self._removed_but_never_run(choice, coverage)
-        requirements = list(self._requirements(choice, run.checks, coverage, unmissed))
-        notes += self._scope(run, choice)
+        coverage = LineCoverage(run.checks, lines, _regressions(entries), complete=not left_out)
+        # A breakage already decides the verdict, so it needs no further run.
+        never_run = set() if _regressions(entries) else self._removed_but_never_run(choice, coverage)
+        requirements = list(self._requirements(choice, run.checks, coverage, never_run))
+        notes += self._notes_on_scope(run, choice)
         if self._change.prose or not requirements:
             own.append(same_code_check(self._subject, self._change.prose))
             requirements += [Requirement(name, (own[-1].id,)) for name in self._change.prose or [self._subject]]
@@ -112,14 +108,14 @@ class Reviewer:
         checks = self._runner.imports(self._runner.copy(self._head), modules) if modules else []
         for check in checks:
             path, module = shlex.quote(str(self._request.checkout.folder)), module_of_check(check.id)
-            check.reproduce = f"PYTHONPATH={path} ascend-hil sim {ONE_GENERATION} -- python -c 'import {module}'"
+            check.reproduce = f"PYTHONPATH={path} ascend-hil sim {DEFAULT_GENERATION} -- python -c 'import {module}'"
         entries = self._compared_with_base(checks)
         if not _regressions(entries) and any(check.outcome is not Outcome.PASSED for check in checks):
             self._runner.require_import(self._runner.copy(self._base))
         return checks, entries
 
-    def _run_until_certain(self, choice: Choice) -> tuple[Run, dict[str, set[Line]], int]:
-        """With the number of checks left out. That is only for failures which the base lacks, and so for a FAIL."""
+    def _run_with_early_stop(self, choice: Choice) -> tuple[Run, dict[str, set[Line]], int]:
+        """Also returns how many checks were left out. Only a failure that the base lacks may leave any out."""
         if not self._request.keep_going:
             stop = EarlyStop(self._runner.new_folder())
             run, lines = self._run_checks(choice, *stop.arguments)
@@ -133,9 +129,9 @@ class Reviewer:
         return *self._run_checks(choice), 0
 
     def _run_checks(self, choice: Choice, *options: str) -> tuple[Run, dict[str, set[Line]]]:
-        """With the lines that each check ran."""
+        """Also returns the lines that each check ran."""
         areas = " or ".join(self._request.areas) or "not cluster"
-        selection = [*arguments_for(choice, self._runner.new_folder()), "-m", f"({areas}) and not hardware"]
+        selection = [*choice_arguments(choice, self._runner.new_folder()), "-m", f"({areas}) and not hardware"]
         selection += [f"--review-of={self._base.commit}", *options]
         wanted = (line for each in self._demands.values() for line in each.lines())
         traced = {*(file for file, _ in wanted), *(self._demands.keys() & self._head.files.keys())}
@@ -151,12 +147,12 @@ class Reviewer:
         return entries_of(self._results.of(self._base, wanted), checks, self._defects)
 
     def _removed_but_never_run(self, choice: Choice, coverage: LineCoverage) -> set[Line]:
-        """A check can miss a statement only if it ran that statement on the base."""
+        """A check can notice that a statement is gone only if it ran that statement on the base."""
         left = {(file, line) for file, demands in self._demands.items() for line in demands.removed}
         files = {file for file, _ in left}
-        expected = {check_id for file in files for check_id in choice.expected(file, coverage.witnesses)}
+        expected = {check_id for file in files for check_id in choice.expected(file, coverage.judging_checks)}
         likely = expected | coverage.of((file, LOADED) for file in files)
-        checks = [check for check in coverage.witnesses if check.id in likely]
+        checks = [check for check in coverage.judging_checks if check.id in likely]
         checks.sort(key=lambda check: (check.id not in expected, check.duration))
         for batch in (checks[:_FIRST_TRY], checks[_FIRST_TRY:]):
             if left and batch:
@@ -167,10 +163,10 @@ class Reviewer:
         return left
 
     def _requirements(
-        self, choice: Choice, checks: Sequence[Check], coverage: LineCoverage, unmissed: set[Line]
+        self, choice: Choice, checks: Sequence[Check], coverage: LineCoverage, never_run: set[Line]
     ) -> Iterator[Requirement]:
         for file, demands in self._demands.items():
-            own = [line for other, line in unmissed if other == file]
+            own = [line for other, line in never_run if other == file]
             yield requirement_for(file, demands, coverage, choice.expected(file, checks), own)
         if any(not file.startswith(f"{self._subject}/") for file in (*self._change.code, *self._change.data)):
             yield Requirement(f"{self._subject}'s docs and scripts", tuple(check.id for check in checks))
@@ -209,7 +205,7 @@ class Reviewer:
         level = [] if self._runner.level == LEVELS[-1] else [f"level {self._runner.level}"]
         return ", ".join([*self._request.areas, *level])
 
-    def _scope(self, run: Run, choice: Choice) -> Iterator[str]:
+    def _notes_on_scope(self, run: Run, choice: Choice) -> Iterator[str]:
         if not (self._change.code or self._change.data):
             yield f"In {self._subject}/, nothing but comments, docs or layout has changed. Other files are not judged."
         if not choice.needed:
@@ -218,7 +214,8 @@ class Reviewer:
         places = ", ".join(f"{count(number, 'check')} on a simulated {name}" for name, number in judged.most_common())
         yield f"Ran {places or 'no check'}."
         if judged and not choice.names_a_chip:
-            yield f"The change names no chip, so {ONE_GENERATION.upper()} stands for all, except in identity and ipc."
+            generation = DEFAULT_GENERATION.upper()
+            yield f"The change names no chip, so {generation} stands for all, except in identity and ipc."
         yield from (f"Ran more: {reason}." for reason in choice.reasons)
         if lacking := [
             check.excuse.subject for check in run.checks if check.outcome is Outcome.NOT_COVERED and check.excuse

@@ -14,7 +14,7 @@ from ascend_hil.record.store import load_run
 from ascend_hil.report.facts import reused_from
 from ascend_hil.simulation import simulated_environment
 from ascend_hil.subjects.chip_reports import only_reports
-from tools.faults.plant import installed_file, plant
+from tools.copies import copy_with, installed_file
 
 CHECKS = "suites/runtime/reusing.py"
 
@@ -96,7 +96,7 @@ def test_a_copy_shows_its_own_reads_alone(tmp_path):
 
 def test_verls_report_of_memory_counts_as_a_question_once_any_of_its_files_changes(tmp_path):
     name, other = "verl/utils/profiler/performance.py", "verl/utils/device.py"
-    plant(other, f"{installed_file(other).read_text()}\n", tmp_path)
+    copy_with({other: f"{installed_file(other).read_text()}\n"}, tmp_path)
     for file, is_known in ((installed_file(name), True), (tmp_path / name, False)):
         assert only_reports([(str(file), "_get_current_mem_info"), (str(file), "log_gpu_memory_usage")]) is is_known
     assert not only_reports([(str(installed_file(name)), "_get_current_mem_info"), ("mine.py", "choose_batch_size")])
@@ -120,7 +120,7 @@ ONE_GENERATION = {
 @pytest.mark.parametrize("generation", ONE_GENERATION)
 def test_a_fault_of_one_generation_fails_that_one_alone(tmp_path, monkeypatch, generation):
     (file, old, new), copy = ONE_GENERATION[generation], tmp_path / "copy"
-    plant(file, installed_file(file).read_text().replace(old, new), copy)
+    copy_with({file: installed_file(file).read_text().replace(old, new)}, copy)
     monkeypatch.setenv("PYTHONPATH", str(copy))
     command = [sys.executable, "-m", "pytest", "--node=sim", "-k", "test_one_step", f"--run-dir={tmp_path}/run"]
     done = subprocess.run(command, cwd=copy if file.startswith("mocks") else root(), capture_output=True, text=True)

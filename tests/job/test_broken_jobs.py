@@ -9,7 +9,7 @@ import pytest
 
 from ascend_hil.paths import root
 from ascend_hil.record.store import load_run
-from tools.faults.plant import installed_file, plant
+from tools.copies import copy_with, installed_file
 
 pytestmark = [pytest.mark.slow, pytest.mark.long]
 
@@ -22,7 +22,7 @@ def run(folder, file, old, new, *more, case="shuffled"):
     """That case has the live guard, and four updates in each step."""
     text = installed_file(file).read_text()
     assert text.count(old) == 1
-    plant(file, text.replace(old, new), folder / "copy")
+    copy_with({file: text.replace(old, new)}, folder / "copy")
     check = f"suites/job/test_jobs.py::test_every_stage_of_a_job_is_right[a5-{case}]"
     options = ["--node=sim", "--level=full", f"--verl={folder / 'copy'}", f"--run-dir={folder / 'run'}"]
     subprocess.run([sys.executable, "-m", "pytest", check, *options, *more], cwd=root(), capture_output=True)

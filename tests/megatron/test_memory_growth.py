@@ -2,7 +2,8 @@
 
 import pytest
 
-from tools.faults.plant import catching_check, installed_file
+from tools.copies import copy_with, installed_file
+from tools.faults.trials import catching_check
 
 FILE = "verl/models/mcore/util.py"
 LINE = "    return (~attn_mask).unsqueeze(1).contiguous()"
@@ -18,4 +19,5 @@ def test_only_memory_that_grows_with_the_row_counts(size, fails):
     assert text.count(LINE) == 1
     held = f"    held = [attn_mask.new_empty({size}), ~attn_mask, ~attn_mask]\n    del held"
     selection = ["-m", "a5", "suites/megatron/test_memory.py", "-k", "long_row"]
-    assert bool(catching_check(FILE, text.replace(LINE, f"{held}\n{LINE}"), selection)) is fails
+    changed = {FILE: text.replace(LINE, f"{held}\n{LINE}")}
+    assert bool(catching_check(lambda folder: copy_with(changed, folder), [selection])) is fails

@@ -1,7 +1,7 @@
 """`git bisect` beside a checkout, which it must leave as it is."""
 
 import pytest
-from review_samples import commit, contents, git
+from toy import commit, contents, git
 
 from ascend_hil.review.bisection import suspects
 from ascend_hil.review.checkout import Checkout

@@ -1,4 +1,4 @@
-"""The choice of checks, on a toy package that is really traced. The oracle is to run every check after the edit."""
+"""The choice of checks, on a toy package that is really traced. The reference is to run every check after the edit."""
 
 import json
 import random
@@ -7,18 +7,16 @@ import subprocess
 import sys
 
 import pytest
-from review_samples import write
+from toy import write
 
 from ascend_hil.record.model import Check, Needs, name_of
-from ascend_hil.review.reach import map as maps
-from ascend_hil.review.reach import suite_digests
-from ascend_hil.review.reach.change import Change
-from ascend_hil.review.reach.choice import Choice, choose, choose_without_map, identity_of
-from ascend_hil.review.reach.map import ReachMap, format_map, load_map
-from ascend_hil.review.reach.recorder import Traced
-from ascend_hil.review.reach.tracing import Tracer
-from tools.reach.installed import installed_files
-from tools.reach.mapping import with_traces
+from ascend_hil.review import reach_map
+from ascend_hil.review.change import Change
+from ascend_hil.review.choice import Choice, choose, choose_without_map, identity_of
+from ascend_hil.review.reach_map import ReachMap, format_map, load_map
+from ascend_hil.review.tracing import Traced, Tracer
+from tools.copies import installed_files
+from tools.reach import with_traces
 
 PACKAGE = {
     "verl/__init__.py": "",
@@ -228,18 +226,18 @@ def test_an_edited_check_runs_whatever_its_old_trace_says(toy_map):
 )
 def test_an_edit_of_a_check_or_of_what_it_uses_makes_the_map_stale(tmp_path, monkeypatch, file, stale):
     def digests():
-        suite_digests._helpers.cache_clear()
-        return suite_digests.digests_of_test_files.__wrapped__()
+        reach_map._helpers.cache_clear()
+        return reach_map.digests_of_test_files.__wrapped__()
 
     names = ("fsdp/test_a.py", "fsdp/test_b.py", "ipc/test_c.py")
     shared = {"suites/fsdp/programs.py": "import ascend_hil.training", "ascend_hil/training/reference_model.py": ""}
     write(tmp_path, {f"suites/{name}": "" for name in names} | shared)
-    monkeypatch.setattr(suite_digests, "DATA", tmp_path / "ascend_hil" / "data")
-    monkeypatch.setattr(suite_digests, "root", lambda: tmp_path)
+    monkeypatch.setattr(reach_map, "DATA", tmp_path / "ascend_hil" / "data")
+    monkeypatch.setattr(reach_map, "root", lambda: tmp_path)
     before = digests()
     write(tmp_path, {file: "edited"})
     assert [name[-4] for name, digest in digests().items() if digest != before[name]] == stale.split()
-    suite_digests._helpers.cache_clear()
+    reach_map._helpers.cache_clear()
 
 
 def test_a_traced_function_runs_in_a_process_that_never_imported_its_package(tmp_path):
@@ -256,7 +254,7 @@ def test_a_traced_function_runs_in_a_process_that_never_imported_its_package(tmp
 
 def test_the_map_is_read_as_it_was_written(toy_map, tmp_path, monkeypatch):
     (tmp_path / "map").write_text(format_map(toy_map))
-    monkeypatch.setattr(maps, "map_file", lambda: tmp_path / "map")
+    monkeypatch.setattr(reach_map, "map_file", lambda: tmp_path / "map")
     assert load_map.__wrapped__() == toy_map
 
 

@@ -8,14 +8,14 @@ from xml.etree import ElementTree
 
 import pytest
 import toy
-from review_samples import commit, write
+from toy import commit, write
 
 from ascend_hil import cli
 from ascend_hil.paths import root
 from ascend_hil.record.sources import open_run
 from ascend_hil.record.store import load_run
 from ascend_hil.report.index import answer_for
-from ascend_hil.review import culprits, reviewer
+from ascend_hil.review import bisection, reviewer
 
 YES, PARTLY, NO = "pass", "too little evidence", "fail"
 ENGINE = "verl/engine.py"
@@ -29,7 +29,7 @@ def toy_map(tmp_path_factory):
 @pytest.fixture
 def review(tmp_path, monkeypatch, capsys, toy_map):
     monkeypatch.setattr("ascend_hil.cli.review.interrupt_on_signals", lambda: None)
-    monkeypatch.setattr("ascend_hil.review.results.cache_dir", lambda _: tmp_path)
+    monkeypatch.setattr("ascend_hil.review.runner.cache_dir", lambda _: tmp_path)
     monkeypatch.setattr(reviewer, "describe_simulated_subjects", lambda _: ())
     monkeypatch.setattr(reviewer, "edited_test_files", lambda _: ())
     monkeypatch.setattr(reviewer, "load_map", lambda: toy_map)
@@ -259,7 +259,7 @@ def test_an_interrupted_bisection_keeps_the_verdict(review, tmp_path, monkeypatc
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(culprits, "suspects", interrupt)
+    monkeypatch.setattr(bisection, "suspects", interrupt)
     status, text = review(CHANGES["the load dropped"][0], "--bisect", prepare=lambda checkout: commit(checkout, {}))
     assert status == 1 and text.startswith("FAIL") and "--bisect did not finish: it was interrupted" in text
     assert answer_for([load_run(tmp_path / "out")])[0].ruling.verdict == NO

@@ -6,13 +6,13 @@ import shutil
 from xml.etree import ElementTree
 
 import pytest
-from review_samples import commit, contents, write
+from toy import commit, contents, write
 
 from ascend_hil import cli
 from ascend_hil.record.store import load_run
 from ascend_hil.review.runner import Runner
 from tools import hosted_ci
-from tools.reach.installed import installed_files
+from tools.copies import installed_files
 
 DEVICE = "verl/utils/device.py"
 TOY = {"verl/__init__.py": "size = 1\n", "verl/README.md": "", "examples/run.sh": ""}
@@ -21,7 +21,7 @@ TOY = {"verl/__init__.py": "size = 1\n", "verl/README.md": "", "examples/run.sh"
 @pytest.fixture
 def review(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("ascend_hil.cli.review.interrupt_on_signals", lambda: None)
-    monkeypatch.setattr("ascend_hil.review.results.cache_dir", lambda _: tmp_path)
+    monkeypatch.setattr("ascend_hil.review.runner.cache_dir", lambda _: tmp_path)
 
     def review(*arguments):
         status = cli.main(["review", f"--verl={tmp_path / 'verl'}", *arguments])

@@ -1,7 +1,8 @@
-"""A toy package and its checks, which a review really traces, imports and runs. Only pytest and torch are left out."""
+"""A toy package and its checks, and small git histories.
 
-import json
-import os
+A review really traces, imports and runs the toy. Only pytest and torch are left out.
+"""
+
 import pickle
 import subprocess
 import sys
@@ -10,13 +11,12 @@ from pathlib import Path
 
 from ascend_hil.errors import Cause, Excuse, absent
 from ascend_hil.record.model import Check, Fault, Needs, Outcome, Raise
-from ascend_hil.review.early_stop import EarlyStop
-from ascend_hil.review.reach import recorder
-from ascend_hil.review.reach.choice import identity_of
-from ascend_hil.review.reach.map import ReachMap
-from ascend_hil.review.reach.tracing import take_marks
+from ascend_hil.review.choice import identity_of
+from ascend_hil.review.plugin import EarlyStop
+from ascend_hil.review.reach_map import ReachMap
 from ascend_hil.review.runner import Runner, Version
-from tools.reach.mapping import with_traces
+from ascend_hil.review.tracing import Traced, save_marks
+from tools.reach import with_traces
 from tools.sample_runs import simulated_run
 
 FILES = {
@@ -93,7 +93,7 @@ def encoded(files, subject="verl"):
 class ToyRunner(Runner):
     lacks_vllm: bool = False
 
-    def run(self, copy, selection, seconds, folder=None, **variables):
+    def run(self, copy, selection, seconds, folder=None):
         checks = [self._planned(name) for name in CHECKS if self.level == "full" or name != LEVEL_FULL]
         if "-m" in selection and "not cluster" not in (markers := selection[selection.index("-m") + 1]):
             checks = [check for check in checks if check.area in markers]
@@ -101,10 +101,11 @@ class ToyRunner(Runner):
             choice = pickle.loads(Path(argument.removeprefix("--choice=")).read_bytes())
             checks = choice.of(checks)
         stops = [EarlyStop(Path(each.partition("=")[2])) for each in selection if each.startswith("--early-stop=")]
+        marks = [Path(each.partition("=")[2]) for each in selection if each.startswith("--marks=")]
         results = []
         for check in checks:
             is_admitted = all(stop.admits(check, choice) for stop in stops)
-            results.append(self._result(check, copy, variables.get(recorder.MARKS_VARIABLE)) if is_admitted else check)
+            results.append(self._result(check, copy, marks) if is_admitted else check)
             for stop in stops:
                 stop.note(results[-1])
         return simulated_run([], checks=results, review_of="b" * 40)
@@ -121,22 +122,44 @@ class ToyRunner(Runner):
             return replace(check, outcome=Outcome.NOT_COVERED, excuse=absent("vllm"), message="vLLM is not installed")
         command = [sys.executable, "-B", "-c", CHECKS[check.title].replace("verl", self.subject)]
         done = subprocess.run(command, cwd=copy, capture_output=True, text=True)
-        if marks:
-            with Path(f"{marks}.jsonl").open("a") as notes:
-                print(json.dumps([check.id, [], take_marks(Path(marks))]), file=notes)
+        for file in marks:
+            save_marks(file, check.id, [])
         if done.returncode == 0:
             return replace(check, outcome=Outcome.PASSED)
         message = done.stderr.splitlines()[-1]
         raised = Raise(message.partition(":")[0], "")
         return replace(check, outcome=Outcome.FAILED, fault=Fault.SUBJECT, message=message, raised=raised)
 
-    def _ascend_hil(self, arguments, variables):
+    def _ascend_hil(self, arguments):
         """The toy needs no simulated node."""
-        return subprocess.run(arguments[arguments.index("--") + 1 :], env=os.environ | variables, capture_output=True)
+        return subprocess.run(arguments[arguments.index("--") + 1 :], capture_output=True)
 
 
 def traced_map(folder):
     files = encoded(FILES)
     run, lines = ToyRunner("verl", folder, "full").traced(Version("0" * 40, files), files, [], 0)
-    traces = [recorder.Traced(check, lines[check.id]) for check in run.checks if check.id in lines]
+    traces = [Traced(check, lines[check.id]) for check in run.checks if check.id in lines]
     return with_traces(ReachMap(identity_of(files, [])), traces, files)
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    return subprocess.check_output(["git", "-C", folder, *identity, *arguments], text=True).strip()
+
+
+def commit(folder, files, title="change"):
+    write(folder, files)
+    for arguments in (["init", "-q"], ["add", "."], ["commit", "-q", "--allow-empty", "-m", title]):
+        git(folder, *arguments)
+    return git(folder, "rev-parse", "HEAD")
+
+
+def contents(folder):
+    """With git's own files."""
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}

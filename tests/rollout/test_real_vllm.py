@@ -13,7 +13,7 @@ from ascend_hil.paths import root
 from ascend_hil.record.model import Outcome
 from ascend_hil.record.store import load_run
 from ascend_hil.simulation import runnable_vllm, simulated_environment
-from tools.faults.plant import installed_file, plant
+from tools.copies import copy_with, installed_file
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not runnable_vllm([]), reason="needs the real vLLM")]
 WORKER = "verl/workers/rollout/vllm_rollout/utils.py"
@@ -38,7 +38,9 @@ def test_the_simulated_parts_are_as_the_real_ones(tmp_path):
 )
 def test_an_engine_that_stops_in_an_update_fails_with_its_log_and_leaves_nothing(tmp_path, ending, outcome):
     last_words = "print('last words', os.getpid(), os.getppid(), self._get_zmq_handle(), flush=True)"
-    plant(WORKER, installed_file(WORKER).read_text().replace(RECEIVING, f"{last_words}; {ending}"), tmp_path / "site")
+    copy_with(
+        {WORKER: installed_file(WORKER).read_text().replace(RECEIVING, f"{last_words}; {ending}")}, tmp_path / "site"
+    )
     command = [sys.executable, "-m", "pytest", "--node=sim", "-m", "a5", f"--run-dir={tmp_path / 'run'}"]
     command += ["--level=full"]
     command += ["-p", "no:cacheprovider", "--deadline-scale=0.15", "suites/rollout", "-k", "tensors and lora-merged"]

@@ -13,10 +13,8 @@ from ascend_hil.subjects.pin_status import compare
 from ascend_hil.subjects.provenance import describe
 from ascend_hil.subjects.stacks import FALLBACKS_FILE, Pin, StackPins, pin_replaced_by, stack_named
 from tools.install import environments, sources
-from tools.install.environments import Venv, build_base, build_overlay
-from tools.install.prerequisites import require_prerequisites
+from tools.install.environments import Venv, build_base, build_overlay, require_prerequisites, uncovered_lines
 from tools.install.sources import SOURCES_VARIABLE, Unavailable, source_of
-from tools.install.uncovered import uncovered_lines
 from tools.install.wheels import parse_release
 
 

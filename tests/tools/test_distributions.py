@@ -12,7 +12,7 @@ import pytest
 from ascend_hil.paths import root
 from ascend_hil.record.model import Outcome
 from ascend_hil.record.store import load_run
-from tools.lab.__main__ import build
+from tools.lab import build, write_launchers
 
 PYTHON = "{}.{}".format(*sys.version_info)
 
@@ -44,16 +44,11 @@ def test_the_wheel_installs_one_name_and_runs_from_any_folder(tmp_path):
     assert assert_passes(command, tmp_path, PYTHONPATH=str(tmp_path / "site")).startswith("RIGHT")
 
 
-@pytest.fixture(scope="module")
-def unpacked(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("lab")
-    with tarfile.open(build(PYTHON, platform.machine(), folder)) as archive:
-        archive.extractall(folder, filter="data")
-    return next(folder.glob("ascend-hil-*/"))
-
-
 @pytest.mark.slow
-def test_the_lab_archive_runs_its_own_pytest_and_no_other_plugin(unpacked, tmp_path):
+def test_the_lab_archive_runs_its_own_pytest_and_no_other_plugin(tmp_path):
+    with tarfile.open(build(PYTHON, platform.machine(), tmp_path / "lab")) as archive:
+        archive.extractall(tmp_path / "lab", filter="data")
+    [unpacked] = (tmp_path / "lab").glob("ascend-hil-*/")
     image = tmp_path / "image"
     (image / "stray-1.dist-info").mkdir(parents=True)
     (image / "stray-1.dist-info" / "METADATA").write_text("Name: stray\nVersion: 1\n")
@@ -68,20 +63,17 @@ def test_the_lab_archive_runs_its_own_pytest_and_no_other_plugin(unpacked, tmp_p
     assert (unpacked / "lib" / "allure_pytest" / "plugin.py").is_file()
 
 
-@pytest.mark.slow
-def test_the_lab_archive_refuses_another_python(unpacked):
-    script = (unpacked / "bin" / "ascend-hil").read_text().replace(f'"{PYTHON} on', '"3.99 on')
-    done = subprocess.run(
-        ["sh", "-c", script], env={"PYTHON": sys.executable, "PATH": os.defpath}, capture_output=True, text=True
-    )
+def test_the_lab_archive_refuses_another_python(tmp_path):
+    write_launchers(tmp_path / "bin", "3.99", platform.machine())
+    environment = {"PYTHON": sys.executable, "PATH": os.defpath}
+    done = subprocess.run([tmp_path / "bin" / "ascend-hil"], env=environment, capture_output=True, text=True)
     assert done.returncode == 1
     assert done.stderr.startswith("This archive is for Python 3.99")
 
 
 def test_the_lab_archive_keeps_bytecode_elsewhere_when_its_folder_is_read_only(tmp_path):
     launcher = tmp_path / "bin" / "ascend-hil"
-    launcher.parent.mkdir()
-    launcher.write_text((root() / "tools" / "lab" / "launcher.sh").read_text())
+    write_launchers(launcher.parent, PYTHON, platform.machine())
     (tmp_path / ".bytecode").touch()  # even root cannot make the folder now
     python = tmp_path / "python"
     python.write_text('#!/bin/sh\nprintf %s "$PYTHONPYCACHEPREFIX"\n')

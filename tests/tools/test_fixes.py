@@ -11,9 +11,8 @@ from ascend_hil.errors import HilError
 from ascend_hil.paths import root
 from ascend_hil.record.model import Check, Outcome
 from ascend_hil.subjects.provenance import describe
-from tools.faults.plant import installed_file
-from tools.fixes.copies import copy_with_fixes, texts_with_fixes
-from tools.fixes.judging import complaints, needs_a_fix
+from tools.copies import copy_with, installed_file
+from tools.fixes import complaints, needs_a_fix, texts_with_fixes
 
 DEFECTS = load_defects(root() / "suites")
 FIXED = [defect for defect in DEFECTS if defect.fix]
@@ -57,7 +56,7 @@ def test_all_fixes_fit_together_in_either_order(fitting):
 def test_a_copy_gets_the_fixes_and_the_installed_package_none(fitting, tmp_path):
     texts = texts_with_fixes(fitting)
     before = {file: installed_file(file).read_text() for file in texts}
-    copy_with_fixes(fitting, tmp_path)
+    copy_with(texts, tmp_path)
     assert {file: (tmp_path / file).read_text() for file in texts} == texts
     assert {file: installed_file(file).read_text() for file in texts} == before
 

@@ -5,7 +5,7 @@ import pytest
 from ascend_hil.defects import KnownDefect
 from ascend_hil.gate.must_pass import RequiredCheck
 from ascend_hil.record.model import Check, Needs, Outcome, Run
-from tools.matrix import TRANSFORMERS, VERL, checks_to_run, disagreements, selection_for, table
+from tools.matrix import TRANSFORMERS, VERL, checks_to_run, disagreements, selection_for
 
 DEFECT = KnownDefect("leak", "sequences leak", "silent", True, ("fsdp/*",), "leak", (), "Pad.")
 
@@ -29,17 +29,6 @@ def run_with(outcome, **fields):
 )
 def test_the_matrix_is_strict_both_ways(run, agrees):
     assert (not list(disagreements(run))) is agrees
-
-
-def test_the_table_says_what_ran():
-    shown, passed = run_with(Outcome.KNOWN_DEFECT, defect="leak"), run_with(Outcome.PASSED)
-    by_verl = [[run_with(Outcome.NOT_APPLICABLE)] * 3, [shown] * 3, [passed, passed, shown], [passed] * 3]
-    runs = {
-        (verl, t): run
-        for verl, row in zip(VERL, by_verl, strict=True)
-        for t, run in zip(TRANSFORMERS, row, strict=True)
-    }
-    assert table([DEFECT], runs).endswith("| silent | - | **yes** | **with 5.10.4** | no | open |\n")
 
 
 def test_a_check_above_standard_runs_only_for_a_defect_that_nothing_else_shows():

@@ -2,12 +2,8 @@ import ast
 
 import pytest
 
-from ascend_hil.errors import HilError
-from tools.mutation import __main__ as mutation
-from tools.mutation.areas import AREAS, Area, plan_of
-from tools.mutation.mutants import Mutant, mutants_of, own_lines, statements
-from tools.mutation.reach import Reach
-from tools.mutation.results import MutantResult, table
+from tools.faults.mutants import load_areas, mutants_of, outcome_if_missed, own_lines, statements
+from tools.faults.trials import TrialOutcome
 
 SOURCE = '''
 LIMIT = 3
@@ -49,29 +45,14 @@ def test_a_compound_statement_owns_only_its_head():
     assert [list(own_lines(statement)) for statement in statements(SOURCE, ["kept"])] == [[6], [7], [8], [9], [10]]
 
 
-def test_the_table_counts_a_survivor_only_under_its_stated_kind_of_reason():
-    results = [
-        MutantResult(True, "no effect: a reason that is no longer needed", caught_by_verl=True),
-        MutantResult(True, None, caught_by_verl=None),
-        MutantResult(False, "no effect: it only logs", caught_by_verl=False),
-        MutantResult(False, "not covered: value heads", caught_by_verl=None),
-        MutantResult(False, "too hard", caught_by_verl=None),
-    ]
-    area = Area("fsdp", Reach([], {}), {}, statements=8, statements_run=6)
-    assert table({area: results}).splitlines()[-1] == "| fsdp | 6 of 8 (75%) | 2 of 5 | 1 | 1 | 1 | 1 of 2 | 1 of 2 |"
+@pytest.mark.parametrize(
+    ("reason", "outcome"),
+    [("no effect: it only logs", "no effect"), ("known gap: value heads", "known gap"), ("too hard", "MISSED")],
+)
+def test_only_a_stated_kind_of_reason_excuses_a_survivor(reason, outcome):
+    assert outcome_if_missed(reason) == outcome
 
 
-@pytest.mark.parametrize("area", AREAS)
-def test_every_listed_survivor_has_a_reason_that_counts(area):
-    reasons = plan_of(area)["survivors"]
-    assert [name for name, reason in reasons.items() if MutantResult(False, reason, None).unexplained] == []
-
-
-def test_a_listed_reason_does_not_excuse_a_run_that_broke(monkeypatch):
-    def broken_run(*_):
-        raise HilError("the run broke", "See its output.")
-
-    monkeypatch.setattr(mutation, "catching_check", broken_run)
-    mutant = Mutant("verl/utils/device.py", 1, (1, 0), (1, 0), "")
-    area = Area("ipc", Reach([], {}), {mutant.name: "no effect: it only logs"}, lines_of={mutant: range(1)})
-    assert mutation._try(mutant, area, None).unexplained
+def test_every_listed_survivor_has_a_reason_that_counts():
+    reasons = [reason for area in load_areas().values() for reason in area.get("survivors", {}).values()]
+    assert reasons and [reason for reason in reasons if outcome_if_missed(reason) is TrialOutcome.MISSED] == []

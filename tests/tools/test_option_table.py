@@ -15,8 +15,7 @@ from suites.fsdp.cases import case_of
 from suites.fsdp.pairs import WORDS_BY_OPTION
 from suites.megatron import test_effects as megatron_effects
 from tools.options.__main__ import objections
-from tools.options.fields import ENGINES, defaults
-from tools.options.usage import settings
+from tools.options.usage import ENGINES, defaults, settings
 
 TABLE = load_options()
 ACTOR = "actor_rollout_ref.actor"
@@ -67,6 +66,7 @@ def test_a_key_finds_its_closest_entry(key, name):
     assert getattr(TABLE.find(key), "name", None) == name
 
 
+@pytest.mark.slow
 def test_every_option_of_the_public_recipes_is_classified():
     captures = os.environ.get("ASCEND_HIL_CAPTURES")
     files = list(Path(captures).with_name("recipes").glob("*.json")) if captures else []

@@ -1,4 +1,4 @@
-"""`python -m tools.regressions`, on a made-up history of a made-up verl."""
+"""`python -m tools.faults regressions`, on a made-up history of a made-up verl."""
 
 import subprocess
 import sys
@@ -10,10 +10,9 @@ from ascend_hil.errors import HilError
 from ascend_hil.paths import root
 from ascend_hil.record.model import AREAS
 from ascend_hil.subjects import packages
-from tools.regressions import __main__ as regressions
-from tools.regressions import trials
-from tools.regressions.fixes import FixList, UpstreamFix, load_listing
-from tools.regressions.history import Commit
+from tools.faults import regressions, trials
+from tools.faults.__main__ import main
+from tools.faults.regressions import Commit, FixList, UpstreamFix, load_listing
 
 CHECK = "suites/fsdp/test_x.py::test_x[a5]"
 
@@ -47,19 +46,20 @@ def run(history, monkeypatch, capsys):
     def run(*arguments, answers=(), healthy=True, clone=history.clone, **listed):
         waiting, tried = list(answers), []
 
-        def blaming_check(copy, selection, cwd):
+        def first_failure(selection, copy):
             assert (copy / "verl/__init__.py").read_text() == "scale = 1\n"
             tried.append(selection[3:])
             if isinstance(answer := waiting.pop(0), Exception):
                 raise answer
-            return answer
+            return answer and SimpleNamespace(id=answer)
 
         fixes = (UpstreamFix(history.fix, "The scale is 1.", "fsdp", **listed),) if listed else ()
         monkeypatch.setattr(regressions, "load_listing", lambda: FixList("2020-01-01", history.later, fixes, {}))
-        monkeypatch.setattr(trials, "blaming_check", blaming_check)
-        monkeypatch.setattr(trials, "healthy_checks", lambda ids: [SimpleNamespace(id=CHECK)] * healthy)
-        monkeypatch.setattr(sys, "argv", ["regressions", str(clone), *arguments])
-        return SimpleNamespace(code=regressions.main(), tried=tried, text="".join(capsys.readouterr()))
+        monkeypatch.setattr(trials, "_first_failure", first_failure)
+        monkeypatch.setattr(trials, "_as_review_chooses", lambda copy: [])
+        monkeypatch.setattr(regressions, "healthy_checks", lambda ids: [SimpleNamespace(id=CHECK)] * healthy)
+        monkeypatch.setattr(sys, "argv", ["faults", "regressions", str(clone), *arguments])
+        return SimpleNamespace(code=main(), tried=tried, text="".join(capsys.readouterr()))
 
     return run
 
@@ -67,7 +67,7 @@ def run(history, monkeypatch, capsys):
 def test_the_likeliest_checks_run_first_and_the_first_failure_ends_the_trial(run, history):
     done = run(answers=[None, CHECK], try_first=("fsdp/test_y.py",))
     assert (done.code, done.tried) == (0, [["suites/fsdp/test_y.py"], ["suites/fsdp"]])
-    assert "1 of 1 undone fixes caught at level standard" in done.text
+    assert "| all | 1 | 0 | 0 | 0 | 0 | 0 |" in done.text
     assert (history.installed / "__init__.py").read_text() == "scale = 2\n"
 
 
@@ -85,26 +85,27 @@ def test_a_miss_in_one_area_is_not_kept_as_a_miss_in_all(run, history):
 @pytest.mark.parametrize(("reason", "code"), [("", 1), ("No check has a scale.", 0)])
 def test_a_miss_needs_its_reason(run, reason, code):
     done = run(answers=[None, None], why_missed=reason)
-    assert (done.code, "0 of 1 undone" in done.text) == (code, True)
+    assert (done.code, "| all | 0 |" in done.text) == (code, True)
 
 
 @pytest.mark.parametrize(("answer", "kept"), [(None, 2), (CHECK, 0)])
-def test_expected_misses_share_a_run_that_counts_only_if_it_passes(tmp_path, monkeypatch, answer, kept):
+def test_expected_misses_share_a_run_that_counts_only_if_it_passes(history, tmp_path, monkeypatch, answer, kept):
     commits, runs = [Commit(name, "", [], b"") for name in "ab"], []
-    monkeypatch.setattr(trials, "_first_failure", lambda undone, selections: runs.append(undone) or answer)
-    trials.Trials("a5", "standard", False, tmp_path).try_together(commits)
-    assert (runs, len(list(tmp_path.iterdir()))) == ([commits], kept)
+    monkeypatch.setattr(regressions, "catching_check", lambda make_copy, _: runs.append(*make_copy.args) or answer)
+    fix = UpstreamFix("", "", "fsdp", why_missed="No check has a scale.")
+    regressions.Regressions("a5", "standard", False)._try_expected_misses([(fix, commit) for commit in commits])
+    assert (runs, len(list(tmp_path.glob("cache/regressions/*/*")))) == ([commits], kept)
 
 
-@pytest.mark.parametrize("how", [{"answers": [CHECK], "healthy": False}, {"answers": [HilError("broke", "Mend it.")]}])
+@pytest.mark.parametrize("how", [{"answers": [CHECK], "healthy": False}, {"answers": [HilError("broke", "Fix it.")]}])
 def test_a_broken_run_or_a_check_that_fails_anyway_is_no_catch(run, history, how):
     done = run(history.fix, **how)
-    assert (done.code, "0 of 1 undone" in done.text) == (1, True)
+    assert (done.code, "| all | 0 |" in done.text) == (1, True)
 
 
 def test_a_fix_for_another_stack_is_neither_caught_nor_missed(run):
     done = run(needs=("mindspeed",))
-    assert (done.code, "0 of 0 undone fixes caught at level standard; 1 not tried" in done.text) == (0, True)
+    assert (done.code, "| all | 0 | 0 | 0 | 0 | 0 | 1 |" in done.text) == (0, True)
 
 
 def test_a_commit_that_does_not_undo_is_refused(run, history):

@@ -27,7 +27,7 @@ def test_ranks_within_their_leases_pass():
         ({"event": "gap", "what": "aclrtCmoAsync"}, "the fake CANN lacks aclrtCmoAsync"),
     ],
 )
-def test_a_trespass_or_a_gap_fails(event, problem):
+def test_a_device_outside_the_lease_or_a_gap_fails(event, problem):
     (found,) = audit([opening("4", "4,5"), event], LEASES)
     assert problem in found
 

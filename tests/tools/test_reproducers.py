@@ -9,8 +9,8 @@ import pytest
 from ascend_hil.defects import load_defects
 from ascend_hil.defects.loading import reproducer_of
 from ascend_hil.paths import root
-from tools.fixes.judging import needs_a_fix
-from tools.reproducers.launches import launch_of
+from tools.fixes import needs_a_fix
+from tools.reproducers import launch_of
 
 SUITES = root() / "suites"
 OPEN = [each for each in load_defects(SUITES) if each.open]
@@ -26,10 +26,10 @@ affects = [{{ verl = "{versions}" }}]
 # A process of its own, since the tool moves into a private network.
 RUN = """import os, pathlib, sys
 from ascend_hil.defects import load_defects
-from tools.reproducers.running import reproduce
+from tools.reproducers import reproduce
 suites = pathlib.Path(sys.argv[1])
 for result in reproduce(load_defects(suites), os.environ, suites):
-    print(result.defect, result.answer.name)
+    print(result.defect, result.outcome.name)
 """
 
 

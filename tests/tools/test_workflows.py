@@ -16,7 +16,7 @@ from ascend_hil.paths import root
 from ascend_hil.record.model import AREAS, LEVELS, Outcome
 from ascend_hil.subjects.stacks import stack_named
 from tools import hosted_ci
-from tools.lab.__main__ import IMAGES_PYTHON
+from tools.lab import IMAGES_PYTHON
 from tools.sample_runs import full_size_run, node, saved, with_checks, with_result
 
 WORKFLOWS = root() / ".github" / "workflows"

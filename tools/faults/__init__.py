@@ -1,1 +1,4 @@
-"""Faults planted in copies of the subjects, to show that the checks notice them."""
+"""Shows that the checks notice faults, by making them in copies of the subjects.
+
+trials.py tries a fault. The faults come from planted.py, regressions.py and mutants.py.
+"""

@@ -1,98 +1,72 @@
-"""`python -m tools.faults [AREA, PACKAGE, ID or defects ...]`: plant each listed fault, and fail if one goes unnoticed.
+"""`python -m tools.faults [planted | regressions | mutants] ...`: try the checks on faults of one kind.
 
-The subjects are those of the interpreter that runs this. A fault that needs one which it lacks is not covered.
+It exits with 1 if a run breaks, or if a fault is missed and its list does not say why. The subjects are those of the
+interpreter that runs this. A fault that needs another subject is not covered.
 """
 
 import argparse
-import random
 import sys
-from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from pathlib import Path
 
-from ascend_hil.defects import load_defects
 from ascend_hil.errors import HilError
-from ascend_hil.paths import root
-from tools.faults.needs import package_of, why_not_covered
-from tools.faults.plant import Planted, broken_text, catching_check, load_faults
-
-
-@dataclass(frozen=True)
-class _Choice:
-    to_plant: list[Planted]
-    not_covered: dict[str, list[str]]  # ids, by the reason
+from ascend_hil.node.generations import GENERATIONS
+from ascend_hil.record.model import LEVELS
+from tools.faults import mutants, planted, regressions
+from tools.faults.trials import TrialOutcome, TrialResult, table, try_all
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m tools.faults", description=__doc__)
-    parser.add_argument(
-        "names", nargs="*", help="areas, packages fault ids, or 'defects' for those that name one (default: all)"
-    )
-    parser.add_argument("--sample", type=int, metavar="N", help="only N faults of each area, of those that can run")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--jobs", type=int, default=1)
-    args = parser.parse_args()
-    if (args.sample or 0) < 0:
-        parser.error("--sample must not be negative")
-    names = set(args.names)
-    faults = [fault for fault in load_faults() if not names or _names_of(fault) & names]
-    if not faults:
-        parser.error("no fault has such an id, area or package")
+    args = _parse(sys.argv[1:])
     try:
-        choices = {
-            area: _choose([fault for fault in faults if fault.area == area], args.sample, args.seed)
-            for area in sorted({fault.area for fault in faults})
-        }
+        if args.kind == "regressions" and args.unlisted:
+            commits = regressions.unlisted(args.clone)
+            print("\n".join(f"{commit.id[:9]} {commit.title}" for commit in commits) or "The list is complete.")
+            return 1 if commits else 0
+        results = _results(args)
     except HilError as error:
         print(error, file=sys.stderr)
         return 2
-    return 0 if _all_caught(choices, args.jobs) else 1
+    print(f"\n{table(results)}")
+    return 1 if any(result.outcome in (TrialOutcome.MISSED, TrialOutcome.ERROR) for result in results) else 0
 
 
-def _names_of(fault: Planted) -> set[str]:
-    return {fault.area, fault.id, package_of(fault.file), *["defects"] * bool(fault.defect)}
+def _results(args: argparse.Namespace) -> list[TrialResult]:
+    if args.kind == "planted":
+        return try_all(planted.trials(args.names, args.sample, args.seed), args.jobs)
+    if args.kind == "mutants":
+        return try_all(mutants.trials(args.areas, args.count, args.seed, args.jobs), args.jobs)
+    replay = regressions.Regressions(args.generation, args.level, args.likeliest_only)
+    return replay.results(args.clone, args.commits, args.jobs)
 
 
-def _choose(faults: list[Planted], sample: int | None, seed: int) -> _Choice:
-    possible, not_covered = [], defaultdict(list)
-    for fault in faults:
-        if reason := why_not_covered(fault.file, fault.needs):
-            not_covered[reason].append(fault.id)
-        else:
-            possible.append(fault)
-    chosen = random.Random(seed).sample(possible, min(sample, len(possible))) if sample else possible
-    return _Choice(chosen, not_covered)
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    kind = arguments.pop(0) if arguments and arguments[0] in ("planted", "regressions", "mutants") else "planted"
+    parser = argparse.ArgumentParser(prog=f"python -m tools.faults {kind}", description=__doc__)
+    parser.set_defaults(kind=kind)
+    add = parser.add_argument
+    if kind == "planted":
+        add("names", nargs="*", help="areas, packages, fault ids, or 'defects' for those that name one (default: all)")
+        add("--sample", type=_count, metavar="N", help="only N faults of each area, of those that can run")
+        add("--seed", type=int, default=0)
+    elif kind == "mutants":
+        add("areas", nargs="*", metavar="AREA", help="default: all in mutants.toml")
+        add("--count", type=_count, default=20, help="mutants for each area (default: 20)")
+        add("--seed", type=int, default=0)
+    else:
+        add("clone", type=Path, help="a clone of verl, with its history")
+        add("commits", nargs="*", help="any of its commits (default: those in regressions.toml)")
+        add("--generation", choices=GENERATIONS, default="a5")
+        add("--level", choices=LEVELS, default="standard")
+        add("--likeliest-only", action="store_true", help="give up after the likeliest area")
+        add("--unlisted", action="store_true", help="only name the fixes that regressions.toml should list")
+    add("--jobs", type=int, default=1)
+    return parser.parse_intermixed_args(arguments)
 
 
-def _all_caught(choices: dict[str, _Choice], jobs: int) -> bool:
-    with ThreadPoolExecutor(jobs) as pool:
-        trials = {area: [pool.submit(_caught, fault) for fault in choice.to_plant] for area, choice in choices.items()}
-    for area, some in trials.items():
-        if some:
-            print(f"{area}: {sum(trial.result() for trial in some)} of {len(some)} planted faults caught")
-        for reason, ids in choices[area].not_covered.items():
-            print(f"{area}: {len(ids)} not covered, as {reason}: {', '.join(ids)}")
-    return all(trial.result() for some in trials.values() for trial in some)
-
-
-def _caught(fault: Planted) -> bool:
-    selection = [f"suites/{fault.area}", "-m", fault.generation, "-k", fault.caught_by]
-    selection.append(f"--deadline-scale={fault.deadline_scale}")
-    selection.append(f"--level={'full' if fault.defect else fault.level}")
-    try:
-        check = catching_check(fault.file, broken_text(fault), selection, fault.first_layer or fault.stage)
-    except HilError as error:
-        print(f"{fault.id}: {error}", file=sys.stderr, flush=True)
-        return False
-    if check and fault.defect and not _is_own_check(fault.defect, check):
-        print(f"{fault.id}: NOT CAUGHT by a check of {fault.defect}, but by {check}. Narrow its caught_by.", flush=True)
-        return False
-    print(f"{fault.id}: {f'caught by {check}' if check else 'NOT CAUGHT'}", flush=True)
-    return check is not None
-
-
-def _is_own_check(defect: str, check: str) -> bool:
-    return any(each.id == defect and each.shows_in(check) for each in load_defects(root() / "suites"))
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError("must be a whole number, and not negative")
+    return int(text)
 
 
 if __name__ == "__main__":

@@ -10,8 +10,7 @@ if sys.version_info[:2] not in ((3, 11), (3, 12)):  # before imports that an old
 from ascend_hil.errors import HilError
 from ascend_hil.paths import root
 from ascend_hil.subjects.stacks import DEFAULT, stack_named
-from tools.install.environments import build_base, build_overlay
-from tools.install.prerequisites import require_prerequisites
+from tools.install.environments import build_base, build_overlay, require_prerequisites, uncovered_lines
 from tools.install.wheels import parse_release, unpacked_wheel
 
 
@@ -20,10 +19,13 @@ def main() -> int:
     parser.add_argument("--venv", type=Path, default=Path(".venv"), help="default: .venv")
     parser.add_argument("--stack", default=DEFAULT, help="also build VENV-STACK, which lays that stack over VENV")
     parser.add_argument("--wheel", metavar="NAME==VERSION", help="only unpack this release, and print its folder")
+    parser.add_argument("--uncovered", nargs="+", metavar="STACK", help="only name the commits that these stacks lack")
     args = parser.parse_args()
     try:
         if args.wheel:
             print(unpacked_wheel(*parse_release(args.wheel), root() / ".tools"))
+        elif args.uncovered:
+            print("\n".join(uncovered_lines(args.uncovered, root() / ".tools")) or "Every pinned commit was there.")
         else:
             _build(args.venv.absolute(), args.stack or DEFAULT)
     except HilError as error:

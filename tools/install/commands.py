@@ -22,8 +22,8 @@ def say(line: str) -> None:
 
 def pip_install(python: Path | str, what: str, *arguments: str | Path) -> None:
     # Python compiles the few modules that get imported faster than pip compiles them all.
-    lazily = [] if sys.dont_write_bytecode else ["--no-compile"]
-    pip(python, "install", what, *lazily, *arguments)
+    options = [] if sys.dont_write_bytecode else ["--no-compile"]
+    pip(python, "install", what, *options, *arguments)
 
 
 def pip(python: Path | str, verb: str, what: str, *arguments: str | Path) -> None:
@@ -32,15 +32,15 @@ def pip(python: Path | str, verb: str, what: str, *arguments: str | Path) -> Non
         tempfile.NamedTemporaryFile() as log,
         subprocess.Popen(command, stdout=log, stderr=subprocess.PIPE, stdin=subprocess.DEVNULL) as process,
     ):
-        errors = _errors_at_the_end(process, what, Path(log.name))
+        errors = _wait_with_progress(process, what, Path(log.name))
     if process.returncode:
         lines = errors.strip().splitlines() or [f"exit status {process.returncode}"]
         reason = next((line for line in reversed(lines) if line.startswith("ERROR")), lines[-1])
         raise HilError(f"pip could not {verb} {what}: {reason}", "Check that pip reaches an index that has it.")
 
 
-def _errors_at_the_end(pip: subprocess.Popen[bytes], what: str, log: Path) -> str:
-    """Meanwhile it says how far pip has come."""
+def _wait_with_progress(pip: subprocess.Popen[bytes], what: str, log: Path) -> str:
+    """Returns what pip wrote to stderr."""
     for seconds in itertools.count(_PROGRESS_SECONDS, _PROGRESS_SECONDS):
         with contextlib.suppress(subprocess.TimeoutExpired):
             errors = pip.communicate(timeout=_PROGRESS_SECONDS)[1]
@@ -53,7 +53,7 @@ def _errors_at_the_end(pip: subprocess.Popen[bytes], what: str, log: Path) -> st
 
 
 @contextlib.contextmanager
-def appearing_whole(folder: Path) -> Iterator[Path]:
+def atomic_folder(folder: Path) -> Iterator[Path]:
     """A place to build what becomes `folder`, so that an interrupted download is never taken for a finished one."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:

@@ -1,8 +1,13 @@
 """The venv of the default stack, and the thin ones that lay another stack's pins over it."""
 
+import ctypes.util
 import hashlib
+import importlib.util
 import json
+import os
 import shlex
+import shutil
+import sys
 import venv
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -53,6 +58,17 @@ class Venv:
         write_whole(self.site_packages / _PINS_FILE, "".join(f"{line}\n" for line in lines))
 
 
+def require_prerequisites() -> None:
+    """Names all that the machine lacks at once, before anything is downloaded."""
+    if sys.platform != "linux":
+        raise HilError(f"the simulated device needs Linux, and this is {sys.platform}", "Use a Linux container.")
+    if missing := _missing_prerequisites():
+        remedy = f"On Debian or Ubuntu: apt-get install {' '.join(missing.values())}"
+        raise HilError(f"this machine lacks {' and '.join(missing)}", remedy)
+    if not ctypes.util.find_library("ibverbs"):
+        say("Mooncake will not be covered without libibverbs. On Debian or Ubuntu: apt-get install libibverbs1")
+
+
 def build_base(folder: Path, project: Path) -> Venv:
     base = Venv(folder)
     base.create(with_pip=True)
@@ -73,18 +89,20 @@ def build_overlay(base: Venv, stack: StackPins, tools: Path) -> Venv:
     default = stack_named(DEFAULT)
     pins = [pin for pin in stack.pins if pin not in default.pins]
     commits = {pin: _commit(pin, tools) for pin in pins if pin.commit}
-    kept = {package for pin, folder in commits.items() if folder is None for package in pin.falls_back}
-    releases = [_release(pin, stack, tools) for pin in pins if not pin.commit and pin.package not in kept]
-    checkouts = [folder for pin, folder in commits.items() if pin.package not in kept]
+    from_base = {package for pin, folder in commits.items() if folder is None for package in pin.falls_back}
+    releases = [_release(pin, stack, tools) for pin in pins if not pin.commit and pin.package not in from_base]
+    checkouts = [folder for pin, folder in commits.items() if pin.package not in from_base]
     folders = [folder for folder in (*checkouts, *releases) if folder]
     overlay.create(with_pip=False)
     if overlay.site_packages.parent.name != base.site_packages.parent.name:
         raise HilError(f"{overlay.folder} and {base.folder} have different Pythons", "Delete both, and run this again.")
-    overlay.extend_path([*folders, *_hiding(folders), f"import site; site.addsitedir({str(base.site_packages)!a})"])
+    overlay.extend_path(
+        [*folders, *_hide_megatron_training(folders), f"import site; site.addsitedir({str(base.site_packages)!a})"]
+    )
     fallbacks = {
         f"{pin.package}=={default.pin(pin.package) or SIMULATED_VERSION}": pin.target
         for pin in pins
-        if pin.package in kept
+        if pin.package in from_base
     }
     fallbacks |= {
         f"{pin.package}=={pin.stand_in}": pin.target
@@ -99,7 +117,25 @@ def build_overlay(base: Venv, stack: StackPins, tools: Path) -> Venv:
     return overlay
 
 
-def _hiding(folders: Iterable[Path]) -> list[str]:
+def uncovered_lines(stacks: Iterable[str], tools: Path) -> list[str]:
+    """The pinned commits that these stacks were built without."""
+    pins = dict.fromkeys(pin for name in stacks for pin in stack_named(name).pins if pin.commit)
+    missing = [pin for pin in pins if not folder_of(pin, tools).is_dir()]
+    return [f"Not covered: {pin.package} {pin}. It is not available, so {_what_replaces(pin)}." for pin in missing]
+
+
+def _missing_prerequisites() -> dict[str, str]:
+    """Each with the Debian package that supplies it."""
+    missing = {}
+    if not importlib.util.find_spec("ensurepip"):
+        missing["Python's ensurepip module"] = "python3-venv"
+    compiler = (shlex.split(os.environ.get("CXX", "")) or ["c++"])[0]
+    if not shutil.which(compiler):
+        missing[f"a C++ compiler ({compiler}), which builds the simulated device"] = "g++"
+    return missing
+
+
+def _hide_megatron_training(folders: Iterable[Path]) -> list[str]:
     """`megatron` is a namespace, so the base's `megatron.training` would show beside another release of core."""
     cores = [folder / "megatron" for folder in folders if (folder / "megatron" / "core").is_dir()]
     lacks_it = cores and not (cores[0] / "training").is_dir()
@@ -139,13 +175,13 @@ def _commit(pin: Pin, tools: Path) -> Path | None:
     try:
         folder = source_of(pin, tools)
     except Unavailable as reason:
-        say(f"{pin.package} {pin} cannot be had, so {what_replaces(pin)} ({reason}). See docs/stacks.md")
+        say(f"{pin.package} {pin} is not available, so {_what_replaces(pin)} ({reason}). See docs/stacks.md")
         return unpacked_wheel(pin.package, pin.stand_in, tools) if pin.stand_in else None
     _declare_version(pin.package, folder)
     return folder
 
 
-def what_replaces(pin: Pin) -> str:
+def _what_replaces(pin: Pin) -> str:
     if pin.falls_back:
         return f"stand-ins from stack {DEFAULT} take the place of {', '.join(pin.falls_back)}"
     return f"release {pin.stand_in} is its stand-in" if pin.stand_in else "it is left out"

@@ -3,8 +3,6 @@
 import compileall
 import os
 import re
-import signal
-import subprocess
 import sys
 import tarfile
 import time
@@ -14,30 +12,32 @@ from pathlib import Path
 from ascend_hil.errors import HilError
 from ascend_hil.paths import cache_dir
 from ascend_hil.subjects.checkouts import checkout_commit, write_manifest
+from ascend_hil.subjects.git import git
 from ascend_hil.subjects.packages import MODULES
 from ascend_hil.subjects.stacks import Pin
-from tools.install.commands import appearing_whole, say
+from tools.install.commands import atomic_folder, say
 
 SOURCES_VARIABLE = "ASCEND_HIL_SOURCES"
 ANSWER_SECONDS = 10
 _FETCH_SECONDS = 600
 _RETRY_SECONDS = 3600
+_GIT_VARIABLES = {"GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1"}
 _ARCHIVE_NAME = re.compile(r".*-([0-9a-f]{7,40})(?: ?\(\d+\))?\.(?:tar\.gz|tgz|tar)", re.IGNORECASE)
 
 
 class Unavailable(Exception):
-    """The commit cannot be had here. The installation goes on without it."""
+    """The commit is not available here. The installation goes on without it."""
 
 
 def source_of(pin: Pin, tools: Path) -> Path:
     """The folder that holds the pinned package, for sys.path."""
     folder = folder_of(pin, tools)
     if not folder.is_dir():
-        with appearing_whole(folder) as staging:
+        with atomic_folder(folder) as staging:
             if archive := _archive_of(pin):
                 _unpack(archive, pin, staging)
             else:
-                _fetch_unless_just_refused(pin, staging, folder.with_name(f"{folder.name}.unreachable"))
+                _fetch_unless_it_just_failed(pin, staging, folder.with_name(f"{folder.name}.unreachable"))
             package = _path_entry(pin, staging).joinpath(*MODULES[pin.package].split("."))
             if sys.dont_write_bytecode:  # or every process would compile it anew
                 compileall.compile_dir(package, quiet=2)
@@ -56,7 +56,7 @@ def _path_entry(pin: Pin, checkout: Path) -> Path:
 
 
 def _archive_of(pin: Pin) -> Path | None:
-    """None where the repository may be asked. A folder that the user names is the only source."""
+    """None if the commit should be fetched. If the user names a folder of archives, nothing is fetched."""
     given = os.environ.get(SOURCES_VARIABLE)
     archives = Path(given).expanduser() if given else cache_dir("sources")
     if not archives.is_dir():
@@ -90,14 +90,14 @@ def _unpack(archive: Path, pin: Pin, target: Path) -> None:
     write_manifest(target, str(pin.commit))
 
 
-def _fetch_unless_just_refused(pin: Pin, target: Path, refusal: Path) -> None:
+def _fetch_unless_it_just_failed(pin: Pin, target: Path, failure: Path) -> None:
     """Without this memory, every offline `make` would wait for the time-out again."""
-    if refusal.exists() and time.time() - refusal.stat().st_mtime < _RETRY_SECONDS:
-        raise Unavailable(f"{refusal.read_text()}; to try again within the hour, delete {refusal}")
+    if failure.exists() and time.time() - failure.stat().st_mtime < _RETRY_SECONDS:
+        raise Unavailable(f"{failure.read_text()}; to try again within the hour, delete {failure}")
     try:
         _fetch(pin, target)
     except Unavailable as reason:
-        refusal.write_text(str(reason))
+        failure.write_text(str(reason))
         raise
 
 
@@ -113,28 +113,9 @@ def _fetch(pin: Pin, target: Path) -> None:
 
 
 def _git(folder: Path, seconds: float, *arguments: str) -> None:
-    # A git hook's variables would aim these commands at the project's own repository.
-    inherited = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")}
     try:
-        git = subprocess.Popen(
-            ["git", *arguments],
-            cwd=folder,
-            env=inherited | {"GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1"},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            errors="replace",
-            start_new_session=True,
-        )
-    except FileNotFoundError:
-        raise Unavailable("git is not installed") from None
-    with git:
-        try:
-            complaint = git.communicate(timeout=seconds)[1].strip()
-        except subprocess.TimeoutExpired:
-            raise Unavailable(f"git {arguments[0]} got no answer in {seconds:g} s") from None
-        finally:
-            if git.poll() is None:
-                os.killpg(git.pid, signal.SIGKILL)  # its transport helper too
-    if git.returncode:
-        raise Unavailable(complaint.partition("\n")[0] or f"git {arguments[0]} failed")
+        done = git(folder, *arguments, seconds=seconds, variables=_GIT_VARIABLES)
+    except HilError as error:
+        raise Unavailable(error.cause) from None
+    if done.returncode:
+        raise Unavailable(os.fsdecode(done.stderr).strip().partition("\n")[0] or f"git {arguments[0]} failed")

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from ascend_hil.errors import HilError
-from tools.install.commands import appearing_whole, pip, pip_install, say
+from tools.install.commands import atomic_folder, pip, pip_install, say
 
 # megatron-bridge declares Python 3.12, and runs on 3.11 with one name that the MindSpeed stand-in supplies.
 # The subjects' declared ranges exclude one another: bridge 0.5.1 declares Python 3.12 and transformers below 5.9.
@@ -27,7 +27,7 @@ def unpacked_wheel(name: str, version: str, tools: Path) -> Path:
     folder = tools / "wheels" / f"{name}-{version}"
     if not folder.is_dir():
         say(f"Unpacking {name} {version}")
-        with appearing_whole(folder) as staging:
+        with atomic_folder(folder) as staging:
             parts = [f"{part}=={version}" for part in (name, *_OTHER_PARTS.get(name, ()))]
             pip_install(sys.executable, parts[0], *AS_LOCKED, "--only-binary=:all:", "--target", staging, *parts)
     return folder
@@ -37,6 +37,6 @@ def download_vendor_wheel(python: Path, tools: Path) -> None:
     """The real torch_npu, which tests/ reads to hold the fake to its names and signatures. It is never installed."""
     folder = tools / "torch-npu"
     if not folder.is_dir():
-        with appearing_whole(folder) as staging:
+        with atomic_folder(folder) as staging:
             target = ("--python-version=3.11", "--platform=manylinux_2_28_x86_64", "--only-binary=:all:")
             pip(python, "download", _TORCH_NPU, "--no-deps", *target, "--dest", staging, _TORCH_NPU)

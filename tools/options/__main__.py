@@ -8,8 +8,7 @@ from ascend_hil.options import OptionCoverage, OptionTable, load_options
 from suites.fsdp import pairs as fsdp
 from suites.megatron import pairs as megatron
 from suites.rollout import pairs as rollout
-from tools.options.fields import fields
-from tools.options.usage import varied_keys
+from tools.options.usage import fields, varied_keys
 
 ALL_PAIRS = (fsdp.PAIRS, megatron.PAIRS, rollout.PAIRS)
 

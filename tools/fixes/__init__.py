@@ -1,1 +1,0 @@
-"""Proves the fixes of known defects on a copy of their package."""

@@ -1,1 +1,0 @@
-"""The archive that is carried to an air-gapped node."""

@@ -1,1 +1,0 @@
-"""Seeded, mechanical faults in the upstream files that the suites claim to cover."""

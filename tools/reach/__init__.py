@@ -1,1 +1,0 @@
-"""Traces the checks, and keeps the map that `ascend-hil review` chooses from."""

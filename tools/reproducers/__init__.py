@@ -1,1 +1,0 @@
-"""Runs the scripts that show known defects without ascend-hil."""
