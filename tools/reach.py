@@ -139,7 +139,8 @@ def _test_files_in(path: str) -> list[str]:
 def _print_share_of_standard(reach: ReachMap) -> None:
     standard = {name_of(entry.id) for entry in load_must_pass(LIST) if entry.level != "full"}
     print("Of the functions that whole jobs run, level standard reaches:")
-    for part, folders in (*_PARTS_OF_A_JOB.items(), ("all", tuple(_PARTS_OF_A_JOB.values()))):
+    parts: dict[str, str | tuple[str, ...]] = {**_PARTS_OF_A_JOB, "all": tuple(_PARTS_OF_A_JOB.values())}
+    for part, folders in parts.items():
         callers = [each for file, it in reach.files.items() if file.startswith(folders) for each in it.callers.values()]
         of_jobs = [checks for checks in callers if any(check.startswith("suites/job/") for check in checks)]
         reached = sum(not standard.isdisjoint(checks) for checks in of_jobs)

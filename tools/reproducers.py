@@ -7,6 +7,7 @@ that has made its slow imports, on a simulated node if it needs a device.
 import argparse
 import ast
 import contextlib
+import functools
 import os
 import re
 import shlex
@@ -27,6 +28,7 @@ from ascend_hil.paths import cache_dir, root
 from ascend_hil.ranks import RankFailure
 from ascend_hil.ranks.network import confine_to_loopback, free_port
 from ascend_hil.ranks.server import Child, Server
+from ascend_hil.record.model import Subject
 from ascend_hil.rollout.policies import MANY_HEADS_ON_TWO_RANKS, MOE, PolicyVersion
 from ascend_hil.simulation import (
     describe_simulated_subjects,
@@ -134,10 +136,9 @@ def _imports(each: tuple[KnownDefect, ScriptLaunch]) -> tuple[str, tuple[str, ..
 
 
 def _why_not(defect: KnownDefect, launch: ScriptLaunch, is_confined: bool) -> str | None:
-    subjects = describe_simulated_subjects([]) if launch.node else describe_subjects([])
     if launch.needs_mindspeed and not runnable_mindspeed([]):
         return "it needs the real MindSpeed"
-    if defect.present_where_installed(subjects) is False:
+    if defect.present_where_installed(_subjects(bool(launch.node))) is False:
         ranges = (" with ".join(name + versions for name, versions in each.items()) for each in defect.affects)
         return f"this stack does not have {' or '.join(ranges)}"
     if _MODELS.keys() & set(launch.arguments) and not runnable_vllm([]):
@@ -145,6 +146,11 @@ def _why_not(defect: KnownDefect, launch: ScriptLaunch, is_confined: bool) -> st
     if (launch.ranks or launch.node) and not is_confined:
         return "it opens ports, and the kernel allows no private network"
     return None
+
+
+@functools.cache
+def _subjects(simulated: bool) -> Sequence[Subject]:
+    return describe_simulated_subjects([]) if simulated else describe_subjects([])
 
 
 @contextlib.contextmanager

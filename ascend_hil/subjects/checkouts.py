@@ -2,10 +2,11 @@
 
 import json
 import re
-import subprocess
 from pathlib import Path
 
+from ascend_hil.errors import HilError
 from ascend_hil.subjects.digests import file_hash, file_hashes, files_in, is_content
+from ascend_hil.subjects.git import git
 
 # Written beside an unpacked archive, which has no .git: its commit and a digest of each file.
 MANIFEST = ".ascend-hil-source.json"
@@ -76,9 +77,8 @@ def _text(path: Path) -> str:
 
 def _git(root: Path, *arguments: str) -> str | None:
     # Naming .git keeps git from climbing to an enclosing repository when this one is damaged.
-    command = ["git", "--no-optional-locks", "-C", str(root), "--git-dir=.git", *arguments]
     try:
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_GIT_SECONDS)
-    except (OSError, subprocess.TimeoutExpired):
+        done = git(root, "--git-dir=.git", *arguments, seconds=_GIT_SECONDS)
+    except HilError:
         return None
-    return done.stdout.strip() if done.returncode == 0 else None
+    return done.stdout.decode(errors="replace").strip() if done.returncode == 0 else None

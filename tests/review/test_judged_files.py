@@ -32,6 +32,7 @@ def review(tmp_path, monkeypatch, capsys, toy_map):
     monkeypatch.setattr("ascend_hil.review.runner.cache_dir", lambda _: tmp_path)
     monkeypatch.setattr(reviewer, "describe_simulated_subjects", lambda _: ())
     monkeypatch.setattr(reviewer, "edited_test_files", lambda _: ())
+    monkeypatch.setattr(reviewer, "load_defects", lambda _: ())
     monkeypatch.setattr(reviewer, "load_map", lambda: toy_map)
 
     def review(files, *options, subject="verl", lacks_vllm=False, prepare=lambda checkout: None, before=toy.FILES):
