@@ -10,7 +10,7 @@ from ascend_hil.errors import HilError
 from ascend_hil.gate.recipes import Holds
 from ascend_hil.models.families import family_of
 from ascend_hil.models.info import ModelInfo
-from ascend_hil.recipe.encounters import fact
+from ascend_hil.recipe.defect_matches import fact
 from ascend_hil.recipe.job import WITHHELD, JobConfig, parents_of
 from ascend_hil.recipe.keys import may_be_added
 from ascend_hil.recipe.roles import Role

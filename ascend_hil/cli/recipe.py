@@ -19,8 +19,7 @@ from ascend_hil.cli.run import pytest_arguments
 from ascend_hil.defects import load_defects
 from ascend_hil.doctor.variables import harmless_environment
 from ascend_hil.files import MIB, decode, read_text
-from ascend_hil.lab.choice import profiles_to_simulate
-from ascend_hil.lab.settings import Settings, package_folder, parse_devices
+from ascend_hil.lab.settings import Settings, package_folder, parse_devices, profiles_to_simulate
 from ascend_hil.models.checkpoint import MOST_RANKS, OF_AN_AUDIT, read_checkpoint, refuse_too_big
 from ascend_hil.models.published import published
 from ascend_hil.node import smi
@@ -28,14 +27,13 @@ from ascend_hil.node.generations import OTHER
 from ascend_hil.node.profile import Profile
 from ascend_hil.paths import root, temporary_dir
 from ascend_hil.recipe.acceptance import completed_by_transformers, require_accepted
-from ascend_hil.recipe.answer import RecipeAnswer, answer_from, record_without_a_run
+from ascend_hil.recipe.answer import RecipeAnswer, answer_from, record_without_a_run, screen
 from ascend_hil.recipe.composing import job_from
-from ascend_hil.recipe.encounters import Catalogue
+from ascend_hil.recipe.defect_matches import Catalogue
 from ascend_hil.recipe.job import CONFIG_NAMES
 from ascend_hil.recipe.paste import Paste, read_paste
 from ascend_hil.recipe.reading import JobRequest, read
 from ascend_hil.recipe.running import run_checks
-from ascend_hil.recipe.screen import screen
 from ascend_hil.recipe.users_model import ModelReader
 from ascend_hil.recipe.values import without_secrets
 from ascend_hil.record.store import load_run

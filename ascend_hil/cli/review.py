@@ -10,7 +10,7 @@ from ascend_hil.files import temporary_folder, write_whole
 from ascend_hil.lab.settings import package_folder
 from ascend_hil.paths import cache_dir
 from ascend_hil.plugin import allure, run_folder
-from ascend_hil.plugin.signals import interrupt_on_signals
+from ascend_hil.ranks.processes import interrupt_on_signals
 from ascend_hil.record.model import AREAS, LEVELS
 from ascend_hil.record.review_rules import judge_review
 from ascend_hil.record.store import save_run

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from ascend_hil.paths import root, temporary_dir
-from ascend_hil.plugin import autoload
+from ascend_hil.plugin.options import AUTOLOAD_VARIABLE
 
 
 def run(arguments: Sequence[str]) -> int:
     temporary_dir()  # pytest needs one before any plugin can refuse the run
-    os.environ[autoload.VARIABLE] = "1"  # before 8.4, the only way to keep pytest from importing every plugin
+    os.environ[AUTOLOAD_VARIABLE] = "1"  # before 8.4, the only way to keep pytest from importing every plugin
     return pytest.main(pytest_arguments(arguments))
 
 

@@ -1,33 +1,25 @@
 """Whether a version is in a range. None means that the version cannot tell."""
 
+import functools
 from collections.abc import Iterable
 
 from packaging.specifiers import Specifier, SpecifierSet
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
+
+from ascend_hil.subjects.versions import parse_version
 
 
+@functools.cache
 def in_range(version: str | None, versions: str) -> bool | None:
-    parsed = _parsed(version)
+    parsed = parse_version(version)
     if parsed is None:
         return None
     return all_hold(_meets(parsed, bound) for bound in SpecifierSet(versions))
 
 
-def is_release(version: str | None) -> bool:
-    parsed = _parsed(version)
-    return parsed is not None and not parsed.is_devrelease
-
-
 def all_hold(answers: Iterable[bool | None]) -> bool | None:
     seen = set(answers)
     return False if False in seen else None if None in seen else True
-
-
-def _parsed(version: str | None) -> Version | None:
-    try:
-        return Version(version or "")
-    except InvalidVersion:
-        return None
 
 
 def _meets(version: Version, bound: Specifier) -> bool | None:

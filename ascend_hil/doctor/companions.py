@@ -12,7 +12,7 @@ from ascend_hil.doctor.model import Facts, NodeProblem
 from ascend_hil.files import read_own_toml
 from ascend_hil.paths import DATA
 from ascend_hil.subjects.lookup import Subjects
-from ascend_hil.subjects.vllm import mismatch
+from ascend_hil.subjects.requirements import vllm_mismatch
 from ascend_hil.validation import from_json
 
 _BY_SERIES = ("cann", "megatron-core")  # verl's own images take other patch releases of these
@@ -43,7 +43,7 @@ def companion_findings(facts: Facts) -> Iterator[NodeProblem]:
             continue
         if rows := _rows_for(package, versions[package]):
             yield from _differences(package, rows, versions)
-        elif package == "vllm-ascend" and (other_series := mismatch(Subjects(facts.subjects, ()))):
+        elif package == "vllm-ascend" and (other_series := vllm_mismatch(Subjects(facts.subjects, ()))):
             yield NodeProblem("warning", "pairing", *other_series)
         elif _companions_of(package) & versions.keys():
             unknown.append(f"{label_of(package)} {versions[package]}")

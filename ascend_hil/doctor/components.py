@@ -3,7 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
+
+from ascend_hil.subjects.versions import parse_version
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,4 @@ def exact(version: str | None) -> Version | None:
     """None also for `2.7`, which names a series: its releases differ in what they pair with."""
     if not re.match(r"[0-9]{1,9}\.[0-9]{1,9}\.[0-9]", version or ""):
         return None
-    try:
-        return Version(version or "")
-    except InvalidVersion:
-        return None
+    return parse_version(version)

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator
 from ascend_hil.doctor.model import Facts, NodeProblem
 from ascend_hil.node.generations import GENERATIONS
 from ascend_hil.node.mask import MASK_VARIABLE
-from ascend_hil.node.model import Device
-from ascend_hil.node.usability import IDLE_MEMORY_MB as IDLE_MEMORY_MB
-from ascend_hil.node.usability import is_busy, is_free, is_healthy, warns
+from ascend_hil.node.model import IDLE_MEMORY_MB as IDLE_MEMORY_MB
+from ascend_hil.node.model import Device, is_busy, is_free, is_healthy, warns
 
 RAY_NOSET_VARIABLE = "RAY_EXPERIMENTAL_NOSET_ASCEND_RT_VISIBLE_DEVICES"
 

@@ -13,8 +13,7 @@ from ascend_hil.doctor.model import Facts, Verl
 from ascend_hil.doctor.variables import TOOLKIT_VARIABLE, harmless, variables_in
 from ascend_hil.node import cann
 from ascend_hil.node.mask import MASK_VARIABLE
-from ascend_hil.node.paste import paste_lines
-from ascend_hil.node.smi_text import DcmiFailure, NoTable, parse_info, soc_name_of
+from ascend_hil.node.smi_text import DcmiFailure, NoTable, parse_info, paste_lines, soc_name_of
 from ascend_hil.record.model import Subject
 
 _BANNER = re.compile(r"\bnpu-smi (?:\S{1,40} )?[Vv]ersion ?: ?([0-9]{2}\.[0-9][\w.]{0,30})")

@@ -10,8 +10,7 @@ from ascend_hil.doctor.model import Facts
 from ascend_hil.errors import HilError
 from ascend_hil.node.generations import GENERATIONS, chips_per_card_of, generation_of, smi_name_of
 from ascend_hil.node.model import Device, Process
-from ascend_hil.node.profile import Profile, built_in_profiles, load_profile
-from ascend_hil.node.profile_file import profile_from
+from ascend_hil.node.profile import Profile, built_in_profiles, load_profile, profile_from
 from ascend_hil.node.smi_text import HEALTH_STATES, DcmiFailure
 from ascend_hil.node.versions import release_of
 

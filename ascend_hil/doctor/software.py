@@ -7,7 +7,7 @@ from packaging.version import Version
 from ascend_hil.doctor.components import exact
 from ascend_hil.doctor.model import Facts, NodeProblem
 from ascend_hil.node.cann import HOME_VARIABLE, SET_ENV_REMEDY
-from ascend_hil.node.usability import is_busy
+from ascend_hil.node.model import is_busy
 from ascend_hil.node.versions import is_built_for, is_paired, paired_cann, pairings, release_of
 
 _PORT_VARIABLES = ("HCCL_HOST_SOCKET_PORT_RANGE", "HCCL_NPU_SOCKET_PORT_RANGE")

@@ -11,8 +11,8 @@ from pathlib import Path
 import ascend_hil
 from ascend_hil.errors import HilError
 from ascend_hil.node.cann import SET_ENV_REMEDY
-from ascend_hil.node.deadline import run_with_deadline
 from ascend_hil.node.probe import TorchNpuAnswer, read_torch_npu
+from ascend_hil.node.smi import run_with_deadline
 
 TIMEOUT_SECONDS = 120.0
 _ANSWER = "ascend-hil answer: "  # CANN logs to the same stream

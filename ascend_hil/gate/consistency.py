@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterator, Sequence
 
 from ascend_hil.gate.conditions import conditions_of, differences
 from ascend_hil.gate.policy import Policy, Rule
-from ascend_hil.record.compare import is_looser, parse_version
+from ascend_hil.record.compare import is_looser
 from ascend_hil.record.findings import Objection, Verdict
 from ascend_hil.record.model import JUDGED, NOT_JUDGED, Run, Subject
 from ascend_hil.record.rule import ended_normally
+from ascend_hil.subjects.versions import parse_version
 from ascend_hil.text import figure
 
 _Limits = dict[tuple[str, str, bool, str | None], set[float]]

@@ -3,9 +3,9 @@
 from ascend_hil.errors import Cause, Excuse
 from ascend_hil.gate.must_pass import RequiredCheck
 from ascend_hil.gate.policy import Policy, Rule
-from ascend_hil.record.compare import release_of
 from ascend_hil.record.model import Check, Outcome, Run, Subject
 from ascend_hil.subjects.packages import published_name
+from ascend_hil.subjects.versions import base_release
 
 
 def is_excused(entry: RequiredCheck, check: Check, run: Run, policy: Policy, judged_earlier: bool) -> bool:
@@ -33,7 +33,7 @@ def may_be_absent(entry: RequiredCheck, check: Check, policy: Policy) -> bool:
 def _does_not_apply(entry: RequiredCheck, excuse: Excuse, subject: Subject | None) -> bool:
     match excuse.cause:
         case Cause.RELEASE_TOO_OLD:
-            found, since = release_of(subject.version if subject else None), release_of(excuse.since)
+            found, since = base_release(subject.version if subject else None), base_release(excuse.since)
             return found is not None and since is not None and found < since
         case Cause.NOT_IN_STACK:
             return entry.area == "stack"

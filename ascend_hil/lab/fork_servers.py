@@ -8,12 +8,14 @@ import contextlib
 import functools
 import hashlib
 import os
+import shutil
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ascend_hil.lab.watched_node import WatchedNode
+from ascend_hil.node.cann import HOME_VARIABLE
+from ascend_hil.node.probe import SIM_NODE_VARIABLE
 from ascend_hil.paths import cache_dir, root
 from ascend_hil.ranks.failures import HelperDied
 from ascend_hil.ranks.network import confine_to_loopback
@@ -21,6 +23,10 @@ from ascend_hil.ranks.no_device import outside_the_runtime
 from ascend_hil.ranks.program import Imports
 from ascend_hil.ranks.server import Child, ForkServer, importing_for_forks
 from ascend_hil.simulation import release_device, runnable_vllm, share_sharding_plans
+
+_learnt: dict[str, Mapping[str, str]] = {}
+
+_TOOLKIT = ("bin", "cann")  # npu-smi, and CANN's version
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,38 @@ class NeedsRuntime(Exception):
 
     def __init__(self, module: str) -> None:
         super().__init__(f"importing {module} enters the device's runtime")
+
+
+class WatchedNode:
+    """A copy of a simulated node's files that shows, by their access times, whether a process has read them."""
+
+    def __init__(self, folder: Path) -> None:
+        self._copy, self._control = folder / "node", folder / "control"
+
+    def copy(self, node: Mapping[str, str]) -> dict[str, str]:
+        """From the variables that select the original to those that select the copy."""
+        original = Path(node[SIM_NODE_VARIABLE]).parent
+        for name in _TOOLKIT:
+            shutil.copytree(original / name, self._copy / name, dirs_exist_ok=True)
+        shutil.copy(node[SIM_NODE_VARIABLE], self._copy)
+        self._control.write_text("read only to show that this disk keeps access times")
+        for file in (*self._files(), self._control):
+            os.utime(file, (0, 1))
+        names = (SIM_NODE_VARIABLE, HOME_VARIABLE, "PATH")
+        return {name: node[name].replace(str(original), str(self._copy)) for name in names}
+
+    @property
+    def was_read(self) -> bool:
+        return any(file.stat().st_atime for file in self._files())
+
+    @property
+    def shows_reads(self) -> bool:
+        """False on a disk that keeps no access times."""
+        self._control.read_bytes()
+        return bool(self._control.stat().st_atime)
+
+    def _files(self) -> list[Path]:
+        return list(filter(Path.is_file, self._copy.rglob("*")))
 
 
 def name_for(*key: object) -> str:
@@ -90,9 +128,6 @@ def load(imports: Imports) -> None:
         os.environ.update(TORCH_DEVICE_BACKEND_AUTOLOAD="0", ASCEND_RT_VISIBLE_DEVICES="")
     with importing_for_forks():
         imports.load()
-
-
-_learnt: dict[str, Mapping[str, str]] = {}
 
 
 def _report_name(name: str) -> str:

@@ -1,4 +1,4 @@
-"""One pytest process's view of the nodes. Everything here is made on first use."""
+"""One pytest process's view of the nodes, and the environment of its children. All of it is made on first use."""
 
 import functools
 import json
@@ -9,20 +9,18 @@ from pathlib import Path
 from unittest import mock
 
 from ascend_hil.files import write_whole
-from ascend_hil.lab import choice
-from ascend_hil.lab.cluster.client import Cluster
+from ascend_hil.lab.cluster import Cluster
 from ascend_hil.lab.helpers import START_UP_SECONDS, ChildProcesses
-from ascend_hil.lab.inherited import inherited_environment, job_variables
 from ascend_hil.lab.pool import DevicePool, allowed_devices, found_pool
-from ascend_hil.lab.settings import Settings
+from ascend_hil.lab.settings import Settings, refuse_other_chip, require_real
 from ascend_hil.lab.shared_launches import SharedLaunches
 from ascend_hil.node.mask import MASK_VARIABLE, MOUNT_VARIABLE
 from ascend_hil.node.model import Node
 from ascend_hil.node.probe import probe_node
 from ascend_hil.node.profile_model import Profile
 from ascend_hil.ranks.leases import Leases
-from ascend_hil.ranks.output import LOG_VARIABLE
 from ascend_hil.ranks.program import Imports
+from ascend_hil.ranks.supervisor import LOG_VARIABLE
 from ascend_hil.simulation import prepare_device, simulated_environment
 
 _BAD_DEVICES = "bad-devices.json"
@@ -34,6 +32,10 @@ _NO_NETWORK = {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_HOST_IP": "127.0.0.1",  # or vLLM finds its address by a route to 8.8.8.8
 }
+
+_JOB_VARIABLES = ("RANK_TABLE_FILE", "PYTHONOPTIMIZE")
+_MAX_THREADS = 8
+_MAX_RANKS = 16  # of an A3 node, each of which may have a rank
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ class Lab:
     def environment(self) -> dict[str, str]:
         """Of every child process."""
         ours = {"PYTHONPATH": os.pathsep.join(self.settings.search_path), "PYTHONUNBUFFERED": "1", **_NO_NETWORK}
-        environment = inherited_environment() | ours
+        environment = _inherited_environment() | ours
         environment["VLLM_WORKER_MULTIPROC_METHOD"] = "fork" if self.simulates else "spawn"  # as our own ranks start
         if self.simulates:
             environment |= {"OMP_NUM_THREADS": "1"}  # ranks outnumber cores, and OpenMP does not survive a fork
@@ -130,7 +132,7 @@ class Lab:
     def removed_variables(self) -> tuple[str, ...]:
         """Those that ranks would have inherited, from this shell or from the one that started Ray on their node."""
         if not self.cluster:
-            return job_variables(os.environ)
+            return _job_variables(os.environ)
         return tuple(sorted({name for member in self.cluster.survey.members for name in member.removed_variables}))
 
     def check_prerequisites(self) -> None:
@@ -185,8 +187,8 @@ class Lab:
     def _own_site(self) -> Site:
         node = self.own_node
         for found in self.found_nodes:
-            choice.require_real(found, self.settings.node)
-        choice.refuse_other_chip(node.generation, node.soc_name)
+            require_real(found, self.settings.node)
+        refuse_other_chip(node.generation, node.soc_name)
         if self.cluster:
             return Site(node, {}, DevicePool(node.devices[: self.cluster.survey.members[0].devices]))
         leases = Leases(node.profile if node.simulated else None, self._run)
@@ -210,3 +212,22 @@ class Lab:
 def _probe_under(environment: Mapping[str, str]) -> Node:
     with mock.patch.dict(os.environ, environment):
         return probe_node()
+
+
+def _job_variables(environment: Mapping[str, str]) -> tuple[str, ...]:
+    """The names that describe the user's own job, and would break a launch.
+
+    With RAY_EXPERIMENTAL_NOSET_*, which verl's Ascend guide exports, a verl worker asks Ray for its device, and so
+    starts or joins a cluster. With RANK_TABLE_FILE, torch_npu builds its groups from the whole job's table.
+    PYTHONOPTIMIZE would remove the asserts of rank programs.
+    """
+    names = (name for name in environment if name.startswith("RAY_EXPERIMENTAL_NOSET_") or name in _JOB_VARIABLES)
+    return tuple(sorted(names))
+
+
+def _inherited_environment() -> dict[str, str]:
+    """What ranks take over from the shell that starts the run."""
+    removed = _job_variables(os.environ)
+    # Ray and torchrun bound this too. Otherwise every process starts a thread for each of several hundred cores.
+    threads = min(max(len(os.sched_getaffinity(0)) // _MAX_RANKS, 1), _MAX_THREADS)
+    return {"OMP_NUM_THREADS": str(threads)} | {name: os.environ[name] for name in os.environ if name not in removed}

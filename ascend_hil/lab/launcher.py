@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+import os
 import pickle
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,27 +12,30 @@ from typing import Any
 
 from ascend_hil.errors import Cause, Excuse, Unmet
 from ascend_hil.evidence import Evidence
-from ascend_hil.lab.cluster.model import Member
+from ascend_hil.lab.cluster import Member
+from ascend_hil.lab.fork_servers import stand_in_folders
 from ascend_hil.lab.helpers import START_UP_SECONDS
 from ascend_hil.lab.lab import Lab
-from ascend_hil.lab.placement import placed
 from ascend_hil.lab.reuse import Reuse
-from ascend_hil.node.model import Device
+from ascend_hil.node.mask import MASK_VARIABLE
+from ascend_hil.node.model import Device, Node
 from ascend_hil.node.probe import smi_snapshot
 from ascend_hil.ranks.failures import RankCrashed, RankTimedOut
 from ascend_hil.ranks.program import imports_of
 from ascend_hil.ranks.server import Child
 from ascend_hil.ranks.supervisor import supervise
-from ascend_hil.ranks.verdict import values_of
-from ascend_hil.ranks.wire import Launch, LaunchResult, RankSpec
+from ascend_hil.ranks.wire import Launch, LaunchResult, RankSpec, values_of
 from ascend_hil.record.model import DeviceUse, Launched
 from ascend_hil.simulation import INTERPRET_VARIABLE
 
 Programs = Callable[..., Any] | Sequence[Callable[..., Any]]
 
 DEADLINE_SECONDS = 180.0  # above the 140 s after which HCCL reports a failed connection in its own words
-KERNEL_SECONDS = 720.0  # an estimate, for a dozen triton kernels and one C++ extension
+_KERNEL_SECONDS = 720.0  # an estimate, for a dozen triton kernels and one C++ extension
 _LEASE_SECONDS = 3600.0
+
+_PORTS_PER_DEVICE = 64
+_HOST_PORTS, _DEVICE_PORTS = 62000, 64000  # clear of HCCL's defaults and of the ranges in verl's scripts
 
 
 class Ranks:
@@ -88,7 +92,7 @@ class Ranks:
         )
         scale = self._lab.settings.deadline_scale
         if compiles and (not self._lab.simulates or INTERPRET_VARIABLE in self._site.environment):
-            seconds += KERNEL_SECONDS
+            seconds += _KERNEL_SECONDS
         launch = Launch(specs, len(specs), imports, dict(environment or {}), seconds * scale, START_UP_SECONDS * scale)
         with self._lab.helpers.importing(imports):
             start = functools.partial(self._launch_or_reuse, launch, devices, listens, nodes, shared)
@@ -172,6 +176,30 @@ class Ranks:
         self._evidence.attach("races", "\n\n".join(race.report for race in result.races))
 
 
+def placed(launch: Launch, node: Node, devices: Sequence[Device], base: Mapping[str, str]) -> Launch:
+    """The launch with its devices' mask and ports. `base` selects the node, and has the PYTHONPATH of its children."""
+    environment = {
+        **base,
+        MASK_VARIABLE: ",".join(str(device.logical_id) for device in devices),
+        **_hccl_ports(devices[0].physical_id),
+    }
+    if len(launch.ranks) == launch.count:  # gloo otherwise resolves the host name, which fails on an air-gapped node
+        environment["GLOO_SOCKET_IFNAME"] = "lo"
+    if node.simulated:
+        environment["PYTHONPATH"] = os.pathsep.join([*stand_in_folders(launch.imports), base["PYTHONPATH"]])
+    return dataclasses.replace(launch, environment=environment | launch.environment)
+
+
 def _supervised(supervisor: Child, launch: Launch) -> LaunchResult:
     result: LaunchResult = supervisor.call(supervise, launch, seconds=launch.total_timeout)
     return result
+
+
+def _hccl_ports(physical_id: int) -> dict[str, str]:
+    """Ranges that belong to a device, and so to whoever holds its lease. Jobs on the default ports collide."""
+    offset = physical_id % 16 * _PORTS_PER_DEVICE
+
+    def span(base: int) -> str:
+        return f"{base + offset}-{base + offset + _PORTS_PER_DEVICE - 1}"
+
+    return {"HCCL_HOST_SOCKET_PORT_RANGE": span(_HOST_PORTS), "HCCL_NPU_SOCKET_PORT_RANGE": span(_DEVICE_PORTS)}

@@ -54,20 +54,21 @@ class MockedNode:
             self.profile,
             self.torch_npu,
             self.environment,
-            functools.partial(_call, question, args),
+            question,
+            args,
             seconds=_SECONDS * self.lab.settings.deadline_scale,
         )
 
 
-def _call(question: Callable[..., Any], args: tuple[Any, ...], files: Any) -> Any:
-    return question(files, *args)
-
-
 def _ask_here(
-    profile: Profile, torch_npu: TorchNpu, environment: Mapping[str, str | None], question: Callable[[Any], Any]
+    profile: Profile,
+    torch_npu: TorchNpu,
+    environment: Mapping[str, str | None],
+    question: Callable[..., Any],
+    args: tuple[Any, ...],
 ) -> Any:
     with (
         tempfile.TemporaryDirectory(dir=Path.cwd()) as folder,
         light_node(profile, Path(folder), torch_npu=torch_npu, environment=environment) as files,
     ):
-        return question(files)
+        return question(files, *args)

@@ -8,9 +8,8 @@ from contextlib import contextmanager, suppress
 from ascend_hil.errors import Cause, Excuse, HilError, NotRun, Unmet
 from ascend_hil.lab.settings import Settings, spell_devices
 from ascend_hil.node.mask import MASK_VARIABLE, visible_logical_ids
-from ascend_hil.node.model import Device
+from ascend_hil.node.model import Device, is_busy, is_healthy, warns, why_unusable
 from ascend_hil.node.smi import info_from, run_smi
-from ascend_hil.node.usability import is_busy, is_healthy, warns, why_unusable
 from ascend_hil.ranks.leases import Leases
 
 _RELEASE_SECONDS = 15.0  # the driver frees a device some time after its process has gone
@@ -27,12 +26,12 @@ class DeviceListing:
         return info_from(self.text).devices
 
 
-def look_patiently(look: Callable[[], Sequence[Device]]) -> Sequence[Device]:
+def list_with_retries(listing: Callable[[], Sequence[Device]]) -> Sequence[Device]:
     for pause in _RETRY_SECONDS:
         with suppress(HilError):
-            return look()
+            return listing()
         time.sleep(pause)
-    return look()
+    return listing()
 
 
 def allowed_devices(devices: Sequence[Device], wanted: Sequence[int] | None, mask: str | None) -> list[Device]:
@@ -54,12 +53,12 @@ class DevicePool:
         self,
         devices: Sequence[Device],
         leases: Leases | None = None,
-        look: Callable[[], Sequence[Device]] | None = None,
+        listing: Callable[[], Sequence[Device]] | None = None,
         scale: float = 1.0,
         named: bool = False,
     ) -> None:
         self._leases = leases
-        self._look = look
+        self._listing = listing
         self._scale = scale
         self._named = named
         self.left_alone: dict[int, str] = {}
@@ -77,7 +76,7 @@ class DevicePool:
     @property
     def last_listing(self) -> str:
         """What npu-smi printed before the latest loan."""
-        return self._look.text if isinstance(self._look, DeviceListing) else ""
+        return self._listing.text if isinstance(self._listing, DeviceListing) else ""
 
     def notes(self) -> list[str]:
         notes = [f"device {device} is left alone: {reason}" for device, reason in self.left_alone.items()]
@@ -135,7 +134,9 @@ class DevicePool:
         end = time.monotonic() + _RELEASE_SECONDS * self._scale
         while True:
             try:
-                listed = {each.physical_id: each for each in (look_patiently(self._look) if self._look else devices)}
+                listed = {
+                    each.physical_id: each for each in (list_with_retries(self._listing) if self._listing else devices)
+                }
             except HilError as error:
                 return {device.logical_id: error.cause for device in devices}
             now = {device.logical_id: listed.get(device.physical_id) for device in devices}

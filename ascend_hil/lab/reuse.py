@@ -10,22 +10,37 @@ import hashlib
 import json
 import tempfile
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ascend_hil.lab.fork_servers import WatchedNode
 from ascend_hil.lab.helpers import START_UP_SECONDS
 from ascend_hil.lab.lab import Lab
-from ascend_hil.lab.watched_node import WatchedNode
 from ascend_hil.node.probe import SIM_NODE_VARIABLE
 from ascend_hil.ranks.program import Imports
 from ascend_hil.ranks.wire import Launch, LaunchResult
 from ascend_hil.record.model import name_of
 from ascend_hil.simulation import QUESTIONS_VARIABLE, answers_of
-from ascend_hil.subjects.chip_reports import only_reports
+from ascend_hil.subjects.digests import digest_of, file_hashes
 
 Start = Callable[[Launch], LaunchResult]
 Questions = tuple[str, ...]
+
+# Where verl asks about the chip only to report a figure. Every step does, so these must not prevent reuse.
+# Each entry lists the callers, innermost first.
+_REPORTS = (
+    # Total and free memory, for a line of the log.
+    ("utils/profiler/performance.py:_get_current_mem_info", "utils/profiler/performance.py:log_gpu_memory_usage"),
+    # The chip's name, for the metric "mfu", which divides by a measured time and which no check compares.
+    (
+        "utils/flops_counter.py:get_device_flops",
+        "utils/flops_counter.py:estimate_flops",
+        "workers/engine_workers.py:_postprocess_output",
+    ),
+)
+# The digest of verl 0.9.1, whose source we read. In any other copy these questions count like all others.
+_DIGEST = "fe192f5aee4d5bb1"
 
 
 @dataclass(frozen=True)
@@ -83,6 +98,13 @@ class Reuse:
             return result, tuple(sorted({question for question, callers in asked if not only_reports(callers)}))
 
 
+def only_reports(callers: Sequence[Sequence[str]]) -> bool:
+    """`callers` has the file and function of each, innermost first."""
+    places = tuple(f"{file.rpartition('/verl/')[2]}:{function}" for file, function in callers)
+    is_a_report = any(places[: len(report)] == report for report in _REPORTS)
+    return is_a_report and _is_the_known_release(callers[0][0].rpartition("/verl/")[0])
+
+
 def _ended_by_itself(result: LaunchResult) -> bool:
     """A crash or a time-out may be chance."""
     return not (result.expired_after or result.unstoppable or any(rank.death for rank in result.ranks))
@@ -94,3 +116,8 @@ def _answers(lab: Lab, generation: str, questions: Questions) -> object:
     description = lab.site(generation).environment[SIM_NODE_VARIABLE]
     seconds = START_UP_SECONDS * lab.settings.deadline_scale
     return lab.helpers.ask(Imports(), answers_of, description, questions, seconds=seconds)
+
+
+@functools.cache
+def _is_the_known_release(path_entry: str) -> bool:
+    return digest_of(file_hashes(Path(path_entry, "verl"), {})).startswith(_DIGEST)

@@ -1,4 +1,4 @@
-"""Tries every device of a run, and finds the bad ones, so that the other checks can do without them."""
+"""Tries a node before the first check: which of its devices are bad, and whether its ranks can be forked."""
 
 import contextlib
 import functools
@@ -8,9 +8,10 @@ from pathlib import Path
 
 from ascend_hil.errors import HilError, NotRun
 from ascend_hil.evidence import Evidence
+from ascend_hil.lab.fork_servers import NeedsRuntime
 from ascend_hil.lab.lab import Lab
 from ascend_hil.lab.launcher import Ranks
-from ascend_hil.node.usability import is_healthy
+from ascend_hil.node.model import is_healthy
 from ascend_hil.ranks.failures import RankFailure, Unstoppable
 from ascend_hil.ranks.program import RankModule
 from ascend_hil.record.model import DeviceResult, Fault
@@ -55,9 +56,9 @@ def find_bad_devices(devices: Sequence[int], attempt: Attempt) -> dict[int, Step
         return alone
     if len(good) < len(devices):
         together = dict(zip(good, attempt(good), strict=True))
-    if not _all_right(together) and (cut_off := _cut_off(good, attempt)):
-        rest = [device for device in good if device not in cut_off]
-        together = dict(zip(rest, attempt(rest), strict=True)) | cut_off
+    if not _all_right(together) and (unreachable := _unreachable(good, attempt)):
+        rest = [device for device in good if device not in unreachable]
+        together = dict(zip(rest, attempt(rest), strict=True)) | unreachable
     # Each of these works alone, so whatever went wrong among them is the collective's.
     joined = {device: {_COLLECTIVE: next(filter(None, steps.values()), "")} for device, steps in together.items()}
     return {device: {**alone[device], **joined.get(device, {})} for device in devices}
@@ -67,11 +68,28 @@ def first_problem(steps: Steps) -> str:
     return next((f"{step}: {problem}" for step, problem in steps.items() if problem), "")
 
 
+def prove_forking(lab: Lab, on_devices: bool) -> str | None:
+    """Why this node's ranks cannot be forked, if they cannot. The run then spawns them.
+
+    A run that needs no device leases none for this.
+    """
+    if not lab.helpers.forks_ranks:
+        return None
+    try:
+        lab.helpers.wait_for_verl()
+        failure = _problem_of_forked_ranks(lab) if on_devices else None
+    except (HilError, RankFailure, NeedsRuntime) as error:
+        failure = one_line(error.cause if isinstance(error, HilError) else str(error))
+    if failure:
+        lab.helpers.stop_forking()
+    return failure
+
+
 def _all_right(results: Mapping[int, Steps]) -> bool:
     return not any(map(first_problem, results.values()))
 
 
-def _cut_off(devices: Sequence[int], attempt: Attempt) -> dict[int, Steps]:
+def _unreachable(devices: Sequence[int], attempt: Attempt) -> dict[int, Steps]:
     """The devices that cannot join one which is known to work in a pair. Empty if no pair of neighbours works."""
     pairs = itertools.pairwise(devices) if len(devices) > 2 else ()
     pair = next((pair for pair in pairs if not any(map(first_problem, attempt(pair)))), None)
@@ -123,3 +141,14 @@ def _row(device: int, steps: Steps) -> DeviceResult:
     if _LEASE in steps:
         return DeviceResult(device, not_tried=steps[_LEASE])
     return DeviceResult(device, tuple(step for step, problem in steps.items() if not problem), first_problem(steps))
+
+
+def _problem_of_forked_ranks(lab: Lab) -> str | None:
+    generation = lab.own_node.generation
+    count = min(2, len(lab.pool(generation).devices))
+    (lab.helpers.scratch / "logs").mkdir(exist_ok=True)
+    ranks = Ranks(lab, generation, Evidence(lab.helpers.scratch, "fork proof"), count)
+    problems = [first_problem(steps) for steps in ranks.run(try_device, count=count)]
+    if lab.helpers.spawns(try_device.imports):
+        return "the runtime of a forked rank does not follow its mask"
+    return next(filter(None, problems), None)

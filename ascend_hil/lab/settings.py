@@ -1,4 +1,4 @@
-"""The options of a run, checked once."""
+"""The options of a run, checked once, and the node that they mean: this machine's, or simulated ones."""
 
 import os
 import re
@@ -6,6 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ascend_hil.errors import HilError
+from ascend_hil.node.generations import GENERATIONS, OTHER
+from ascend_hil.node.mask import MASK_VARIABLE
+from ascend_hil.node.model import Node
+from ascend_hil.node.probe import ascend_traces
+from ascend_hil.node.profile import Profile, load_profile
 from ascend_hil.paths import root
 
 _MOST_DEVICES = 1024
@@ -71,3 +76,47 @@ def spell_devices(ids: tuple[int, ...] | list[int]) -> str:
         else:
             spans.append([device, device])
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans) or "none"
+
+
+def profiles_to_simulate(settings: Settings) -> tuple[Profile, ...]:
+    """Empty where this machine's own node is meant. Any trace of Ascend means that, however broken it is."""
+    option = settings.node
+    if settings.ray:
+        if option not in ("auto", "real"):
+            raise HilError(f"--node {option} simulates a node, and --ray uses the cluster's", "Leave out one of them.")
+        if settings.devices:
+            raise HilError("--devices cannot bound what Ray hands out", f"Start Ray with those in {MASK_VARIABLE}.")
+        return ()
+    if option in ("auto", "real") and ascend_traces():
+        return ()
+    if option == "real":
+        raise HilError(
+            "--node real, but this machine has no torch_npu, npu-smi, /dev/davinci* or CANN",
+            "Run on an Ascend node, or leave out --node to simulate one.",
+        )
+    if settings.spawn:
+        raise HilError(
+            "--spawn is for a node that is found, and this run simulates its own",
+            "Rehearse it with: ascend-hil sim a5 -- pytest -m a5 --spawn",
+        )
+    if option not in ("auto", "sim"):
+        profile = load_profile(option)
+        refuse_other_chip(profile.generation, profile.soc_name)
+        return (profile,)
+    return tuple(load_profile(generation) for generation in GENERATIONS)
+
+
+def require_real(node: Node, option: str) -> None:
+    if option == "real" and node.simulated:
+        raise HilError(
+            f"--node real, but this node is simulated (profile {node.profile})",
+            "Run outside `ascend-hil sim`, with no fake torch_npu or npu-smi on the path.",
+        )
+
+
+def refuse_other_chip(generation: str, soc_name: str) -> None:
+    if generation == OTHER:
+        raise HilError(
+            f"this node's chip, {soc_name}, is none of A2, A3 and A5",
+            "Run on one of those; `ascend-hil doctor` describes this one.",
+        )

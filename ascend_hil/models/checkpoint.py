@@ -17,6 +17,7 @@ from ascend_hil.files import MIB, read_bytes
 from ascend_hil.models.info import Config, ModelInfo, require_trainable, text_of, with_text
 from ascend_hil.models.shrinking import first_layers, layers_for_every_kind, with_all_experts_chosen, with_our_tokens
 from ascend_hil.node.model import Device
+from ascend_hil.text import count
 
 MOST_RANKS = 4  # of any check that trains
 # Bytes on the host for each parameter. The reference keeps fp32 weights, gradients and two moments, and bf16 weights
@@ -134,7 +135,7 @@ def shortage(checkpoint: Checkpoint, devices: Sequence[Device], ranks: int) -> s
     if not sizes or needed <= min(sizes):
         return None
     return (
-        f"--model={checkpoint.path} is too big for {ranks} device{'s' * (ranks > 1)}: its "
+        f"--model={checkpoint.path} is too big for {count(ranks, 'device')}: its "
         f"{checkpoint.parameters / 1e9:.3g} billion parameters need {needed / _GIB:.3g} GiB on each, "
         f"and a device has {min(sizes) / _GIB:.3g} GiB"
     )

@@ -28,12 +28,8 @@ LINEAR, FULL = "linear_attention", "full_attention"
 _OF_OTHER_HEADS = ("classifier", "summary")
 _GENERATES = ("ForCausalLM", "ForConditionalGeneration", "ForImageTextToText", "LMHeadModel")
 _OWN_CONFIG = "Use the model's own config.json."
-_MOST_LAYERS_OR_HEADS, _MOST_EXPERTS, _MOST_WIDTH, _MOST_TOKENS = (
-    1 << 10,
-    1 << 14,
-    1 << 17,
-    1 << 26,
-)  # far above any model's
+# These limits are far above any model's sizes.
+_MOST_LAYERS_OR_HEADS, _MOST_EXPERTS, _MOST_WIDTH, _MOST_TOKENS = 1 << 10, 1 << 14, 1 << 17, 1 << 26
 _MOST_HEADS_PER_KEY = 128  # a toy keeps this ratio
 _PICTURE_SIZES = ("patch_size", "temporal_patch_size", "spatial_merge_size")
 _PICTURE_TOKENS = ("image_token_id", "video_token_id", "vision_start_token_id", "vision_end_token_id")
@@ -88,10 +84,8 @@ class ModelInfo:
     @classmethod
     def of(cls, config: Config, name: str = "") -> Self:
         text, family = text_of(config), family_of(config["model_type"]).name
-        vision, rope = (
-            _section(config, "vision_config"),
-            _section(text, "rope_parameters") or _section(text, "rope_scaling"),
-        )
+        vision = _section(config, "vision_config")
+        rope = _section(text, "rope_parameters") or _section(text, "rope_scaling")
         heads = _size(text, ("num_attention_heads",), _MOST_LAYERS_OR_HEADS, required=True)
         kinds, experts = _layer_types(text), _size(text, EXPERTS, _MOST_EXPERTS)
         linear = [_size(text, (f"linear_num_{it}_heads",), _MOST_LAYERS_OR_HEADS) for it in ("key", "value")]
@@ -171,7 +165,8 @@ def _section(config: Config, key: str) -> Config:
 def _size(text: Config, keys: tuple[str, ...], most: int, required: bool = False) -> int:
     key = next((each for each in keys if text.get(each)), keys[0])
     value = text.get(key) or 0
-    if type(value) is not int or not required <= value <= most:
+    least = 1 if required else 0
+    if type(value) is not int or not least <= value <= most:
         raise HilError(f"the model's config.json has no {key} from 1 to {most:,}", _OWN_CONFIG)
     return value
 

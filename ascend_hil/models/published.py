@@ -14,7 +14,7 @@ from ascend_hil.text import one_line
 _SIZE = re.compile(r"(?<![a-z\d.])(0_\d|\d{1,3}(?:\.\d)?)b(?![a-z\d])", re.IGNORECASE)
 _EDITIONS = re.compile(r"(?:[-_](?:base|instruct|chat|thinking|bf16|hf|2507|0324))+$", re.IGNORECASE)
 _BARE_SIZE = re.compile(r"[\d.]+b(?:-a\d+b)?", re.IGNORECASE)
-_OF_A_BARE_SIZE = "Qwen3.5-"
+_DEFAULT_FAMILY = "Qwen3.5-"
 
 
 @functools.cache
@@ -28,9 +28,9 @@ def published_models() -> dict[str, ModelInfo]:
 
 
 def published(name: str) -> ModelInfo:
-    """For `--like`. A bare size is one of the mission's family."""
+    """For `--like`. A bare size is one of Qwen3.5."""
     last = name[-300:].strip().rstrip("/").rpartition("/")[2]
-    if found := named(_OF_A_BARE_SIZE + last if _BARE_SIZE.fullmatch(_EDITIONS.sub("", last)) else last):
+    if found := named(_DEFAULT_FAMILY + last if _BARE_SIZE.fullmatch(_EDITIONS.sub("", last)) else last):
         return found
     family = family_named_in(last)
     known = [each.name for each in published_models().values() if each.family == family] or list(published_models())

@@ -41,7 +41,8 @@ def _attention(info: ModelInfo, text: Config, norms_heads: bool) -> Iterator[int
     head = text["head_dim"] if norms_heads else text.get("head_dim") or info.hidden // info.heads
     yield info.heads * head * (2 if info.linear_attention else 1)  # there the queries have output gates
     yield info.kv_heads * head
-    yield from [head] * norms_heads
+    if norms_heads:
+        yield head
 
 
 def _linear_attention(info: ModelInfo, text: Config) -> Iterator[int]:

@@ -112,7 +112,10 @@ def _narrowed_text(text: Config, scale: Scale) -> Config:
     small: Config = _general(text, scale) | {key: width // divisor for key, width in head_widths.items()}
     small |= _head_counts(text, scale, math.ceil(scale.hidden / (head // divisor)) if fills else 0)
     joined = small["num_attention_heads"] * (head // divisor)
-    small["hidden_size"] = joined if fills else scale.hidden * 3 // 2 if joined == scale.hidden else scale.hidden
+    if fills:
+        small["hidden_size"] = joined
+    else:
+        small["hidden_size"] = scale.hidden * 3 // 2 if joined == scale.hidden else scale.hidden
     small |= _widths(text, small["hidden_size"]) | _experts(text, scale) | {"dtype": scale.dtype}
     small |= _state_space_sizes(text, small)
     if scale.uneven and type(small.get("intermediate_size")) is int:
@@ -184,7 +187,9 @@ def _widths(text: Config, hidden: int) -> Config:
 def _experts(text: Config, scale: Scale) -> Config:
     """Where experts are chosen by groups, each group has more than the two that give it its score."""
     grouped = (text.get("n_group") or 1) > 1
-    experts = max(scale.experts, 8) if grouped else scale.experts - scale.uneven
+    experts = scale.experts - 1 if scale.uneven else scale.experts
+    if grouped:
+        experts = max(scale.experts, 8)
     small = {key: experts for key in EXPERTS if text.get(key)}
     chosen = {key: min(text[key], 2) for key in CHOSEN_EXPERTS if text.get(key)}
     return small | chosen | ({"n_group": 2, "topk_group": 1} if grouped else {})

@@ -1,4 +1,4 @@
-"""The generations: their SoC names, and what differs between them. As verl's oracle, it shares no rule with verl."""
+"""The generations: their SoC names, and what differs between them. As a reference, it shares no rule with verl."""
 
 import functools
 import tomllib

@@ -1,13 +1,14 @@
 """Running npu-smi. It hangs when a card is wedged, so every call has a deadline."""
 
+import contextlib
 import json
 import os
 import shutil
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 from ascend_hil.errors import HilError
-from ascend_hil.node.deadline import run_with_deadline
 from ascend_hil.node.smi_text import DcmiFailure, SmiInfo, parse_fields, parse_info, raise_dcmi_failure
 
 TIMEOUT_SECONDS = 30.0
@@ -66,3 +67,19 @@ def simulated_profile() -> str | None:
             return str(json.loads(tool.readline())) if tool.read(len(FAKE_MARK)) == FAKE_MARK else None
     except (OSError, ValueError):
         return None
+
+
+def run_with_deadline(command: Sequence[str], seconds: float) -> tuple[int, str]:
+    """The exit status, and stdout merged with stderr. Raises `subprocess.TimeoutExpired`.
+
+    `subprocess.run` would wait for ever after its own time-out: a process stuck in the driver outlives SIGKILL.
+    """
+    process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    try:
+        output, _ = process.communicate(timeout=seconds)
+    except BaseException:
+        process.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.communicate(timeout=1)
+        raise
+    return process.returncode, output.decode(errors="replace")

@@ -1,25 +1,33 @@
 """Parsing what npu-smi prints. Columns move between generations and releases, so each is found by its header."""
 
 import dataclasses
+import html
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ascend_hil.errors import HilError
 from ascend_hil.node.generations import OTHER, generation_of, soc_names
 from ascend_hil.node.model import Device, Process
-from ascend_hil.node.paste import paste_lines
 
 HEALTH_STATES = ("OK", "Warning", "Alarm", "Critical", "UNKNOWN")
 DCMI_FAILURES = (-8005, -8020)
-MAX_DEVICES = 256
+_MAX_DEVICES = 256
 
 _NUMBER = r"[0-9]{1,10}"
 _BANNER = re.compile(r"npu-smi\s+\S+\s+Version\s*:\s*([\w.+-]+)\s*\|")
 _DCMI = re.compile(r"dcmi (?:module|model) initiali[sz]ed? failed.{0,80}?ret is (-?[0-9]{1,6})")
 _USAGE = re.compile(rf"({_NUMBER}|NA|-) ?/ ?({_NUMBER}|NA|-)")
 _SECOND_ID_HEADERS = ("Phy-ID", "Device")
+
+# A colour code, also where its escape character was spelt out or lost on the way.
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|(?:\^\[|\\033|\\x1b|\\u001b|\\e|\u241b|\ufffd)?\[[0-9;]{0,20}m")
+_INVISIBLE = re.compile("[\u200b-\u200f\u2060\ufeff\x00]")
+_LINE_BREAK = re.compile(r"\r\n?|(?:\\r)?\\n|<br ?/?>")
+_BORDER = re.compile(r"\+[-=][-=+]{5,}")
+_MOST_BARS_IN_A_ROW = 12
 
 
 @dataclass(frozen=True)
@@ -69,8 +77,8 @@ def parse_info(text: str, source: str = "the text") -> SmiInfo:
     headers = [number for number, line in enumerate(lines) if _first_column(line)]
     for previous, start, end in zip([0, *headers], headers, [*headers[1:], len(lines)], strict=False):
         if info := _read_table(lines[previous:start], lines[start:end]):
-            if len(info.devices) > MAX_DEVICES:
-                raise HilError(f"{source} lists more than {MAX_DEVICES} devices", "Give the output of one node.")
+            if len(info.devices) > _MAX_DEVICES:
+                raise HilError(f"{source} lists more than {_MAX_DEVICES} devices", "Give the output of one node.")
             return dataclasses.replace(info, tables=len(headers))
     raise_dcmi_failure(text)
     fault = "ends before its first device" if headers else "holds no `npu-smi info` table"
@@ -88,6 +96,20 @@ def parse_fields(text: str) -> dict[str, str]:
         elif colon and key:
             fields[key] += f"; {value}"
     return fields
+
+
+def soc_name_of(smi_name: str) -> str | None:
+    """The SoC name, where npu-smi's name gives it away. On A3 and A5 it does not."""
+    bare = smi_name.removeprefix("Ascend").strip()
+    return next((name for name in (f"Ascend{bare}", bare) if name in soc_names()), None)
+
+
+def paste_lines(text: str) -> list[str]:
+    """Undoes what terminals, chat tools and issue trackers do to a table. A line may keep a log's prefix."""
+    text = unicodedata.normalize("NFKC", html.unescape(_INVISIBLE.sub("", _COLOUR.sub("", text))))
+    lines = _LINE_BREAK.sub("\n", text).replace("\\|", "|").replace("\u2502", "|").split("\n")
+    lines = [line for line in lines if line]
+    return [row for line in lines for row in (_unflatten(line) if line.count("|") > _MOST_BARS_IN_A_ROW else [line])]
 
 
 def _first_column(line: str) -> int:
@@ -169,12 +191,6 @@ def _processes(rows: list[list[str]]) -> dict[tuple[int, int], list[Process]]:
     return processes
 
 
-def soc_name_of(smi_name: str) -> str | None:
-    """The SoC name, where npu-smi's name gives it away. On A3 and A5 it does not."""
-    bare = smi_name.removeprefix("Ascend").strip()
-    return next((name for name in (f"Ascend{bare}", bare) if name in soc_names()), None)
-
-
 def _generation(smi_name: str, header: list[str]) -> str:
     bare = smi_name.removeprefix("Ascend").strip()
     if soc_name := soc_name_of(smi_name):
@@ -189,3 +205,24 @@ def _generation(smi_name: str, header: list[str]) -> str:
         return OTHER
     # The name is masked or new to us, but A3 and A5 each have a layout of their own.
     return "a3" if "Chip Phy-ID" in header else "a5" if "NPU ID" in header else OTHER
+
+
+def _unflatten(line: str) -> list[str]:
+    """A table that was pasted outside a code block, and so was rendered as one line."""
+    rows = []
+    for block in _BORDER.split(line):
+        cells: list[str] = []
+        for cell in block.split("|")[1:]:
+            if not cell.strip() and _may_end_a_row(cells):
+                rows.append("|".join(["", *cells, ""]))
+                cells = []
+            else:
+                cells.append(cell)
+        rows += ["|".join(["", *cells]), "+------+"]
+    return rows
+
+
+def _may_end_a_row(cells: list[str]) -> bool:
+    """Two kinds of blank cell lie inside a row: those that open A5's second line, and a nameless process's."""
+    after_a_process_id = len(cells) == 2 and cells[1].strip().isdigit()
+    return bool(cells) and bool(cells[-1].strip()) and not after_a_process_id

@@ -1,4 +1,4 @@
-"""Ascend's version strings and the vendor's rules about them. It is verl's oracle, so it shares no code with verl."""
+"""Ascend's version strings and the vendor's rules about them. As a reference for verl, it shares no code with verl."""
 
 import functools
 import tomllib

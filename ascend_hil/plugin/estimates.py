@@ -1,26 +1,21 @@
-"""How long checks will take, counted by launch: from this node's earlier runs, and else by a guess."""
+"""How long checks will take, for `--preview` and the order of work. It counts launches, each with a fixed weight."""
 
-import contextlib
-import statistics
+import functools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
-from ascend_hil.errors import HilError
+from ascend_hil.files import read_own_toml
 from ascend_hil.lab.lab import Lab
-from ascend_hil.node.model import Node
-from ascend_hil.record.model import Check, Launched, Outcome, Run
-from ascend_hil.record.store import load_run
+from ascend_hil.lab.settings import spell_devices
+from ascend_hil.paths import root
+from ascend_hil.record.model import AREAS, Check
+from ascend_hil.text import count
 
-_RUNS_CONSULTED = 10
 _ONE_LAUNCH = ("runtime", "algorithm")  # areas whose conftest.py serves most checks with one
-# A long launch for each check, except in these files.
+# In these areas each check has a long launch of its own, unless the suite lists its file as sharing them.
 _TRAINING = ("fsdp", "megatron", "rollout", "job", "models")
-_SHARING_FILES = ("test_effects.py", "test_fused_head.py", "test_engine.py", "test_known_defects.py", "test_mtp.py")
-# A failure may have ended early or at a deadline, and a skip may be for want of devices that this run has.
-_TIMED = (Outcome.PASSED, Outcome.KNOWN_DEFECT, Outcome.NOT_COVERED, Outcome.NOT_APPLICABLE)
 
 # Guesses. A simulated node's are rounded measurements; nothing has been timed on hardware.
 _CHECK_SECONDS = 0.02
@@ -31,7 +26,7 @@ _HARDWARE = {"start-up": 60.0, "launch": 15.0, "training": 45.0, "imports": 25.0
 def launch_group(check: Check) -> tuple[str, int]:
     """Equal for checks that may share a launch."""
     file = check.id.partition("::")[0]
-    if check.area in _TRAINING and not file.endswith(_SHARING_FILES):
+    if check.area in _TRAINING and file not in _files_that_share_launches():
         return check.id, check.attempt
     return check.area if check.area in _ONE_LAUNCH else file, check.attempt
 
@@ -43,57 +38,65 @@ class Work:
     device_seconds: float
 
 
+@dataclass(frozen=True)
 class Estimates:
-    def __init__(self, earlier: Sequence[Run], simulated: bool, spawns: bool) -> None:
-        """`earlier` has the latest run last."""
-        self._guesses = _SIMULATED if simulated else _HARDWARE
-        self._imports = self._guesses["imports"] if spawns else 0.0
-        self.start_up = self._guesses["start-up"]
-        self._known = {check.id: check for run in earlier for check in run.checks if check.outcome in _TIMED}
-        by_area: dict[str, set[Launched]] = defaultdict(set)
-        for check in self._known.values():
-            by_area[check.area] |= {launch for launch in check.launches if launch.devices}
-        self._typical = {
-            area: statistics.median(launch.seconds for launch in launches)
-            for area, launches in by_area.items()
-            if launches
-        }
+    seconds: Mapping[str, float]
+    spawns: bool  # each launch then pays for its imports
 
     @classmethod
-    def for_run(cls, lab: Lab, runs: Path) -> Self:
-        """Learns from runs on this host, chip and kind of node, whose ranks started as this run's are likely to."""
-        own = None if lab.simulates else lab.own_node
-        earlier = []
-        for folder in sorted(runs.glob("*"))[-_RUNS_CONSULTED:]:
-            with contextlib.suppress(HilError):
-                run = load_run(folder)
-                if run.start_method and any(_same_node(node, own) for node in run.nodes):
-                    earlier.append(run)
-        tried = [run for run in earlier if run.start_method == "fork" or run.fork_failure]
-        spawns = bool(own and (lab.settings.spawn or lab.settings.ray or (tried and tried[-1].fork_failure)))
-        alike = [run for run in earlier if (run.start_method == "spawn") == spawns]
-        return cls(alike, own is None or own.simulated, spawns)
-
-    def knows(self, check: Check) -> bool:
-        return check.id in self._known
+    def for_run(cls, lab: Lab) -> Self:
+        simulated = lab.simulates or lab.own_node.simulated
+        spawns = not lab.simulates and bool(lab.settings.spawn or lab.settings.ray)
+        return cls(_SIMULATED if simulated else _HARDWARE, spawns)
 
     def of(self, checks: Iterable[Check]) -> Work:
         """A launch that several of them share counts once."""
-        launches: dict[object, Launched] = {}
-        seconds = 0.0
+        launches, seconds, device_seconds = set(), 0.0, 0.0
         for check in checks:
             seconds += _CHECK_SECONDS
-            if known := self._known.get(check.id):
-                for number, launch in enumerate(known.launches):
-                    launches[launch.shared or (check.id, number), check.attempt] = launch
-            elif check.needs.devices:
-                launches.setdefault(_guessed_launch(check), self._guess(check))
-        seconds += sum(launch.seconds for launch in launches.values())
-        return Work(len(launches), seconds, sum(launch.seconds * launch.devices for launch in launches.values()))
+            if check.needs.devices and (launch := _guessed_launch(check)) not in launches:
+                launches.add(launch)
+                seconds += self._launch_seconds(check)
+                device_seconds += self._launch_seconds(check) * check.needs.devices
+        return Work(len(launches), seconds, device_seconds)
 
-    def _guess(self, check: Check) -> Launched:
-        guess = self._guesses["training" if check.area in _TRAINING else "launch"] + self._imports
-        return Launched("", check.needs.devices, self._typical.get(check.area, guess))
+    def _launch_seconds(self, check: Check) -> float:
+        imports = self.seconds["imports"] if self.spawns else 0.0
+        return self.seconds["training" if check.area in _TRAINING else "launch"] + imports
+
+
+def preview_lines(lab: Lab, checks: Sequence[Check], workers: int | None = None) -> list[str]:
+    lines, estimates = [], Estimates.for_run(lab)
+    groups, device_seconds = defaultdict(list), 0.0
+    for generation in sorted({check.generation for check in checks}):
+        devices = lab.pool(generation).devices
+        lines.append(f"{generation.upper()} on devices {spell_devices([each.logical_id for each in devices])}")
+        for area in AREAS:
+            if not (here := [check for check in checks if (check.generation, check.area) == (generation, area)]):
+                continue
+            fitting = [check for check in here if check.needs.devices <= len(devices)]
+            running = [check for check in fitting if _can_run(lab, check)]
+            for check in running:
+                groups[launch_group(check)].append(check)
+            work = estimates.of(running)
+            device_seconds += 0 if lab.simulates else work.device_seconds / len(devices)
+            short = f"; {len(here) - len(fitting)} need more devices" if len(fitting) < len(here) else ""
+            lines.append(
+                f"  {area:<9}{len(here):>5} checks, up to {max(check.needs.devices for check in here)} devices, "
+                f"about {_rounded(work.seconds)} in {_launches(work.launches)}{short}"
+            )
+    # A run lasts as long as its busiest part: the workers, the devices, or the longest group.
+    whole, workers = estimates.of(check for group in groups.values() for check in group), workers or 1
+    longest = max((estimates.of(group).seconds for group in groups.values()), default=0)
+    seconds = estimates.seconds["start-up"] + max(whole.seconds / workers, device_seconds, longest)
+    total = f"About {_rounded(seconds)} for {_launches(whole.launches)} with {count(workers, 'worker')}"
+    return [*lines, f"{total} (a rough guess). Nothing was run."]
+
+
+@functools.cache
+def _files_that_share_launches() -> frozenset[str]:
+    table = root() / "suites" / "shared_launches.toml"
+    return frozenset(read_own_toml(table)["files"] if table.is_file() else ())
 
 
 def _guessed_launch(check: Check) -> object:
@@ -104,7 +107,14 @@ def _guessed_launch(check: Check) -> object:
     return check.generation, check.attempt, function.partition("::")[0] if check.area in _ONE_LAUNCH else function
 
 
-def _same_node(node: Node, own: Node | None) -> bool:
-    if own is None:
-        return node.simulated
-    return (node.hostname, node.soc_name, node.simulated) == (own.hostname, own.soc_name, own.simulated)
+def _can_run(lab: Lab, check: Check) -> bool:
+    simulated = lab.simulates or lab.own_node.simulated
+    return not (check.needs.hardware and simulated) and not (check.needs.cluster and not lab.settings.ray)
+
+
+def _launches(number: int) -> str:
+    return f"{number} launch" if number == 1 else f"{number} launches"
+
+
+def _rounded(seconds: float) -> str:
+    return f"{max(seconds, 1):.0f} s" if seconds < 90 else f"{seconds / 60:.0f} min"

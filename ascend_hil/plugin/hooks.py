@@ -12,20 +12,19 @@ import pytest
 from ascend_hil import __version__
 from ascend_hil.defects import load_defects
 from ascend_hil.errors import HilError
-from ascend_hil.lab.choice import profiles_to_simulate
 from ascend_hil.lab.lab import Lab
+from ascend_hil.lab.settings import profiles_to_simulate
 from ascend_hil.models.checkpoint import read_checkpoint
 from ascend_hil.node.model import Node
 from ascend_hil.paths import root
-from ascend_hil.plugin import allure, autoload, completion, options, run_folder, workers
-from ascend_hil.plugin.conductor import RunLifecycle, WorkerReport
+from ascend_hil.plugin import allure, completion, options, run_folder, workers
 from ascend_hil.plugin.judging import Judge
+from ascend_hil.plugin.lifecycle import RunLifecycle, WorkerReport
 from ascend_hil.plugin.recording import Recorder
 from ascend_hil.plugin.selection import Selection
-from ascend_hil.plugin.signals import interrupt_on_signals
 from ascend_hil.plugin.state import SESSION, Session, is_worker
 from ascend_hil.ranks.failures import RankFailure
-from ascend_hil.ranks.processes import die_with_parent
+from ascend_hil.ranks.processes import die_with_parent, interrupt_on_signals
 from ascend_hil.record.arguments import harmless_arguments
 from ascend_hil.record.model import Run, Subject
 from ascend_hil.simulation import describe_simulated_subjects
@@ -42,12 +41,11 @@ from ascend_hil.validation import from_json
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     options.add_options(parser)
     allure.add_options(parser, pluginmanager)
-    autoload.add_option(parser)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> None:
-    autoload.unregister_autoloaded(config)
+    options.unregister_autoloaded(config)
     completion.register(config)
     if config.option.preview:
         config.option.collectonly = True
@@ -71,7 +69,10 @@ def pytest_configure(config: pytest.Config) -> None:
     if not _runs_suites(config):
         return
     try:
-        (_configure_worker if is_worker(config) else _configure_controller)(config)
+        if is_worker(config):
+            _configure_worker(config)
+        else:
+            _configure_controller(config)
     except (HilError, RankFailure) as error:
         raise pytest.UsageError(str(error)) from None
 

@@ -2,28 +2,46 @@
 
 import contextlib
 import dataclasses
+import functools
+import shutil
+import signal
 import time
 from collections.abc import Generator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import pytest
 
 from ascend_hil.errors import Cause, Excuse, Excused, HilError, NotRun, Unmet
 from ascend_hil.evidence import Evidence, LimitsExceeded
-from ascend_hil.lab.space import lack_of_space
+from ascend_hil.files import MIB
 from ascend_hil.paths import root
-from ascend_hil.plugin import allure, attribution, calls
-from ascend_hil.plugin.outcomes import SharedFailures, message_of, outcome_of, raise_of
+from ascend_hil.plugin import allure
+from ascend_hil.plugin.outcomes import SharedFailures, attribute, contradicted, message_of, outcome_of, raise_of
 from ascend_hil.plugin.state import EVIDENCE, PLANNED, RELIANCE, Session
-from ascend_hil.ranks.failures import Raced, RankFailure
+from ascend_hil.ranks.failures import Raced, RankCrashed, RankFailure
 from ascend_hil.record.model import FAILURES, Check, Fault, Outcome
 from ascend_hil.text import one_line
 from ascend_hil.validation import to_json
 
 _RESULT = pytest.StashKey[Check]()
-_CALL = pytest.StashKey[calls.Call]()
 _SHARED = pytest.StashKey[str | None]()
 _LONGEST_MESSAGE = 4000
 _LONGEST_TRACEBACK = 20_000
+
+_SHARED_MEMORY = Path("/dev/shm")
+_FULL = MIB
+_LARGEST_SEGMENT = 2048 * MIB  # verl's default bucket
+
+
+@dataclass
+class Call:
+    returned: bool = False
+    raised: BaseException | None = None
+
+
+_CALL = pytest.StashKey[Call]()
 
 
 class Judge:
@@ -34,7 +52,7 @@ class Judge:
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         if isinstance(item, pytest.Function) and item.nodeid.startswith("suites/"):
-            item.stash[_CALL] = calls.watch(item)
+            item.stash[_CALL] = _watch(item)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
@@ -95,11 +113,11 @@ class Judge:
                 "the check was never called", "Leave out --setup-plan, --setup-only and plugins that skip the call."
             )
         if error and item.stash[RELIANCE].has_ranks and outcome_of(error)[1] is Fault.SUBJECT:
-            return self._lack_of_space(error) or error
+            return self._full_disk(error) or error
         return error
 
-    def _lack_of_space(self, error: BaseException) -> HilError | None:
-        lack = lack_of_space(self._session.lab.helpers.scratch, error)
+    def _full_disk(self, error: BaseException) -> HilError | None:
+        lack = _lack_of_space(self._session.lab.helpers.scratch, error)
         return lack and HilError(
             f"{lack.cause}, so this says nothing of the subject: {one_line(message_of(error))}", lack.remedy
         )
@@ -127,11 +145,11 @@ class Judge:
             _report_as_skipped(check, report)
             return
         check.raised, check.excuse = raise_of(error), None
-        told = isinstance(error, HilError | RankFailure | LimitsExceeded)
-        check.traceback = (getattr(error, "details", "") if told else report.longreprtext)[:_LONGEST_TRACEBACK]
-        defect = attribution.attribute(self._session, check, evidence, error, runxfail=runxfail)
+        is_explained = isinstance(error, HilError | RankFailure | LimitsExceeded)
+        check.traceback = (getattr(error, "details", "") if is_explained else report.longreprtext)[:_LONGEST_TRACEBACK]
+        defect = attribute(self._session, check, evidence, error, runxfail=runxfail)
         report.outcome = "failed"
-        if told or defect or not report.longrepr:
+        if is_explained or defect or not report.longrepr:
             details = "" if isinstance(error, HilError) else check.traceback
             report.longrepr = "\n\n".join(filter(None, [check.message, details, f"Run it again: {check.reproduce}"]))
         if defect and check.outcome is Outcome.KNOWN_DEFECT:
@@ -146,17 +164,17 @@ class Judge:
         check.launches = tuple(dict.fromkeys(evidence.launches))
         check.devices, check.differences = tuple(evidence.devices), tuple(dict.fromkeys(evidence.measure.differences))
         if check.outcome is Outcome.PASSED and not check.differences:  # one of those may be the defect
-            check.no_longer_reproduces = attribution.contradicted(self._session, check)
+            check.no_longer_reproduces = contradicted(self._session, check)
         # Plain data on the report is what xdist carries to its controller.
-        news = {
+        result = {
             "check": to_json(check),
             "reliance": to_json(item.stash[RELIANCE]),
             "shared": item.stash.get(_SHARED, None),
         }
         if check.generation not in self._reported_nodes and (node := self._session.lab.known_node(check.generation)):
             self._reported_nodes.add(check.generation)
-            news["node"] = to_json(node)
-        report.ascend_hil = news  # type: ignore[attr-defined]
+            result["node"] = to_json(node)
+        report.ascend_hil = result  # type: ignore[attr-defined]
 
 
 def _failure_in(evidence: Evidence) -> Exception | None:
@@ -173,3 +191,41 @@ def _has_no_result(check: Check) -> bool:
 def _report_as_skipped(check: Check, report: pytest.TestReport) -> None:
     report.outcome = "skipped"
     report.longrepr = (str(root() / check.id.partition("::")[0]), (report.location[1] or 0) + 1, check.message)
+
+
+def _watch(item: pytest.Function) -> Call:
+    """Wraps a check's function, because pytest also reports a pass if an option or a plugin never called it."""
+    call, function = Call(), item.obj
+
+    @functools.wraps(function)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        try:
+            _require_none(function(*args, **kwargs))
+        except BaseException as error:
+            call.raised = error
+            raise
+        call.returned = True
+
+    item.obj = watched
+    return call
+
+
+def _require_none(result: object) -> None:
+    """A coroutine has not run, and a returned comparison was not asserted."""
+    if result is not None:
+        raise TypeError(f"the check returned a {type(result).__name__}; a check asserts, and returns nothing")
+
+
+def _lack_of_space(scratch: Path, failure: BaseException) -> HilError | None:
+    """Programs report a full disk in many ways, so the disks themselves are asked."""
+    # A write to shared memory that has no room ends in SIGBUS, and the segment has been removed since.
+    overflowed = isinstance(failure, RankCrashed) and failure.signal == signal.SIGBUS
+    segment = _LARGEST_SEGMENT if overflowed else _FULL
+    for folder, needed, remedy in (
+        (_SHARED_MEMORY, segment, "Clear it, or give the container a larger --shm-size."),
+        (scratch, _FULL, "Free some space, or point TMPDIR at another disk."),
+    ):
+        if folder.is_dir() and (disk := shutil.disk_usage(folder)).total and disk.free < needed:
+            return HilError(f"{folder} has only {disk.free / MIB:.1f} MiB free", remedy)
+    return None

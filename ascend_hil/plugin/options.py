@@ -1,4 +1,4 @@
-"""pytest's options, and the Settings that they become."""
+"""pytest's options, the Settings that they become, and the one option that pytest 8.3 lacks."""
 
 import argparse
 import dataclasses
@@ -12,6 +12,9 @@ import pytest
 
 from ascend_hil.lab.settings import Settings, package_folder, parse_devices, spell_devices
 from ascend_hil.record.model import LEVELS
+
+AUTOLOAD_VARIABLE = "PYTEST_DISABLE_PLUGIN_AUTOLOAD"
+_CAN_DISABLE_AUTOLOAD = pytest.version_tuple >= (8, 4)
 
 
 def add_options(parser: pytest.Parser) -> None:
@@ -34,6 +37,8 @@ def add_options(parser: pytest.Parser) -> None:
     add("--complete", action="append", metavar="RUN", help="run what this run folder or archive has no result for")
     add("--plan-json", help=argparse.SUPPRESS)
     add("--review-of", metavar="COMMIT", help=argparse.SUPPRESS)
+    if not _CAN_DISABLE_AUTOLOAD:
+        parser.addoption("--disable-plugin-autoload", action="store_true", help="use only the plugins named with -p")
 
 
 def _positive(text: str) -> float:
@@ -42,13 +47,15 @@ def _positive(text: str) -> float:
     return float(text)
 
 
+_positive.__name__ = "positive number"  # argparse names the type in its error
+
+
 def _count(text: str) -> int:
     if not 1 <= int(text) <= 1000:
         raise argparse.ArgumentTypeError("give a number from 1 to 1000")
     return int(text)
 
 
-_positive.__name__ = "positive number"  # argparse names the type in its error
 _count.__name__ = "count"
 
 
@@ -87,15 +94,6 @@ def join_folders_to_their_options(config: pytest.Config) -> None:
     config.invocation_params = dataclasses.replace(config.invocation_params, args=tuple(joined))
 
 
-def _expanded(arguments: Iterable[str]) -> Iterator[str]:
-    """`@FILE` stands for the lines of that file."""
-    for argument in map(str, arguments):
-        if argument.startswith("@") and (file := Path(argument[1:])).is_file():
-            yield from _expanded(file.read_text(errors="replace").splitlines())
-        else:
-            yield argument
-
-
 def command_for(check_id: str, level: str, settings: Settings) -> str:
     """The command that runs one check again, as this run did."""
     given = {
@@ -110,3 +108,28 @@ def command_for(check_id: str, level: str, settings: Settings) -> str:
     }
     arguments = [f"--{key}={value}" for key, value in given.items() if value]
     return shlex.join(["ascend-hil", "run", check_id, *arguments, *(["--spawn"] if settings.spawn else [])])
+
+
+def unregister_autoloaded(config: pytest.Config) -> None:
+    """--disable-plugin-autoload for pytest 8.3, which triton-ascend pins. It has imported every plugin by now."""
+    if _CAN_DISABLE_AUTOLOAD or not config.option.disable_plugin_autoload:
+        return
+    os.environ[AUTOLOAD_VARIABLE] = "1"  # xdist's workers then never import them
+    manager = config.pluginmanager
+    installed = [plugin for plugin, _ in manager.list_plugin_distinfo()]
+    unwanted = [plugin for plugin in installed if manager.get_name(plugin) not in config.option.plugins]
+    for plugin in unwanted:
+        manager.unregister(plugin)
+    # pytest finds fixtures by replaying this history, so their autouse fixtures would still run.
+    history = manager.hook.pytest_plugin_registered._call_history
+    assert history is not None
+    history[:] = [call for call in history if call[0]["plugin"] not in unwanted]
+
+
+def _expanded(arguments: Iterable[str]) -> Iterator[str]:
+    """`@FILE` stands for the lines of that file."""
+    for argument in map(str, arguments):
+        if argument.startswith("@") and (file := Path(argument[1:])).is_file():
+            yield from _expanded(file.read_text(errors="replace").splitlines())
+        else:
+            yield argument

@@ -83,21 +83,23 @@ class Recorder:
         )
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if news := getattr(report, "ascend_hil", None):
-            self._take(report.nodeid, news)
+        if result := getattr(report, "ascend_hil", None):
+            self._take(report.nodeid, result)
         elif report.when not in ("setup", "call", "teardown"):  # xdist's word for a worker that died
             self._update(report.nodeid, outcome=Outcome.CRASHED, fault=Fault.HARNESS, message=report.longreprtext)
         if self.failed_write and self._pytest:
             self._pytest.shouldstop = str(self.failed_write)
 
-    def _take(self, node_id: str, news: dict[str, Any]) -> None:
-        check = self._shared_failures.counted_once(from_json(Check, news["check"]), news["shared"])  # across workers
-        if "node" in news:
-            self.add_node(from_json(Node, news["node"]))
+    def _take(self, node_id: str, result: dict[str, Any]) -> None:
+        check = self._shared_failures.counted_once(
+            from_json(Check, result["check"]), result["shared"]
+        )  # across workers
+        if "node" in result:
+            self.add_node(from_json(Node, result["node"]))
         named = {check.defect, *check.no_longer_reproduces} - {defect.id for defect in self.run.defects}
         self.run.defects += tuple(defect.summary() for defect in self._session.defects if defect.id in named)
         self.run.checks[self._places[node_id]] = check
-        self._reliances[self._places[node_id]] = from_json(Reliance, news["reliance"])
+        self._reliances[self._places[node_id]] = from_json(Reliance, result["reliance"])
         self._changed.set()
 
     def _update(self, node_id: str, **changes: Any) -> None:

@@ -9,9 +9,8 @@ from xdist.remote import Producer
 from xdist.scheduler.worksteal import MIN_PENDING, WorkStealingScheduling
 from xdist.workermanage import WorkerController
 
-from ascend_hil.lab.choice import profiles_to_simulate
 from ascend_hil.lab.pool import found_pool
-from ascend_hil.lab.settings import Settings
+from ascend_hil.lab.settings import Settings, profiles_to_simulate
 from ascend_hil.node.probe import list_devices
 from ascend_hil.node.smi import simulated_profile
 from ascend_hil.plugin.estimates import Estimates, launch_group
@@ -19,7 +18,7 @@ from ascend_hil.plugin.state import is_worker
 from ascend_hil.ranks.leases import Leases
 from ascend_hil.record.model import Check
 
-_MOST_SIMULATING = 8  # a run ends no sooner than its longest check
+_MAX_SIMULATED_WORKERS = 8  # a run ends no sooner than its longest check
 
 
 def left_to_us(config: pytest.Config) -> bool:
@@ -44,7 +43,7 @@ def auto_workers(cores: int, settings: Settings) -> int:
     if exported := os.environ.get("PYTEST_XDIST_AUTO_NUM_WORKERS"):
         return int(exported) if exported.isdecimal() else cores
     if profiles_to_simulate(settings):
-        return min(cores, _MOST_SIMULATING)
+        return min(cores, _MAX_SIMULATED_WORKERS)
     pool = found_pool(list_devices(), settings, Leases(simulated_profile()))
     return min(cores, len(pool.devices) + 1)  # so that one can compute a reference while all devices are in use
 

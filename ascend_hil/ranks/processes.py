@@ -1,4 +1,4 @@
-"""Linux process trees: keeping ours together, and stopping nothing else."""
+"""Linux process trees and signals: keeping our processes together, and stopping no others."""
 
 import contextlib
 import ctypes
@@ -7,6 +7,7 @@ import signal
 import time
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NoReturn
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -99,5 +100,22 @@ def remove_shared_memory(paths: set[str]) -> None:
                 path.unlink()
 
 
+def interrupt_on_signals() -> None:
+    """SIGTERM and a closed terminal then end a run as Ctrl-C does: with a true record, and nothing left behind."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # under nohup, SIGHUP stays ignored
+            signal.signal(number, _interrupt)
+
+
 def _pids() -> list[int]:
     return [int(path.name) for path in Path("/proc").iterdir() if path.name.isdigit()]
+
+
+def _interrupt(number: int, _frame: object) -> NoReturn:
+    for repeated in (signal.SIGTERM, signal.SIGHUP):  # a closing terminal and its shell each send one
+        signal.signal(repeated, signal.SIG_IGN)
+    if number == signal.SIGHUP:
+        nowhere = os.open(os.devnull, os.O_WRONLY)
+        for descriptor in (1, 2):
+            os.dup2(nowhere, descriptor)
+    raise KeyboardInterrupt(signal.Signals(number).name)

@@ -1,4 +1,4 @@
-"""Starts the ranks of one launch, watches them, and leaves nothing of them behind."""
+"""Starts the ranks of one launch, watches them, collects their output, and leaves nothing of them behind."""
 
 import contextlib
 import os
@@ -11,16 +11,18 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NoReturn
 
 from ascend_hil.ranks import processes, races, rank_main
-from ascend_hil.ranks.extensions import extensions_folder
 from ascend_hil.ranks.network import free_port
-from ascend_hil.ranks.output import LOG_VARIABLE, BoundedOutput, cann_errors, inherited_logs
 from ascend_hil.ranks.program import LEFTOVERS_FILE
 from ascend_hil.ranks.wire import Launch, LaunchResult, RankResult, RankSpec
+
+LOG_VARIABLE = "ASCEND_PROCESS_LOG_PATH"
+_KEPT_BYTES = 128 << 10  # at each end
+_CANN_LINES = 200
 
 STOP_FILE = "stop"  # in the scratch folder: a rank on another node has failed
 _SETTLE_SECONDS = 0.05  # a crash can reach a peer as an error before it reaches us as an exit
@@ -28,6 +30,37 @@ _LONGEST_SCRATCH = 40
 _STACK_SECONDS = 0.5
 _TERMINATE_SECONDS = 2.0
 _EXIT_SECONDS = 30.0  # a spawned rank gives its device back as it exits
+
+
+class BoundedOutput:
+    """Keeps the start and the end, so that a flood fills neither memory nor disk."""
+
+    def __init__(self) -> None:
+        self._head = bytearray()
+        self._tail = bytearray()
+        self._dropped = 0
+
+    def add(self, data: bytes) -> None:
+        room = _KEPT_BYTES - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        excess = max(0, len(self._tail) - _KEPT_BYTES)
+        del self._tail[:excess]
+        self._dropped += excess
+
+    def text(self) -> str:
+        gap = f"\n[... {self._dropped} bytes left out ...]\n".encode() if self._dropped else b""
+        return (self._head + gap + self._tail).decode(errors="replace")
+
+
+def cann_errors(logs: Iterable[Path]) -> str:
+    """The first error lines. They start `[ERROR] MODULE(pid,name):time`."""
+    lines: list[str] = []
+    for log in sorted(logs):
+        with log.open(errors="replace") as file:
+            errors = (line[:2000].rstrip() for line in file if line.startswith("[ERROR]"))
+            lines += [line for _, line in zip(range(_CANN_LINES), errors, strict=False)]
+    return "\n".join(sorted(lines, key=lambda line: line.partition("):")[2])[:_CANN_LINES])
 
 
 class _Process:
@@ -75,30 +108,6 @@ class _Process:
         return RankResult(self.index, death=self.death, signal=self.signal)
 
 
-def _become_rank(
-    launch: Launch, spec: RankSpec, folder: Path, environment: dict[str, str], control: socket.socket, output: int
-) -> NoReturn:
-    try:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        os.dup2(output, 1)
-        os.dup2(output, 2)
-        os.chdir(folder / "shared")  # CANN drops kernel_meta/ into the working directory
-        os.environ.update(environment, RANK=str(spec.index), LOCAL_RANK=str(spec.device_index or 0))
-        tempfile.tempdir = None  # TMPDIR has changed
-        if launch.spawn:
-            processes.die_with_parent()
-            rank_main.job_file(folder, spec.index).write_bytes(pickle.dumps((launch, spec)))
-            control.set_inheritable(True)
-            entry = f"from {rank_main.__name__} import main; main()"
-            arguments = [str(folder), str(spec.index), str(control.fileno())]
-            os.execv(sys.executable, [sys.executable, "-P", "-c", entry, *arguments])
-        rank_main.run_rank(launch, spec, folder, control)
-    except BaseException:
-        traceback.print_exc()
-        os._exit(1)
-    os._exit(0)
-
-
 class _Supervision:
     def __init__(self, launch: Launch, folder: Path) -> None:
         self._launch = launch
@@ -119,7 +128,7 @@ class _Supervision:
         outcome.seconds = time.monotonic() - started
         outcome.ranks = [self._final_result(rank) for rank in self._ranks]
         outcome.races = races.races_in(self._folder / "races")
-        inherited = inherited_logs(rank.pid for rank in self._ranks) if self._launch.verifies_mask else []
+        inherited = _inherited_logs(rank.pid for rank in self._ranks) if self._launch.verifies_mask else []
         if not self._succeeded():
             outcome.cann_log = cann_errors([*(self._folder / "cann").rglob("*.log"), *inherited])
         for log in inherited:
@@ -145,7 +154,7 @@ class _Supervision:
             LOG_VARIABLE: str(self._folder / "cann"),
             races.LOG_VARIABLE: str(self._folder / "races"),
             "TMPDIR": str(self._folder / "tmp"),
-            "TORCH_EXTENSIONS_DIR": str(extensions_folder(Path.cwd())),
+            "TORCH_EXTENSIONS_DIR": str(_extensions_folder(Path.cwd())),
         } | self._launch.environment
         for spec in self._launch.ranks:
             rank = _Process(self._launch, spec, self._folder, environment)
@@ -234,6 +243,48 @@ class _Supervision:
         return result
 
 
+def supervise(launch: Launch) -> LaunchResult:
+    """Runs in a child of a server, whose working directory is the scratch folder and whose only children are ranks."""
+    processes.adopt_orphans()
+    folder = Path(tempfile.mkdtemp(prefix="", dir=_short_path_to_scratch()))
+    try:
+        return _Supervision(launch, folder).run()
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _inherited_logs(pids: Iterable[int]) -> list[Path]:
+    """CANN chooses its log folder as it loads, so a forked rank writes into its server's, under its own process id.
+
+    Source: src/dfx/log/liblog/slog/plog/plog_file_mgr.c in https://github.com/hicann/runtime, v9.1.0.
+    """
+    return [log for pid in pids for log in Path(os.environ[LOG_VARIABLE]).rglob(f"*-{pid}_*.log")]
+
+
+def _become_rank(
+    launch: Launch, spec: RankSpec, folder: Path, environment: dict[str, str], control: socket.socket, output: int
+) -> NoReturn:
+    try:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.chdir(folder / "shared")  # CANN drops kernel_meta/ into the working directory
+        os.environ.update(environment, RANK=str(spec.index), LOCAL_RANK=str(spec.device_index or 0))
+        tempfile.tempdir = None  # TMPDIR has changed
+        if launch.spawn:
+            processes.die_with_parent()
+            rank_main.job_file(folder, spec.index).write_bytes(pickle.dumps((launch, spec)))
+            control.set_inheritable(True)
+            entry = f"from {rank_main.__name__} import main; main()"
+            arguments = [str(folder), str(spec.index), str(control.fileno())]
+            os.execv(sys.executable, [sys.executable, "-P", "-c", entry, *arguments])
+        rank_main.run_rank(launch, spec, folder, control)
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
+
+
 def _remove_leftovers(patterns: Path) -> None:
     for pattern in map(Path, patterns.read_text().splitlines() if patterns.exists() else ()):
         for file in pattern.parent.glob(pattern.name):
@@ -255,11 +306,14 @@ def _short_path_to_scratch() -> Path:
     return Path.cwd() if len(bytes(Path.cwd())) <= _LONGEST_SCRATCH else Path(f"/proc/{os.getpid()}/cwd")
 
 
-def supervise(launch: Launch) -> LaunchResult:
-    """Runs in a child of a server, whose working directory is the scratch folder and whose only children are ranks."""
-    processes.adopt_orphans()
-    folder = Path(tempfile.mkdtemp(prefix="", dir=_short_path_to_scratch()))
-    try:
-        return _Supervision(launch, folder).run()
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+def _extensions_folder(scratch: Path) -> Path:
+    """Where ranks build torch's C++ extensions. It keeps what earlier launches built, without their locks.
+
+    A rank that is stopped leaves its lock file, for which torch would wait for ever: in ~/.cache, in the user's jobs
+    too. Each xdist worker has its own scratch folder and makes one launch at a time, so no living process holds them.
+    """
+    folder = scratch / "torch_extensions"
+    folder.mkdir(exist_ok=True)
+    for lock in folder.glob("*/lock"):
+        lock.unlink()
+    return folder

@@ -1,7 +1,8 @@
-"""What the command says, made from the record alone. Its fields are the keys of `--json`."""
+"""The command's answer, made from the record alone: as the fields of `--json`, and as one screen of text."""
 
 import shlex
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,11 +16,15 @@ from ascend_hil.record.rule import Judgement, requirements_of
 from ascend_hil.report.blockers import gap_lines
 from ascend_hil.report.index import INDEX_NAME
 from ascend_hil.report.job_answer import JobVerdict, judged_job, shrunk_in
+from ascend_hil.text import printable, some
 
 # The observations of the check that tries a change.
 CHANGE, CHANGE_NOTE, CULPRITS = "advice", "outcome of the advice", "right without"
 PART = "part"  # the observation by which each launch names itself
 _PARTLY_CHECKED = 3
+
+_WIDTH, _MARGIN = 120, 13
+_MAX_KEYS = 8
 
 
 @dataclass(frozen=True)
@@ -101,6 +106,28 @@ def certain_defects(reading: JobReading) -> str:
     return "\n".join(f"{each.id}: {each.title}" for each in reading.certain)
 
 
+def screen(answer: RecipeAnswer) -> str:
+    certain = [each for each in answer.defects if not each.only_with]
+    possible = [each for each in answer.defects if each.only_with]
+    ignored = [key.removeprefix("actor_rollout_ref.") for key in answer.ignored]
+    failures = () if answer.verdict is JobVerdict.CANNOT_CHECK else answer.why  # there it is the first gap
+    parts: dict[str, Sequence[str]] = {
+        "Stack": [f"{answer.stack}; {answer.node or 'nothing was run'}"],
+        "Why": [*(line for each in certain for line in _certain(each, answer)), *failures],
+        "Change": [*map(shlex.quote, answer.change), *filter(None, [answer.change_note])],
+        "Not checked": answer.not_checked,
+        "Checked": _joined(answer.checked),
+        "Shrunk": _joined(answer.shrunk),
+        "May meet": [f"{each.id}, with {each.only_with}{_how_to_avoid(each)}" for each in possible],
+        "No effect": _joined(some(ignored, _MAX_KEYS), ", "),
+        "Out of scope": _joined(answer.out_of_scope),
+        "Note": answer.notes,
+        "Report": [answer.report] if answer.report else [],
+    }
+    lines = [line for label, texts in parts.items() for line in _labelled(label, texts)]
+    return printable("\n".join([f"{answer.verdict.headline}: {answer.job}", "", *lines]))
+
+
 def _change(reading: JobReading, advice: Check | None) -> tuple[tuple[str, ...], bool, str]:
     if advice is None or CHANGE_NOTE not in advice.observations:
         return reading.change, False, "Not tried." if reading.change else ""
@@ -124,3 +151,24 @@ def _first_symptom(check: Check) -> str:
         return cause(check)
     more = len(check.breaches) - 1
     return describe_breach(check.breaches[0]) + (f" (and {more} more in the report)" if more else "")
+
+
+def _certain(defect: MetDefect, answer: RecipeAnswer) -> Iterator[str]:
+    yield f"{defect.id}: {defect.title}."
+    if not defect.avoid or not answer.change:
+        yield f"  {defect.workaround}"
+
+
+def _how_to_avoid(defect: MetDefect) -> str:
+    return f". To avoid it: {shlex.join(defect.avoid)}" if defect.avoid else ""
+
+
+def _joined(texts: Sequence[str], separator: str = "; ") -> list[str]:
+    return [separator.join(texts)] if texts else []
+
+
+def _labelled(label: str, texts: Sequence[str]) -> Iterator[str]:
+    width = _WIDTH - _MARGIN
+    wrapped = (textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False) for text in texts)
+    for number, line in enumerate(line for lines in wrapped for line in lines):
+        yield f"{'' if number else label:<{_MARGIN}}{line}"

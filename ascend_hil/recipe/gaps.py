@@ -36,7 +36,7 @@ _NOT_DATA = ("data.use_dynamic_bsz", "data.micro_batch_size_per_gpu", "data.pad_
 _GRAPHS = (f"{ROLLOUT}.enforce_eager", f"{ROLLOUT}.*cudagraph_capture_sizes")
 _KIND_OF_GRAPHS = f"{ROLLOUT}.engine_kwargs.vllm.compilation_config.cudagraph_mode"
 # A reward model, as earlier releases spell it. Its switch is null by default.
-_OF_AN_OLDER_JUDGE = tuple(
+_OLD_REWARD_MODEL_KEYS = tuple(
     f"reward_model.{it}" for it in ("enable*", "n_gpus_per_node", "nnodes", "model.*", "rollout.*")
 )
 # A count above 1 may become 2, but not 1.
@@ -120,11 +120,11 @@ class ConfigComparison:
             key.startswith(f"{at}.") and not self._has_role(name) for name, at in (("critic", "critic"), ("ref", REF))
         ):
             return False
-        if matches_any(_OF_AN_OLDER_JUDGE, key):
+        if matches_any(_OLD_REWARD_MODEL_KEYS, key):
             return bool(self.job.get("reward_model.enable") or self.job.get("reward.reward_model.enable"))
         if key == "trainer.resume_from_path":
             return self.job.get("trainer.resume_mode") == "resume_path"
-        sections = (it for it in parents_of(key) if it != "reward_model")  # whose switch is only that of the judge
+        sections = (it for it in parents_of(key) if it != "reward_model")  # whose switch is for the reward model alone
         switches = (f"{parent}.{name}" for parent in sections for name in ("enable", "enabled"))
         return not any(it != key and it in self.job.defaults and _value(self.job, it) is False for it in switches)
 

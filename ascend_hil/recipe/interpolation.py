@@ -4,14 +4,15 @@ They are masked as they are read, so that OmegaConf never follows one by itself.
 """
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ascend_hil.errors import HilError
-from ascend_hil.recipe.bounds import require_at_most
 from ascend_hil.recipe.job import JobConfig, selected
+from ascend_hil.recipe.parsing import require_at_most
 from ascend_hil.text import one_line
 
 _MASK = "\uff04{"  # with a full-width dollar sign
@@ -22,13 +23,7 @@ SHELL_VARIABLE = re.compile(r"\$\{[!#]?(\w++)(?:[^\w.}][^}]{0,200})?\}|\$(\w+)|\
 
 
 def masked(value: Any) -> Any:
-    if isinstance(value, list):
-        return [masked(each) for each in value]
-    if isinstance(value, dict):
-        return {key: masked(each) for key, each in value.items()}
-    if not isinstance(value, str):
-        return value
-    return unexpanded(value) if SHELL_VARIABLE.search(value) else value.replace("${", _MASK)
+    return _map_strings(value, lambda it: unexpanded(it) if SHELL_VARIABLE.search(it) else it.replace("${", _MASK))
 
 
 def unexpanded(text: str) -> str:
@@ -60,7 +55,7 @@ def resolved(job: JobConfig) -> JobConfig:
 def _resolved_alone(trial: JobConfig, key: str, value: Any) -> Any:
     require_at_most(str(value).count(_MASK), _MAX_IN_ONE_VALUE, "interpolations in one value")
     try:
-        OmegaConf.update(trial.config, key, _unmasked(value), merge=False)
+        OmegaConf.update(trial.config, key, _map_strings(value, lambda text: text.replace(_MASK, "${")), merge=False)
         found = selected(trial.config, key)
     except (HilError, OmegaConfBaseException, RecursionError):
         found = value
@@ -73,9 +68,9 @@ def _resolved_alone(trial: JobConfig, key: str, value: Any) -> Any:
     return value if "${" in str(found) else found
 
 
-def _unmasked(value: Any) -> Any:
+def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, list):
-        return [_unmasked(each) for each in value]
+        return [_map_strings(each, change) for each in value]
     if isinstance(value, dict):
-        return {key: _unmasked(each) for key, each in value.items()}
-    return value.replace(_MASK, "${") if isinstance(value, str) else value
+        return {key: _map_strings(each, change) for key, each in value.items()}
+    return change(value) if isinstance(value, str) else value

@@ -17,6 +17,8 @@ from ascend_hil.errors import HilError
 from ascend_hil.text import one_line
 
 CONFIG_NAMES = {"ppo": "ppo_trainer", "sft": "sft_trainer_engine"}
+GROUPS = {"ppo": ("model_engine",), "sft": ("engine", "optim")}  # Hydra's config groups, by trainer
+ENGINE_SECTIONS = ("megatron", "veomni", "torchtitan", "automodel")
 RUNTIME_ENV = "ray_kwargs.ray_init.runtime_env"
 VARIABLES = f"{RUNTIME_ENV}.env_vars."  # a job's environment variables are its settings below this key
 WITHHELD = "not_stored"  # in the place of a value, or of a part of a key, that may be a secret
@@ -24,7 +26,7 @@ Settings = Mapping[str, Any]  # by whole key
 
 _UNSET = object()
 _FOLLOWS = re.compile(r"\$\{(?:oc\.select:([\w.]+), ?[\w.-]*|([\w.]+))\}")
-_LONGEST_CHAIN = 8  # of keys that follow each other. A user's may form a ring
+_LONGEST_CHAIN = 8  # of keys that refer to each other; a user's keys may form a cycle
 
 
 @dataclass(frozen=True)
@@ -69,12 +71,12 @@ class JobConfig:
 
     def get(self, key: str, default: Any = None) -> Any:
         """As plain data. `default` stands for a key that is absent or null."""
-        value = self._without_the_config(key)
+        value = self._quick_lookup(key)
         if value is _UNSET:  # building the config takes a hundred times as long
             value = selected(self.config, key)
         return default if value is None else value
 
-    def _without_the_config(self, key: str, depth: int = 0) -> Any:
+    def _quick_lookup(self, key: str, depth: int = 0) -> Any:
         """A plain value, a key that is absent, or one that only follows another."""
         parents = parents_of(key)
         if key in self._parents or key in self.sections or not self.settings.keys().isdisjoint(parents):
@@ -84,7 +86,7 @@ class JobConfig:
         value = self.settings.get(key, self.defaults.get(key))
         follows = _FOLLOWS.fullmatch(value) if isinstance(value, str) else None
         if follows and (leader := follows[1] or follows[2]) in self.defaults and depth < _LONGEST_CHAIN:
-            return self._without_the_config(leader, depth + 1)
+            return self._quick_lookup(leader, depth + 1)
         return value if _is_plain(value) else _UNSET
 
     @functools.cached_property
@@ -124,7 +126,7 @@ def composed(configs: Path, name: str, overrides: Sequence[str]) -> DictConfig:
 
 
 def flattened(config: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """A table whose keys are no names is one value."""
+    """A table counts as one value unless all its keys are names."""
     for key, value in config.items():
         if isinstance(value, Mapping) and value and all(is_key(name) for name in value):
             yield from flattened(value, f"{prefix}{key}.")
@@ -136,9 +138,10 @@ def is_key(name: object) -> bool:
     return isinstance(name, str) and re.fullmatch(r"[\w-]+(?:\.[\w-]+)*", name) is not None
 
 
-def parents_of(key: str) -> list[str]:
+@functools.lru_cache(maxsize=1 << 13)
+def parents_of(key: str) -> tuple[str, ...]:
     """From the outermost."""
-    return [key[: dot.start()] for dot in re.finditer(r"\.", key)]
+    return tuple(key[: dot.start()] for dot in re.finditer(r"\.", key))
 
 
 def plain(config: DictConfig) -> dict[Any, Any]:

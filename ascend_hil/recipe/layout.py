@@ -1,11 +1,15 @@
-"""The parallel axes of a job, and whether they can be laid out at all."""
+"""The parallel axes of a job, whether they fit its devices and model, and whether FSDP2's shards are uneven."""
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from ascend_hil.errors import HilError
 from ascend_hil.models.info import ModelInfo
-from ascend_hil.recipe.roles import Role
+from ascend_hil.models.rows import leave_a_short_shard, rows_of
+from ascend_hil.models.tensor_table import Shapes
+from ascend_hil.recipe.job import JobConfig
+from ascend_hil.recipe.roles import Role, roles_of
 
 Axes = dict[str, int]
 
@@ -30,12 +34,12 @@ _ROLLOUT_AXES = ("tensor_model_parallel_size", "data_parallel_size", "pipeline_m
 
 
 def assumes_its_ranks(role: Role) -> bool:
-    """torchrun tells the SFT trainer, and its config need not."""
+    """The SFT trainer gets its number of ranks from torchrun, so its config may not have it."""
     return role.name == "sft" and "trainer.n_gpus_per_node" not in role.job.settings
 
 
 def ranks_of(role: Role) -> int:
-    """Where they are assumed, enough for two copies of the model."""
+    """If the config does not say, we assume enough ranks for two copies of the model."""
     ranks = role.size("trainer.nnodes") * role.size("trainer.n_gpus_per_node")
     if not assumes_its_ranks(role):
         return ranks
@@ -57,7 +61,7 @@ def axes_of(role: Role, shape: ModelInfo) -> Axes:
 
 
 def describe_axes(axes: Axes) -> str:
-    """FSDP's shards go without saying, unless there are replicas too."""
+    """FSDP's shards are shown only if there are replicas too."""
     shown = {name: size for name, size in axes.items() if size > 1 and (name != "shards" or axes["replicas"] > 1)}
     return " ".join(f"{name}={size}" for name, size in shown.items()) or "no parallelism"
 
@@ -72,6 +76,37 @@ def require_possible(role: Role, shape: ModelInfo) -> None:
                 f"the {role.name}'s layout is impossible: {amount} {whole} cannot be divided by {part} = {size}",
                 "Change one of them.",
             )
+
+
+@dataclass(frozen=True)
+class Perhaps:
+    """A fact that the input does not settle. It counts as true, and makes a defect possible and not certain."""
+
+    only_with: str
+
+
+def uneven_shards(role: Role, shape: ModelInfo) -> bool | Perhaps:
+    """Shrinking must neither hide uneven shards nor introduce them."""
+    if role.backend != "fsdp2":
+        return False
+    if assumes_its_ranks(role):
+        return Perhaps("a weight whose rows the ranks cannot share evenly")
+    ranks, rows = axes_of(role, shape)["shards"], rows_of(shape)
+    of_any_model = (shape.vocabulary, shape.hidden) if shape.family else ()
+    if leave_a_short_shard((*(rows or of_any_model), role.lora_rank), ranks):
+        return True
+    return Perhaps(f"a weight whose rows {ranks} ranks cannot share evenly") if rows is None and ranks > 1 else False
+
+
+def offloads_a_short_shard(small: JobConfig, shape: ModelInfo, weights: Shapes) -> bool:
+    """`weights` are those of the toy. With `offload_policy` or `forward_only`, torch offloads and not verl."""
+    rows = [each[0] for each in weights.values() if each]
+    return any(
+        leave_a_short_shard((*rows, role.lora_rank), axes_of(role, shape)["shards"])
+        for role in roles_of(small)
+        if role.backend == "fsdp2" and role.get("engine.param_offload")
+        if not (role.get("engine.offload_policy") or role.get("engine.forward_only"))
+    )
 
 
 def _divisions(role: Role, shape: ModelInfo) -> Iterator[tuple[str, int, str, int]]:

@@ -8,11 +8,19 @@ from typing import Any
 
 from ascend_hil.errors import HilError
 from ascend_hil.recipe import shell
-from ascend_hil.recipe.bounds import MAX_CHARACTERS, MAX_COMMANDS, MAX_OVERRIDES, require_at_most, require_small
-from ascend_hil.recipe.documents import PRINT_THE_CONFIG, from_json_text, from_python, from_yaml
-from ascend_hil.recipe.exports import exported
 from ascend_hil.recipe.job import RUNTIME_ENV, WITHHELD
-from ascend_hil.recipe.lines import SECTIONS, PastedLines
+from ascend_hil.recipe.parsing import (
+    MAX_CHARACTERS,
+    MAX_COMMANDS,
+    MAX_OVERRIDES,
+    PRINT_THE_CONFIG,
+    from_json_text,
+    from_python,
+    from_yaml,
+    require_at_most,
+    require_small,
+)
+from ascend_hil.recipe.shell import SECTIONS, PastedLines, exported
 
 TRAINERS = {"main_ppo": "ppo", "sft_trainer": "sft", "sft_trainer_ray": "sft"}
 
@@ -76,13 +84,14 @@ def read_paste(text: str) -> Paste:
 
 
 def _runtime_env(lines: PastedLines) -> list[str]:
-    """That of `ray job submit` may set any variable. A script may keep the flag anywhere, as in an array."""
-    given = any("--runtime-env" in text.partition("#")[0] for text in lines.texts)
-    return [f"++{RUNTIME_ENV}.of_ray_job_submit={WITHHELD}"] * given
+    """The runtime environment of `ray job submit` may set any variable. Its flag may be anywhere in a script."""
+    if any("--runtime-env" in text.partition("#")[0] for text in lines.texts):
+        return [f"++{RUNTIME_ENV}.of_ray_job_submit={WITHHELD}"]
+    return []
 
 
 def _was_printed(config: dict[str, Any] | None) -> bool:
-    """Only verl's own files name its classes."""
+    """Whether Hydra or verl printed it. Only verl's own files name its classes."""
     return "'_target_': 'verl." in str(config)
 
 
@@ -140,7 +149,7 @@ def _printed_dict(lines: PastedLines) -> Paste | None:
     try:
         data = from_python("\n".join(lines.texts[number] for number in own))
     except HilError:
-        if _entries(lines):  # a log that was cut short still has its command
+        if _trainer_lines(lines):  # a log that was cut short still has its command
             return None
         raise
     lines.take(own)
@@ -149,7 +158,7 @@ def _printed_dict(lines: PastedLines) -> Paste | None:
 
 def _below_its_script(paste: Paste, lines: PastedLines, start: int) -> Paste:
     """The config that a script printed has all that the script sets."""
-    entries = [number for number, _ in _entries(lines) if number < start]
+    entries = [number for number, _ in _trainer_lines(lines) if number < start]
     entries = entries or [n for n, text in enumerate(lines.texts[:start]) if "--cfg" in text and _program_in(text)]
     if not (entries and _was_printed(paste.config)):
         return paste
@@ -179,7 +188,7 @@ def _from_data(data: Any) -> Paste:
     return Paste(tuple(listed), own or None, notes=notes)
 
 
-def _entries(lines: PastedLines) -> list[tuple[int, re.Match[str]]]:
+def _trainer_lines(lines: PastedLines) -> list[tuple[int, re.Match[str]]]:
     """The lines that start a trainer."""
     candidates = ((number, lines.texts[number]) for number in lines.left() if _RUNS_PYTHON.search(lines.texts[number]))
     found = [(number, entry) for number, text in candidates if (entry := _ENTRY.search(text))]
@@ -190,7 +199,7 @@ def _entries(lines: PastedLines) -> list[tuple[int, re.Match[str]]]:
 def _command(lines: PastedLines) -> Paste | None:
     found: dict[tuple[str, tuple[str, ...]], tuple[int, shell.PastedCommand]] = {}
     last_line = -1
-    for number, entry in _entries(lines):
+    for number, entry in _trainer_lines(lines):
         if number <= last_line:
             if entry["name"] in TRAINERS:
                 raise HilError(f"line {number + 1} starts a command within another", "Give one at a time.")

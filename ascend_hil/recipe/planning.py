@@ -4,21 +4,26 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from ascend_hil.recipe import folding
-from ascend_hil.recipe.encounters import Catalogue, remedy_for
+from ascend_hil.recipe.defect_matches import Catalogue, remedy_for
 from ascend_hil.recipe.gaps import ConfigComparison, RunPart, setting_name
 from ascend_hil.recipe.job import WITHHELD, JobConfig
-from ascend_hil.recipe.layout import axes_of, describe_axes
+from ascend_hil.recipe.layout import axes_of, describe_axes, uneven_shards
 from ascend_hil.recipe.preconditions import doubts
 from ascend_hil.recipe.roles import Role, needs_reference, policy_of, roles_of
-from ascend_hil.recipe.shards import uneven_shards
-from ascend_hil.recipe.shrinking import SmallJob, at_its_own_rate, small_rollout, small_training
-from ascend_hil.recipe.unsupported import ROLLOUT_READS, TRAINING_READS
+from ascend_hil.recipe.shrinking import (
+    SmallJob,
+    at_its_own_rate,
+    axes_left_out,
+    small_layouts,
+    small_rollout,
+    small_training,
+)
+from ascend_hil.recipe.unsupported_options import ROLLOUT_READS, TRAINING_READS
 from ascend_hil.record import job as checks
 from ascend_hil.record.question import Requirement
 from ascend_hil.subjects.lookup import Subjects
+from ascend_hil.subjects.requirements import vllm_mismatch
 from ascend_hil.subjects.stacks import SIMULATED_VERSION
-from ascend_hil.subjects.vllm import mismatch
 from ascend_hil.text import count
 
 ONE_CASE = "as-configured"
@@ -66,7 +71,7 @@ class JobPlan:
         return f"{check}[{'-'.join(filter(None, [self.catalogue.generation, case]))}]"
 
     def judged(self) -> Iterator[Requirement]:
-        """What the launches judge."""
+        """The requirements that the launches judge."""
         *layouts, own_rate = (self.check_id(checks.TRAINING_CHECK, case_of(small)) for small in self.training)
         yield Requirement(f"verl's own trainer: {', '.join(_compared(self.training[0]))}", tuple(layouts))
         yield Requirement("a step at the job's own learning rate", (own_rate,))
@@ -76,7 +81,7 @@ class JobPlan:
             yield Requirement("two updates of vLLM", (self.check_id(checks.ROLLOUT_CHECK),))
 
     def gaps(self) -> Iterator[Requirement]:
-        """What they cannot judge."""
+        """The requirements that no launch can judge."""
         unjudged = (*self._missing_parts(), *doubts(self.job, self.catalogue.shape))
         yield from (Requirement(name, why_not=why) for name, why in unjudged)
         yield from (
@@ -108,7 +113,7 @@ class JobPlan:
             yield "the model's dropout", "it is random, so the toy has none"
         if shape.brings_code and policy.get("model.trust_remote_code"):
             yield "the model's remote code", "we never run it, and transformers' own model takes its place"
-        left_out = folding.left_out(axes_of(policy, shape), [small.axes for small in self.training])
+        left_out = axes_left_out(axes_of(policy, shape), [small.axes for small in self.training])
         for axis in (name for name in left_out if name in _AXES_WITHOUT_A_KEY):
             yield f"{axis} above 1", f"it does not fit on {count(self.devices, 'device')}"
         if any(role.name == "critic" for role in roles_of(job)) and self.catalogue.critic not in (None, shape):
@@ -135,7 +140,7 @@ class JobPlan:
 
 def plan_for(job: JobConfig, catalogue: Catalogue, devices: int, simulated: bool) -> JobPlan:
     trained = _on_megatron_bridge(job, catalogue)
-    layouts = folding.layouts(trained, catalogue, devices)
+    layouts = small_layouts(trained, catalogue, devices)
     training = [small_training(trained, catalogue.shape, axes) for axes in layouts]
     rollout = None
     if job.trainer == "ppo" and not _rollout_obstacle(policy_of(job), catalogue):
@@ -155,7 +160,8 @@ def _on_megatron_bridge(job: JobConfig, catalogue: Catalogue) -> JobConfig:
 
 def case_of(small: SmallJob) -> str:
     """The end of its check's id."""
-    return describe_axes(small.axes).replace("=", "").replace(" ", "-") + "-own-rate" * small.has_own_rate
+    layout = describe_axes(small.axes).replace("=", "").replace(" ", "-")
+    return f"{layout}-own-rate" if small.has_own_rate else layout
 
 
 def _compared(small: SmallJob) -> Iterator[str]:
@@ -195,7 +201,7 @@ def _rollout_obstacle(policy: Role, catalogue: Catalogue) -> str:
         return "no check sends it LoRA from Megatron"
     if not (subjects.get("vllm") and subjects.get("vllm-ascend")):
         return "vLLM or vllm-ascend is not installed"
-    return problem[0] if (problem := mismatch(subjects)) else ""
+    return problem[0] if (problem := vllm_mismatch(subjects)) else ""
 
 
 def _adapter_outgrows_the_gates(policy: Role, catalogue: Catalogue) -> bool:

@@ -73,9 +73,8 @@ def _require_a_schedule(role: Role) -> None:
 def _require_whole_batches(role: Role, ranks: int) -> None:
     """`ranks` are data-parallel. The V1 trainer pads a batch to whole mini-batches, and other entries may too."""
     job, samples, learner = role.job, role.size("rollout.n"), policy_of(role.job) if role.name == "ref" else role
-    mini_key, mini, prompts = learner.key("own.ppo_mini_batch_size"), learner.size("own.ppo_mini_batch_size"), 0
-    if not job.entry:
-        prompts = role.size("data.train_batch_size")
+    mini_key, mini = learner.key("own.ppo_mini_batch_size"), learner.size("own.ppo_mini_batch_size")
+    prompts = 0 if job.entry else role.size("data.train_batch_size")
     if mini * samples % ranks:
         cause = f"{ranks} data-parallel ranks cannot share a mini-batch of {mini * samples} responses"
         raise _stops(cause, f"Change {mini_key}.")

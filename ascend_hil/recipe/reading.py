@@ -6,19 +6,24 @@ from dataclasses import dataclass, field, replace
 from ascend_hil.models.published import published_models
 from ascend_hil.node.generations import GENERATIONS, OTHER
 from ascend_hil.options import OptionCoverage, load_options
-from ascend_hil.recipe.encounters import Catalogue, DefectMatch, remedy_for
+from ascend_hil.recipe.defect_matches import Catalogue, DefectMatch, harms_to, remedy_for
 from ascend_hil.recipe.job import JobConfig, Settings
 from ascend_hil.recipe.layout import assumes_its_ranks, axes_of, describe_axes, ranks_of, require_possible
 from ascend_hil.recipe.planning import JobPlan, plan_for
 from ascend_hil.recipe.preconditions import require_trainable
 from ascend_hil.recipe.roles import BACKENDS, Role, policy_of, roles_of
-from ascend_hil.recipe.variables import harms_to
 from ascend_hil.record.job import DEFECTS_CHECK, JobReading, MetDefect
 from ascend_hil.record.question import About, Question, Requirement
 from ascend_hil.text import count
 
 _STACK = ("verl", "transformers")
-_OF_THE_RUN = ("job", "trainer", "rollout", "data", "reward")  # nobody expects a run's name to change its result
+_BOOKKEEPING_SECTIONS = (
+    "job",
+    "trainer",
+    "rollout",
+    "data",
+    "reward",
+)  # nobody expects a run's name to change its result
 _MEGATRON = ("megatron-core", "megatron-bridge")
 
 
@@ -110,9 +115,9 @@ def _layout(policy: Role, catalogue: Catalogue) -> str:
     return f"{devices} ({describe_axes(axes_of(policy, catalogue.shape))})"
 
 
-def _described(job: JobConfig, encounter: DefectMatch) -> MetDefect:
-    defect, avoid = encounter.defect, tuple(overrides(job, remedy_for([encounter])))
-    return MetDefect(defect.id, defect.title, encounter.only_with, avoid, defect.workaround)
+def _described(job: JobConfig, match: DefectMatch) -> MetDefect:
+    defect, avoid = match.defect, tuple(overrides(job, remedy_for([match])))
+    return MetDefect(defect.id, defect.title, match.only_with, avoid, defect.workaround)
 
 
 def _harmful_variables(job: JobConfig, catalogue: Catalogue) -> Iterator[MetDefect]:
@@ -135,7 +140,7 @@ def _without_effect(job: JobConfig) -> Iterator[tuple[str, str]]:
         option = load_options().find(key)
         if option and option.coverage is OptionCoverage.IGNORED:
             yield key, f"known defect {option.reason}"
-        elif option and option.coverage is OptionCoverage.NO_EFFECT and option.section not in _OF_THE_RUN:
+        elif option and option.coverage is OptionCoverage.NO_EFFECT and option.section not in _BOOKKEEPING_SECTIONS:
             yield key, option.reason
 
 

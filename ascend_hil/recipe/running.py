@@ -1,4 +1,4 @@
-"""Runs a job's plan as an ordinary pytest run of suites/recipe/checks.py, whose own output is not shown."""
+"""Runs a job's plan as an ordinary pytest run of the `recipe` area. pytest's own output is not shown."""
 
 import contextlib
 import io
@@ -11,7 +11,7 @@ import pytest
 
 from ascend_hil.errors import HilError
 from ascend_hil.models.checkpoint import MOST_RANKS
-from ascend_hil.plugin import autoload
+from ascend_hil.plugin.options import AUTOLOAD_VARIABLE
 from ascend_hil.plugin.recording import Recorder
 from ascend_hil.plugin.state import PLANNED, SESSION
 from ascend_hil.ranks.failures import RankFailure
@@ -25,7 +25,7 @@ _TERMINAL = os.dup(2) if os.isatty(2) else None
 
 def run_checks(request: JobRequest, arguments: Sequence[str], command: Sequence[str]) -> Path:
     """The run's folder. `arguments` are pytest's, and `command` asks the same again."""
-    os.environ[autoload.VARIABLE] = "1"
+    os.environ[AUTOLOAD_VARIABLE] = "1"
     for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):  # they are meant for some other pytest
         os.environ.pop(name, None)
     plugin = _PlannedRun(request, command)
@@ -94,7 +94,6 @@ class _PlannedRun:
 
     def _refuse(self, error: BaseException) -> None:
         cause = error.__context__ if isinstance(error, pytest.UsageError) else error
-        if self.stop is None:
-            self.stop = (
-                cause if isinstance(cause, HilError) else HilError(one_line(str(error)), "Run `ascend-hil doctor`.")
-            )
+        if not isinstance(cause, HilError):
+            cause = HilError(one_line(str(error)), "Run `ascend-hil doctor`.")
+        self.stop = self.stop or cause

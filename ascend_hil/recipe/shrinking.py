@@ -1,29 +1,57 @@
-"""The configs of a job at toy size: for the whole job, and for its rollout on vLLM. These very configs run."""
+"""A job's configs at toy size, for its training and for its rollout on vLLM. These are the configs that run.
 
+Each parallel axis above 1 becomes 2, in at least one launch.
+"""
+
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from ascend_hil.models.info import ModelInfo
-from ascend_hil.recipe.folding import folded, ranks_in
-from ascend_hil.recipe.job import JobConfig
-from ascend_hil.recipe.layout import Axes
+from ascend_hil.recipe.defect_matches import Catalogue
+from ascend_hil.recipe.job import JobConfig, Settings
+from ascend_hil.recipe.layout import MEGATRON_AXES, ULYSSES, VIRTUAL_STAGES, Axes, axes_of
 from ascend_hil.recipe.roles import ACTOR, MODEL, REWARD_OPTIONS, ROLLOUT, Role, policy_of, roles_of
-from ascend_hil.recipe.unsupported import NZ_VARIABLE, ROLLOUT_READS, for_model, for_training, only
+from ascend_hil.recipe.unsupported_options import NZ_VARIABLE, ROLLOUT_READS, for_model, for_training, only
+
+# MindSpeed reads its own copy of this size.
+_COPY_OF_CP = "engine.override_transformer_config.context_parallel_size"
 
 Options = dict[str, Any]  # by a role's short names
 
 LEARNING_RATE = 3e-3  # at a job's own rate the policy hardly moves, so no ratio is clipped and no KL penalty acts
 ROLLOUT_LORA_RANK = 8  # vllm-ascend's kernels refuse a rank above a layer's outputs, and the toy's gates have 8
-TRANSFORMER = "engine.override_transformer_config"
+_TRANSFORMER = "engine.override_transformer_config"
 
-_MOST_LORA_RANK = 256
+_MAX_LORA_RANK = 256
 _PROMPT, _RESPONSE, _RESPONSE_WITH_TOOLS = 112, 6, 300  # tokens
 _TOKEN_BUDGET = 150  # beside a response's. A rank needs two or three micro-batches
 _CHUNK = 32  # tokens; fewer than most sequences have
 # These decide where the trainer has its weights when it exports them for the rollout, and in which dtype.
-_OF_THE_EXPORT = tuple(
+_EXPORT_OPTIONS = tuple(
     f"{ACTOR}.*.{it}" for it in ("param_offload", "optimizer_offload", "offload_policy", "model_dtype")
 )
+
+
+def small_layouts(job: JobConfig, catalogue: Catalogue, devices: int) -> list[Axes]:
+    """Few launches that show each axis. None meets a defect that the whole job avoids, as TP without EP would."""
+    whole, own = axes_of(policy_of(job), catalogue.shape), catalogue.certain_in(job)
+    candidates = sorted(_possible_layouts(whole, devices), key=lambda axes: (-len(_above_1(axes)), _ranks_in(axes)))
+    fair = [axes for axes in candidates if catalogue.certain_in(_with_layout(job, axes)) <= own]
+    chosen: list[Axes] = []
+    missing = _above_1(whole)
+    while True:
+        best = max(fair or candidates, key=lambda axes: len(_above_1(axes) & missing))
+        if chosen and not _above_1(best) & missing:
+            return chosen
+        chosen.append(best)
+        missing -= _above_1(best)
+
+
+def axes_left_out(whole: Axes, chosen: list[Axes]) -> list[str]:
+    return [name for name in whole if whole[name] > 1 and all(axes[name] == 1 for axes in chosen)]
 
 
 @dataclass(frozen=True)
@@ -36,7 +64,7 @@ class SmallJob:
 
     @property
     def ranks(self) -> int:
-        return ranks_in(self.axes)
+        return _ranks_in(self.axes)
 
     @property
     def policy(self) -> Role:
@@ -58,13 +86,13 @@ class SmallJob:
 
 
 def small_training(whole: JobConfig, shape: ModelInfo, axes: Axes) -> SmallJob:
-    job = folded(for_model(for_training(whole), shape), axes)
+    job = _with_layout(for_model(for_training(whole), shape), axes)
     policy = policy_of(job)
     sequences = max(4, axes["dp"] * (4 if policy.batches_sequences else 2))  # two micro-batches for each rank
     if policy.name == "sft":
         settings: Options = {"data.train_batch_size": sequences, "trainer.total_training_steps": 2}
     else:
-        settings = _loop_options(policy_of(whole), policy, sequences, ranks_in(axes))
+        settings = _loop_options(policy_of(whole), policy, sequences, _ranks_in(axes))
     settings |= {policy.key(name): value for name, value in _model_options(policy).items()}
     if policy.saves:
         settings["trainer.save_freq"] = 1
@@ -98,27 +126,77 @@ def small_rollout(whole: JobConfig, shape: ModelInfo, devices: int, simulated: b
         settings[f"{ROLLOUT}.enforce_eager"] = True
     if policy.lora_rank:
         merged = policy.get("model.lora.merge")
-        settings[f"{MODEL}.lora_rank"] = min(policy.lora_rank, _MOST_LORA_RANK) if merged else ROLLOUT_LORA_RANK
+        settings[f"{MODEL}.lora_rank"] = min(policy.lora_rank, _MAX_LORA_RANK) if merged else ROLLOUT_LORA_RANK
     if NZ_VARIABLE in whole.settings:
         settings[NZ_VARIABLE] = "0"
-    export = only(for_training(whole), _OF_THE_EXPORT).settings
+    export = only(for_training(whole), _EXPORT_OPTIONS).settings
     return only(whole, ROLLOUT_READS).without([f"{MODEL}.lora.rank"]).with_settings({**export, **settings})
+
+
+def _ranks_in(axes: Axes) -> int:
+    return math.prod(axes.get(name, 1) for name in ("dp", "tp", "pp", "cp", "ulysses"))
+
+
+def _with_layout(job: JobConfig, axes: Axes) -> JobConfig:
+    settings = {"trainer.nnodes": 1, "trainer.n_gpus_per_node": _ranks_in(axes)}
+    for role in roles_of(job):
+        settings |= {role.key(name): size for name, size in _axis_options(role, axes).items()}
+    return job.with_settings(settings)
+
+
+def _possible_layouts(whole: Axes, devices: int) -> Iterator[Axes]:
+    choices: dict[str, tuple[int, ...]] = {name: (1, 2) if size > 1 else (1,) for name, size in whole.items()}
+    if "shards" in whole and whole["dp"] > 1:  # shards and replicas take four
+        choices["dp"] = (1, 2, 4)
+    if "shards" in whole and whole["replicas"] == 1:
+        choices["shards"] = (1, 2, 4)
+    for sizes in product(*choices.values()):
+        axes = dict(zip(whole, sizes, strict=True))
+        if _ranks_in(axes) <= devices and _fits(axes):
+            yield axes
+
+
+def _fits(axes: Axes) -> bool:
+    if "shards" in axes:
+        return axes["shards"] * axes["replicas"] == _ranks_in(axes)
+    return (_ranks_in(axes) // axes["pp"]) % (axes.get("ep", 1) * axes.get("etp", 1)) == 0
+
+
+def _above_1(axes: Axes) -> set[str]:
+    return {name for name, size in axes.items() if size > 1}
+
+
+def _axis_options(role: Role, axes: Axes) -> Settings:
+    """A size that is 1 or left to verl stays so."""
+    if role.backend == "megatron":
+        wanted = {key: axes.get(name, 1) for name, key in MEGATRON_AXES.items()} | {_COPY_OF_CP: axes.get("cp", 1)}
+        sizes: dict[str, int | None] = {key: size for key, size in wanted.items() if role.size(key) > 1}
+        if role.get(MEGATRON_AXES["etp"]) is None and axes.get("etp") == 1 < axes["tp"]:  # it would follow TP
+            sizes[MEGATRON_AXES["etp"]] = 1
+        if role.size(VIRTUAL_STAGES) > 1:
+            sizes[VIRTUAL_STAGES] = 2 if axes.get("pp", 1) > 1 else None
+        return sizes
+    shards = {"engine.fsdp_size": axes.get("shards", -1)} if role.number("engine.fsdp_size") > 1 else {}
+    return shards | {key: axes.get("ulysses", 1) for key in ULYSSES if role.size(key) > 1}
 
 
 def _loop_options(whole: Role, policy: Role, sequences: int, ranks: int) -> Options:
     """Two steps, each with one mini-batch or two. One light engine serves all ranks."""
     trains_mtp = bool(policy.get("model.mtp.enable_train"))  # its loss is a mean for each micro-batch
-    group = 1 if whole.size("rollout.n") == 1 else 2 if trains_mtp else 4
-    several = whole.size("data.train_batch_size") > whole.size("own.ppo_mini_batch_size")
+    group = 2 if trains_mtp else 4
+    if whole.size("rollout.n") == 1:
+        group = 1
+    mini_batches = 2 if whole.size("data.train_batch_size") > whole.size("own.ppo_mini_batch_size") else 1
     uses_tools = (
         policy.get("rollout.multi_turn.enable") or policy.get("rollout.agent.default_agent_loop") == "tool_agent"
     )
-    response, waits = _RESPONSE_WITH_TOOLS if uses_tools else _RESPONSE, policy.number("trainer.critic_warmup") > 1
+    response = _RESPONSE_WITH_TOOLS if uses_tools else _RESPONSE
+    warms_up = policy.number("trainer.critic_warmup") > 1
     options: Options = {
-        "data.train_batch_size": sequences // group * (1 + several),
+        "data.train_batch_size": sequences // group * mini_batches,
         "data.max_prompt_length": _PROMPT,
         "data.max_response_length": response,
-        "trainer.total_training_steps": 2 + waits,
+        "trainer.total_training_steps": 3 if warms_up else 2,
         f"{ACTOR}.ppo_mini_batch_size": sequences // group,
         f"{ROLLOUT}.n": group,
         f"{ROLLOUT}.name": "light",
@@ -126,7 +204,7 @@ def _loop_options(whole: Role, policy: Role, sequences: int, ranks: int) -> Opti
     }
     if "critic.ppo_mini_batch_size" in policy.job.settings:
         options["critic.ppo_mini_batch_size"] = sequences // group
-    if waits:
+    if warms_up:
         options["trainer.critic_warmup"] = 2
     if uses_tools:
         options[f"{ROLLOUT}.agent.default_agent_loop"] = "tool_agent"
@@ -153,12 +231,11 @@ def _schedule(role: Role) -> Options:
 
 def _model_options(policy: Role) -> Options:
     options: Options = {}
-    if policy.get(f"{TRANSFORMER}.recompute_num_layers"):
-        options[f"{TRANSFORMER}.recompute_num_layers"] = 1
+    if policy.get(f"{_TRANSFORMER}.recompute_num_layers"):
+        options[f"{_TRANSFORMER}.recompute_num_layers"] = 1
     if policy.lora_rank:
-        options["model.lora.rank" if policy.backend == "megatron" else "model.lora_rank"] = min(
-            policy.lora_rank, _MOST_LORA_RANK
-        )
+        key = "model.lora.rank" if policy.backend == "megatron" else "model.lora_rank"
+        options[key] = min(policy.lora_rank, _MAX_LORA_RANK)
     return options
 
 

@@ -16,9 +16,9 @@ from ascend_hil.models.checkpoint import Checkpoint
 from ascend_hil.models.families import OTHER_FAMILY, family_named_in, family_of
 from ascend_hil.models.info import Config, ModelInfo, require_trainable
 from ascend_hil.models.published import named, published_models, size_in, with_published_name
-from ascend_hil.recipe.documents import PRINT_THE_CONFIG
 from ascend_hil.recipe.interpolation import is_unexpanded, is_unresolved
 from ascend_hil.recipe.job import WITHHELD, JobConfig
+from ascend_hil.recipe.parsing import PRINT_THE_CONFIG
 from ascend_hil.recipe.roles import policy_of, roles_of
 
 _QUANTISED = re.compile(
@@ -50,7 +50,11 @@ class ModelReader:
     def _require_the_jobs_own(self, weights: Checkpoint, info: ModelInfo, path: str) -> None:
         own, size = self._if_known(path), _clues(_parts_of(path))[1]
         billions = sum(math.prod(shape) for _, shape in weights.stored.values()) / 1e9
-        if (_sizes(own) != _sizes(info)) if own else (size and not 0.5 < float(size[:-1]) / (billions or 1) < 2):
+        if own:
+            differs = _sizes(own) != _sizes(info)
+        else:
+            differs = size is not None and not 0.5 < float(size[:-1]) / (billions or 1) < 2
+        if differs:
             cause = f"--model is {info.name}, and the job's model is {own.name if own else f'one of {size}'}"
             raise HilError(cause, "Give the job's own weights.")
 

@@ -11,16 +11,23 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ascend_hil.doctor.variables import harms
 from ascend_hil.errors import HilError
 from ascend_hil.files import read_own_toml
 from ascend_hil.globs import matches_any
 from ascend_hil.paths import DATA
-from ascend_hil.recipe.documents import PRINT_THE_CONFIG
 from ascend_hil.recipe.interpolation import is_unexpanded, is_unresolved
 from ascend_hil.recipe.job import VARIABLES, WITHHELD, JobConfig, parents_of
-from ascend_hil.recipe.keys import OTHER_VERL, is_listed, near_miss
-from ascend_hil.recipe.names import Registry, can_register_more, is_a_choice_in, registered
-from ascend_hil.recipe.variables import harmless_variable
+from ascend_hil.recipe.keys import (
+    OTHER_VERL,
+    Registry,
+    can_register_more,
+    is_a_choice_in,
+    is_listed,
+    near_miss,
+    registered,
+)
+from ascend_hil.recipe.parsing import PRINT_THE_CONFIG
 from ascend_hil.validation import from_json
 
 _LARGEST = 2**31  # no option that we read needs more, and an account's number has more digits
@@ -53,7 +60,7 @@ def without_secrets(job: JobConfig, environment: Mapping[str, str]) -> JobConfig
         name = _harmless_key(job, key)
         if not key.startswith(VARIABLES):
             settings[name] = _harmless_value(job, key, value) if name == key else WITHHELD
-        elif (kept := harmless_variable(key.removeprefix(VARIABLES), str(value), environment)) is not None:
+        elif (kept := _harmless_variable(key.removeprefix(VARIABLES), str(value), environment)) is not None:
             settings[name] = kept
     return replace(job, settings=settings)
 
@@ -127,11 +134,10 @@ def _takes_numbers(key: str, default: Any) -> bool:
 
 def _numbers(key: str, value: Any, default: Any) -> Any:
     is_pair = key.endswith("betas")
-    fits = (
-        (isinstance(value, list) and len(value) == 2)
-        if is_pair
-        else isinstance(value, list) == isinstance(default, list)
-    )
+    if is_pair:
+        fits = isinstance(value, list) and len(value) == 2
+    else:
+        fits = isinstance(value, list) == isinstance(default, list)
     if fits and all(isinstance(it, int | float) and (abs(it) < _LARGEST or it == math.inf) for it in _items(value)):
         return value
     _require_a_value(key, value)
@@ -176,3 +182,13 @@ def _name(job: JobConfig, key: str, value: Any, words: Collection[str], default:
     if meant := near_miss(str(unknown[0])[:100], words):  # so it is no secret
         raise HilError(f"this verl has no {key}={unknown[0]}", f"Did you mean {meant}?")
     raise HilError(f"this verl does not know the value of {key}", f"Use {', '.join(sorted(words))}, or {OTHER_VERL}.")
+
+
+def _harmless_variable(name: str, value: str, environment: Mapping[str, str]) -> str | None:
+    """What may be kept of its value. None where the run has the same value by itself."""
+    own = [harm for harm in harms() if harm.name == name]
+    if found := next(filter(None, (re.search(harm.value, value) for harm in own)), None):
+        return found[0]
+    if own and re.fullmatch("[0-9]", value):
+        return value
+    return None if environment.get(name) == value else WITHHELD

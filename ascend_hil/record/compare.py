@@ -3,8 +3,6 @@
 import math
 from collections import defaultdict
 
-from packaging.version import Version
-
 from ascend_hil.errors import Cause
 from ascend_hil.record.model import FAILURES, NOT_JUDGED, Check, Fault, Measurement, Outcome, Raise, Run
 from ascend_hil.record.review import Effect
@@ -113,16 +111,3 @@ def is_looser(old: float | None, new: float | None) -> bool:
     """No limit is the loosest of all."""
     before, after = (math.inf if limit is None else limit for limit in (old, new))
     return after > before and not math.isclose(after, before, rel_tol=1e-6)
-
-
-def release_of(version: str | None) -> Version | None:
-    """The release that a version is or leads to: 0.9.0 for 0.9.0.dev. None if it is unknown."""
-    parsed = parse_version(version)
-    return parsed and Version(parsed.base_version)
-
-
-def parse_version(version: str | None) -> Version | None:
-    try:
-        return Version(version or "")
-    except ValueError:  # InvalidVersion, or too many digits
-        return None

@@ -5,7 +5,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from ascend_hil.subjects.digests import file_hash, file_hashes, files_in, is_content
+from ascend_hil.subjects.digests import file_hash, file_hashes, file_text, files_in, is_content
 
 # Written beside an unpacked archive, which has no .git: its commit and a digest of each file.
 MANIFEST = ".ascend-hil-source.json"
@@ -51,7 +51,7 @@ def write_manifest(root: Path, commit: str, *, dirty: bool = False) -> None:
 
 def _manifest(root: Path) -> dict:
     try:
-        manifest = json.loads(_text(root / MANIFEST))
+        manifest = json.loads(file_text(root / MANIFEST))
     except ValueError:
         return {}
     return manifest if isinstance(manifest, dict) and _COMMIT.fullmatch(str(manifest.get("commit"))) else {}
@@ -59,19 +59,12 @@ def _manifest(root: Path) -> dict:
 
 def _head_from_files(git_dir: Path) -> str | None:
     """Needs no git program, and works where git refuses a checkout that another user owns."""
-    head = _text(git_dir / "HEAD")
+    head = file_text(git_dir / "HEAD").strip()
     if head.startswith("ref: "):
         branch = head.removeprefix("ref: ")
-        packed = re.search(rf"^(\w+) {re.escape(branch)}$", _text(git_dir / "packed-refs"), re.MULTILINE)
-        head = _text(git_dir / branch) or (packed[1] if packed else "")
+        packed = re.search(rf"^(\w+) {re.escape(branch)}$", file_text(git_dir / "packed-refs"), re.MULTILINE)
+        head = file_text(git_dir / branch).strip() or (packed[1] if packed else "")
     return head if _COMMIT.fullmatch(head) else None
-
-
-def _text(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace").strip()
-    except OSError:
-        return ""
 
 
 def _git(root: Path, *arguments: str) -> str | None:

@@ -48,3 +48,11 @@ def file_hash(file: Path | str) -> str:
             return hashlib.sha256(stream.read()).hexdigest()
     except OSError:  # a deleted file, or a dangling link
         return ""
+
+
+def file_text(file: Path) -> str:
+    """Empty if it cannot be read."""
+    try:
+        return file.read_text(errors="replace")
+    except OSError:
+        return ""

@@ -84,7 +84,10 @@ def is_too_old(feature: Feature, version: str | None) -> bool:
 
 
 def _release(version: str) -> tuple[int, ...]:
-    """Empty where the version is unknown. Builds without one call themselves 0, 0.0.0 or 0+something."""
+    """Empty where the version is unknown. Builds without one call themselves 0, 0.0.0 or 0+something.
+
+    Ranks need only the standard library, so this cannot use `versions.parse_version`.
+    """
     numbers = re.match(r"v?(\d+)\.(\d+)(?:\.(\d+))?", version)
     release = tuple(map(int, numbers.groups("0"))) if numbers else ()
     return release if any(release) else ()

@@ -10,6 +10,7 @@ from ascend_hil.errors import NotCovered, absent
 from ascend_hil.record.model import Check, Subject
 from ascend_hil.subjects.lookup import Subjects
 from ascend_hil.subjects.stacks import Pin, stack_named
+from ascend_hil.subjects.versions import series_of
 
 _CORE, _BRIDGE = "megatron-core", "megatron-bridge"
 MEGATRON = (_CORE, _BRIDGE)  # for `pytest.mark.optional`
@@ -40,17 +41,13 @@ def _remedy(core: Subject | None) -> str:
     pairs = [{pin.package: pin for pin in stack_named(name).pins} for name in _STACKS]
     if core is None:
         return _install(pairs[0][_CORE], pairs[0][_BRIDGE])
-    bridges = {_series(pair[_CORE].target): pair[_BRIDGE] for pair in pairs}
-    if bridge := bridges.get(_series(core.version or "")):
+    bridges = {series_of(pair[_CORE].target): pair[_BRIDGE] for pair in pairs}
+    if bridge := bridges.get(series_of(core.version)):
         return _install(bridge)
     return (
         f"No bridge is known to train Qwen3.5 on {_CORE} {core.version or 'of unknown version'}: "
-        f"use an image that has core {' or '.join(bridges)}."
+        f"use an image that has core {' or '.join(map(str, bridges))}."
     )
-
-
-def _series(version: str) -> str:
-    return ".".join(version.split(".")[:2])
 
 
 def _install(*pins: Pin) -> str:

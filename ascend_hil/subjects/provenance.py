@@ -1,22 +1,30 @@
-"""The version and commit of the copy of each subject that `import` would load, found without importing it."""
+"""The version and commit of the copy of each subject that `import` would load, found without importing it.
 
+An installer's metadata counts only if it describes that very copy.
+"""
+
+import base64
+import contextlib
+import csv
+import json
+import os
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import unquote, urlparse
 
 from ascend_hil.record.model import Subject
 from ascend_hil.subjects.checkouts import checkout_commit, checkout_is_dirty
-from ascend_hil.subjects.digests import digest_of, file_hashes
-from ascend_hil.subjects.installs import editable_install, installs_owning
-from ascend_hil.subjects.packages import MODULES, locate
-from ascend_hil.subjects.stand_ins import pin_replaced_by
-
-__all__ = ["checkout_commit", "describe", "describe_subjects", "locate"]
+from ascend_hil.subjects.digests import digest_of, file_hashes, file_text, is_content
+from ascend_hil.subjects.packages import MODULES, interpreter_path, locate
+from ascend_hil.subjects.stacks import pin_replaced_by
 
 # An edit makes these dirty. In the others, which vendors' images patch, it changes only the digest.
 _PINNED = ("verl", "transformers", "megatron-core", "megatron-bridge", "mindspeed", "slime", "vllm", "vllm-ascend")
 _ALWAYS_READ = 1 << 20  # bytes, in a pinned package. Reading every library would cost each run seconds
+
+_SHA256 = re.compile(r"sha256=([\w-]{43})=?", re.ASCII)
 
 
 def describe_subjects(search_path: Sequence[str]) -> tuple[Subject, ...]:
@@ -33,8 +41,72 @@ def describe(name: str, search_path: Sequence[str]) -> Subject | None:
     return replace(subject, stand_in_for=pin_replaced_by(name, subject.version))
 
 
+@dataclass(frozen=True)
+class Install:
+    """A dist-info folder."""
+
+    folder: Path
+
+    @property
+    def version(self) -> str | None:
+        found = re.search(r"^Version: *(\S+)", self._read("METADATA"), re.MULTILINE)
+        return found[1] if found else None
+
+    @property
+    def commit(self) -> str | None:
+        """pip and uv record it for `git+URL@rev`."""
+        return self._origin().get("vcs_info", {}).get("commit_id")
+
+    def owns(self, package: Path) -> bool:
+        return f"\n{self._prefix(package)}__init__.py," in f"\n{self._read('RECORD')}"
+
+    def is_editable_install_of(self, root: Path) -> bool:
+        origin = self._origin()
+        source = Path(unquote(urlparse(origin.get("url", "")).path))
+        return bool(origin.get("dir_info", {}).get("editable")) and source.resolve() == root
+
+    def recorded(self, package: Path) -> dict[str, str]:
+        """The SHA-256 of each file as it was installed, by its path in the package."""
+        return {name: digest for name, digest, _ in self._rows(package)}
+
+    def present(self, package: Path, read_up_to: int) -> dict[str, str]:
+        """The same for the files that are there now.
+
+        One of more than `read_up_to` bytes is read only if its size or its date shows that it may have changed.
+        """
+        installed = (self.folder / "RECORD").stat().st_mtime_ns
+        trusted = {}
+        for name, digest, size in self._rows(package):
+            with contextlib.suppress(OSError):
+                status = os.stat(f"{package}/{name}")  # noqa: PTH116
+                if status.st_size > read_up_to and str(status.st_size) == size and status.st_mtime_ns <= installed:
+                    trusted[name] = digest
+        return file_hashes(package, trusted)
+
+    def _rows(self, package: Path) -> Iterator[tuple[str, str, str]]:
+        prefix = self._prefix(package)
+        for name, digest, size in (row for row in csv.reader(self._read("RECORD").splitlines()) if len(row) == 3):
+            if name.startswith(prefix) and is_content(name):
+                found = _SHA256.fullmatch(digest)  # some tools write hexadecimal, against the standard
+                hexadecimal = base64.urlsafe_b64decode(f"{found[1]}=").hex() if found else digest.partition("=")[2]
+                yield name.removeprefix(prefix), hexadecimal, size
+
+    def _prefix(self, package: Path) -> str:
+        return f"{package.relative_to(self.folder.parent).as_posix()}/"
+
+    def _origin(self) -> dict:
+        try:
+            origin = json.loads(self._read("direct_url.json"))
+        except ValueError:
+            return {}
+        return origin if isinstance(origin, dict) else {}
+
+    def _read(self, name: str) -> str:
+        return file_text(self.folder / name)
+
+
 def _from_install(name: str, package: Path, path_entry: Path) -> Subject | None:
-    installs = installs_owning(name, package, path_entry)
+    installs = _installs_owning(name, package, path_entry)
     if not installs:
         return None
     last = installs[-1]
@@ -61,22 +133,22 @@ def _from_source(name: str, package: Path, path_entry: Path) -> Subject:
 
 def _declared_version(package: Path) -> str | None:
     """What the package would report as its own version."""
-    if version := _text(package / "version" / "version").strip():  # verl
+    if version := file_text(package / "version" / "version").strip():  # verl
         return version
-    info = _text(package / "package_info.py")  # Megatron
+    info = file_text(package / "package_info.py")  # Megatron
     if numbers := re.findall(r"^(?:MAJOR|MINOR|PATCH) *= *(\d+)", info, re.MULTILINE):
         return ".".join(numbers) + (_assigned("PRE_RELEASE", info) or "")
-    texts = (_text(package / file) for file in ("__init__.py", "version.py", "_version.py"))
+    texts = (file_text(package / file) for file in ("__init__.py", "version.py", "_version.py"))
     assigned = filter(None, (_assigned("__version__", text) for text in texts))
     return next((each for each in assigned if re.match(r"v?\d", each)), None)  # vLLM assigns "dev" as a fallback
 
 
 def _project_version(name: str, root: Path) -> str | None:
-    for text in (_text(root / "pyproject.toml"), _text(root / "setup.py")):
+    for text in (file_text(root / "pyproject.toml"), file_text(root / "setup.py")):
         project = _assigned("(?:name|__package_name__)", text) or ""  # the second spellings are MindSpeed's
         if project.lower().replace("_", "-") == name and (version := _assigned("(?:version|__version__)", text)):
             return version
-    install = editable_install(name, root)
+    install = _editable_install(name, root)
     return install.version if install else None
 
 
@@ -85,8 +157,18 @@ def _assigned(variable: str, source: str) -> str | None:
     return found[1] if found else None
 
 
-def _text(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace")
-    except OSError:
-        return ""
+def _installs_owning(name: str, package: Path, path_entry: Path) -> list[Install]:
+    """Several, where one wheel was unpacked over another."""
+    return [install for install in _installs(name, path_entry) if install.owns(package)]
+
+
+def _editable_install(name: str, root: Path) -> Install | None:
+    installs = (install for entry in interpreter_path() for install in _installs(name, Path(entry)))
+    return next((install for install in installs if install.is_editable_install_of(root)), None)
+
+
+def _installs(name: str, path_entry: Path) -> Iterator[Install]:
+    # By prefix, because some are published in variants, as in mooncake-transfer-engine-npu.
+    for folder in sorted(path_entry.glob("*.dist-info")):
+        if folder.name.lower().replace("_", "-").startswith(f"{name}-"):
+            yield Install(folder)

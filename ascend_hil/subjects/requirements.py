@@ -4,16 +4,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ascend_hil.errors import Cause, Excuse, HilError, NotApplicable, NotCovered
+from packaging.version import Version
+
+from ascend_hil.errors import Cause, Excuse, HilError, NotApplicable, NotCovered, absent
 from ascend_hil.node.model import Node
-from ascend_hil.record.model import AREAS
-from ascend_hil.subjects.features import QWEN3_5, QWEN3_5_MODEL, is_too_old, require_release
+from ascend_hil.record.model import AREAS, Subject
+from ascend_hil.subjects.features import QWEN3_5, QWEN3_5_MODEL, is_too_old, missing, require_release
 from ascend_hil.subjects.lookup import Subjects
 from ascend_hil.subjects.megatron import require_megatron
 from ascend_hil.subjects.stacks import DEFAULT, stack_named
-from ascend_hil.subjects.verl_adapter.features import require_qwen3_5
 from ascend_hil.subjects.verl_adapter.transfer import MOONCAKE
-from ascend_hil.subjects.vllm import mismatch, require_vllm
+from ascend_hil.subjects.versions import parse_version
+
+_TRAINING = ("fsdp", "megatron", "rollout", "job", "models")
+
+_VLLM, _PLUGIN = "vllm", "vllm-ascend"
 
 
 def require_verl(subjects: Subjects) -> None:
@@ -25,7 +30,7 @@ def require_verl_with_qwen3_5(subjects: Subjects) -> None:
     """By its files. Only a paste, which has none, is judged by its version."""
     found = subjects.get("verl")
     if found and found.location:
-        require_qwen3_5(Path(found.location))
+        _require_qwen3_5_patches(Path(found.location))
     else:
         require_release(QWEN3_5, found)
 
@@ -44,8 +49,8 @@ def require_transformers_with_qwen3_5(subjects: Subjects) -> None:
 
 
 def require_vllm_for_ascend(subjects: Subjects) -> None:
-    require_vllm(subjects)
-    if problem := mismatch(subjects):
+    _require_vllm(subjects)
+    if problem := vllm_mismatch(subjects):
         raise HilError(*problem)
 
 
@@ -87,7 +92,6 @@ class UnmetRequirement:
     remedy: str
 
 
-_TRAINING = ("fsdp", "megatron", "rollout", "job", "models")
 # tests/stacks/test_requirements.py compares the areas with what the checks ask for.
 REQUIREMENTS = (
     AreaRequirement(require_verl, AREAS),
@@ -111,3 +115,41 @@ def unmet_by(subjects: Subjects) -> tuple[UnmetRequirement, ...]:
         except HilError as error:
             unmet.append(UnmetRequirement(each.areas, each.part_of, error.cause, error.remedy))
     return tuple(unmet)
+
+
+def vllm_mismatch(subjects: Subjects) -> tuple[str, str] | None:
+    """A cause and a remedy. A release of the plugin takes its number from the series of vLLM that it patches.
+
+    See docs/source/community/versioning_policy.md in vllm-ascend. A build from a branch may follow a later vLLM.
+    """
+    vllm, plugin = (_release(subjects.get(name)) for name in (_VLLM, _PLUGIN))
+    if vllm is None or plugin is None or vllm.release[:2] == plugin.release[:2]:
+        return None
+    series = f"{plugin.major}.{plugin.minor}"
+    return (
+        f"vllm-ascend {plugin} is made for vLLM {series}, and vLLM is {vllm}",
+        f"Install the two from one series, as in: pip install {_known_pair()}",
+    )
+
+
+def _require_qwen3_5_patches(verl: Path) -> None:
+    """A release whose patches have only moved is not excused: its checks run, and say what they miss."""
+    patches = verl / "models" / "transformers" / "monkey_patch.py"
+    if patches.is_file() and "qwen3_5" not in patches.read_text() and not any(verl.rglob("qwen3_5*.py")):
+        raise missing(QWEN3_5, [str(verl.parent)])
+
+
+def _require_vllm(subjects: Subjects) -> None:
+    """One reason, whichever package is absent."""
+    if lacking := [name for name in (_VLLM, _PLUGIN) if subjects.get(name) is None]:
+        remedy = f"Run `make sim`, or on a lab node: pip install {_known_pair()}"
+        raise NotCovered(f"vLLM is not installed: no {' and no '.join(lacking)}", remedy, absent(lacking[0]))
+
+
+def _release(subject: Subject | None) -> Version | None:
+    version = parse_version(subject.version if subject else None)
+    return version if version and not version.is_devrelease and any(version.release) else None
+
+
+def _known_pair() -> str:
+    return " ".join(pin.package + pin.versions for pin in stack_named(DEFAULT).pins if pin.package in (_VLLM, _PLUGIN))

@@ -72,7 +72,7 @@ def advice_in(text: str, page: str) -> list[DocumentedPair]:
     A sentence that spells out a pair to warn against it counts as recommending it.
     """
     text = _DASHES.sub("-", unicodedata.normalize("NFKC", html.unescape(re.sub(r"\r\n?", "\n", text)))).lower()
-    text = _MARKUP.sub(lambda found: " " * found[0].startswith("<"), text)
+    text = _MARKUP.sub(lambda found: " " if found[0].startswith("<") else "", text)
     if "update" not in text:
         return []
     passages = _passages(text) if page.lower().endswith(_PROSE) else [(1, text, True)]

@@ -1,17 +1,21 @@
 """The known stacks. Standard library only, because the installer reads them before there is a venv."""
 
 import functools
+import json
+import sys
 import tomllib
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ascend_hil.errors import HilError
 from ascend_hil.paths import DATA
-from ascend_hil.subjects.stand_ins import FALLBACKS_FILE as FALLBACKS_FILE
-from ascend_hil.subjects.stand_ins import pin_replaced_by as pin_replaced_by
 
 DEFAULT = "current"
 SIMULATED_VERSION = "0+simulated"  # of a stand-in that comes with the simulated node
+
+# In a venv's top folder: "NAME==VERSION" -> the pin whose place the installer gave that release there.
+FALLBACKS_FILE = "ascend-hil-stand-ins.json"
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,13 @@ def stack_named(name: str) -> StackPins:
     if name not in known_stacks():
         raise HilError(f"there is no stack named {name!r}", f"Choose one of: {', '.join(known_stacks())}.")
     return known_stacks()[name]
+
+
+def pin_replaced_by(package: str, version: str | None) -> str | None:
+    """The pin for which this release is a stand-in in this venv."""
+    fallbacks = Path(sys.prefix, FALLBACKS_FILE)
+    replaced: dict[str, str] = json.loads(fallbacks.read_text()) if fallbacks.is_file() else {}
+    return replaced.get(f"{package}=={version}")
 
 
 @functools.cache

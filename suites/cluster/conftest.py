@@ -3,7 +3,7 @@
 import pytest
 
 from ascend_hil.checks import NotRun
-from ascend_hil.lab.cluster.model import Member, Survey
+from ascend_hil.lab.cluster import Member, Survey
 
 
 @pytest.fixture

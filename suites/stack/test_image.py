@@ -2,7 +2,7 @@ import pytest
 
 from ascend_hil.checks import Cause, Excuse, NotApplicable, RankModule
 from ascend_hil.node.versions import is_built_for
-from ascend_hil.subjects.platform import cann_mismatch
+from ascend_hil.subjects.pin_status import cann_mismatch
 
 imports = RankModule("suites.stack.imports")
 

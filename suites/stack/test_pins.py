@@ -3,8 +3,7 @@ import platform
 import pytest
 
 from ascend_hil.checks import Cause, Excuse, NotApplicable, NotCovered
-from ascend_hil.subjects.pin_status import PinStatus, compare
-from ascend_hil.subjects.platform import platform_differences
+from ascend_hil.subjects.pin_status import PinStatus, compare, platform_differences
 
 pytestmark = pytest.mark.level("quick")
 

@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from ascend_hil.ranks.output import cann_errors
+from ascend_hil.ranks.supervisor import cann_errors
 
 pytestmark = pytest.mark.slow  # the first use runs pip and the compiler
 

@@ -17,7 +17,7 @@ from ascend_hil.defects import load_defects
 from ascend_hil.evidence import describe_divergence, describe_place
 from ascend_hil.integrity import WeightsDiffer, assert_intact, verify
 from ascend_hil.paths import root
-from ascend_hil.recipe.screen import screen
+from ascend_hil.recipe.answer import screen
 from ascend_hil.record.describe import describe_breach
 from ascend_hil.record.model import Divergence, Measurement, Outcome, Phase, Place
 from tools.sample_runs import saved, simulated_run, with_result

@@ -8,7 +8,7 @@ from ascend_hil.defects import Failure, Thrown, identify, identify_all, load_def
 from ascend_hil.evidence import Measure, Mismatch
 from ascend_hil.integrity import Finding, MismatchKind
 from ascend_hil.paths import root
-from ascend_hil.plugin.attribution import advice
+from ascend_hil.plugin.outcomes import advice
 from ascend_hil.record.model import Place, Raise, Subject
 
 DEFECTS = load_defects(root() / "suites")

@@ -6,14 +6,14 @@ import sys
 import pytest
 from planted_project import Pytest
 
-from ascend_hil.lab.watched_node import WatchedNode
+from ascend_hil.lab.fork_servers import WatchedNode
+from ascend_hil.lab.reuse import only_reports
 from ascend_hil.node.profile import load_profile
 from ascend_hil.paths import root
 from ascend_hil.record.model import Outcome
 from ascend_hil.record.store import load_run
 from ascend_hil.report.facts import reused_from
 from ascend_hil.simulation import simulated_environment
-from ascend_hil.subjects.chip_reports import only_reports
 from tools.faults.plant import installed_file, plant
 
 CHECKS = "suites/runtime/reusing.py"

@@ -4,8 +4,7 @@ import pytest
 from planted_project import Pytest
 
 from ascend_hil.errors import HilError
-from ascend_hil.lab.choice import profiles_to_simulate
-from ascend_hil.lab.settings import Settings
+from ascend_hil.lab.settings import Settings, profiles_to_simulate
 from ascend_hil.ranks.leases import Leases
 from ascend_hil.record.model import Outcome
 

@@ -15,7 +15,7 @@ from ascend_hil.simulation import simulated_environment
 
 def warm_up():
     """The server's imports, and one page, for which it compiles the templates and the validators."""
-    from ascend_hil.plugin import completion, conductor, judging  # noqa: F401  (not `hooks`, which pytest rewrites)
+    from ascend_hil.plugin import completion, judging, lifecycle  # noqa: F401  (not `hooks`, which pytest rewrites)
     from ascend_hil.record.model import Check, Run
     from ascend_hil.report.index import index_page
 

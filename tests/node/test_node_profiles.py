@@ -13,8 +13,7 @@ from ascend_hil.cli import main
 from ascend_hil.doctor.facts import facts_of_paste
 from ascend_hil.doctor.recording import record
 from ascend_hil.errors import HilError
-from ascend_hil.node.profile import built_in_profiles, load_profile
-from ascend_hil.node.profile_file import profile_from
+from ascend_hil.node.profile import built_in_profiles, load_profile, profile_from
 from ascend_hil.node.smi_text import parse_info
 from ascend_hil.simulation import light_node
 

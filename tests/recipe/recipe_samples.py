@@ -8,7 +8,7 @@ from ascend_hil.models.published import published
 from ascend_hil.paths import root
 from ascend_hil.recipe.answer import answer_from, certain_defects, record_without_a_run
 from ascend_hil.recipe.composing import job_from
-from ascend_hil.recipe.encounters import Catalogue
+from ascend_hil.recipe.defect_matches import Catalogue
 from ascend_hil.recipe.paste import Paste, read_paste
 from ascend_hil.recipe.reading import JobRequest, read
 from ascend_hil.recipe.users_model import ModelReader

@@ -14,7 +14,7 @@ from ascend_hil.globs import matches_any
 from ascend_hil.models.tiny import TinyModel
 from ascend_hil.recipe.composing import job_from
 from ascend_hil.recipe.job import WITHHELD, composed
-from ascend_hil.recipe.names import registered
+from ascend_hil.recipe.keys import registered
 from ascend_hil.recipe.paste import Paste, read_paste
 from ascend_hil.recipe.values import value_table, without_secrets
 

@@ -2,7 +2,7 @@
 
 import importlib
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import pytest
 from recipe_samples import ACTOR, CONFIGS, DEFECTS, MODEL, ON_MEGATRON, ROLLOUT, SOUND, catalogue, job_of
@@ -10,7 +10,7 @@ from recipe_samples import ACTOR, CONFIGS, DEFECTS, MODEL, ON_MEGATRON, ROLLOUT,
 from ascend_hil.defects.triggers import Trigger
 from ascend_hil.models.published import published
 from ascend_hil.paths import root
-from ascend_hil.recipe.encounters import fact
+from ascend_hil.recipe.defect_matches import fact
 from ascend_hil.recipe.job import JobConfig
 from ascend_hil.recipe.roles import Role, policy_of
 from ascend_hil.rollout.policies import SQUARE_EXPERTS
@@ -113,8 +113,15 @@ def cases_of(check, names):
             )
 
 
+@cache
+def parsed(override):
+    """Hydra's parser is slow, and the cases have most of their overrides in common."""
+    return settings([override])
+
+
 def facts_of(check, case):
-    given = settings(case.overrides) | next((it for part, it in DONE_BY_RANKS.items() if part in check), {})
+    given = {key: value for each in case.overrides for key, value in parsed(each).items()}
+    given |= next((it for part, it in DONE_BY_RANKS.items() if part in check), {})
     groups = ("model_engine=megatron",) if given.pop("model_engine", None) else ()
     if not isinstance(case, Case):
         role = "critic" if any(key.startswith("critic.") for key in given) else "actor"

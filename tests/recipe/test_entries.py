@@ -5,7 +5,7 @@ from omegaconf import OmegaConf
 from recipe_samples import ACTOR, SOUND, given_job, job_of, read_job, request_of
 
 from ascend_hil.errors import HilError
-from ascend_hil.recipe.toy_job import job_for
+from ascend_hil.recipe.plan_runner import job_for
 
 MAIN = """
 raise SystemExit("reading a recipe never runs its code")

@@ -24,7 +24,7 @@ from ascend_hil.models.checkpoint import read_checkpoint
 from ascend_hil.models.info import with_text
 from ascend_hil.models.published import published
 from ascend_hil.models.tiny import TinyModel
-from ascend_hil.recipe.toy_job import job_for
+from ascend_hil.recipe.plan_runner import job_for
 
 PACKED = [*SOUND, f"{ACTOR}.ppo_micro_batch_size_per_gpu=4"]
 

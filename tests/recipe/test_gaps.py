@@ -30,15 +30,12 @@ from recipe_samples import (
 from ascend_hil.errors import HilError, NotCovered
 from ascend_hil.paths import root
 from ascend_hil.ranks.failures import Raised, RankError
-from ascend_hil.recipe.answer import answer_from
+from ascend_hil.recipe.answer import answer_from, screen
 from ascend_hil.recipe.job import spelt
-from ascend_hil.recipe.plan_runner import without_trl_as_a_gap
+from ascend_hil.recipe.plan_runner import job_for, setup_for, without_trl_as_a_gap
 from ascend_hil.recipe.roles import roles_of
-from ascend_hil.recipe.screen import screen
 from ascend_hil.recipe.shrinking import LEARNING_RATE, ROLLOUT_LORA_RANK
-from ascend_hil.recipe.toy_job import job_for
-from ascend_hil.recipe.toy_rollout import setup_for
-from ascend_hil.recipe.unsupported import ESTIMATORS, ROLLOUT_READS
+from ascend_hil.recipe.unsupported_options import ESTIMATORS, ROLLOUT_READS
 from ascend_hil.record.job import ROLLOUT_CHECK, TRAINING_CHECK
 from ascend_hil.record.model import Fault, Outcome
 from ascend_hil.record.sources import open_run

@@ -3,6 +3,7 @@
 import json
 import pprint
 import shlex
+from string import ascii_lowercase
 
 import pytest
 import yaml
@@ -116,7 +117,12 @@ def test_unusable_paste_gets_its_cause(text, words):
     assert words in str(raised.value)
 
 
-_KEYS = st.from_regex(r"\+{0,2}[a-z]{1,6}\.[a-z_]{1,6}", fullmatch=True)
+_KEYS = st.builds(
+    "{}{}.{}".format,
+    st.sampled_from(["", "+", "++"]),
+    st.text(ascii_lowercase, min_size=1, max_size=6),
+    st.text(f"{ascii_lowercase}_", min_size=1, max_size=6),
+)
 _VALUES = st.text("ab1 ,.[]{}:/=#|;<>-", max_size=8)
 
 

@@ -13,10 +13,9 @@ from recipe_samples import ACTOR, CONFIGS, MODEL, ROLLOUT, SOUND, job_of, passed
 
 from ascend_hil.errors import HilError
 from ascend_hil.recipe import acceptance
-from ascend_hil.recipe.answer import answer_from
+from ascend_hil.recipe.answer import answer_from, screen
 from ascend_hil.recipe.job import VARIABLES, composed, flattened, plain, spelt
 from ascend_hil.recipe.reading import read
-from ascend_hil.recipe.screen import screen
 from ascend_hil.recipe.values import without_secrets
 from ascend_hil.record.store import format_run
 

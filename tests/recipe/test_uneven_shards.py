@@ -11,11 +11,10 @@ from ascend_hil.models.info import ModelInfo
 from ascend_hil.models.published import published
 from ascend_hil.models.rows import leave_a_short_shard, rows_of
 from ascend_hil.models.shrinking import Scale, narrowed
-from ascend_hil.recipe.plan_runner import PlanRunner
+from ascend_hil.recipe.layout import Perhaps, offloads_a_short_shard, uneven_shards
+from ascend_hil.recipe.plan_runner import PlanRunner, job_for
 from ascend_hil.recipe.roles import REF, Role, policy_of
-from ascend_hil.recipe.shards import Perhaps, offloads_a_short_shard, uneven_shards
 from ascend_hil.recipe.shrinking import small_training
-from ascend_hil.recipe.toy_job import job_for
 
 FSDP = f"{ACTOR}.fsdp_config"
 OFFLOADS = [*SOUND, f"{FSDP}.param_offload=True"]
@@ -91,7 +90,7 @@ def test_launch_that_alone_would_offload_a_short_shard_is_a_gap():
     assert not plan.has_uneven_shards
     small = small_training(plan.job, plan.catalogue.shape, plan.training[0].axes | {"dp": 2, "shards": 2})
     with pytest.raises(NotCovered, match="uneven shards"):
-        PlanRunner(plan, None, None, None).training(small)
+        PlanRunner(plan, None, None, None, None).training(small)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from ascend_hil.record.model import Outcome, Subject
 from ascend_hil.record.store import load_run
 from ascend_hil.simulation import runnable_vllm
 from ascend_hil.subjects.lookup import Subjects
-from ascend_hil.subjects.vllm import mismatch
+from ascend_hil.subjects.requirements import vllm_mismatch
 
 needs_no_vllm = pytest.mark.skipif(bool(runnable_vllm([])), reason="needs an environment without vLLM: use .venv")
 
@@ -48,4 +48,4 @@ def test_a_pair_from_two_series_is_one_error(tmp_path):
     [("0.23.0+empty", "0.23.0rc1"), ("0.23.1", "0.23.0"), ("0.24.0", "0.23.1.dev5"), (None, "0.23.0")],
 )
 def test_one_series_or_a_build_from_a_branch_is_no_mismatch(vllm, plugin):
-    assert mismatch(Subjects([Subject("vllm", vllm, "here"), Subject("vllm-ascend", plugin, "here")], [])) is None
+    assert vllm_mismatch(Subjects([Subject("vllm", vllm, "here"), Subject("vllm-ascend", plugin, "here")], [])) is None

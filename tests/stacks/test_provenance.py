@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from ascend_hil.subjects.checkouts import MANIFEST, checkout_is_dirty, write_manifest
-from ascend_hil.subjects.packages import published_name
+from ascend_hil.subjects.checkouts import MANIFEST, checkout_commit, checkout_is_dirty, write_manifest
+from ascend_hil.subjects.packages import locate, published_name
 from ascend_hil.subjects.pin_status import with_stand_ins
-from ascend_hil.subjects.provenance import checkout_commit, describe, locate
+from ascend_hil.subjects.provenance import describe
 
 SOME_COMMIT = "ab" * 20
 TRANSFORMERS = {"src/transformers/__init__.py": '__version__ = "5.3.0.dev0"\n'}

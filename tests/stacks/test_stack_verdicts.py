@@ -5,8 +5,7 @@ from ascend_hil.errors import HilError, Unmet
 from ascend_hil.paths import root
 from ascend_hil.record.model import Subject
 from ascend_hil.subjects.packages import MODULES
-from ascend_hil.subjects.pin_status import compare, judge_stack
-from ascend_hil.subjects.platform import cann_mismatch, platform_differences
+from ascend_hil.subjects.pin_status import cann_mismatch, compare, judge_stack, platform_differences
 from ascend_hil.subjects.provenance import describe_subjects
 from ascend_hil.subjects.stacks import Pin, known_stacks, stack_named
 

@@ -1,41 +1,44 @@
-"""pytest's side of a cluster. It never imports Ray."""
+"""Runs ranks on a Ray cluster that somebody else started. This is pytest's side, which never imports Ray.
+
+It talks to a child process that runs ray_driver.py.
+"""
 
 import dataclasses
 import re
 import socket
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from ascend_hil.errors import HilError
-from ascend_hil.lab.cluster.model import Member, Survey
 from ascend_hil.lab.helpers import START_UP_SECONDS, ChildProcesses
 from ascend_hil.lab.settings import Settings
+from ascend_hil.node.model import Node
 from ascend_hil.ranks.failures import RankFailure
 from ascend_hil.ranks.program import Imports, Program
 from ascend_hil.ranks.server import Child
 from ascend_hil.ranks.wire import Launch, LaunchResult
-from ascend_hil.record.model import DeviceUse
+from ascend_hil.record.model import DeviceUse, Subject
 
-_DRIVER = Imports(("ascend_hil.lab.cluster.driver",), device=False)
+_DRIVER = Imports(("ascend_hil.lab.ray_driver",), device=False)
 _CONNECT_SECONDS = 3.0
 _ATTACH_SECONDS = 20.0
 _REMEDY = "Run on a node of the cluster, and give the HOST:PORT that `ray start --head` printed."
 
 
-def _driver(function: str) -> Program:
-    return Program(_DRIVER.modules[0], function, _DRIVER)
+@dataclass(frozen=True)
+class Member:
+    ray_id: str
+    name: str
+    devices: int  # its NPU resources
+    node: Node
+    subjects: tuple[Subject, ...]
+    removed_variables: tuple[str, ...] = ()  # what its raylet has, and its ranks do not get
 
 
-def require_reachable(address: str) -> None:
-    """Ray itself retries for minutes, and would take `local` as an order to start a cluster."""
-    if address == "auto":
-        return
-    parts = re.fullmatch(r"\[?([\w.:-]+?)\]?:(\d{1,5})", address)
-    if not parts or int(parts[2]) > 65535:
-        raise HilError(f"--ray {address} is neither HOST:PORT nor auto", _REMEDY)
-    try:
-        socket.create_connection((parts[1], int(parts[2])), _CONNECT_SECONDS).close()
-    except OSError as error:
-        raise HilError(f"nothing answers at --ray {address}: {error.strerror or error}", _REMEDY) from None
+@dataclass(frozen=True)
+class Survey:
+    members: tuple[Member, ...]  # the first is the node that pytest runs on, if that has NPUs
+    absent: tuple[str, ...]  # each node that is dead or cannot be probed, with the reason
 
 
 class Cluster:
@@ -74,7 +77,7 @@ class Cluster:
     def _attached(self) -> Child:
         if self._child is None or not self._child.alive:
             assert self._settings.ray
-            require_reachable(self._settings.ray)
+            _require_reachable(self._settings.ray)
             self._child = self._helpers.dedicated(_DRIVER)
             try:
                 self._child.call(_driver("attach"), self._settings.ray, seconds=self._scaled(_ATTACH_SECONDS))
@@ -86,6 +89,23 @@ class Cluster:
 
     def _scaled(self, seconds: float) -> float:
         return seconds * self._settings.deadline_scale
+
+
+def _driver(function: str) -> Program:
+    return Program(_DRIVER.modules[0], function, _DRIVER)
+
+
+def _require_reachable(address: str) -> None:
+    """Ray itself retries for minutes, and would take `local` as an order to start a cluster."""
+    if address == "auto":
+        return
+    parts = re.fullmatch(r"\[?([\w.:-]+?)\]?:(\d{1,5})", address)
+    if not parts or int(parts[2]) > 65535:
+        raise HilError(f"--ray {address} is neither HOST:PORT nor auto", _REMEDY)
+    try:
+        socket.create_connection((parts[1], int(parts[2])), _CONNECT_SECONDS).close()
+    except OSError as error:
+        raise HilError(f"nothing answers at --ray {address}: {error.strerror or error}", _REMEDY) from None
 
 
 def _part(launch: Launch, places: Sequence[Member], member: Member) -> Launch:

@@ -1,25 +1,26 @@
-"""The known defects that a job meets on a stack, and the overrides that avoid them."""
+"""The known defects and harmful variables that a job meets on a stack, and the overrides that avoid them."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 from ascend_hil.defects import KnownDefect
 from ascend_hil.defects.triggers import Facts, Trigger
+from ascend_hil.doctor.variables import Harm, harms
 from ascend_hil.files import MIB
 from ascend_hil.models.checkpoint import Checkpoint
 from ascend_hil.models.info import ModelInfo
 from ascend_hil.node.generations import GENERATIONS, OTHER
 from ascend_hil.recipe.job import JobConfig, Settings
-from ascend_hil.recipe.layout import axes_of, ranks_of
+from ascend_hil.recipe.layout import Perhaps, axes_of, ranks_of, uneven_shards
 from ascend_hil.recipe.preconditions import longest_sequence
-from ascend_hil.recipe.roles import Role, roles_of
-from ascend_hil.recipe.shards import Perhaps, uneven_shards
+from ascend_hil.recipe.roles import Role, policy_of, roles_of
 from ascend_hil.record.model import Subject
 
-_OF_THE_ROLE = ("backend", "lora_rank", "saves", "batches_sequences")
+_ROLE_FACTS = ("backend", "lora_rank", "saves", "batches_sequences")
 _AXES = ("dp", "tp", "pp", "cp", "ep", "etp", "ulysses", "shards", "replicas")
 
 
@@ -32,7 +33,7 @@ class DefectMatch:
 
 @dataclass(frozen=True)
 class Catalogue:
-    """What stays the same while options change."""
+    """The defects, the stack and the model: what stays the same while a job's options change."""
 
     defects: Sequence[KnownDefect]
     subjects: Sequence[Subject]
@@ -45,7 +46,7 @@ class Catalogue:
         return self.critic if self.critic and role.name == "critic" else self.shape
 
     def met_by(self, job: JobConfig) -> list[DefectMatch]:
-        found, certain = self._met_by(job), self.certain_in(job)
+        found, certain = self._matches(job), self.certain_in(job)
 
         def new_defects(remedy: Settings) -> int:
             return len(self.certain_in(job.with_settings(remedy)) - certain)
@@ -53,11 +54,13 @@ class Catalogue:
         return [DefectMatch(it.defect, it.only_with, tuple(sorted(it.remedies, key=new_defects))) for it in found]
 
     def certain_in(self, job: JobConfig) -> set[str]:
-        return {each.defect.id for each in self._met_by(job) if not each.only_with}
+        return {each.defect.id for each in self._matches(job) if not each.only_with}
 
-    def _met_by(self, job: JobConfig) -> list[DefectMatch]:
-        roles = roles_of(job)
-        return [found for defect, present in self._possible if (found := self._encounter(defect, present, roles))]
+    def _matches(self, job: JobConfig) -> list[DefectMatch]:
+        facts: list[tuple[Role, Facts]] = [
+            (role, cache(partial(fact, role, self.shape_of(role)))) for role in roles_of(job)
+        ]
+        return [found for defect, present in self._possible if (found := self._match(defect, present, facts))]
 
     @cached_property
     def _possible(self) -> list[tuple[KnownDefect, bool | None]]:
@@ -65,10 +68,9 @@ class Catalogue:
         found = ((each, each.present_where_installed(self.subjects)) for each in self.defects if each.triggers)
         return [(defect, present) for defect, present in found if present is not False]
 
-    def _encounter(self, defect: KnownDefect, present: bool | None, roles: Sequence[Role]) -> DefectMatch | None:
+    def _match(self, defect: KnownDefect, present: bool | None, facts: list[tuple[Role, Facts]]) -> DefectMatch | None:
         triggers = [each for each in defect.triggers if self.generation in (OTHER, *each.generations)]
-        facts = [(role, partial(fact, role, self.shape_of(role))) for role in roles]
-        met = [(role, _with_its_doubts(it, role, own)) for role, own in facts for it in triggers if it.holds(own)]
+        met = [(role, _with_uncertain_facts(it, role, own)) for role, own in facts for it in triggers if it.holds(own)]
         met = [(role, trigger) for role, trigger in met if not trigger.only_with] or met
         if not met:
             return None
@@ -79,7 +81,7 @@ class Catalogue:
             ]
             for role, it in met
         ]
-        remedies = [_changes(roles[0].job, parts) for parts in zip(*ways, strict=False)]  # a part for each role
+        remedies = [_changes(facts[0][0].job, parts) for parts in zip(*ways, strict=False)]  # a part for each role
         trigger = met[0][1]
         unsure = [trigger.only_with]
         if self.generation == OTHER and trigger.generations != GENERATIONS:
@@ -89,16 +91,9 @@ class Catalogue:
         return DefectMatch(defect, " and ".join(filter(None, unsure)), tuple(filter(None, remedies)))
 
 
-def _with_its_doubts(trigger: Trigger, role: Role, facts: Facts) -> Trigger:
-    doubts = [each.only_with for each in map(facts, trigger.facts) if isinstance(each, Perhaps)]
-    if role.uses_legacy_bridge and "backend" in trigger.facts:  # each was seen with Megatron-Bridge
-        doubts.append("an mbridge that does the same")
-    return replace(trigger, only_with=" and ".join(filter(None, [trigger.only_with, *doubts])))
-
-
-def remedy_for(encounters: Sequence[DefectMatch], choice: int = 0) -> Settings:
-    """One remedy for each: that of this number, or its last."""
-    chosen = [each.remedies[min(choice, len(each.remedies) - 1)] for each in encounters if each.remedies]
+def remedy_for(matches: Sequence[DefectMatch], choice: int = 0) -> Settings:
+    """The remedies of all matches together. From each it takes the one numbered `choice`, or else the last."""
+    chosen = [each.remedies[min(choice, len(each.remedies) - 1)] for each in matches if each.remedies]
     return {key: value for remedy in chosen for key, value in remedy.items()}
 
 
@@ -106,7 +101,7 @@ def fact(role: Role, shape: ModelInfo, name: str) -> Any:
     """What a name in a defect's conditions stands for."""
     if name.startswith("shape."):
         return getattr(shape, name.removeprefix("shape."))
-    if name in _OF_THE_ROLE:
+    if name in _ROLE_FACTS:
         return getattr(role, name)
     if name in _AXES:
         return axes_of(role, shape).get(name, 1)
@@ -136,6 +131,46 @@ def outgrows_the_window(job: JobConfig, shape: ModelInfo) -> bool:
     return 0 < shape.window < longest_sequence(job)
 
 
+def _has_vllm(policy: Role) -> bool:
+    return policy.name == "actor" and policy.get("rollout.name") == "vllm"
+
+
+def _sleeps(policy: Role) -> bool:
+    return _has_vllm(policy) and bool(policy.get("rollout.enable_sleep_mode", True))
+
+
+def _captures_graphs(policy: Role) -> bool:
+    return _has_vllm(policy) and not policy.get("rollout.enforce_eager")
+
+
+# `doctor` sees no job, so it warns of each. A variable that is not listed here harms every job.
+_HARMFUL_ONLY_IF: dict[str, Callable[[Role], bool]] = {
+    "PYTORCH_NPU_ALLOC_CONF": _sleeps,
+    "VLLM_ASCEND_ENABLE_NZ": _has_vllm,
+    "VLLM_ATTENTION_BACKEND": _has_vllm,
+    "ASCEND_LAUNCH_BLOCKING": _captures_graphs,
+    "TASK_QUEUE_ENABLE": _captures_graphs,
+    "VLLM_ASCEND_TASK_QUEUE_ENABLE": _captures_graphs,
+}
+
+
+def harms_to(job: JobConfig, variables: Mapping[str, str], generation: str) -> Iterator[tuple[str, Harm]]:
+    """The entries of `doctor`'s table that apply to this job, each with its variable as NAME=value."""
+    for harm in harms():
+        found = re.search(harm.value, variables.get(harm.name, ""))
+        if not found or variables.get(harm.unless) or generation in harm.not_on:
+            continue
+        if harm.name not in _HARMFUL_ONLY_IF or _HARMFUL_ONLY_IF[harm.name](policy_of(job)):
+            yield f"{harm.name}={found[0]}", harm
+
+
+def _with_uncertain_facts(trigger: Trigger, role: Role, facts: Facts) -> Trigger:
+    doubts = [each.only_with for each in map(facts, trigger.facts) if isinstance(each, Perhaps)]
+    if role.uses_legacy_bridge and "backend" in trigger.facts:  # each was seen with Megatron-Bridge
+        doubts.append("an mbridge that does the same")
+    return replace(trigger, only_with=" and ".join(filter(None, [trigger.only_with, *doubts])))
+
+
 def _embedding_over_bucket(role: Role, shape: ModelInfo) -> bool:
     """Even in bf16, at two bytes for each element."""
     bucket = role.get("rollout.checkpoint_engine.update_weights_bucket_megabytes")
@@ -154,7 +189,7 @@ def _micro_batches(role: Role, shape: ModelInfo) -> int | None:
 
 
 def _changes(job: JobConfig, parts: Sequence[Settings]) -> Settings:
-    """A key that follows an earlier role's is left alone. Set in a table that follows, it would empty the table."""
+    """A key that inherits an earlier role's change is left alone: setting it would empty the inherited table."""
     changes: dict[str, Any] = {}
     for part in parts:
         changed = job.with_settings(changes) if changes else job

@@ -1,4 +1,4 @@
-"""The course of a run: what is said first, the plan, the refusals, and what is said last."""
+"""The life cycle of a run: its header, its plan, the trial of its node, and its summary."""
 
 import contextlib
 import json
@@ -8,36 +8,32 @@ from typing import Any
 
 import pytest
 
+from ascend_hil.defects import KnownDefect
 from ascend_hil.errors import HilError
 from ascend_hil.files import write_whole
 from ascend_hil.gate.must_pass import load_must_pass
 from ascend_hil.gate.readiness import node_question
-from ascend_hil.lab.screening import give_up_bad_devices
+from ascend_hil.lab.screening import give_up_bad_devices, prove_forking
 from ascend_hil.lab.settings import spell_devices
-from ascend_hil.lab.start_method import prove_forking
 from ascend_hil.models.checkpoint import read_checkpoint, refuse_too_big
 from ascend_hil.paths import root
 from ascend_hil.plugin import allure, run_folder
-from ascend_hil.plugin.estimates import Estimates
-from ascend_hil.plugin.preview import fixed_defect_lines, preview_lines
+from ascend_hil.plugin.estimates import Estimates, preview_lines
 from ascend_hil.plugin.recording import Recorder
 from ascend_hil.plugin.selection import Selection
 from ascend_hil.plugin.state import PLANNED, Session
 from ascend_hil.plugin.workers import GroupScheduling
 from ascend_hil.ranks.failures import RankFailure
-from ascend_hil.record.model import FAILURES, RECIPE, Check, Needs, Outcome
+from ascend_hil.record.model import FAILURES, RECIPE, Check, Needs, Outcome, Subject
 from ascend_hil.report.index import write_index
 from ascend_hil.report.terminal import summary_lines
 from ascend_hil.subjects.megatron import untried_lines
+from ascend_hil.text import count
 from ascend_hil.validation import from_json, to_json
 
 _PLAN = ".plan.json"
 _RED = FAILURES | {Outcome.NOT_RUN, Outcome.INTERRUPTED}
 _ORDERLY_ENDS = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
-
-
-def _planned(items: Sequence[pytest.Item]) -> dict[str, Check]:
-    return {item.nodeid: item.stash[PLANNED] for item in items if PLANNED in item.stash}
 
 
 class WorkerReport:
@@ -94,7 +90,7 @@ class RunLifecycle:
             return GroupScheduling(config, log, self._recorder.check, None)
         if self._lab.simulates or config.option.dist != "worksteal":
             return None  # stealing keeps the cores busy where devices are free; another --dist is the user's choice
-        return GroupScheduling(config, log, self._recorder.check, Estimates.for_run(self._lab, run_folder.RUNS))
+        return GroupScheduling(config, log, self._recorder.check, Estimates.for_run(self._lab))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -116,13 +112,8 @@ class RunLifecycle:
             write_whole(Path(self._config.option.plan_json), json.dumps(to_json(list(checks.values()))))
         if self._config.option.preview:
             self._prepare_nodes(checks)
-            self._say(fixed_defect_lines(self._defects, list(checks.values()), self._subjects))
-            self._say(untried_lines(list(checks.values()), self._subjects))
-            self._say(
-                preview_lines(
-                    self._lab, list(checks.values()), run_folder.RUNS, self._config.getoption("numprocesses", None)
-                )
-            )
+            self._warn_about_the_stack(list(checks.values()))
+            self._say(preview_lines(self._lab, list(checks.values()), self._config.getoption("numprocesses", None)))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self) -> None:
@@ -142,13 +133,15 @@ class RunLifecycle:
         except HilError as error:
             raise pytest.UsageError(str(error)) from None
         self._opened = True
-        self._say(fixed_defect_lines(self._defects, list(checks.values()), self._subjects))
-        self._say(untried_lines(list(checks.values()), self._subjects))
+        self._warn_about_the_stack(list(checks.values()))
         self._linked = not self._config.option.run_dir and run_folder.point_latest_at(self._recorder.folder)
         self._try_the_node([check.needs for check in checks.values()])
 
+    def _warn_about_the_stack(self, checks: Sequence[Check]) -> None:
+        self._say([*_fixed_defect_lines(self._defects, checks, self._subjects), *untried_lines(checks, self._subjects)])
+
     def _ask_about_the_node(self, checks: dict[str, Check]) -> None:
-        """A first look, and any run in a lab but the one for a release. A review or a recipe has its own question."""
+        """For a quick run, and a standard one on a found node. A review or a recipe has its own question."""
         lab, run = self._lab, self._recorder.run
         is_first_look = run.level == "quick" or (run.level == "standard" and not lab.simulates)
         is_for_a_job = any(check.area == RECIPE for check in checks.values())
@@ -246,3 +239,24 @@ class RunLifecycle:
         if terminal := self._config.pluginmanager.get_plugin("terminalreporter"):
             for line in lines:
                 terminal.write_line(line)
+
+
+def _planned(items: Sequence[pytest.Item]) -> dict[str, Check]:
+    return {item.nodeid: item.stash[PLANNED] for item in items if PLANNED in item.stash}
+
+
+def _fixed_defect_lines(
+    defects: Sequence[KnownDefect], checks: Sequence[Check], subjects: Sequence[Subject]
+) -> list[str]:
+    """Said before the run, so that nobody takes an old release's failures for a broken node."""
+    present = [defect for defect in defects if not defect.open and defect.present_in(subjects)]
+    shown = [defect for defect in present if any(defect.shows_in(check.id) for check in checks)]
+    if not shown:
+        return []
+    failing = {check.id for check in checks if any(defect.shows_in(check.id) for defect in shown)}
+    releases = "; ".join(sorted({defect.fixed_in or "" for defect in shown}))
+    return [
+        f"ascend-hil: this stack has {count(len(shown), 'defect')} that upstream has fixed, "
+        f"so up to {count(len(failing), 'check')} will fail by design",
+        f"  fixed in: {releases}",
+    ]

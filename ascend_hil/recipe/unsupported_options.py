@@ -11,7 +11,7 @@ from ascend_hil.recipe.layout import UNEVEN_STAGES
 from ascend_hil.recipe.roles import ACTOR, MODEL, REF, ROLLOUT
 
 # The keys that the code of each part reads.
-_OF_THE_AGENTS = (
+_AGENT_OPTIONS = (
     *("temperature", "top_p", "top_k", "calculate_log_probs", "log_prob_*", "agent.default_agent_loop", "multi_turn.*"),
     *("free_cache_engine", "layered_summon", "load_format", "enable_rollout_routing_replay"),
 )
@@ -20,7 +20,7 @@ TRAINING_READS = (
         f"{section}.*"
         for section in (ACTOR, REF, MODEL, "critic", "algorithm", "model", "engine", "optim", "checkpoint")
     ),
-    *(f"{ROLLOUT}.{name}" for name in _OF_THE_AGENTS),
+    *(f"{ROLLOUT}.{name}" for name in _AGENT_OPTIONS),
     *(f"data.{name}" for name in ("use_dynamic_bsz", "micro_batch_size_per_gpu", "max_token_len_per_gpu", "pad_mode")),
     *(f"trainer.{name}" for name in ("use_v1", "v1.*", "critic_warmup", "balance_batch")),
     *("reward.reward_manager.name", "reward.reward_kwargs.*"),
@@ -54,7 +54,7 @@ _NOT_IN_TRAINING = (
     # The toy has too few layers.
     *(f"*{key.removeprefix('engine')}" for key in UNEVEN_STAGES),
 )
-_IN_TRAINING_ALL_THE_SAME = ("*override_config.attn_implementation", "*override_config._attn_implementation")
+_ALWAYS_IN_TRAINING = ("*override_config.attn_implementation", "*override_config._attn_implementation")
 ESTIMATORS = (
     *("gae", "grpo", "grpo_vectorized", "grpo_passk", "rloo", "rloo_vectorized", "opo", "gpg", "remax"),
     *("reinforce_plus_plus", "reinforce_plus_plus_baseline", "optimal_token_baseline", "tir_optimal_token_baseline"),
@@ -96,7 +96,7 @@ def for_training(whole: JobConfig) -> JobConfig:
 
 
 def for_model(job: JobConfig, shape: ModelInfo) -> JobConfig:
-    """The reference has one kind of router, and only the mission's toy has a head for multi-token prediction."""
+    """The reference has one kind of router, and only the tiny Qwen3.5 has a head for multi-token prediction."""
     lacking = []
     if shape.experts and not shape.softmax_router:
         lacking += ["*.moe_z_loss_coeff", "*.router_replay.*", "*.enable_rollout_routing_replay"]
@@ -107,7 +107,7 @@ def for_model(job: JobConfig, shape: ModelInfo) -> JobConfig:
 
 def _trains_with(key: str, value: object) -> bool:
     """We cannot know who reads a key that the table of options lacks, such as a fork's."""
-    if matches_any(_IN_TRAINING_ALL_THE_SAME, key):
+    if matches_any(_ALWAYS_IN_TRAINING, key):
         return True
     if load_options().find(key) is None or matches_any(_NOT_IN_TRAINING, key):
         return False
