@@ -10,7 +10,7 @@ from ascend_hil.node.generations import GENERATIONS, OTHER
 from ascend_hil.node.mask import MASK_VARIABLE
 from ascend_hil.node.model import Node
 from ascend_hil.node.probe import ascend_traces
-from ascend_hil.node.profile import Profile, load_profile
+from ascend_hil.node.profile_model import Profile
 from ascend_hil.paths import root
 
 _MOST_DEVICES = 1024
@@ -80,6 +80,8 @@ def spell_devices(ids: tuple[int, ...] | list[int]) -> str:
 
 def profiles_to_simulate(settings: Settings) -> tuple[Profile, ...]:
     """Empty where this machine's own node is meant. Any trace of Ascend means that, however broken it is."""
+    from ascend_hil.node.profile import load_profile  # it imports pydantic, which child processes do not need
+
     option = settings.node
     if settings.ray:
         if option not in ("auto", "real"):

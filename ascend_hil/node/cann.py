@@ -64,11 +64,6 @@ def quoted_files(report: str) -> Iterator[QuotedFile]:
             yield QuotedFile(version[1], architecture[1] if architecture else None, path[1] if path else None)
 
 
-def toolkit_in(report: str) -> tuple[str | None, str | None]:
-    """The version and architecture in the first quoted version file."""
-    return next(((file.version, file.architecture) for file in quoted_files(report)), (None, None))
-
-
 def version_in_path(path: str) -> str | None:
     """As in `ascend-toolkit/8.3.RC1` and `cann-9.0.0`. The innermost folder that names one counts."""
     return next(reversed(_VERSION_IN_PATH.findall(path)), None)

@@ -1,16 +1,17 @@
 """The probe, and the rules about masks and versions."""
 
 import dataclasses
+import json
 import platform
 import sys
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from node_samples import captures, quick
+from node_samples import captures, quick, table_of
 
 from ascend_hil.errors import HilError
-from ascend_hil.node import smi
+from ascend_hil.node import generations, smi
 from ascend_hil.node.mask import visible_logical_ids
 from ascend_hil.node.probe import ascend_traces, list_devices, probe_node, smi_snapshot
 from ascend_hil.node.profile import built_in_profiles, load_profile
@@ -157,3 +158,22 @@ def test_the_post_number_selects_the_cann_release():
     assert paired_cann("2.9.0.post2+gitabc") == ("2.9.0", "9.0.0")
     assert paired_cann("2.1.0rc1") == ("2.1.0", "7.0.RC1")
     assert paired_cann("2.10.0.post1") is None
+
+
+def test_the_library_and_npu_smi_refuse_it(monkeypatch):
+    profile = dataclasses.replace(load_profile("a2"), soc_name="Ascend960", smi_name="960")
+    monkeypatch.setattr(generations, "soc_names", lambda: {"Ascend960": "a6"})
+    with pytest.raises(HilError, match="'a6' is not described"):
+        ipc_expected(profile.generation, "26.0.0", "9.1.0")
+    with pytest.raises(HilError, match="does not model generation 'a6'"):
+        table_of(profile)
+
+
+def test_the_simulated_device_refuses_it(tmp_path, monkeypatch, fake_node):
+    described = dict.fromkeys(field.name for field in dataclasses.fields(fake_node.SimulatedNode)) | {
+        "generation": "a6"
+    }
+    (tmp_path / "node.json").write_text(json.dumps(described))
+    monkeypatch.setenv(fake_node.NODE_VARIABLE, str(tmp_path / "node.json"))
+    with pytest.raises(NotImplementedError, match="generation 'a6'"):
+        fake_node.read()

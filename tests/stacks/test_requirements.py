@@ -1,4 +1,4 @@
-"""`doctor` and the checks agree on which areas an environment cannot run."""
+"""`doctor` and the checks agree on which areas an environment cannot run, and say what to install."""
 
 import json
 import subprocess
@@ -7,9 +7,11 @@ from collections import defaultdict
 
 import pytest
 
+from ascend_hil.errors import NotCovered
 from ascend_hil.paths import root
 from ascend_hil.record.model import AREAS, Subject
 from ascend_hil.subjects.lookup import Subjects
+from ascend_hil.subjects.megatron import require_megatron
 from ascend_hil.subjects.requirements import REQUIREMENTS, require_verl, require_verl_with_qwen3_5, unmet_by
 
 # Prints each check's area, and the names that it and its fixtures use.
@@ -57,3 +59,25 @@ def test_a_node_is_judged_by_its_files(tmp_path):
     assert "transformers 5.10.4 has no Qwen3.5" in [each.cause for each in unmet_by(subjects)]
     (tmp_path / "models" / "qwen3_5").mkdir(parents=True)
     assert not any("transformers" in each.cause for each in unmet_by(subjects))
+
+
+@pytest.mark.parametrize(
+    ("installed", "ending"),
+    [
+        ({}, "python megatron-core==0.18.2 megatron-bridge==0.5.1"),
+        ({"megatron-core": "0.18.0"}, "python megatron-bridge==0.5.1"),
+        ({"megatron-core": "0.16.0rc0"}, "Megatron-Bridge@de93536e9028ecf1e4dc28608dc80f336dcdfe59"),
+        ({"megatron-bridge": "0.4.0rc0"}, "python megatron-core==0.18.2 megatron-bridge==0.5.1"),
+    ],
+)
+def test_the_remedy_names_a_bridge_that_trains_on_the_core(installed, ending):
+    with pytest.raises(NotCovered) as refusal:
+        require_megatron(Subjects([Subject(name, version, "here") for name, version in installed.items()], []))
+    assert refusal.value.remedy.endswith(ending)
+
+
+@pytest.mark.parametrize("version", ["0.12.1", "0.1.8", "0.180.0", None])
+def test_no_bridge_is_offered_for_a_core_that_none_is_known_to_train_on(version):
+    with pytest.raises(NotCovered, match=r"no megatron-bridge\. No bridge is known .* 0\.18 or 0\.16") as refusal:
+        require_megatron(Subjects([Subject("megatron-core", version, "here")], []))
+    assert "pip" not in refusal.value.remedy
