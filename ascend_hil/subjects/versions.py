@@ -26,4 +26,4 @@ def is_release(version: str | None) -> bool:
 def series_of(version: str | None) -> str | None:
     """0.18 for 0.18.2."""
     parsed = parse_version(version)
-    return parsed and f"{parsed.major}.{parsed.minor}"
+    return f"{parsed.major}.{parsed.minor}" if parsed else None

@@ -91,7 +91,7 @@ TRAINING = [check(f"fsdp/test_b.py::test_b[a5-{n}]") for n in range(12)]
 )
 def test_a_shared_launch_counts_once_and_a_spawned_one_with_its_imports(checks, spawn, expected):
     work = Estimates.for_run(Lab(Settings(spawn=spawn), (), NODE)).of(checks)
-    assert (work.launches, int(work.seconds)) == expected
+    assert (work.launches, round(work.seconds)) == expected
 
 
 @pytest.mark.parametrize(("devices", "workers", "minutes"), [(8, 1, 10), (8, 9, 3), (2, 3, 10)])
