@@ -41,7 +41,9 @@ def register(config: pytest.Config) -> None:
     # The workers get the controller's paths, because `reports/latest` moves when this run begins.
     names = config.workerinput[_WORKER_KEY] if is_worker(config) else config.option.complete  # type: ignore[attr-defined]
     try:
-        config.pluginmanager.register(Completion(config, distinct(Path(name).expanduser() for name in names)), __name__)
+        config.pluginmanager.register(
+            CompletionPlugin(config, distinct(Path(name).expanduser() for name in names)), __name__
+        )
     except HilError as error:
         raise pytest.UsageError(f"--complete: {error}") from None
 
@@ -49,7 +51,7 @@ def register(config: pytest.Config) -> None:
 def continued(config: pytest.Config, run: Run, lab: Lab) -> Run:
     """The new run, with the options that it inherits among its arguments."""
     completion = config.pluginmanager.get_plugin(__name__)
-    if not isinstance(completion, Completion):
+    if not isinstance(completion, CompletionPlugin):
         return run
     nodes = tuple(lab.site(name).node for name in lab.generations) if lab.simulates else lab.found_nodes
     for earlier in completion.runs:
@@ -107,7 +109,7 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-class Completion:
+class CompletionPlugin:
     def __init__(self, config: pytest.Config, paths: Sequence[Path]) -> None:
         self.runs = [open_run(path) for path in paths]
         self._paths = [str(path.resolve()) for path in paths]
