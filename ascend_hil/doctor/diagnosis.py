@@ -11,7 +11,7 @@ from ascend_hil.defects.versions import in_range
 from ascend_hil.doctor import devices, software, variables, weights
 from ascend_hil.doctor.model import COMPONENTS, Facts, Level, NodeProblem, label_of
 from ascend_hil.node.generations import GENERATIONS, OTHER
-from ascend_hil.node.usability import is_busy
+from ascend_hil.node.model import is_busy
 from ascend_hil.paths import root
 from ascend_hil.text import one_line
 

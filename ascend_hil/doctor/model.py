@@ -12,9 +12,9 @@ from ascend_hil.node.generations import OTHER, Traits, generation_of, traits_of
 from ascend_hil.node.mask import MASK_VARIABLE, visible_logical_ids
 from ascend_hil.node.model import Device
 from ascend_hil.node.smi_text import SmiInfo
-from ascend_hil.record.compare import parse_version
 from ascend_hil.record.model import Subject
 from ascend_hil.subjects.requirements import UnmetRequirement
+from ascend_hil.subjects.versions import parse_version
 
 NOT_PYTHON = ("driver", "cann")
 Level = Literal["error", "warning", "note"]  # an error means that the node is not ready

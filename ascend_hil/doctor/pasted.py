@@ -12,8 +12,7 @@ from ascend_hil.doctor.model import COMPONENTS, NOT_PYTHON, Facts, Mention, Verl
 from ascend_hil.doctor.variables import TOOLKIT_VARIABLE, harmless, variables_in
 from ascend_hil.node import cann
 from ascend_hil.node.mask import MASK_VARIABLE
-from ascend_hil.node.paste import paste_lines
-from ascend_hil.node.smi_text import DcmiFailure, NoTable, parse_info, soc_name_of
+from ascend_hil.node.smi_text import DcmiFailure, NoTable, parse_info, paste_lines, soc_name_of
 from ascend_hil.record.model import Subject
 from ascend_hil.subjects.lookup import Subjects, not_installed
 from ascend_hil.subjects.packages import MODULES, published_name

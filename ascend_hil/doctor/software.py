@@ -11,11 +11,11 @@ from ascend_hil.defects.versions import in_range
 from ascend_hil.doctor.model import Facts, NodeProblem, exact_version, label_of
 from ascend_hil.files import read_own_toml
 from ascend_hil.node.cann import HOME_VARIABLE, SET_ENV_REMEDY
-from ascend_hil.node.usability import is_busy
+from ascend_hil.node.model import is_busy
 from ascend_hil.node.versions import is_built_for, is_paired, paired_cann, pairings, release_of
 from ascend_hil.paths import DATA
 from ascend_hil.subjects.lookup import Subjects
-from ascend_hil.subjects.vllm import mismatch
+from ascend_hil.subjects.requirements import vllm_mismatch
 from ascend_hil.validation import from_json
 
 _PORT_VARIABLES = ("HCCL_HOST_SOCKET_PORT_RANGE", "HCCL_NPU_SOCKET_PORT_RANGE")
@@ -86,7 +86,7 @@ def companion_findings(facts: Facts) -> Iterator[NodeProblem]:
             continue
         if rows := _rows_for(package, versions[package]):
             yield from _wrong_companions(package, rows, versions)
-        elif package == "vllm-ascend" and (other_series := mismatch(Subjects(facts.subjects, ()))):
+        elif package == "vllm-ascend" and (other_series := vllm_mismatch(Subjects(facts.subjects, ()))):
             yield NodeProblem("warning", "pairing", *other_series)
         elif _companions_of(package) & versions.keys():
             unknown.append(f"{label_of(package)} {versions[package]}")

@@ -10,8 +10,7 @@ from ascend_hil.doctor.model import Facts, NodeProblem, label_of
 from ascend_hil.doctor.weights import weight_path
 from ascend_hil.lab.settings import spell_devices
 from ascend_hil.node.generations import OTHER
-from ascend_hil.node.model import Device
-from ascend_hil.node.usability import is_busy, is_free
+from ascend_hil.node.model import Device, is_busy, is_free
 from ascend_hil.record.model import AREAS
 from ascend_hil.text import columns, count, printable
 

@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from ascend_hil.gate.must_pass import RequiredCheck
 from ascend_hil.gate.policy import Policy, Rule
-from ascend_hil.record.compare import is_looser, parse_version
+from ascend_hil.record.compare import is_looser
 from ascend_hil.record.model import JUDGED, NOT_JUDGED, Check, Outcome, Run, Subject
 from ascend_hil.record.rule import Objection, Verdict, ended_normally
 from ascend_hil.subjects.packages import published_name
+from ascend_hil.subjects.versions import parse_version
 from ascend_hil.text import Phrase, figure
 
 Conditions = dict[str, str]  # by the name of each

@@ -10,12 +10,13 @@ from ascend_hil.gate.must_pass import RequiredCheck
 from ascend_hil.gate.policy import Policy, Rule
 from ascend_hil.gate.recipes import ShippedRecipes
 from ascend_hil.gate.waivers import Waiver, WaiverBook
-from ascend_hil.record.compare import effect_of, grown_breaches, release_of
+from ascend_hil.record.compare import effect_of, grown_breaches
 from ascend_hil.record.describe import describe_breaches, words
 from ascend_hil.record.model import JUDGED, Check, Defect, Measurement, Outcome, Run, Subject
 from ascend_hil.record.question import Effect, Requirement
 from ascend_hil.record.rule import Attempt, Objection, Rules, Topic, Verdict, gap
 from ascend_hil.subjects.packages import published_name
+from ascend_hil.subjects.versions import base_release
 from ascend_hil.text import Phrase, one_line, translatable
 
 
@@ -209,7 +210,7 @@ def _may_be_absent(entry: RequiredCheck, check: Check, policy: Policy) -> bool:
 def _does_not_apply(entry: RequiredCheck, excuse: Excuse, subject: Subject | None) -> bool:
     match excuse.cause:
         case Cause.RELEASE_TOO_OLD:
-            found, since = release_of(subject.version if subject else None), release_of(excuse.since)
+            found, since = base_release(subject.version if subject else None), base_release(excuse.since)
             return found is not None and since is not None and found < since
         case Cause.NOT_IN_STACK:
             return entry.area == "stack"
