@@ -41,7 +41,7 @@ def light_node(
 
     `environment` is applied last, and `None` unsets a variable. Everything is restored on exit.
     """
-    return node_mocks().light_node(profile, folder, torch_npu, environment)
+    return _mock("node.light").light_node(profile, folder, torch_npu, environment)
 
 
 def simulated_environment(profile: Profile, folder: Path, base: Mapping[str, str]) -> dict[str, str]:
@@ -64,12 +64,13 @@ def simulated_environment(profile: Profile, folder: Path, base: Mapping[str, str
 
 def real_wheel_environment(profile: Profile, folder: Path, base: Mapping[str, str]) -> dict[str, str]:
     """The same, with the vendor's torch_npu over the fake CANN. The first call downloads one and builds the other."""
-    folder, cann = folder.absolute(), _mocks("cann")
+    folder = folder.absolute()
     search_path = [entry for entry in base.get("PYTHONPATH", "").split(os.pathsep) if entry and Path(entry) != _site()]
-    wheel, torch = cann.matching_wheel(search_path), locate("torch", search_path)
-    libraries = cann.built_libraries(wheel, torch)
+    wheel, torch = _mock("cann.wheel").matching_wheel(search_path), locate("torch", search_path)
+    libraries = _mock("cann.build").built_libraries(wheel, torch)
     environment = _node_variables(profile, folder, base)
-    environment |= cann.cann_variables(profile, folder, Path(environment[HOME_VARIABLE]), libraries, base)
+    home = Path(environment[HOME_VARIABLE])
+    environment |= _mock("cann.node").cann_variables(profile, folder, home, libraries, base)
     if locate("torch_npu", search_path) is None:
         search_path.insert(0, str(wheel.parent))
     ours = [str(_holding_only(root() / "mocks" / package, folder)) for package in _BESIDE_THE_WHEEL]
@@ -81,7 +82,7 @@ def is_on_the_fake_cann(node: Node) -> bool:
 
 
 def _node_variables(profile: Profile, folder: Path, base: Mapping[str, str]) -> dict[str, str]:
-    files: NodeFiles = node_mocks().write_node_files(profile, folder)
+    files: NodeFiles = _mock("node.files").write_node_files(profile, folder)
     description = folder / "node.json"
     write_whole(description, json.dumps(_device_description(profile)))
     return {
@@ -156,13 +157,14 @@ def prepare_device() -> None:
         raise HilError(cause, f"Run `{sys.executable} {script}` to see more.")
 
 
-def node_mocks() -> ModuleType:
-    return _mocks("node")
+def _mock(name: str) -> ModuleType:
+    package, module = name.split(".")
+    return importlib.import_module(f"{_package_of_mocks(package).__name__}.{module}")
 
 
 @functools.cache
-def _mocks(name: str) -> ModuleType:
-    """A package of mocks/, loaded by path: in a wheel it is data, and `mocks` may be another project's name."""
+def _package_of_mocks(name: str) -> ModuleType:
+    """Loaded by path: in a wheel, mocks/ is data, and `mocks` may be another project's name."""
     spec = importlib.util.spec_from_file_location(f"_ascend_hil_{name}_mocks", root() / "mocks" / name / "__init__.py")
     assert spec is not None and spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

@@ -37,7 +37,8 @@ from ascend_hil.simulation import (
     runnable_vllm,
     simulated_environment,
 )
-from ascend_hil.subjects.provenance import describe_subjects, locate
+from ascend_hil.subjects.packages import locate
+from ascend_hil.subjects.provenance import describe_subjects
 from tools.run_script import Ending, run_script
 
 _SECONDS = 600

@@ -87,11 +87,13 @@ class PlanRunner:
             rollout.answers_as_transformers(setup.engine, rollout.updates(setup))
 
     def problem_in(self, part: Callable[["PlanRunner"], object]) -> str | None:
-        """Runs a part without failing the check, and returns the first problem."""
+        """Runs a part without failing the check, and returns the first problem. Our own failure is raised."""
         aside = replace(self, measure=Measure())
         try:
             part(aside)
         except (AssertionError, RankFailure) as error:
+            if isinstance(error, RankFailure) and error.fault is not Fault.SUBJECT:
+                raise
             return one_line(str(error))
         return next(iter(aside.measure.breaches()), None)
 

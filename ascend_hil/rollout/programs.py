@@ -20,6 +20,7 @@ from ascend_hil.rollout.prompts import EngineState, prompts_for
 from ascend_hil.rollout.server import VllmServer, running_server
 from ascend_hil.rollout.setups import VERSIONS, RolloutSetup, VllmSetup, under
 from ascend_hil.subjects.verl_adapter import rollout as verl
+from ascend_hil.subjects.verl_adapter.training import composed
 from ascend_hil.subjects.verl_adapter.transfer import answering_ipc
 
 verl.import_ahead()
@@ -121,7 +122,7 @@ def _publish(rank: Rank, engine: VllmSetup, version: int) -> None:
 def _config(rank: Rank, setup: RolloutSetup, *more: str) -> DictConfig:
     adapter = f"lora_adapter_path='{_adapter(rank)}'" if setup.engine.lora else ""
     paths = under("actor_rollout_ref.model", f"path='{_model(rank)}' {adapter}")
-    return verl.composed([*setup.overrides(rank.folder), *paths, *more])
+    return composed([*setup.overrides(rank.folder), *paths, *more])
 
 
 def _model(rank: Rank) -> Path:

@@ -2,9 +2,3 @@
 
 `ascend_hil.simulation` loads this package by path, so its imports of itself are relative.
 """
-
-from .build import built_libraries
-from .node import cann_variables
-from .wheel import matching_wheel
-
-__all__ = ["built_libraries", "cann_variables", "matching_wheel"]

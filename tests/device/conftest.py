@@ -10,7 +10,7 @@ from ascend_hil.errors import HilError
 from ascend_hil.node.profile import load_profile
 from ascend_hil.paths import root
 from ascend_hil.simulation import prepare_device, real_wheel_environment, simulated_environment
-from mocks.cann import matching_wheel
+from mocks.cann.wheel import matching_wheel
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ from ascend_hil.node.generations import chips_per_card_of, soc_names
 from ascend_hil.node.model import Process
 from ascend_hil.node.profile import Chip, Profile
 from ascend_hil.node.smi_text import HEALTH_STATES
-from ascend_hil.simulation import node_mocks
+from mocks.node.smi_table import info_table
 
 quick = settings(max_examples=40, derandomize=True, database=None, deadline=None)
 
@@ -43,7 +43,7 @@ def profiles(draw):
 
 
 def table_of(profile):
-    return node_mocks().info_table(profile)
+    return info_table(profile)
 
 
 def captures(prefix):

@@ -14,9 +14,9 @@ from ascend_hil.errors import HilError
 from ascend_hil.node.profile import load_profile
 from ascend_hil.paths import root
 from ascend_hil.record.store import load_run
-from mocks.cann import cann_variables, matching_wheel
 from mocks.cann.cache import made_once
-from mocks.cann.wheel import release_for
+from mocks.cann.node import cann_variables
+from mocks.cann.wheel import matching_wheel, release_for
 
 
 def plant(folder, package, version, *files):

@@ -28,11 +28,12 @@ from recipe_samples import (
 )
 
 from ascend_hil.errors import HilError, NotCovered
+from ascend_hil.evidence import Measure
 from ascend_hil.paths import root
 from ascend_hil.ranks.failures import Raised, RankError
 from ascend_hil.recipe.answer import answer_from, screen
 from ascend_hil.recipe.job import spelt
-from ascend_hil.recipe.plan_runner import job_for, setup_for, without_trl_as_a_gap
+from ascend_hil.recipe.plan_runner import PlanRunner, Progress, job_for, setup_for, without_trl_as_a_gap
 from ascend_hil.recipe.roles import roles_of
 from ascend_hil.recipe.shrinking import LEARNING_RATE, ROLLOUT_LORA_RANK
 from ascend_hil.recipe.unsupported_options import ESTIMATORS, ROLLOUT_READS
@@ -233,6 +234,20 @@ def test_critic_that_lacks_only_trl_is_not_the_jobs_fault(kind, ends_in):
     raised = Raised(kind, "", cause=cause, origin="verl/utils/model.py:load_valuehead_model")
     with pytest.raises(ends_in), without_trl_as_a_gap():
         raise RankError("the job died", "", raised)
+
+
+def test_only_the_subjects_failure_counts_against_a_change_that_is_tried():
+    def failing(fault):
+        def part(runner):
+            raise RankError("the job died", "", Raised("OSError", "", fault=fault))
+
+        return part
+
+    runner = PlanRunner(None, None, None, Measure(), Progress())
+    assert "the job died" in runner.problem_in(failing(Fault.SUBJECT))
+    for fault in (Fault.HARNESS, Fault.ENVIRONMENT):
+        with pytest.raises(RankError):
+            runner.problem_in(failing(fault))
 
 
 def test_change_leaves_the_reference_the_options_that_it_takes_from_the_actor():

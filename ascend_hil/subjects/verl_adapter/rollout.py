@@ -11,8 +11,6 @@ from unittest.mock import patch
 
 from omegaconf import DictConfig
 
-from ascend_hil.subjects.verl_adapter.training import composed as composed
-
 _IMPORTED_LATE = (
     "vllm_ascend.worker.worker",
     "vllm.v1.executor.multiproc_executor",
