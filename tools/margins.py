@@ -8,9 +8,9 @@ import contextlib
 import dataclasses
 import pickle
 import tempfile
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from ascend_hil.evidence import Evidence, Measure
 from ascend_hil.files import write_whole
@@ -23,49 +23,34 @@ from ascend_hil.node.profile import load_profile
 from ascend_hil.record.model import Measurement
 from ascend_hil.subjects.lookup import Subjects
 from ascend_hil.subjects.provenance import describe_subjects
-from ascend_hil.training.compare import compare
-from ascend_hil.training.fsdp.setups import FsdpSetup
-from ascend_hil.training.megatron.setups import MegatronSetup
-from ascend_hil.training.reference import reference_for
 from ascend_hil.training.spec import TrainingSpec
-from ascend_hil.training.trace import Trace
-from suites.fsdp import test_training as fsdp
-from suites.fsdp.trial import programs
-from suites.megatron import test_training as megatron
-from suites.megatron.cases import train
+from ascend_hil.training.trial import Trial
+from suites.fsdp import test_training as fsdp_checks
+from suites.megatron import test_training as megatron_checks
 
 MOST_SHARE = 0.7
-Train = Callable[[Ranks, TrainingSpec], list[Trace]]
 
 
-def _on_fsdp(setup: FsdpSetup, ranks: Ranks, spec: TrainingSpec) -> list[Trace]:
-    return ranks.run(programs.train, spec, setup, count=setup.ranks)
-
-
-def _on_megatron(setup: MegatronSetup, ranks: Ranks, spec: TrainingSpec) -> list[Trace]:
-    return train(ranks, spec, setup)
-
-
-def cases() -> Iterator[tuple[str, TrainingSpec, Train]]:
-    for each in fsdp.BRANCHES:
+def cases() -> Iterator[tuple[str, TrainingSpec, Any]]:
+    for each in fsdp_checks.BRANCHES:
         (case,) = each.values
-        yield each.id, case.tiny_spec, partial(_on_fsdp, case.setup)
-    for each in megatron.PADDED:
+        yield each.id, case.tiny_spec, case.setup
+    for each in megatron_checks.PADDED:
         if any(mark.args == ("standard",) for mark in each.marks):
             (case,) = each.values
-            yield f"megatron-{each.id}", case.tiny_spec, partial(_on_megatron, case.setup)
+            yield f"megatron-{each.id}", case.tiny_spec, case.setup
 
 
-def closest(name: str, spec: TrainingSpec, run: Train, lab: Lab, folder: Path) -> Measurement:
+def closest(name: str, spec: TrainingSpec, setup: Any, lab: Lab, folder: Path) -> Measurement:
     """The traces stay in `folder`, so that a run that was stopped goes on where it was."""
     (generation,) = lab.generations
     ranks = Ranks(lab, generation, Evidence(folder, name), most_devices=4)
     kept = folder / f"{generation}-{name}-{spec.seed}.pickle"
-    if not kept.exists():
-        write_whole(kept, pickle.dumps(run(ranks, spec)))
     measure, path = Measure(), lab.settings.search_path
-    reference = reference_for(spec, ranks, Subjects(describe_subjects(path), path))
-    compare(measure, pickle.loads(kept.read_bytes()), reference)
+    trial = Trial(spec, setup, ranks, Subjects(describe_subjects(path), path), measure)
+    if not kept.exists():
+        write_whole(kept, pickle.dumps(trial.run(trial.programs.train)))
+    trial.against_reference(pickle.loads(kept.read_bytes())).everything()
     return max((each for each in measure.measurements if each.unit and each.limit), key=share)
 
 
@@ -84,9 +69,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch, contextlib.closing(lab):
         folder = args.keep or Path(scratch)
         (folder / "logs").mkdir(parents=True, exist_ok=True)
-        for name, spec, run in cases():
+        for name, spec, setup in cases():
             if spec.precision == "bf16" and args.only in name:
-                found = [closest(name, _reseeded(spec, seed), run, lab, folder) for seed in range(args.seeds)]
+                found = [closest(name, _reseeded(spec, seed), setup, lab, folder) for seed in range(args.seeds)]
                 top = max(found, key=share)
                 print(f"{name}: {' '.join(f'{share(each):.2f}' for each in found)}; {top.name} at {top.where}")
                 worst = max(worst, share(top))

@@ -25,9 +25,9 @@ from ascend_hil.job.record import GenerationRequest, Sync, steps_so_far, write
 from ascend_hil.models.info import ModelInfo
 from ascend_hil.models.toy_maker import auto_class
 from ascend_hil.subjects.verl_adapter.training import with_experts_stacked
-from ascend_hil.training.fsdp.shards import plain_name
 from ascend_hil.training.plain_names import as_loaded
 from ascend_hil.training.spec import merged
+from ascend_hil.training.trace import plain_name
 
 # A tiny model would never end by itself. A prompt's responses take these lengths in turn, so that they differ.
 _LENGTHS = (6, 2, 5, 3, 4)

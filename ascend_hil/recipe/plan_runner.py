@@ -20,7 +20,7 @@ from ascend_hil.record.model import Fault
 from ascend_hil.rollout.comparisons import Rollout
 from ascend_hil.subjects.lookup import Subjects
 from ascend_hil.text import one_line
-from ascend_hil.training.toys import toy_of
+from ascend_hil.training.reference import toy_of
 
 _LOADS_A_CRITIC = "verl/utils/model.py:load_valuehead_model"
 

@@ -8,7 +8,7 @@ from typing import Literal
 from ascend_hil.models.toy import Toy
 from ascend_hil.rollout.policies import DENSE, LORA, PolicyVersion, RolloutModel
 from ascend_hil.rollout.prompts import CACHE_BLOCK
-from ascend_hil.training.megatron.setups import MINDSPEED_OPTIONS, delta_rule_options
+from ascend_hil.training.setups import MINDSPEED_OPTIONS, delta_rule_options
 from ascend_hil.training.spec import Lora
 
 VERSIONS = (1, 2)  # of the weights, one for each update

@@ -58,7 +58,7 @@ def watched(model: nn.Module | list[nn.Module], spec: TrainingSpec, passes: list
 
 
 def _norms(stages: list[nn.Module], layers: int) -> Iterator[tuple[int, nn.Module]]:
-    """Each with the part whose output it takes, as layers.py numbers them."""
+    """Yields each norm with the part whose output it takes, as divergence.Parts numbers them."""
     for name, module in (each for stage in stages for each in stage.named_modules()):
         if layer := _LAYER.search(name := name.replace("_fsdp_wrapped_module.", "")):
             index = getattr(module, "layer_number", int(layer[1]) + 1) - 1  # Megatron's names restart in each stage
@@ -70,7 +70,7 @@ def _norms(stages: list[nn.Module], layers: int) -> Iterator[tuple[int, nn.Modul
 
 
 def _on_host(tensor: Tensor) -> Tensor:
-    """Without waiting for the device, which could hide a race between its streams."""
+    """It does not wait for the device, because that could hide a race between its streams."""
     return tensor.detach().to("cpu", non_blocking=True, copy=True)
 
 

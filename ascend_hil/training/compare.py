@@ -29,13 +29,13 @@ _SMALLEST = 1e-30
 
 
 def compare(measure: Measure, traces: Sequence[Trace], reference: Reference) -> None:
-    """Everything, at every step."""
+    """Compares everything, at every step."""
     Comparison(measure, traces, reference).everything()
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """For a narrow check, such as one that shows a known defect. Steps count from 0 here, and from 1 in names."""
+    """A narrow check calls single methods, and the others `everything`. Steps count from 0, but from 1 in messages."""
 
     measure: Measure
     traces: Sequence[Trace]
@@ -53,7 +53,7 @@ class Comparison:
             self.step(step)
 
     def step(self, step: int) -> None:
-        """The quantities that the engine must report, and any other that a rank brings."""
+        """Compares the quantities that the engine must report, and any other that a rank reports."""
         found = [trace.steps[step] for trace in self.traces]
         for quantity in dict.fromkeys(chain([LOG_PROBS], *(each.tokens for each in found))):
             self.tokens(step, quantity)
@@ -122,7 +122,7 @@ class Comparison:
         self._record_share(name, "distance-from-known-error", errors, limits.GRADIENTS)
 
     def weights(self, step: int) -> None:
-        """By their change since the start: relative to the weights themselves, even a wholly wrong step is small."""
+        """Compares their change since the start. Beside the weights themselves, even a wholly wrong step is small."""
 
         def change(trace: Trace) -> Tensors:
             return {key: after - trace.initial[key].astype(float) for key, after in trace.steps[step].weights.items()}
@@ -141,14 +141,14 @@ class Comparison:
         self.measure.each_at_most(name, errors, self._rounding, quantity="loaded-weights")
 
     def _required_scalars(self, step: int) -> list[str]:
-        """All that the reference has, but for a term of the loss that is off, which verl need not compute."""
+        """All that the reference has, except the terms of the loss with weight 0, which verl need not compute."""
         ppo = self.reference.spec.ppo
         weights = {ENTROPY_TERM: ppo.entropy_bonus, KL_TERM: ppo.kl_penalty} if ppo else {}
         computed = self.reference.exact.steps[step].scalars
         return [LOSS, GRADIENT_NORM, *(name for name in computed if weights.get(name) != 0)]
 
     def _locate(self, step: int, quantity: str, worst: Place) -> None:
-        """Names the first wrong layer for a quantity that is over its limit. A check keeps its earliest."""
+        """Names the first wrong layer for a quantity that is over its limit. A check keeps the first such name."""
         if self.measure.divergence:
             return
         search = LayerSearch(self.traces, self.reference, step)
@@ -207,7 +207,7 @@ class Comparison:
             self._locate(step, quantity, worst_of(errors))
 
     def _wrong_gradients(self, step: int) -> dict[Place, float]:
-        """Those that are missing are left to `gradients`, which reports them."""
+        """Leaves out missing gradients, because `gradients` reports those."""
         exact, rounded = self._expected(lambda trace: trace.steps[step].gradients)
         scales, most = _scales(exact, rounded), self._most(limits.GRADIENTS)
         errors = {
@@ -232,7 +232,7 @@ class Comparison:
 def same_tensors(
     measure: Measure, name: str, found: Tensors, expected: Tensors, limit: float = 0, quantity: str = ""
 ) -> None:
-    """For copies, which may differ by a rounding at most."""
+    """Compares tensors that should be copies. They may differ by one rounding at most."""
     _require_same_layout(name, list(found.items()), expected)
     errors = {Place(key): _distance(values, expected[key]) for key, values in found.items()}
     measure.each_at_most(name, errors, limit, quantity=quantity)

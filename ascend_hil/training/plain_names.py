@@ -1,4 +1,4 @@
-"""From the names and layout of a published checkpoint to those that transformers holds its tensors under."""
+"""Converts a published checkpoint's tensors to the names and layout that they have in a loaded transformers model."""
 
 import torch
 import transformers
@@ -8,7 +8,7 @@ from ascend_hil.models.toy_maker import auto_class, parsed
 
 
 def as_loaded(config: Config, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """By transformers' own loader. Adapters, a critic's head and names that it has no use for stay as they are."""
+    """Uses transformers' own loader. Adapters, a critic's head and tensors that it does not use stay as they are."""
     settings = parsed(config)
     kind = auto_class(config)._model_mapping[type(settings)]
     with torch.device("meta"):

@@ -1,4 +1,4 @@
-"""The right answer for a spec, computed once and kept under a hash of all that it depends on."""
+"""The right answer for a spec, computed once and cached under a hash of all that it depends on."""
 
 import dataclasses
 import fcntl
@@ -17,8 +17,10 @@ from ascend_hil.files import write_whole
 from ascend_hil.lab.launcher import Ranks
 from ascend_hil.models.checkpoint import Checkpoint
 from ascend_hil.models.info import ModelInfo
+from ascend_hil.models.shrinking import Scale
+from ascend_hil.models.toy import Toy
 from ascend_hil.paths import cache_dir
-from ascend_hil.ranks import RankModule
+from ascend_hil.ranks import Program, RankModule
 from ascend_hil.subjects.lookup import Subjects
 from ascend_hil.training import limits
 from ascend_hil.training.spec import Precision, TrainingSpec
@@ -28,9 +30,10 @@ reference_programs = RankModule(
     "ascend_hil.training.reference_model", device=False, without=("verl", "fla", "causal_conv1d", "kernels")
 )
 
-Kept = TypeVar("Kept")
+Cached = TypeVar("Cached")
 
-_OUR_SOURCES = ("activations", "batches", "objectives", "reference_model", "spec", "side_losses", "trace")
+_VARIANTS = "ascend_hil.training.reference_variants"
+_OUR_SOURCES = ("activations", "batches", "reference_model", "spec", "side_losses", "trace")
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Reference:
 
 def reference_for(spec: TrainingSpec, ranks: Ranks, subject: Subjects, adapters: Tensors | None = None) -> Reference:
     """`adapters` are LoRA matrices to start from, in place of seeded ones on every linear layer."""
-    transformers = subject.require("transformers", install="pip install transformers")
+    transformers = _transformers(subject)
     code = fingerprint_for(spec.model.info, subject)
     if adapters:
         code += xxhash.xxh3_128_hexdigest(b"".join(name.encode() + each.tobytes() for name, each in adapters.items()))
@@ -67,36 +70,49 @@ def reference_for(spec: TrainingSpec, ranks: Ranks, subject: Subjects, adapters:
 
 
 def reference_with_error(error: str, spec: TrainingSpec, ranks: Ranks, subject: Subjects) -> Reference:
-    """What a known defect makes of an fp32 spec. known_errors.py has the choices."""
-    transformers = subject.require("transformers", install="pip install transformers")
+    """The wrong result that a known defect gives for an fp32 spec. reference_variants.py lists the errors."""
+    transformers = _transformers(subject)
     code = fingerprint_for(spec.model.info, subject)
-    source = _hash_of([Path(__file__).with_name("known_errors.py")])
+    source = _hash_of([Path(__file__).with_name("reference_variants.py")])
     key = xxhash.xxh3_128_hexdigest(repr((spec, error, code, source)).encode())
-    program = dataclasses.replace(reference_programs.train, module="ascend_hil.training.known_errors")
+    program = reference_program(_VARIANTS, "train_with_error")
     trace = cached(key, lambda: ranks.run(program, spec, transformers, error, seconds=spec.seconds)[0])
     return Reference(spec, trace, None)
 
 
 def reference_from(adapters: Tensors, spec: TrainingSpec, ranks: Ranks, subject: Subjects) -> Reference:
-    """For an fp32 spec whose engine has drawn its own LoRA matrices. They come from a device, so it is not kept."""
-    transformers = subject.require("transformers", install="pip install transformers")
+    """For an fp32 spec whose engine has drawn its own LoRA matrices. They come from a device, so it is not cached."""
+    transformers = _transformers(subject)
     (trace,) = ranks.run(reference_programs.train, spec, "fp32", transformers, 0, adapters, seconds=spec.seconds)
     return Reference(spec, trace, None)
 
 
 def reference_near(traces: Sequence[Trace], spec: TrainingSpec, ranks: Ranks, subject: Subjects) -> Reference:
-    """For a checkpoint in fp32, among whose many experts some always tie. It follows a device, so it is not kept."""
-    transformers = subject.require("transformers", install="pip install transformers")
-    said = [
+    """For an fp32 checkpoint, some of whose many experts always tie. It follows a device, so it is not cached."""
+    transformers = _transformers(subject)
+    log_probs = [
         next(rows[index] for it in traces if index in (rows := it.steps[step].tokens.get(LOG_PROBS, {})))
         for step in range(spec.steps)
         for index in range(len(spec.lengths))
     ]
-    program = dataclasses.replace(reference_programs.train, module="ascend_hil.training.near_ties")
-    return Reference(spec, ranks.run(program, spec, transformers, said, seconds=spec.seconds)[0], None)
+    program = reference_program(_VARIANTS, "train_following_ties")
+    return Reference(spec, ranks.run(program, spec, transformers, log_probs, seconds=spec.seconds)[0], None)
 
 
-def cached(key: str, compute: Callable[[], Kept]) -> Kept:
+def reference_program(module: str, name: str) -> Program:
+    """A program that runs where the reference does: on the CPU, with neither verl nor torch_npu."""
+    return Program(module, name, reference_programs.train.imports)
+
+
+def toy_of(info: ModelInfo, scale: Scale, ranks: Ranks, subject: Subjects) -> Toy:
+    """A toy of any model that transformers knows, made once from its published config."""
+    rules = [file.read_bytes() for file in sorted(Path(models.__file__).parent.glob("*.py"))]
+    depends_on = info.name, info.config, scale, rules, fingerprint_for(info, subject)
+    key = xxhash.xxh3_128_hexdigest(repr(depends_on).encode())
+    return cached(key, lambda: ranks.run(reference_programs.make_toy, info.name, info.config, scale)[0])
+
+
+def cached(key: str, compute: Callable[[], Cached]) -> Cached:
     """Processes that want the same entry wait for the first. A damaged entry is computed again."""
     file = cache_dir("references") / key
     with file.with_suffix(".lock").open("w") as lock:
@@ -106,26 +122,30 @@ def cached(key: str, compute: Callable[[], Kept]) -> Kept:
         if checksum != xxhash.xxh3_128_digest(content):
             content = pickle.dumps(compute())
             write_whole(file, xxhash.xxh3_128_digest(content) + content)
-    kept: Kept = pickle.loads(content)
-    return kept
+    entry: Cached = pickle.loads(content)
+    return entry
 
 
 def fingerprint_for(info: ModelInfo, subject: Subjects) -> str:
-    """With the source of this model too. Its folder in transformers has the name of its type, or a part of it."""
-    transformers = subject.require("transformers", install="pip install transformers")
+    """Also covers this model's source. Its folder in transformers has the name of its type, or a part of it."""
+    transformers = _transformers(subject)
     own = sorted((transformers / "models" / info.config["model_type"].removesuffix("_text")).glob("*.py"))
     return code_fingerprint(transformers, subject.require("torch", install="make sim")) + _hash_of(own)
 
 
 @functools.cache
 def code_fingerprint(transformers: Path, torch: Path) -> str:
-    """Of our oracle, torch's build, and the source of transformers less its models."""
+    """A hash of our reference's source, torch's build, and the source of transformers without its models."""
     shared = [entry for entry in transformers.iterdir() if entry.name != "models"]
     folders = [*filter(Path.is_dir, shared), transformers / "models" / "auto"]
     theirs = [*transformers.glob("*.py"), *(file for folder in folders for file in folder.rglob("*.py"))]
     ours = [Path(__file__).with_name(f"{name}.py") for name in _OUR_SOURCES]
     ours += sorted(Path(models.__file__).parent.glob("*.py"))
     return f"{platform.machine()} {_hash_of([*ours, torch / 'version.py', *sorted(theirs)])}"
+
+
+def _transformers(subject: Subjects) -> Path:
+    return subject.require("transformers", install="pip install transformers")
 
 
 def _hash_of(files: Iterable[Path]) -> str:

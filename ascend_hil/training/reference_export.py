@@ -7,11 +7,10 @@ import torch
 from ascend_hil.models.toy_maker import auto_class
 from ascend_hil.ranks import Rank
 from ascend_hil.training.batches import batch
-from ascend_hil.training.fsdp.shards import plain_name
+from ascend_hil.training.exports import Snapshot
 from ascend_hil.training.reference_model import stored_buffers
-from ascend_hil.training.saved_models import Snapshot
 from ascend_hil.training.spec import TrainingSpec
-from ascend_hil.training.trace import LOG_PROBS, StepTrace, Trace, digests
+from ascend_hil.training.trace import LOG_PROBS, StepTrace, Trace, digests, plain_name
 
 
 def load(rank: Rank, spec: TrainingSpec, folder: Path) -> Snapshot:

@@ -1,10 +1,10 @@
-"""The oracle: plain transformers on the CPU, one sequence at a time, with no padding, packing or sharding.
+"""The reference: plain transformers on the CPU, one sequence at a time, with no padding, packing or sharding.
 
 It runs in a process that can import neither verl nor torch_npu.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -25,14 +25,19 @@ from ascend_hil.ranks import Rank
 from ascend_hil.training import side_losses
 from ascend_hil.training.activations import watched
 from ascend_hil.training.batches import Sample, batch
-from ascend_hil.training.objectives import loss_shares
-from ascend_hil.training.spec import Lora, Precision, TrainingSpec
+from ascend_hil.training.spec import VALUE_CLIP, Lora, Ppo, Precision, TrainingSpec
 from ascend_hil.training.trace import (
+    CRITIC_HEAD,
     ENTROPY,
+    ENTROPY_TERM,
     GRADIENT_NORM,
+    KL_TERM,
     LOG_PROBS,
+    LOSS,
     NEXT_RATE,
+    POLICY_LOSS,
     SQUARED_PROBS,
+    VALUES,
     StepTrace,
     Tensors,
     Trace,
@@ -53,7 +58,7 @@ def train(
     perturbation: int = 0,
     adapters: Tensors | None = None,
 ) -> Trace:
-    """`package` is the transformers that the caller files the result under. Each `perturbation` rounds otherwise.
+    """`package` is the transformers in the caller's cache key. Each `perturbation` gives other rounding errors.
 
     `adapters` are LoRA matrices to start from, in place of seeded ones on every linear layer.
     """
@@ -76,12 +81,40 @@ def train(
     return trace
 
 
+def train_critic(rank: Rank, spec: TrainingSpec, head: Tensors) -> Trace:
+    """A linear head on the last hidden states, with the clipped value loss.
+
+    A sample's advantages serve as its returns, and its ratios say how far the values have moved.
+    """
+    body = _load(spec, rank.folder).model
+    weights = dict(body.named_parameters("model"))
+    weights |= {name: torch.tensor(each).requires_grad_() for name, each in head.items()}
+    head_weight, head_bias = weights[f"{CRITIC_HEAD}weight"], weights.get(f"{CRITIC_HEAD}bias")
+    samples, step, total = batch(spec, 0), StepTrace({VALUES: {}}), 0.0
+    counted = sum(int(sample.counted.sum()) for sample in samples)
+    for index, sample in enumerate(samples):
+        with watched(body, spec, step.sequences):
+            hidden = body(input_ids=torch.from_numpy(sample.tokens)[None], use_cache=False).last_hidden_state[0]
+            every = nn.functional.linear(hidden, head_weight, head_bias)[:, 0]
+            new, returns = every[sample.prompt_length - 1 : -1], torch.from_numpy(sample.advantages)
+            old = new.detach() - torch.from_numpy(sample.log_ratio_to_old)
+            clipped = old + (new - old).clamp(-VALUE_CLIP, VALUE_CLIP)
+            errors = torch.maximum((new - returns) ** 2, (clipped - returns) ** 2)
+            loss = (errors * torch.from_numpy(sample.counted)).sum() / 2 / counted
+            loss.backward()
+        step.tokens[VALUES][index], total = new.detach().numpy(), total + loss.item()
+    gradients = {name: torch.zeros_like(each) if each.grad is None else each.grad for name, each in weights.items()}
+    norm = sum(each.double().square().sum().item() for each in gradients.values()) ** 0.5
+    step.scalars, step.gradients = {LOSS: total, GRADIENT_NORM: norm}, digests(gradients.items())
+    return Trace(steps={0: step})
+
+
 def make_toy(rank: Rank, name: str, published: Config, scale: Scale) -> Toy:
     return toy_maker.make(name, published, scale)
 
 
 def stored_buffers(model: nn.Module) -> Weights:
-    """In the checkpoint, and not trained, such as a router's bias."""
+    """The tensors that a checkpoint has and training leaves alone, such as a router's bias."""
     stored = model.state_dict()
     return {name: each for name, each in model.named_buffers() if name in stored}
 
@@ -142,7 +175,7 @@ def _optimizer(spec: TrainingSpec, trained: Weights) -> torch.optim.Optimizer:
 
 
 def _rounding(precision: Precision, perturbation: int) -> Rounding:
-    """Noise of a fraction of a rounding turns a few weights' roundings over, and with them all that follow."""
+    """Slight noise makes a few weights round the other way, which changes all later rounding errors."""
 
     def rounded(weight: torch.Tensor) -> torch.Tensor:
         if perturbation:
@@ -164,7 +197,7 @@ def _run_batch(spec: TrainingSpec, samples: list[Sample], model: nn.Module, roun
         ):
             outputs = _forward(model, sample, rounding)
             if spec.trains:
-                shares = loss_shares(spec.ppo, sample, samples, outputs)
+                shares = _loss_shares(spec.ppo, sample, samples, outputs)
                 sum(unreported, shares["loss"]).backward()
                 totals.update({name: share.item() for name, share in shares.items()})
         for quantity, values in outputs.items():
@@ -186,6 +219,41 @@ def _forward(model: nn.Module, sample: Sample, rounding: Rounding) -> dict[str, 
         ENTROPY: -(every.exp() * every).sum(-1).float(),
         SQUARED_PROBS: every.detach().exp().square().sum(-1).float(),
     }
+
+
+def _loss_shares(
+    ppo: Ppo | None, sample: Sample, samples: Sequence[Sample], outputs: dict[str, torch.Tensor]
+) -> dict[str, torch.Tensor]:
+    """What one sequence adds to the batch's loss and to each of its terms, written from their definitions."""
+    response = slice(sample.prompt_length - 1, None)
+    log_probs, entropy = outputs[LOG_PROBS][response], outputs[ENTROPY][response]
+    weights = torch.from_numpy(sample.counted) / _divisor(ppo.mean if ppo else "token-mean", sample, samples)
+    if ppo is None:
+        return {LOSS: -(weights * log_probs).sum()}
+    moved = log_probs - log_probs.detach()  # zero, with the gradient of the log-probs
+    to_reference = moved + torch.from_numpy(sample.log_ratio_to_reference)
+    policy = (weights * _policy_loss(ppo, sample, moved)).sum()
+    bonus = (weights * entropy).sum()
+    penalty = (weights * ((-to_reference).exp() + to_reference - 1)).sum()
+    loss = policy - ppo.entropy_bonus * bonus + ppo.kl_penalty * penalty
+    return {LOSS: loss, POLICY_LOSS: policy, ENTROPY_TERM: bonus, KL_TERM: penalty}
+
+
+def _divisor(mean: str, sample: Sample, samples: Sequence[Sample]) -> int:
+    return {
+        "token-mean": sum(int(each.counted.sum()) for each in samples),
+        "seq-mean-token-mean": len(samples) * max(1, int(sample.counted.sum())),
+        "seq-mean-token-sum": len(samples),
+    }[mean]
+
+
+def _policy_loss(ppo: Ppo, sample: Sample, moved: torch.Tensor) -> torch.Tensor:
+    ratio = (moved + torch.from_numpy(sample.log_ratio_to_old)).exp()
+    advantages = torch.from_numpy(sample.advantages)
+    clipped = torch.where(
+        advantages >= 0, ratio.clamp(max=1 + ppo.clip_high), ratio.clamp(1 - ppo.clip_low, ppo.clip_dual)
+    )
+    return -advantages * clipped * (torch.from_numpy(sample.importance) if ppo.weighted else 1)
 
 
 def _update(

@@ -10,6 +10,8 @@ from ascend_hil.models.toy import Model
 
 Precision = Literal["fp32", "bf16"]
 
+VALUE_CLIP = 0.3  # how far the critic's loss lets a value move from the old one
+
 
 @dataclass(frozen=True)
 class AdamW:
@@ -20,7 +22,7 @@ class AdamW:
     # scale, and turns rounding noise into whole steps.
     epsilon: float = 1e-3
     weight_decay: float = 0.1
-    decays_vectors: bool = True  # Megatron spares biases and tensors of one dimension
+    decays_vectors: bool = True  # Megatron does not decay biases or other tensors of one dimension
     clip: float = 0.5  # below the gradient norm of every tiny model
     schedule: Literal["constant", "cosine"] = "constant"
     warm_up_steps: int = 0
@@ -99,7 +101,7 @@ class TrainingSpec:
 
     @property
     def learning_rate(self) -> float:
-        """The peak. A trained model would diverge at the tiny ones' rate, and magnify rounding."""
+        """The peak rate. At the rate of the tiny models, a trained model would diverge and magnify rounding."""
         return 1e-5 if isinstance(self.model, Checkpoint) else 3e-3
 
     @property
@@ -109,7 +111,7 @@ class TrainingSpec:
 
 
 def merged(weights: dict[str, Any], scale: float) -> dict[str, Any]:
-    """Each LoRA adapter added into its layer's weight."""
+    """Adds each LoRA adapter into its layer's weight."""
     whole = {name: each for name, each in weights.items() if ".lora_" not in name}
     for name in (name for name in weights if ".lora_A." in name):
         layer, up = name.replace(".lora_A.", "."), weights[name.replace(".lora_A.", ".lora_B.")]

@@ -1,5 +1,6 @@
 """What a training run leaves for comparison. Tensors go under their transformers names, with experts stacked."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,10 +13,13 @@ from ascend_hil.training.spec import Precision
 LOG_PROBS, ENTROPY, SQUARED_PROBS = "log-probs", "entropy", "sum of squared probabilities"
 LOSS, GRADIENT_NORM, NEXT_RATE = "loss", "gradient norm", "next learning rate"
 POLICY_LOSS, ENTROPY_TERM, KL_TERM = "policy loss", "entropy term", "KL term"
+VALUES = "values"  # what a critic gives for each token
+CRITIC_HEAD = "head."  # how the names of the weights in a critic's head begin
 
 KEPT_WHOLE = 1 << 15  # elements; every tensor of a tiny model is smaller
 _FOLDED_LENGTH = 2053  # a prime, so that no row or column of a matrix folds onto itself
 _ROWS_AT_ONCE = 2048
+_WRAPPERS = re.compile(r"_fsdp_wrapped_module\.|base_model\.model\.|base_layer\.|default\.")
 
 Tensors = dict[str, np.ndarray]
 
@@ -28,7 +32,7 @@ class Activations:
     gradients: np.ndarray | None = None
 
 
-Pass = dict[int, Activations]  # by part, as layers.py numbers them
+Pass = dict[int, Activations]  # by part, as divergence.Parts numbers them
 
 
 @dataclass
@@ -50,13 +54,18 @@ class Trace:
     weights_in: Precision = "fp32"  # bf16 where the engine shows only rounded weights
 
 
+def plain_name(name: str) -> str:
+    """A tensor's name without the parts that FSDP and peft add."""
+    return _WRAPPERS.sub("", name)
+
+
 def digests(tensors: Iterable[tuple[str, Any]]) -> Tensors:
     """Digests of torch tensors, which are taken one at a time so that a large model is never held twice."""
     return {name: digest(tensor.detach().cpu().float().numpy()) for name, tensor in tensors}
 
 
 def digest(values: np.ndarray) -> np.ndarray:
-    """A small tensor whole. A large one is cut into rows, which are added up with random signs.
+    """A small tensor is kept whole. A large one is cut into rows, which are added up with random signs.
 
     That fold is linear and counts every element, so the distance between two digests estimates the distance between
     their tensors, to a few percent.

@@ -1,38 +1,78 @@
-"""A case on this node: its launches, and the comparison of what they bring back."""
+"""A case on this node: it launches rank programs, and compares their traces with the reference."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ascend_hil.evidence import Measure
 from ascend_hil.lab.launcher import Ranks
 from ascend_hil.models.checkpoint import Checkpoint
-from ascend_hil.ranks import Program
+from ascend_hil.ranks import Imports, Program
 from ascend_hil.subjects.lookup import Subjects
 from ascend_hil.training.compare import Comparison
-from ascend_hil.training.reference import reference_for, reference_near
+from ascend_hil.training.reference import Reference, reference_for, reference_near, reference_programs
 from ascend_hil.training.spec import TrainingSpec
-from ascend_hil.training.trace import Trace
+from ascend_hil.training.trace import CRITIC_HEAD, GRADIENT_NORM, LOSS, VALUES, Trace
+
+
+@dataclass(frozen=True)
+class EnginePrograms:
+    """Names rank programs as a RankModule does, but they share the engine's imports, which take many seconds."""
+
+    imports: Imports
+    module: str = "ascend_hil.training.programs"
+
+    def of(self, module: str) -> "EnginePrograms":
+        """The programs of another module, on the same engine."""
+        return replace(self, module=module)
+
+    def __getattr__(self, name: str) -> Program:
+        if name.startswith(("_", "pytest")):  # pytest inspects whatever a test module holds
+            raise AttributeError(name)
+        return Program(self.module, name, self.imports)
 
 
 @dataclass
 class Trial:
     spec: TrainingSpec
-    setup: Any  # of either engine
+    setup: Any  # an FsdpSetup or a MegatronSetup
     ranks: Ranks
     subject: Subjects
     measure: Measure
-    compiles: bool = False  # every launch may compile kernels
+
+    @property
+    def programs(self) -> EnginePrograms:
+        """Those in programs.py, on this trial's engine."""
+        return EnginePrograms(self.setup.imports)
+
+    def train_and_compare(self, shared: bool = False) -> Comparison:
+        """Trains on the devices. The check then says what to compare, most often `everything()`."""
+        return self.against_reference(self.run(self.programs.train, shared=shared))
 
     def run(self, program: Program, *args: Any, compiles: bool = False, shared: bool = False) -> list[Any]:
-        """Cases share no launch: verl and MindSpeed patch the whole process, so one could hide another's fault."""
+        """Calls `program(rank, spec, setup, *args)` on each rank. With `shared`, equal calls take one launch.
+
+        Different cases never share one: verl and MindSpeed patch the process, so one could hide another's fault.
+        """
         self.measure.observe("model", self.spec.model.name)
-        how = {"count": self.setup.ranks, "seconds": self.spec.seconds, "compiles": compiles or self.compiles}
+        how = {"count": self.setup.ranks, "seconds": self.spec.seconds, "compiles": compiles or self.setup.compiles}
         return self.ranks.run(program, self.spec, self.setup, *args, shared=shared, **how)
 
     def against_reference(self, traces: Sequence[Trace], spec: TrainingSpec | None = None) -> Comparison:
         spec = spec or self.spec
-        model, is_whole = spec.model, all(len(each.steps) == spec.steps for each in traces)
-        if isinstance(model, Checkpoint) and model.info.experts and spec.precision == "fp32" and is_whole:
+        model, has_every_step = spec.model, all(len(each.steps) == spec.steps for each in traces)
+        if isinstance(model, Checkpoint) and model.info.experts and spec.precision == "fp32" and has_every_step:
             return Comparison(self.measure, traces, reference_near(traces, spec, self.ranks, self.subject))
         return Comparison(self.measure, traces, reference_for(spec, self.ranks, self.subject))
+
+    def check_critic(self, *, values_only: bool = False) -> None:
+        """Trains a critic for one step. verl draws its head at random, so the reference starts from the engine's."""
+        traces = self.run(self.programs.train_critic)
+        head = {name: each for trace in traces for name, each in trace.initial.items() if name.startswith(CRITIC_HEAD)}
+        (exact,) = self.ranks.run(reference_programs.train_critic, self.spec, head, seconds=self.spec.seconds)
+        comparison = Comparison(self.measure, traces, Reference(replace(self.spec, steps=1), exact, None))
+        comparison.tokens(0, VALUES)
+        if not values_only:
+            comparison.scalar(0, LOSS)
+            comparison.scalar(0, GRADIENT_NORM)
+            comparison.gradients(0)

@@ -21,8 +21,8 @@ def assert_alike(members, what, fact):
     having = defaultdict(list)
     for member in members:
         having[fact(member)].append(member.name)
-    told = "; ".join(f"{value} on {', '.join(names)}" for value, names in having.items())
-    assert len(having) == 1, f"the nodes differ in {what}: {told}"
+    listing = "; ".join(f"{value} on {', '.join(names)}" for value, names in having.items())
+    assert len(having) == 1, f"the nodes differ in {what}: {listing}"
 
 
 def release_of(member, package):

@@ -3,11 +3,11 @@
 import pytest
 
 from ascend_hil.models.tiny import DENSE
+from ascend_hil.training.cases import fsdp
 from ascend_hil.training.compare import Comparison
-from ascend_hil.training.fsdp.setups import SDPA, FsdpSetup
 from ascend_hil.training.reference import reference_for
+from ascend_hil.training.setups import SDPA, FsdpSetup
 from ascend_hil.training.spec import TrainingSpec
-from suites.fsdp.trial import programs
 from suites.transfer.deliveries import EnginePlan, assert_delivered
 from suites.transfer.launches import engines
 from suites.transfer.payloads import LONG_RUN
@@ -17,7 +17,7 @@ from suites.transfer.payloads import LONG_RUN
 def test_fsdp_step_across_nodes(members, ranks, subject, measure):
     """With its shards on two nodes, Qwen3.5 gets the log-probs, gradients and weights of plain transformers."""
     spec = TrainingSpec(DENSE)
-    traces = ranks.run(programs.train, spec, FsdpSetup(ranks=2, attention=SDPA), count=2, nodes=members[:2])
+    traces = ranks.run(fsdp.programs.train, spec, FsdpSetup(ranks=2, attention=SDPA), count=2, nodes=members[:2])
     Comparison(measure, traces, reference_for(spec, ranks, subject)).everything()
 
 

@@ -1,11 +1,11 @@
-"""What every FSDP check does: launch a case, and compare its traces with the reference."""
+"""The fixture `trial`: the check's `case` on this node."""
 
 import pytest
 
 from ascend_hil.checks import Measure, Ranks, Subjects
 from ascend_hil.models.checkpoint import ModelChoice
-from suites.fsdp.cases import Case
-from suites.fsdp.trial import Trial
+from ascend_hil.training.cases import Case
+from ascend_hil.training.trial import Trial
 
 
 @pytest.fixture(autouse=True)

@@ -2,12 +2,7 @@ import pytest
 
 from ascend_hil.checks import require_release
 from ascend_hil.subjects.features import VALUE_HEAD
-from ascend_hil.training.critic import as_critics, compare_critic
-from ascend_hil.training.saved_models import program_in
-from suites.fsdp.cases import cases
-from suites.fsdp.trial import programs
-
-train = program_in("suites.fsdp.critic", "train", beside=programs.train)
+from ascend_hil.training.cases import CriticCase, fsdp
 
 
 @pytest.fixture
@@ -20,19 +15,17 @@ def trial(case, trial):
 
 @pytest.mark.parametrize(
     "case",
-    as_critics(
-        [
-            *cases("dense fsdp1 2ranks padded dynamic | ppo flash"),
-            *cases("dense fsdp2 2ranks padded dynamic recompute offload | ppo flash", level="full"),
-        ]
-    ),
+    [
+        *fsdp.cases("dense fsdp1 2ranks padded dynamic | ppo flash", kind=CriticCase),
+        *fsdp.cases("dense fsdp2 2ranks padded dynamic recompute offload | ppo flash", level="full", kind=CriticCase),
+    ],
 )
 def test_critic_matches_plain_transformers(trial):
     """Every token's value, the reported loss and every gradient are those of a linear head on the plain model."""
-    compare_critic(trial, train)
+    trial.check_critic()
 
 
-@pytest.mark.parametrize("case", as_critics(cases("dense fsdp1 1rank packed | ppo flash rows:37,13")))
+@pytest.mark.parametrize("case", fsdp.cases("dense fsdp1 1rank packed | ppo flash rows:37,13", kind=CriticCase))
 def test_packed_sequences_of_a_critic_do_not_see_each_other(trial):
     """Packing is verl's default. Each sequence's values are those that it has alone."""
-    compare_critic(trial, train, values_only=True)
+    trial.check_critic(values_only=True)

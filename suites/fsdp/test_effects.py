@@ -1,17 +1,17 @@
 import pytest
 
 from ascend_hil.checks import expect
+from ascend_hil.training.cases import fsdp
 from ascend_hil.training.effects import assert_takes_effect, toggles
-from ascend_hil.training.saved_models import program_in
 from ascend_hil.training.setups import ACTOR, ROLLOUT
 from ascend_hil.training.trial import Trial
-from suites.fsdp.cases import case_of
-from suites.fsdp.trial import programs
+
+programs = fsdp.programs.of("suites.fsdp.programs")
 
 ENGINE = f"{ACTOR}.fsdp_config"
 
 TOGGLES = toggles(
-    case_of,
+    fsdp,
     "dense fsdp1 2ranks padded sdpa sft rows:9,22,13,7 micro1",
     f"{ACTOR}.strategy=fsdp2",
     f"{ACTOR}.ppo_micro_batch_size_per_gpu=2",
@@ -33,7 +33,7 @@ TOGGLES = toggles(
     f"flash packed no_linear_attention {ACTOR}.ulysses_sequence_parallel_size=2",
 )
 
-ASKS_FOR_MUCH = case_of(
+THREE_OPTIONS = fsdp.case_of(
     f"dense fsdp1 1rank padded sdpa sft bf16 pictures rows:44,9 {ACTOR}.optim.clip_grad=1.0"  # verl's default
     f" {ACTOR}.grad_clip=0.25 {ACTOR}.freeze_vision_tower=True {ENGINE}.dtype=float16"
 )
@@ -44,22 +44,18 @@ ASKED = {
 }
 
 
-def effects(name):
-    return program_in("suites.fsdp.effects", name, beside=programs.train)
-
-
 @pytest.mark.level("full")
 @pytest.mark.devices(2)
 @pytest.mark.parametrize("toggle", TOGGLES)
 def test_option_changes_what_a_step_runs(toggle, ranks):
     """It changes no result, so only the operators and collectives of a step show that verl does not ignore it."""
-    assert_takes_effect(toggle, TOGGLES, ranks, effects("operations"))
+    assert_takes_effect(toggle, TOGGLES, ranks)
 
 
 @pytest.mark.parametrize("option", ASKED)
 def test_option_does_what_it_says(option, ranks, subject, measure):
     """Gradients are clipped to grad_clip, a frozen vision tower stays as it was, and layers compute in dtype."""
-    trial = Trial(ASKS_FOR_MUCH.tiny_spec, ASKS_FOR_MUCH.setup, ranks, subject, measure)
+    trial = Trial(THREE_OPTIONS.tiny_spec, THREE_OPTIONS.setup, ranks, subject, measure)
     fact, wanted = ASKED[option]
-    found = trial.run(effects("describe_a_step"), shared=True)[0][fact]
+    found = trial.run(programs.describe_a_step, shared=True)[0][fact]
     expect(found == wanted, f"{option} asks for {fact}={wanted}, and the step has {found}", **{fact: found})

@@ -2,22 +2,21 @@
 
 import pytest
 
+from ascend_hil.training.cases import fsdp
 from ascend_hil.training.reference import reference_with_error
-from suites.fsdp.cases import cases
-from suites.fsdp.trial import programs
 
 
 @pytest.mark.parametrize(
     "case",
     [
-        *cases("dense fsdp1 1rank padded sdpa | forward_only 1step rows:24,24"),
-        *cases("dense fsdp1 1rank packed flash | forward_only 1step equal_rows", level="full"),
+        *fsdp.cases("dense fsdp1 1rank padded sdpa | forward_only 1step rows:24,24"),
+        *fsdp.cases("dense fsdp1 1rank packed flash | forward_only 1step equal_rows", level="full"),
     ],
 )
 def test_rows_of_one_length_keep_their_positions(case, trial, ranks, subject, measure):
     """After verl has removed the padding, Qwen3.5's four rows of position ids still give the right log-probs."""
     trial.spec = case.tiny_spec
-    comparison = trial.against_reference(trial.run(programs.train))
+    comparison = trial.train_and_compare()
     comparison.tokens(0)
     if measure.over_limit():
         comparison.log_probs_with_known_error(reference_with_error("cut-positions", trial.spec, ranks, subject))
@@ -26,10 +25,10 @@ def test_rows_of_one_length_keep_their_positions(case, trial, ranks, subject, me
 @pytest.mark.parametrize(
     "case",
     [
-        *cases("dense fsdp1 1rank padded sdpa ppo | 1step rows:24,24,24,23"),
-        *cases("dense fsdp1 2ranks packed flash sft pictures | 1step rows:48,48,48,48", level="full"),
+        *fsdp.cases("dense fsdp1 1rank padded sdpa ppo | 1step rows:24,24,24,23"),
+        *fsdp.cases("dense fsdp1 2ranks packed flash sft pictures | 1step rows:48,48,48,48", level="full"),
     ],
 )
 def test_rows_of_nearly_one_length_or_from_the_collator_train_right(trial):
     """One shorter sequence in a PPO batch is enough. The SFT trainer's collator needs none."""
-    trial.against_reference(trial.run(programs.train)).everything()
+    trial.train_and_compare().everything()

@@ -4,12 +4,11 @@ import pytest
 
 from ascend_hil.checks import Mismatch
 from ascend_hil.models.tensor_table import published_shapes
-from ascend_hil.training.compare import same_tensors
-from ascend_hil.training.limits import ROUNDING
-from ascend_hil.training.saved_names import without_nesting
+from ascend_hil.training.cases import fsdp
+from ascend_hil.training.exports import compare_export, without_nesting
 from ascend_hil.training.setups import MODEL
-from suites.fsdp.cases import cases
-from suites.fsdp.trial import programs
+
+programs = fsdp.programs.of("suites.fsdp.programs")
 
 _ADAPTERS_EVERYWHERE = f"padded sdpa sft 4rows {MODEL}.exclude_modules=null"
 
@@ -24,20 +23,15 @@ def assert_published_names(export, spec):
         pytest.fail(f"the export lacks {len(missing)} of a Qwen3.5 checkpoint's names, such as {missing[0]}")
 
 
-def compare_values(measure, rank, export):
-    name = f"rank {rank}: error in exported weights"
-    same_tensors(measure, name, export.found, export.expected, ROUNDING[export.precision], "exported-weights")
-
-
 @pytest.mark.parametrize(
     "case",
     [
-        *cases(
+        *fsdp.cases(
             "moe fsdp2 2ranks padded flash sft cosine offload_policy",
             "moe fsdp1 2ranks padded flash micro4 sft cosine offload",
             "dense fsdp2 2ranks packed flash micro4 sft lora merged recompute offload",
         ),
-        *cases(
+        *fsdp.cases(
             "dense fsdp1 1rank padded sdpa sft",
             "dense fsdp2 4ranks hybrid padded sdpa sft offload",
             "moe fsdp1 2ranks padded sdpa sft lora merged",
@@ -51,27 +45,27 @@ def test_export_for_rollout_is_the_trained_model(trial, measure):
     trial.against_reference(traces).everything()
     for rank, export in enumerate(exports):
         assert_published_names(export, trial.spec)
-        compare_values(measure, rank, export)
+        compare_export(measure, rank, export)
 
 
 @pytest.mark.parametrize(
     "case",
     [
-        *cases(f"dense fsdp2 1rank lora merged | {_ADAPTERS_EVERYWHERE}"),
-        *cases(f"dense fsdp1 2ranks lora merged | {_ADAPTERS_EVERYWHERE}", level="full"),
+        *fsdp.cases(f"dense fsdp2 1rank lora merged | {_ADAPTERS_EVERYWHERE}"),
+        *fsdp.cases(f"dense fsdp1 2ranks lora merged | {_ADAPTERS_EVERYWHERE}", level="full"),
     ],
 )
 def test_merged_export_has_the_adapters_of_the_vision_tower(trial, measure):
     """By default verl puts adapters on the vision tower too. The rollout gets every one of them merged in."""
     for rank, (_, export) in enumerate(trial.run(programs.train_around_an_export)):
-        compare_values(measure, rank, export)
+        compare_export(measure, rank, export)
 
 
 @pytest.mark.parametrize(
     "case",
     [
-        *cases("dense fsdp1 2ranks padded sdpa micro4 sft lora"),
-        *cases("moe fsdp2 2ranks padded sdpa sft lora offload", level="full"),
+        *fsdp.cases("dense fsdp1 2ranks padded sdpa micro4 sft lora"),
+        *fsdp.cases("moe fsdp2 2ranks padded sdpa sft lora offload", level="full"),
     ],
 )
 def test_export_of_lora_is_the_trained_adapters(trial, measure):
@@ -79,12 +73,12 @@ def test_export_of_lora_is_the_trained_adapters(trial, measure):
     traces, exports = zip(*trial.run(programs.train_around_an_export), strict=True)
     trial.against_reference(traces).everything()
     for rank, export in enumerate(exports):
-        compare_values(measure, rank, export)
+        compare_export(measure, rank, export)
 
 
 @pytest.mark.parametrize(
     "case",
-    [*cases("dense fsdp1 2ranks padded sdpa sft"), *cases("moe fsdp2 2ranks padded sdpa sft", level="full")],
+    [*fsdp.cases("dense fsdp1 2ranks padded sdpa sft"), *fsdp.cases("moe fsdp2 2ranks padded sdpa sft", level="full")],
 )
 def test_saved_hf_model_is_the_trained_model(trial, folder, measure):
     """The `hf_model` part of a checkpoint has a published checkpoint's names, and the trained values."""
@@ -92,5 +86,5 @@ def test_saved_hf_model_is_the_trained_model(trial, folder, measure):
     export = trial.run(programs.save_for_transformers, folder)[0]
     measure.observe("one key for each expert", export.split_experts)
     # Values first, so that the known defect in the names hides no fault in them.
-    compare_values(measure, 0, replace(export, found={without_nesting(name): it for name, it in export.found.items()}))
+    compare_export(measure, 0, replace(export, found={without_nesting(name): it for name, it in export.found.items()}))
     assert_published_names(export, trial.spec)

@@ -5,19 +5,20 @@ from dataclasses import replace
 import pytest
 
 from ascend_hil.training import limits
-from suites.fsdp.cases import cases
-from suites.fsdp.trial import programs
+from ascend_hil.training.cases import fsdp
+
+programs = fsdp.programs.of("suites.fsdp.programs")
 
 _HEAD = "lm_head.weight"
 _ONE_STEP = "1step 4rows unclipped"  # so that a wrong gradient spreads to no other tensor
-_UNTIED = cases(f"dense untied fsdp2 2ranks padded sdpa fused sft | {_ONE_STEP}")
+_UNTIED = fsdp.cases(f"dense untied fsdp2 2ranks padded sdpa fused sft | {_ONE_STEP}")
 
 
 @pytest.mark.parametrize(
     "case",
     [
         *_UNTIED,
-        *cases(
+        *fsdp.cases(
             f"dense untied fsdp1 2ranks padded sdpa fused sft | {_ONE_STEP}",
             f"dense untied fsdp2 2ranks micro1 packed flash fused ppo | {_ONE_STEP}",
             f"dense untied fsdp2 2ranks micro1 packed flash fused sft bf16 late_sync | {_ONE_STEP}",
@@ -28,7 +29,7 @@ _UNTIED = cases(f"dense untied fsdp2 2ranks padded sdpa fused sft | {_ONE_STEP}"
 def test_untied_head_gets_the_gradient_of_all_ranks(case, trial, measure):
     """The gradient of an output layer with a weight of its own counts every rank's sequences."""
     trial.spec = case.tiny_spec  # a checkpoint of yours may be tied
-    comparison = trial.against_reference(trial.run(programs.train, shared=True))
+    comparison = trial.train_and_compare(shared=True)
     replace(comparison, tensors=lambda name: name == _HEAD).gradients(0)
 
 
@@ -36,7 +37,7 @@ def test_untied_head_gets_the_gradient_of_all_ranks(case, trial, measure):
 def test_untied_head_leaves_every_other_tensor_right(case, trial):
     """With such a head, log-probs and all other gradients and weights are those of plain transformers."""
     trial.spec = case.tiny_spec
-    comparison = trial.against_reference(trial.run(programs.train, shared=True))
+    comparison = trial.train_and_compare(shared=True)
     comparison = replace(comparison, tensors=lambda name: name != _HEAD)
     comparison.tokens(0)
     comparison.gradients(0)

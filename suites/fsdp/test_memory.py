@@ -2,15 +2,16 @@
 
 import pytest
 
-from suites.fsdp.cases import cases
-from suites.fsdp.trial import programs
+from ascend_hil.training.cases import fsdp
+
+programs = fsdp.programs.of("suites.fsdp.programs")
 
 
 @pytest.mark.parametrize(
     "case",
     [
-        *cases("moe fsdp2 2ranks offload | 1step 4rows"),
-        *cases(
+        *fsdp.cases("moe fsdp2 2ranks offload | 1step 4rows"),
+        *fsdp.cases(
             "moe fsdp1 2ranks offload | 1step 4rows",
             "moe fsdp1 2ranks offload hybrid | 1step 4rows",
             "moe fsdp2 2ranks offload_policy | 1step 4rows",

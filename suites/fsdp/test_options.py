@@ -2,22 +2,23 @@ from dataclasses import replace
 
 import pytest
 
-from suites.fsdp.cases import cases
-from suites.fsdp.trial import programs
+from ascend_hil.training.cases import fsdp
+
+programs = fsdp.programs.of("suites.fsdp.programs")
 
 NPU_PATCH = "verl.models.transformers.npu_patch"
 
 
 @pytest.mark.parametrize(
     "case",
-    cases(
+    fsdp.cases(
         "moe fsdp1 2ranks padded sdpa bf16 recompute offload", "dense fsdp2 2ranks padded sdpa bf16 recompute offload"
     ),
 )
 def test_npu_patches_and_memory_options_take_effect(trial):
     """verl's NPU kernels are in place, and sharding, bf16, recomputation and offload happen. No result shows these."""
     trial.spec = replace(trial.spec, lengths=(9, 12, 7, 15))
-    for observed in trial.run(programs.watch):
+    for observed in trial.run(programs.observe_options):
         assert observed.patched_from == dict.fromkeys(observed.patched_from, NPU_PATCH)
         assert observed.passes == [("eval", "bfloat16"), ("train", "bfloat16"), ("train", "bfloat16")]
         assert observed.reduced_in_fp32

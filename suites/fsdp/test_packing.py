@@ -2,17 +2,18 @@ from dataclasses import replace
 
 import pytest
 
+from ascend_hil.training.cases import fsdp
 from ascend_hil.training.reference import reference_with_error
 from ascend_hil.training.trace import LOG_PROBS
-from suites.fsdp.cases import cases
-from suites.fsdp.trial import programs
+
+programs = fsdp.programs.of("suites.fsdp.programs")
 
 
 @pytest.mark.parametrize(
     "case",
     [
-        *cases("dense fsdp1 1rank packed stock_kernel flash micro4 forward_only"),
-        *cases("moe fsdp2 1rank packed stock_kernel sdpa micro4 forward_only", level="full"),
+        *fsdp.cases("dense fsdp1 1rank packed stock_kernel flash micro4 forward_only"),
+        *fsdp.cases("moe fsdp2 1rank packed stock_kernel sdpa micro4 forward_only", level="full"),
     ],
 )
 def test_packed_sequences_do_not_see_each_other(trial, ranks, subject, measure):
@@ -30,7 +31,7 @@ def test_packed_sequences_do_not_see_each_other(trial, ranks, subject, measure):
 @pytest.mark.optional("fla")
 @pytest.mark.parametrize(
     "case",
-    cases(
+    fsdp.cases(
         "dense fsdp2 2ranks ulysses2 4layers packed stock_kernel flash sft",
         # The cuts fall inside a row, two tokens after the start of one, and between two.
         "dense fsdp1 4ranks ulysses4 4layers packed gathering_kernel flash ppo | 1step micro4 rows:38,13,9,20",
@@ -40,4 +41,4 @@ def test_packed_sequences_do_not_see_each_other(trial, ranks, subject, measure):
 def test_ulysses_carries_linear_attention_across_ranks_with_fla(trial, subject):
     """A row that is cut between ranks trains as a whole one. For linear attention verl needs fla to do it."""
     subject.require("fla", install="pip install flash-linear-attention")
-    trial.against_reference(trial.run(programs.train)).everything()
+    trial.train_and_compare().everything()

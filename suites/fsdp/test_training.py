@@ -3,14 +3,15 @@ from dataclasses import replace
 
 import pytest
 
-from suites.fsdp.cases import cases
+from ascend_hil.training.cases import fsdp
 from suites.fsdp.pairs import PAIRS
-from suites.fsdp.trial import programs
+
+programs = fsdp.programs.of("suites.fsdp.programs")
 
 pytestmark = pytest.mark.any_family
 
 # Between them, and with the cases of the other checks, these take every branch of the engine's inputs and outputs.
-BRANCHES = cases(
+BRANCHES = fsdp.cases(
     "moe 4layers fsdp1 2ranks packed flash dynamic ppo temperatures pictures recompute cosine",
     "dense fsdp1 2ranks padded sdpa ppo_seq_mean temperatures pictures recomputed_entropy warm_up",
     "dense fsdp1 4ranks hybrid packed varlen_kernel bucketed flash ppo temperature chunked_entropy unclipped",
@@ -24,13 +25,13 @@ BRANCHES = cases(
 )
 # Checkpoints shaped like the published ones, and batches at the edges of what a rollout returns.
 _LIKE_JOBS = [
-    *cases(
+    *fsdp.cases(
         "moe fsdp2 2ranks packed flash ppo_seq_mean published 1kv_head short_rows empty_responses late_sync",
         "dense fsdp1 2ranks padded flash ppo untied published short_rows empty_responses late_sync",
         "dense fsdp2 1rank packed flash fused ppo long_row 1step",
         "dense fsdp2 3ranks padded sdpa sft 1step",
     ),
-    *cases(
+    *fsdp.cases(
         "dense fsdp2 2ranks padded flash fused sft 4rows",
         "dense fsdp2 2ranks padded flash bf16 bf16_weights sft 4rows 1step",
         "moe fsdp1 2ranks packed flash bf16 bf16_weights ppo 4rows 1step",
@@ -44,29 +45,31 @@ _LIKE_JOBS = [
 ]
 
 
-@pytest.mark.parametrize("case", cases("dense fsdp2 foreach 2ranks padded sdpa sft", level="quick"))
+@pytest.mark.parametrize("case", fsdp.cases("dense fsdp2 foreach 2ranks padded sdpa sft", level="quick"))
 def test_one_step_matches_plain_transformers(trial):
     """One step through verl's TrainingWorker gives the log-probs, loss, gradients and weights of plain transformers."""
     trial.spec = replace(trial.spec, steps=1, lengths=(81, 22, 37, 13))
-    trial.against_reference(trial.run(programs.train)).everything()
+    trial.train_and_compare().everything()
 
 
-@pytest.mark.parametrize("case", [*BRANCHES, *_LIKE_JOBS, *cases(*PAIRS.lines, level="full")])
+@pytest.mark.parametrize("case", [*BRANCHES, *_LIKE_JOBS, *fsdp.cases(*PAIRS.lines, level="full")])
 def test_training_matches_plain_transformers(trial):
     """At each step every token's log-prob and entropy, the loss, every gradient and every weight are right."""
-    trial.against_reference(trial.run(programs.train)).everything()
+    trial.train_and_compare().everything()
 
 
 @pytest.mark.parametrize(
     "case",
-    cases("moe fsdp1 2ranks padded flash micro1 forward_only", "dense fsdp2 2ranks padded sdpa dynamic forward_only"),
+    fsdp.cases(
+        "moe fsdp1 2ranks padded flash micro1 forward_only", "dense fsdp2 2ranks padded sdpa dynamic forward_only"
+    ),
 )
 def test_reference_policy_matches_plain_transformers(trial):
     """An engine built for forward passes alone, with its weights on the host, gives the right log-probs."""
-    trial.against_reference(trial.run(programs.train)).everything()
+    trial.train_and_compare().everything()
 
 
-@pytest.mark.parametrize("case", cases("dense fsdp2 1rank padded sdpa micro4 lora"))
+@pytest.mark.parametrize("case", fsdp.cases("dense fsdp2 1rank padded sdpa micro4 lora"))
 def test_lora_model_without_its_adapters_is_the_base_model(trial):
     """With LoRA, verl gets the reference policy by turning the adapters off. That gives the base model's log-probs."""
     base = replace(trial.spec, lora=None, trains=False, steps=1)
@@ -76,8 +79,8 @@ def test_lora_model_without_its_adapters_is_the_base_model(trial):
 @pytest.mark.parametrize(
     "case",
     [
-        *cases("dense fsdp1 2ranks padded sdpa micro4 sft"),
-        *cases("dense fsdp2 2ranks padded sdpa micro4 sft", level="full"),
+        *fsdp.cases("dense fsdp1 2ranks padded sdpa micro4 sft"),
+        *fsdp.cases("dense fsdp2 2ranks padded sdpa micro4 sft", level="full"),
     ],
 )
 def test_batch_that_overflows_on_one_rank_is_skipped_by_all(trial):

@@ -1,24 +1,23 @@
+"""Where trained weights go: to a saved model, through verl's merger, and to the host and back."""
+
 import pytest
 
-from ascend_hil.training.saved_models import assert_is_the_trained_model, program_in
+from ascend_hil.training.cases import fsdp
+from ascend_hil.training.exports import assert_is_the_trained_model
 from ascend_hil.training.setups import ACTOR, ROLLOUT
-from suites.fsdp.cases import cases
-from suites.fsdp.trial import programs
+
+programs = fsdp.programs.of("suites.fsdp.programs")
 
 HF_MODEL = f"{ACTOR}.checkpoint.save_contents=[hf_model]"
 SHARDS = f"{ACTOR}.checkpoint.save_contents=[model]"
 SMALL = f"sft padded sdpa rows:9,22,13,7 {ROLLOUT}.name=hf"
 
 
-def ways_out(name):
-    return program_in("suites.fsdp.ways_out", name, beside=programs.train)
-
-
 @pytest.mark.parametrize(
     "case",
     [
-        *cases(f"moe fsdp1 2ranks published | {SMALL} {HF_MODEL}"),
-        *cases(
+        *fsdp.cases(f"moe fsdp1 2ranks published | {SMALL} {HF_MODEL}"),
+        *fsdp.cases(
             f"dense fsdp2 2ranks published offload | {SMALL} {HF_MODEL}",
             f"dense fsdp2 4ranks hybrid untied offload_policy | {SMALL} micro1 {HF_MODEL}",
             f"dense fsdp1 1rank fused | {SMALL} {HF_MODEL}",
@@ -29,15 +28,15 @@ def ways_out(name):
 )
 def test_hf_model_loads_in_plain_transformers(trial, folder):
     """It has every trained tensor and the generation config, and gives the trainer's log-probs."""
-    trained = trial.run(ways_out("train_and_save"), folder)
+    trained = trial.run(trial.programs.train_and_save, folder)
     assert_is_the_trained_model(trial, folder / "huggingface", trained)
 
 
 @pytest.mark.parametrize(
     "case",
     [
-        *cases(f"moe fsdp2 2ranks published | {SMALL} {SHARDS}", f"dense fsdp2 2ranks lora | {SMALL} {SHARDS}"),
-        *cases(
+        *fsdp.cases(f"moe fsdp2 2ranks published | {SMALL} {SHARDS}", f"dense fsdp2 2ranks lora | {SMALL} {SHARDS}"),
+        *fsdp.cases(
             f"dense fsdp1 2ranks | {SMALL} {SHARDS}",
             f"dense fsdp2 4ranks hybrid untied | {SMALL} micro1 {SHARDS}",
             f"moe fsdp1 1rank | {SMALL} {SHARDS}",
@@ -47,37 +46,38 @@ def test_hf_model_loads_in_plain_transformers(trial, folder):
 )
 def test_merged_checkpoint_loads_in_plain_transformers(trial, folder, ranks):
     """From the ranks' shards, verl.model_merger writes the trained model, with its adapters and generation config."""
-    trained = trial.run(ways_out("train_and_save"), folder / "shards")
-    merge = program_in("ascend_hil.training.verl_saving", "merge", beside=programs.train)
-    ranks.run(merge, "fsdp", folder / "shards", folder / "merged", seconds=trial.spec.seconds)
+    trained = trial.run(trial.programs.train_and_save, folder / "shards")
+    ranks.run(trial.programs.run_merger, "fsdp", folder / "shards", folder / "merged", seconds=trial.spec.seconds)
     assert_is_the_trained_model(trial, folder / "merged", trained)
 
 
 @pytest.mark.parametrize(
     "case",
-    [*cases(f"dense fsdp1 2ranks hybrid | {SMALL}"), *cases(f"dense fsdp2 2ranks | {SMALL}", level="full")],
+    [*fsdp.cases(f"dense fsdp1 2ranks hybrid | {SMALL}"), *fsdp.cases(f"dense fsdp2 2ranks | {SMALL}", level="full")],
 )
 def test_weights_that_are_put_aside_come_back(trial):
     """Decoupled PPO gets old log-probs from an earlier step's weights, and training then goes on unharmed."""
-    traces, older = zip(*trial.run(ways_out("train_around_older_weights")), strict=True)
+    traces, older = zip(*trial.run(trial.programs.train_around_older_weights), strict=True)
     trial.against_reference(traces).everything()
     trial.against_reference(older).tokens(0, label="log-probs of the older weights")
 
 
-@pytest.mark.parametrize("case", cases(f"dense fsdp1 2ranks | {SMALL}", level="full"))
+@pytest.mark.parametrize("case", fsdp.cases(f"dense fsdp1 2ranks | {SMALL}", level="full"))
 def test_forward_pass_uses_the_weights_that_came_back(trial):
     """With verl's default fsdp_size too, no copy of the older weights stays in use."""
-    traces, older = zip(*trial.run(ways_out("train_around_older_weights")), strict=True)
+    traces, older = zip(*trial.run(trial.programs.train_around_older_weights), strict=True)
     trial.against_reference(older).tokens(0, label="log-probs of the older weights", known_as="older-log-probs")
     trial.against_reference(traces).weights(0)
     trial.against_reference(traces).tokens(1)
 
 
 @pytest.mark.parametrize(
-    "case", [*cases(f"dense fsdp1 1rank lora | {SMALL}"), *cases(f"dense fsdp1 1rank | {SMALL}", level="full")]
+    "case",
+    [*fsdp.cases(f"dense fsdp1 1rank lora | {SMALL}"), *fsdp.cases(f"dense fsdp1 1rank | {SMALL}", level="full")],
 )
 def test_worker_wakes_the_rollout_before_each_update(trial):
     """The weights' memory wakes first and the KV cache's last. With LoRA, the base model goes only once."""
-    first, later = (["load model", "load adapters"], ["load adapters"]) if trial.spec.lora else [["load model"]] * 2
-    calls = trial.run(ways_out("update_a_rollout_twice"))[0]
+    first = ["load model", "load adapters"] if trial.spec.lora else ["load model"]
+    later = ["load adapters"] if trial.spec.lora else ["load model"]
+    calls = trial.run(programs.update_a_rollout_twice)[0]
     assert calls == ["wake weights", *first, "wake kv_cache", "wake weights", *later, "wake kv_cache"]

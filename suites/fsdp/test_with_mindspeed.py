@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from ascend_hil.checks import NotCovered, RankModule, absent
-from suites.fsdp.cases import cases
+from ascend_hil.training.cases import fsdp
 
 programs = RankModule("suites.fsdp.with_mindspeed")
 
@@ -13,7 +13,7 @@ programs = RankModule("suites.fsdp.with_mindspeed")
 @pytest.mark.optional("mindspeed", "megatron-core")
 @pytest.mark.parametrize(
     "case",
-    cases(
+    fsdp.cases(
         "dense fsdp2 2ranks padded flash bf16 real_heads sft",
         "moe fsdp1 1rank packed flash micro4 bf16 real_heads ppo",
     ),

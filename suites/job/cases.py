@@ -10,7 +10,7 @@ from ascend_hil.job.record import CLASS_TOOL, DENSE, FEW_PROCESSES, FUNCTION_TOO
 from ascend_hil.models.tiny import REAL_LINEAR_HEAD, TinyModel
 from ascend_hil.rollout.setups import under
 from ascend_hil.subjects.megatron import MEGATRON
-from ascend_hil.training.megatron.setups import MINDSPEED_OPTIONS, delta_rule_options
+from ascend_hil.training.setups import MINDSPEED_OPTIONS, delta_rule_options
 
 ACTOR, REF, MODEL, ROLLOUT = (f"actor_rollout_ref.{part}" for part in ("actor", "ref", "model", "rollout"))
 CORRECTION = "algorithm.rollout_correction"

@@ -1,27 +1,34 @@
-"""The rank programs of the Megatron checks."""
+"""The rank programs that only Megatron has. ascend_hil/training/programs.py has those of both engines."""
 
 import contextlib
 import dataclasses
+import sys
+from itertools import pairwise
 from pathlib import Path
 
 import torch
 from safetensors import safe_open
 
 from ascend_hil.checks import Rank
+from ascend_hil.lab.batches import CallResult, attempt
+from ascend_hil.models.tiny import REAL_LINEAR_HEAD
 from ascend_hil.subjects.verl_adapter import megatron as adapter
-from ascend_hil.training import memory
-from ascend_hil.training.megatron import shards
-from ascend_hil.training.megatron.conversion import Returned
-from ascend_hil.training.megatron.setups import MegatronSetup
-from ascend_hil.training.megatron.worker import start_trainer
+from ascend_hil.training.exports import ExportedTensor, Snapshot
+from ascend_hil.training.megatron_engine import tensors_for_rollout
+from ascend_hil.training.programs import save, watch_peak
+from ascend_hil.training.setups import ACTOR, MegatronSetup, override
 from ascend_hil.training.spec import TrainingSpec
 from ascend_hil.training.trace import StepTrace, Tensors, Trace, digests
+from ascend_hil.training.verl_steps import start_trainer
+from suites.runtime.formulas import gated_delta_rule
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
+_RESULTS = ("output", "gradient of q", "gradient of k", "gradient of v", "gradient of g", "gradient of beta")
+_HEADS = 2
 
 
 def describe_engine(rank: Rank, spec: TrainingSpec, setup: MegatronSetup) -> dict[str, object]:
-    engine = start_trainer(rank.folder, spec, setup).worker.engine
+    engine = start_trainer(rank.folder, spec, setup).engine.verl
     parameters = [parameter for chunk in engine.module for parameter in chunk.parameters()]
     classes = {type(module) for chunk in engine.module for module in chunk.modules()}
     return {
@@ -36,32 +43,97 @@ def describe_engine(rank: Rank, spec: TrainingSpec, setup: MegatronSetup) -> dic
     }
 
 
-def train(rank: Rank, spec: TrainingSpec, setup: MegatronSetup) -> Trace:
-    with adapter.refusals_as_not_applicable():
-        return _labelled(start_trainer(rank.folder, spec, setup).run(), spec)
-
-
 def train_and_merge(rank: Rank, spec: TrainingSpec, setup: MegatronSetup) -> tuple[Trace, Tensors]:
-    """With LoRA. Also what verl then sends to the rollout engine."""
+    """For LoRA. It also gives what verl then sends to the rollout engine."""
     trainer = start_trainer(rank.folder, spec, setup)
-    return trainer.run(), digests(shards.for_rollout(trainer.worker.engine))
-
-
-def bytes_held_between_calls(rank: Rank, spec: TrainingSpec, setup: MegatronSetup) -> dict[str, int]:
-    return memory.held_between_calls(start_trainer(rank.folder, spec, setup))
+    return trainer.run(), digests(tensors_for_rollout(trainer.engine))
 
 
 def peaks_before_the_model(rank: Rank, spec: TrainingSpec, setup: MegatronSetup, lengths: tuple[int, ...]) -> list[int]:
     """For a row of each length, the most bytes that verl takes to prepare a forward pass. The model never runs."""
     trainer, peaks = start_trainer(rank.folder, spec, setup), []
-    trainer.worker.engine.module[0].register_forward_pre_hook(_stop_at_the_model)
+    trainer.engine.verl.module[0].register_forward_pre_hook(_stop_at_the_model)
     for length in lengths:
         trainer.spec = dataclasses.replace(spec, lengths=(length,))
-        peak_so_far = memory.watch_peak()
+        peak_so_far = watch_peak()
         with contextlib.suppress(_ReachedTheModel):
             trainer.infer(0)
         peaks.append(peak_so_far())
     return peaks
+
+
+def convert(rank: Rank, spec: TrainingSpec, setup: MegatronSetup) -> list[ExportedTensor]:
+    """Load the checkpoint into Megatron, and export it again."""
+    engine = start_trainer(rank.folder, spec, setup).engine
+    files = [safe_open(file, "pt") for file in Path(engine.verl.model_config.local_path).glob("*.safetensors")]
+    holder = {name: file for file in files for name in file.keys()}  # noqa: SIM118  (not a dict)
+    tensors = []
+    for name, tensor in engine.weights():
+        original = holder[name].get_tensor(name) if name in holder else None
+        tensors.append(_compared(name, tensor.cpu(), original, _DTYPES[spec.precision]))
+    return tensors
+
+
+def train_and_checkpoint(rank: Rank, spec: TrainingSpec, setup: MegatronSetup, folder: Path) -> Trace:
+    """Takes all steps but the last."""
+    if setup.engine_options.get("use_dist_checkpointing"):  # such an engine also starts from a distributed checkpoint
+        converted = folder.with_name("converted")
+        converted.mkdir(exist_ok=True)
+        source = start_trainer(rank.folder, dataclasses.replace(spec, trains=False), MegatronSetup(setup.layout))
+        adapter.save_converted(source.engine.verl, str(converted))
+        setup = _starting_from(setup, str(converted))
+    trainer = start_trainer(rank.folder, spec, setup)
+    trace = trainer.run(range(spec.steps - 1))
+    trainer.worker.save_checkpoint(str(folder), global_step=spec.steps - 1)
+    return trace
+
+
+def resume(rank: Rank, spec: TrainingSpec, setup: MegatronSetup, folder: Path, loads: tuple[str, ...]) -> StepTrace:
+    """Takes the last step. An engine that does not load the weights with the rest starts from them."""
+    if setup.engine_options.get("use_dist_checkpointing"):
+        start = folder.with_name("converted") if "model" in loads else adapter.distributed_weights_in(str(folder))
+        setup = _starting_from(setup, str(start))
+    trainer = start_trainer(rank.folder, spec, setup, override(f"{ACTOR}.checkpoint.load_contents", loads))
+    with torch.no_grad():  # only in fp32 are the optimizer's shards views of the parameters themselves
+        trainer.worker.load_checkpoint(str(folder), del_local_after_load=False)
+    return trainer.step(spec.steps - 1)
+
+
+def save_distributed(rank: Rank, spec: TrainingSpec, setup: MegatronSetup, folder: Path) -> Snapshot:
+    """With `use_dist_checkpointing`, an engine would also need a distributed checkpoint to start from."""
+    trainer = start_trainer(rank.folder, spec, setup)
+    trainer.engine.verl.checkpoint_mananager.use_dist_checkpointing = True
+    return save(trainer, folder)
+
+
+def delta_rule_errors(rank: Rank, spec: TrainingSpec, setup: MegatronSetup) -> tuple[str, dict[str, float]]:
+    """The module that supplies the engine's delta rule, and the relative error of each of its results."""
+    (model,) = start_trainer(rank.folder, spec, setup).engine.verl.module
+    layer = next(module for module in model.modules() if type(module).__name__.endswith("GatedDeltaNet"))
+    kernel = vars(layer).get("gated_delta_rule") or sys.modules[type(layer).__module__].chunk_gated_delta_rule
+    ends = torch.tensor([0, *spec.lengths]).cumsum(0)
+    *inputs, upstream = _delta_rule_inputs(
+        *((1, int(ends[-1])) if setup.packed else (len(spec.lengths), max(spec.lengths)))
+    )
+
+    q, k, v, g, beta = on_device = [each.to("npu").requires_grad_() for each in inputs]
+    output, _ = kernel(q, k, v, g=g, beta=beta, **({"cu_seqlens": ends.to("npu")} if setup.packed else {}))
+    found = output, *torch.autograd.grad(output, on_device, upstream.to("npu"))
+
+    exact = [each.double().requires_grad_() for each in inputs]
+    spans = pairwise(ends.tolist() if setup.packed else [0, None])
+    output = torch.cat([gated_delta_rule(*(each[:, start:end] for each in exact)) for start, end in spans], 1)
+    expected = output, *torch.autograd.grad(output, exact, upstream.double())
+
+    errors = ((ours.cpu() - right).norm() / right.norm() for ours, right in zip(found, expected, strict=True))
+    return kernel.__module__, {name: error.item() for name, error in zip(_RESULTS, errors, strict=True)}
+
+
+def sum_in_float64(rank: Rank, spec: TrainingSpec, setup: MegatronSetup) -> CallResult:
+    """Each rank adds 1."""
+    start_trainer(rank.folder, spec, setup)
+    total = torch.ones(1, dtype=torch.float64, device="npu")
+    return attempt(lambda: torch.distributed.all_reduce(total) or total.item())
 
 
 class _ReachedTheModel(Exception):
@@ -72,56 +144,23 @@ def _stop_at_the_model(*_: object) -> None:
     raise _ReachedTheModel
 
 
-def convert(rank: Rank, spec: TrainingSpec, setup: MegatronSetup) -> list[Returned]:
-    """Load the checkpoint into Megatron, and export it again."""
-    engine = start_trainer(rank.folder, spec, setup).worker.engine
-    files = [safe_open(file, "pt") for file in Path(engine.model_config.local_path).glob("*.safetensors")]
-    holder = {name: file for file in files for name in file.keys()}  # noqa: SIM118  (not a dict)
-    returned = []
-    for name, tensor in shards.weights(engine):
-        original = holder[name].get_tensor(name) if name in holder else None
-        returned.append(_compared(name, tensor.cpu(), original, _DTYPES[spec.precision]))
-    return returned
-
-
-def train_and_save(rank: Rank, spec: TrainingSpec, setup: MegatronSetup, folder: Path) -> Trace:
-    """All steps but the last."""
-    if setup.engine_options.get("use_dist_checkpointing"):  # such an engine also starts from a distributed checkpoint
-        converted = folder.with_name("converted")
-        converted.mkdir(exist_ok=True)
-        source = start_trainer(rank.folder, dataclasses.replace(spec, trains=False), MegatronSetup(setup.layout))
-        adapter.save_converted(source.worker.engine, str(converted))
-        setup = _starting_from(setup, str(converted))
-    trainer = start_trainer(rank.folder, spec, setup)
-    trace = trainer.run(range(spec.steps - 1))
-    trainer.worker.save_checkpoint(str(folder), global_step=spec.steps - 1)
-    return _labelled(trace, spec)
-
-
-def resume(rank: Rank, spec: TrainingSpec, setup: MegatronSetup, folder: Path, loads: tuple[str, ...]) -> StepTrace:
-    """The last step. An engine that does not load the weights with the rest starts from them."""
-    if setup.engine_options.get("use_dist_checkpointing"):
-        start = folder.with_name("converted") if "model" in loads else adapter.distributed_weights_in(str(folder))
-        setup = _starting_from(setup, str(start))
-    trainer = start_trainer(rank.folder, spec, setup, loads)
-    with torch.no_grad():  # only in fp32 are the optimizer's shards views of the parameters themselves
-        trainer.worker.load_checkpoint(str(folder), del_local_after_load=False)
-    return trainer.step(spec.steps - 1)
-
-
 def _starting_from(setup: MegatronSetup, weights: str) -> MegatronSetup:
     return dataclasses.replace(setup, engine_options=setup.engine_options | {"dist_checkpointing_path": weights})
 
 
-def _labelled(trace: Trace, spec: TrainingSpec) -> Trace:
-    """In bf16, Megatron exports the rounded weights and not the optimizer's fp32 copies."""
-    return dataclasses.replace(trace, weights_in=spec.precision)
-
-
-def _compared(name: str, tensor: torch.Tensor, original: torch.Tensor | None, dtype: torch.dtype) -> Returned:
+def _compared(name: str, tensor: torch.Tensor, original: torch.Tensor | None, dtype: torch.dtype) -> ExportedTensor:
     if original is None or original.shape != tensor.shape:
-        return Returned(name, tuple(tensor.shape))
+        return ExportedTensor(name, tuple(tensor.shape))
     found, expected = tensor.float().contiguous(), original.to(dtype).float()
     changed = found.view(torch.int32) != expected.view(torch.int32)
     change = (found - expected).abs() / expected.abs().clamp(min=1)
-    return Returned(name, tuple(tensor.shape), int(changed.sum()), change.max().item())
+    return ExportedTensor(name, tuple(tensor.shape), int(changed.sum()), change.max().item())
+
+
+def _delta_rule_inputs(rows: int, tokens: int) -> tuple[torch.Tensor, ...]:
+    """q, k, v, g, beta and the output's gradient, in the dtypes that the layer gives them."""
+    generator = torch.Generator().manual_seed(0)
+    q, k, v, upstream = torch.randn(4, rows, tokens, _HEADS, REAL_LINEAR_HEAD, generator=generator)
+    g, beta = torch.rand(2, rows, tokens, _HEADS, generator=generator)
+    q, k = (torch.nn.functional.normalize(each, dim=-1) for each in (q, k))
+    return q.bfloat16(), k.bfloat16(), v.bfloat16(), -0.1 * g, beta.bfloat16(), upstream.bfloat16()

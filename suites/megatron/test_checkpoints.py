@@ -2,13 +2,13 @@ import dataclasses
 
 import pytest
 
-from ascend_hil.training.cases import Case
-from ascend_hil.training.megatron.setups import RESUMABLE
-from suites.megatron.cases import programs, with_user_model
-from suites.megatron.words import case_of, cases
+from ascend_hil.training.cases import Case, megatron
+from ascend_hil.training.setups import RESUMABLE
+
+programs = megatron.programs.of("suites.megatron.programs")
 
 _JOB = "4layers 4rows cosine"
-_RESHARDABLE = case_of(f"dense {_JOB} micro4 reshardable")
+_RESHARDABLE = megatron.case_of(f"dense {_JOB} micro4 reshardable")
 _full = pytest.mark.level("full")
 
 
@@ -17,9 +17,10 @@ def check_resuming(trial_of, model, folder):
     """Save after the first step, take the second in new processes, and compare both with an uninterrupted run."""
 
     def check(case, resuming, loads):
-        spec = with_user_model(model, with_user_model(model, case.tiny_spec, case.setup), resuming.setup)
+        spec = case.spec(model)
+        resuming.setup.require_suited(spec.model.info)
         trial, saved = trial_of(Case(spec, case.setup)), folder / "step-1"
-        before = trial.run(programs.train_and_save, saved)
+        before = trial.run(programs.train_and_checkpoint, saved)
         after = trial_of(Case(spec, resuming.setup)).run(programs.resume, saved, loads)
         pairs = zip(before, after, strict=True)
         traces = [dataclasses.replace(trace, steps=trace.steps | {1: step}) for trace, step in pairs]
@@ -29,15 +30,15 @@ def check_resuming(trial_of, model, folder):
 
 
 def _moving(model, saving, resuming, *marks):
-    layouts = (case_of(f"{model} {layout} {_JOB} reshardable") for layout in (saving, resuming))
+    layouts = (megatron.case_of(f"{model} {layout} {_JOB} reshardable") for layout in (saving, resuming))
     return pytest.param(*layouts, id=f"{model} {saving} to {resuming}".replace(" ", "-"), marks=marks)
 
 
 @pytest.mark.parametrize(
     "case",
     [
-        *cases(f"dense one-rank | {_JOB} micro4 offload"),
-        *cases(f"moe ep2 | {_JOB} offload", f"dense dp2 distributed | {_JOB}", level="full"),
+        *megatron.cases(f"dense one-rank | {_JOB} micro4 offload"),
+        *megatron.cases(f"moe ep2 | {_JOB} offload", f"dense dp2 distributed | {_JOB}", level="full"),
     ],
 )
 def test_checkpoint_resumes_in_the_same_layout(case, check_resuming):

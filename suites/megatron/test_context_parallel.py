@@ -4,10 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from ascend_hil.training.cases import megatron
 from ascend_hil.training.reference import reference_for
 from ascend_hil.training.spec import Router
-from suites.megatron.cases import programs
-from suites.megatron.words import cases
 
 _WHOLE_PARTS = "rows:68,12,24,16"  # each of two ranks gets two equal parts of a row, so these need no padding
 
@@ -15,8 +14,8 @@ _WHOLE_PARTS = "rows:68,12,24,16"  # each of two ranks gets two equal parts of a
 @pytest.mark.parametrize(
     "case",
     [
-        *cases("dense cp2 packed | ppo_seq_mean rows:67,9,22,14,13,37,30,20 1step"),
-        *cases(
+        *megatron.cases("dense cp2 packed | ppo_seq_mean rows:67,9,22,14,13,37,30,20 1step"),
+        *megatron.cases(
             f"moe cp2 tp2 ep4 packed | 8experts 4linear_heads recompute {_WHOLE_PARTS}",
             f"dense cp2 dp2 packed | ppo {_WHOLE_PARTS}",
             "dense cp2 padded | ppo 1step 4rows",
@@ -26,22 +25,20 @@ _WHOLE_PARTS = "rows:68,12,24,16"  # each of two ranks gets two equal parts of a
 )
 def test_rows_cut_between_ranks_train_as_whole_ones(case, trial_of):
     """Attention and the recurrent state cross the cuts, and the gradients have the scale of the whole batch's loss."""
-    trial = trial_of(case)
-    trial.against_reference(trial.run(programs.train)).everything()
+    trial_of(case).train_and_compare().everything()
 
 
-@pytest.mark.parametrize("case", cases("dense cp2 packed | 1step 4rows", level="full"))
+@pytest.mark.parametrize("case", megatron.cases("dense cp2 packed | 1step 4rows", level="full"))
 def test_every_token_counts_in_the_scale_of_the_gradients(case, trial_of):
     """The gradients are right also where the ranks cannot share a micro-batch's tokens evenly."""
-    trial = trial_of(case)
-    trial.against_reference(trial.run(programs.train)).gradients(0)
+    trial_of(case).train_and_compare().gradients(0)
 
 
-@pytest.mark.parametrize("case", cases(f"moe cp2 ep2 packed | z_loss 1step {_WHOLE_PARTS}"))
+@pytest.mark.parametrize("case", megatron.cases(f"moe cp2 ep2 packed | z_loss 1step {_WHOLE_PARTS}"))
 def test_z_loss_keeps_its_weight(case, trial_of, ranks, subject, measure):
     """The router's z-loss weighs as much against the main loss as it does without context parallelism."""
     trial = trial_of(case)
-    comparison = trial.against_reference(trial.run(programs.train))
+    comparison = trial.train_and_compare()
     comparison.gradients(0)
     if measure.over_limit():
         shrunk = replace(trial.spec, router=Router(z=trial.spec.router.z / case.setup.layout.cp))

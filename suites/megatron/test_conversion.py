@@ -1,14 +1,15 @@
 import pytest
 
-from ascend_hil.training.megatron.conversion import compare_with_checkpoint
-from suites.megatron.cases import programs
-from suites.megatron.words import cases
+from ascend_hil.training.cases import megatron
+from ascend_hil.training.exports import compare_with_checkpoint
+
+programs = megatron.programs.of("suites.megatron.programs")
 
 
 @pytest.mark.parametrize(
     "case",
     [
-        *cases(
+        *megatron.cases(
             "dense one-rank | untied 4layers forward_only",
             "dense tp2 | untied 4layers forward_only",
             "dense pp2 | 4layers forward_only",
@@ -16,7 +17,7 @@ from suites.megatron.words import cases
             "moe ep2 | 4layers forward_only",
             "moe tp2 etp2 | 4layers forward_only",
         ),
-        *cases(
+        *megatron.cases(
             "dense dp2 | 4layers forward_only",
             "dense tp2 without-sp | 4layers forward_only",
             "moe one-rank | 4layers forward_only",

@@ -1,16 +1,14 @@
 import pytest
 
+from ascend_hil.training.cases import megatron
 from ascend_hil.training.effects import assert_takes_effect, toggles
-from ascend_hil.training.saved_models import program_in
 from ascend_hil.training.setups import ACTOR
-from suites.megatron.cases import programs
-from suites.megatron.words import case_of
 
 ENGINE = f"{ACTOR}.megatron"
 
 # Every case is launched on the two ranks of the first, and data parallelism takes those that no other axis does.
 TOGGLES = toggles(
-    case_of,
+    megatron,
     "sft rows:9,22,13,7 micro1",
     *("moe dp2 ep2", "dp2 dynamic", "dp2 recompute", "dp2 chunked_entropy", "dp2 bf16 real_heads published-optimizer"),
     *("tp2", "pp2", "tp2 without-sp"),
@@ -19,9 +17,9 @@ TOGGLES = toggles(
     f"dp2 {ENGINE}.param_offload=True",
     f"dp2 {ENGINE}.param_offload=True {ENGINE}.optimizer_offload=True",
 )
-# A launch for each, as a known defect of the pinned bridge ends it.
+# Each of these has its own launch, because a known defect of the pinned bridge ends that launch.
 APART = toggles(
-    case_of,
+    megatron,
     "sft rows:9,22,13,7 micro1",
     "4layers pp2 virtual-stages",
     f"moe tp2 etp2 {ENGINE}.expert_tensor_parallel_size=1",
@@ -33,6 +31,5 @@ APART = toggles(
 @pytest.mark.parametrize("toggle", [*TOGGLES, *APART])
 def test_option_changes_what_a_step_runs(toggle, ranks):
     """It changes no result, so only the operators and collectives of a step show that verl does not ignore it."""
-    program = program_in("suites.megatron.effects", "operations", beside=programs.train)
     among = [each for each in APART if each.values[0] == toggle] or TOGGLES
-    assert_takes_effect(toggle, among, ranks, program, compiles=True)
+    assert_takes_effect(toggle, among, ranks)

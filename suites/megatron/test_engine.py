@@ -1,7 +1,8 @@
-from suites.megatron.cases import programs
-from suites.megatron.words import case_of
+from ascend_hil.training.cases import megatron
 
-_CASE = case_of("dense 4layers stock_betas")
+programs = megatron.programs.of("suites.megatron.programs")
+
+_CASE = megatron.case_of("dense 4layers stock_betas")
 
 
 def test_verl_chooses_its_ascend_engine(trial_of, measure):

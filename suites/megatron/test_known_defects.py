@@ -5,22 +5,23 @@ from dataclasses import replace
 import pytest
 
 from ascend_hil.checks import expect
+from ascend_hil.training.cases import megatron
 from ascend_hil.training.reference import reference_with_error
 from ascend_hil.training.trace import ENTROPY, LOSS
-from suites.megatron.cases import programs
-from suites.megatron.words import case_of
+
+programs = megatron.programs.of("suites.megatron.programs")
 
 # One step without clipping, so that a wrong gradient spreads to no other tensor.
-_WITHOUT_SP = case_of("dense 4layers tp2 without-sp 1step 4rows unclipped")
-_EXPERTS_ON_EVERY_RANK = case_of("moe 4layers tp2 1step 4rows unclipped")
-_STOCK_BETAS = case_of("dense 4layers stock_betas")
-_CHUNKED_FORWARD = case_of("dense 4layers 1step 2rows chunked_entropy forward_only sft")
-_CHUNKED_TRAINING = case_of("dense 4layers 1step 2rows chunked_entropy ppo")
-_PLAIN_OPTIMIZER = case_of("dense 4layers 2rows plain_optimizer")
-_STOCK_MERGER = case_of("dense 4layers images rows:81,44 forward_only stock_merger")
-_PACKED_EQUAL = case_of("dense 4layers packed 1step rows:37,37 forward_only sft")
-_PACKED_UNEQUAL = case_of("dense 4layers packed 1step 2rows forward_only sft")
-_BUCKETED = case_of("dense 4layers packed bucketed 1step 2rows forward_only sft")
+_WITHOUT_SP = megatron.case_of("dense 4layers tp2 without_sp 1step 4rows unclipped")
+_EXPERTS_ON_EVERY_RANK = megatron.case_of("moe 4layers tp2 1step 4rows unclipped")
+_STOCK_BETAS = megatron.case_of("dense 4layers stock_betas")
+_CHUNKED_FORWARD = megatron.case_of("dense 4layers 1step 2rows chunked_entropy forward_only sft")
+_CHUNKED_TRAINING = megatron.case_of("dense 4layers 1step 2rows chunked_entropy ppo")
+_PLAIN_OPTIMIZER = megatron.case_of("dense 4layers 2rows plain_optimizer")
+_STOCK_MERGER = megatron.case_of("dense 4layers pictures 1step rows:81,44 forward_only stock_merger")
+_PACKED_EQUAL = megatron.case_of("dense 4layers packed 1step rows:37,37 forward_only sft")
+_PACKED_UNEQUAL = megatron.case_of("dense 4layers packed 1step 2rows forward_only sft")
+_BUCKETED = megatron.case_of("dense 4layers packed bucketed 1step 2rows forward_only sft")
 
 
 def _is_out_norm(name):
@@ -34,8 +35,7 @@ def _is_expert(name):
 @pytest.fixture
 def compared(trial_of):
     def comparison(case, tensors=lambda name: True):
-        trial = trial_of(case)
-        return replace(trial.against_reference(trial.run(programs.train, shared=True)), tensors=tensors)
+        return replace(trial_of(case).train_and_compare(shared=True), tensors=tensors)
 
     return comparison
 
@@ -46,7 +46,7 @@ def _first_gradients(comparison):
         comparison.gradients_summed_over_ranks(0)
 
 
-def _first_step_but_the_norm(comparison):
+def _first_step_without_the_gradient_norm(comparison):
     comparison.loaded_weights()
     comparison.tokens(0)
     comparison.tokens(0, ENTROPY)
@@ -64,7 +64,7 @@ def test_tp_without_sp_sums_the_out_norm_gradient(compared):
 @pytest.mark.devices(2)
 def test_tp_without_sp_trains_every_other_tensor(compared):
     """Under TP without sequence parallelism, log-probs, loss and all other gradients and weights are right."""
-    _first_step_but_the_norm(compared(_WITHOUT_SP, lambda name: not _is_out_norm(name)))
+    _first_step_without_the_gradient_norm(compared(_WITHOUT_SP, lambda name: not _is_out_norm(name)))
 
 
 @pytest.mark.devices(2)
@@ -76,7 +76,7 @@ def test_tp_without_ep_sums_the_expert_gradients(compared):
 @pytest.mark.devices(2)
 def test_tp_without_ep_trains_every_other_tensor(compared):
     """At TP=2 with EP=1 and ETP=1, log-probs, loss and all other gradients and weights are right."""
-    _first_step_but_the_norm(compared(_EXPERTS_ON_EVERY_RANK, lambda name: not _is_expert(name)))
+    _first_step_without_the_gradient_norm(compared(_EXPERTS_ON_EVERY_RANK, lambda name: not _is_expert(name)))
 
 
 def test_optimizer_takes_the_configured_betas(trial_of):

@@ -4,32 +4,32 @@ import pytest
 
 from ascend_hil.checks import expect, require_release
 from ascend_hil.subjects.features import GRADIENT_DTYPE
-from suites.megatron.cases import programs
-from suites.megatron.words import case_of
+from ascend_hil.training.cases import megatron
 
-_OFFLOADED = case_of("moe 1step 2rows offload")
-_ONE_ROW = case_of("dense no_linear_attention 1step micro1 forward_only")
+programs = megatron.programs.of("suites.megatron.programs")
+
+_OFFLOADED = megatron.case_of("moe 1step 2rows offload")
+_ONE_ROW = megatron.case_of("dense no_linear_attention 1step micro1 forward_only")
 _SHORTER, _LONGER = 4096, 8192  # tokens; a mask of the shorter row is as large as a workspace
 _OPTIM = "actor_rollout_ref.actor.optim"
-_BF16_GRADIENTS = f"published-optimizer {_OPTIM}.use_precision_aware_optimizer=True {_OPTIM}.main_grads_dtype=bf16"
+_BF16_GRADIENTS = f"published_optimizer {_OPTIM}.use_precision_aware_optimizer=True {_OPTIM}.main_grads_dtype=bf16"
 
 
-def test_offloaded_model_and_optimizer_leave_the_device(trial_of, measure):
+def _measure_memory_held(trial):
+    (held,) = trial.run(trial.programs.memory_between_calls)
+    for moment, size in held.items():
+        share = size / (4 * trial.spec.model.parameters)
+        trial.measure.at_most_as_simulated(f"memory held {moment}", share, 0.1, unit="models")
+
+
+def test_offloaded_model_and_optimizer_leave_the_device(trial_of):
     """Between calls, weights, gradients and Adam's moments take no memory on the device."""
-    trial = trial_of(_OFFLOADED)
-    (held,) = trial.run(programs.bytes_held_between_calls)
-    for moment, size in held.items():
-        share = size / (4 * trial.spec.model.parameters)
-        measure.at_most_as_simulated(f"memory held {moment}", share, 0.1, unit="models")
+    _measure_memory_held(trial_of(_OFFLOADED))
 
 
-def test_offloaded_reference_policy_leaves_the_device(trial_of, measure):
+def test_offloaded_reference_policy_leaves_the_device(trial_of):
     """From the start, and after each forward pass."""
-    trial = trial_of(case_of("moe 1step 2rows offload forward_only"))
-    (held,) = trial.run(programs.bytes_held_between_calls)
-    for moment, size in held.items():
-        share = size / (4 * trial.spec.model.parameters)
-        measure.at_most_as_simulated(f"memory held {moment}", share, 0.1, unit="models")
+    _measure_memory_held(trial_of(megatron.case_of("moe 1step 2rows offload forward_only")))
 
 
 def test_long_row_needs_no_more_than_its_boolean_masks(trial_of, measure):
@@ -44,8 +44,8 @@ def test_long_row_needs_no_more_than_its_boolean_masks(trial_of, measure):
 @pytest.mark.parametrize(
     ("case", "dtype"),
     [
-        pytest.param(case_of("dense bf16"), "float32", id="default"),
-        pytest.param(case_of(f"dense bf16 {_BF16_GRADIENTS}"), "bfloat16", id="asked-for-bf16"),
+        pytest.param(megatron.case_of("dense bf16"), "float32", id="default"),
+        pytest.param(megatron.case_of(f"dense bf16 {_BF16_GRADIENTS}"), "bfloat16", id="asked-for-bf16"),
     ],
 )
 def test_gradients_of_bf16_weights_are_summed_as_configured(case, dtype, trial_of, subject):

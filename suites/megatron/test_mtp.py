@@ -5,23 +5,22 @@ from dataclasses import replace
 import pytest
 
 from ascend_hil.checks import expect
-from suites.megatron.cases import programs
-from suites.megatron.words import cases
+from ascend_hil.training.cases import megatron
 
 _OUTPUT_LAYER = "lm_head.weight"
 # One micro-batch, because Megatron takes the mean of each. No clipping, so that a wrong gradient spreads nowhere.
 _JOB = "untied published micro4 1step 4rows unclipped"
-_TRAINED = cases(f"moe mtp_trained | {_JOB}", f"dense tp2 mtp_detached | {_JOB} recompute")
+_TRAINED = megatron.cases(f"moe mtp_trained | {_JOB}", f"dense tp2 mtp_detached | {_JOB} recompute")
 
 
 def _compared(trial):
-    traces = trial.run(programs.train, shared=True)
+    traces = trial.run(trial.programs.train, shared=True)
     exported = sum(name.startswith("mtp.") for name in traces[0].initial)
     expect(exported > 0, "MTP is enabled, and the export has no tensor of its head", mtp_tensors=exported)
     return trial.against_reference(traces)
 
 
-@pytest.mark.parametrize("case", cases("moe ep2 mtp_loaded | published ppo 4rows", level="full"))
+@pytest.mark.parametrize("case", megatron.cases("moe ep2 mtp_loaded | published ppo 4rows", level="full"))
 def test_head_that_is_only_loaded_changes_no_training(case, trial_of):
     """With `mtp.enable` alone the head is loaded and exported, and gets no gradient."""
     _compared(trial_of(case)).everything()

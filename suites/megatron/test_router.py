@@ -4,34 +4,34 @@ from dataclasses import replace
 
 import pytest
 
+from ascend_hil.training.cases import megatron
 from ascend_hil.training.reference import reference_for, reference_with_error
 from ascend_hil.training.trace import KL_TERM
-from suites.megatron.cases import programs
-from suites.megatron.words import case_of, cases
 
 _ONE_STEP = "1step 4rows unclipped"
 # Megatron weighs micro-batches alike, and the reference weighs sequences by their length.
-_STOCK_BALANCING = case_of("moe 1step equal_rows unclipped balance_loss micro1 stock_balancing")
-_PADDED_Z_LOSS = case_of(f"moe {_ONE_STEP} z_loss micro4")  # releases pad several micro-batches in different ways
+_STOCK_BALANCING = megatron.case_of("moe 1step equal_rows unclipped balance_loss micro1 stock_balancing")
+_PADDED_Z_LOSS = megatron.case_of(
+    f"moe {_ONE_STEP} z_loss micro4"
+)  # releases pad several micro-batches in different ways
 
 
 @pytest.mark.parametrize(
     "case",
     [
-        *cases("moe tp2 ep2 | router_losses 1step equal_rows"),
-        *cases("moe packed per-token-loss | router_losses 4rows micro1", level="full"),
+        *megatron.cases("moe tp2 ep2 | router_losses 1step equal_rows"),
+        *megatron.cases("moe packed per-token-loss | router_losses 4rows micro1", level="full"),
     ],
 )
 def test_router_losses_follow_their_definitions(case, trial_of):
     """On rows without padding, the balance loss and the z-loss add the gradients of their formulas."""
-    trial = trial_of(case)
-    trial.against_reference(trial.run(programs.train)).everything()
+    trial_of(case).train_and_compare().everything()
 
 
 def test_balance_loss_needs_only_its_coefficient(trial_of, ranks, subject, measure):
     """With `moe_aux_loss_coeff` and no more, as in verl's Qwen3.5 recipes, the balance loss is trained on."""
     trial = trial_of(_STOCK_BALANCING)
-    comparison = trial.against_reference(trial.run(programs.train))
+    comparison = trial.train_and_compare()
     comparison.gradients(0)
     if measure.over_limit():
         comparison.gradients_with_known_error(reference_for(replace(trial.spec, router=None), ranks, subject))
@@ -40,7 +40,7 @@ def test_balance_loss_needs_only_its_coefficient(trial_of, ranks, subject, measu
 def test_z_loss_leaves_out_padding(trial_of, ranks, subject, measure):
     """In a padded batch, as in verl's Qwen3.5 recipes, the z-loss is a mean over the real tokens."""
     trial = trial_of(_PADDED_Z_LOSS)
-    comparison = trial.against_reference(trial.run(programs.train))
+    comparison = trial.train_and_compare()
     comparison.gradients(0)
     if measure.over_limit():
         comparison.gradients_with_known_error(reference_with_error("routed-padding", trial.spec, ranks, subject))
@@ -49,21 +49,23 @@ def test_z_loss_leaves_out_padding(trial_of, ranks, subject, measure):
 @pytest.mark.parametrize(
     "case",
     [
-        *cases("moe tp2 ep2 packed replay_r3 | ppo recompute 1step 4rows", "moe packed replay_r2 | ppo dynamic 1step"),
-        *cases("moe pp2 packed replay_r2 | 4layers ppo recompute", "moe padded replay_r3 | ppo 1step", level="full"),
+        *megatron.cases(
+            "moe tp2 ep2 packed replay_r3 | ppo recompute 1step 4rows", "moe packed replay_r2 | ppo dynamic 1step"
+        ),
+        *megatron.cases(
+            "moe pp2 packed replay_r2 | 4layers ppo recompute", "moe padded replay_r3 | ppo 1step", level="full"
+        ),
     ],
 )
 def test_replayed_routes_train_as_in_plain_transformers(case, trial_of):
     """Each token goes to the experts that the rollout (R3) or the forward pass (R2) chose, also when recomputed."""
-    trial = trial_of(case)
-    trial.against_reference(trial.run(programs.train)).everything()
+    trial_of(case).train_and_compare().everything()
 
 
 # The routes that verl pads with name one expert twice. What CANN's fused permutation then does is not defined.
-@pytest.mark.parametrize("case", cases(f"moe padded replay_r2 | ppo {_ONE_STEP} unfused_permute"))
+@pytest.mark.parametrize("case", megatron.cases(f"moe padded replay_r2 | ppo {_ONE_STEP} unfused_permute"))
 def test_replay_keeps_the_policy_of_the_forward_pass(case, trial_of):
     """With R2 and unchanged weights, the update sees the log-probs of the forward pass. The KL term shows them."""
-    trial = trial_of(case)
-    comparison = trial.against_reference(trial.run(programs.train))
+    comparison = trial_of(case).train_and_compare()
     comparison.tokens(0)
     comparison.scalar(0, KL_TERM)

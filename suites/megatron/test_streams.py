@@ -2,9 +2,9 @@
 
 import pytest
 
-from ascend_hil.training.saved_models import program_in
-from suites.megatron.cases import programs
-from suites.megatron.words import cases
+from ascend_hil.training.cases import megatron
+
+programs = megatron.programs.of("suites.megatron.streams")
 
 _GRADIENTS = {"overlap_grad_reduce": True}
 _ON_THE_HOST = {"optimizer_cpu_offload": True, "optimizer_offload_fraction": 1.0, "overlap_cpu_optimizer_d2h_h2d": True}
@@ -21,12 +21,11 @@ _LIMIT = 0.01  # rounding gives 3e-6, and a weight that missed a step is about 1
 @pytest.mark.parametrize("overlap", OVERLAPS)
 def test_overlapped_steps_match_plain_adam(ranks, measure, overlap):
     """Three ranks, with padded buckets and a busy stream, end with the weights that plain Adam gives."""
-    program = program_in("suites.megatron.streams", "distance_from_plain_adam", beside=programs.train)
-    for rank, distance in enumerate(ranks.run(program, *OVERLAPS[overlap], count=3)):
+    for rank, distance in enumerate(ranks.run(programs.distance_from_plain_adam, *OVERLAPS[overlap], count=3)):
         measure.at_most(f"weights of rank {rank}", distance, _LIMIT, unit="learning rates", quantity="weights")
 
 
-@pytest.mark.parametrize("case", cases("dense dp2 overlap_gradients | 1step 4rows micro1", level="full"))
+@pytest.mark.parametrize("case", megatron.cases("dense dp2 overlap_gradients | 1step 4rows micro1", level="full"))
 def test_gradients_can_overlap_beside_an_idle_vision_tower(trial):
     """With overlap_grad_reduce, a batch of text trains as in plain transformers. Area models has its siblings."""
-    trial.against_reference(trial.run(programs.train)).everything()
+    trial.train_and_compare().everything()

@@ -1,15 +1,14 @@
 import pytest
 
-from suites.megatron.cases import programs
-from suites.megatron.words import cases
+from ascend_hil.training.cases import megatron
 
 pytestmark = pytest.mark.any_family
 
 # Only bf16 goes through MindSpeed's delta rule and fused weight gradient. Triton's interpreter takes minutes for each
 # linear layer, so those cases are short or shallow.
 PADDED = [
-    *cases("dense tp2 ppo recompute | 4layers temperatures cosine micro4", level="quick"),
-    *cases(
+    *megatron.cases("dense tp2 ppo recompute | 4layers temperatures cosine micro4", level="quick"),
+    *megatron.cases(
         "dense one-rank | 4layers micro4",
         "dense one-rank warm-up | untied 4layers 4rows offload",
         "dense one-rank images | 4layers micro4",
@@ -24,7 +23,7 @@ PADDED = [
         "dense tp2 published short_rows empty_responses | ppo_seq_mean",
         "dense tp2 1kv_head | 1step 4rows",
     ),
-    *cases(
+    *megatron.cases(
         "dense dp2 bf16 | 4layers real_heads micro4 offload",
         "dense one-rank bf16 triton-l2norm | 4layers real_heads 1step rows:81,22,37,13",
         "moe one-rank | 4layers micro4",
@@ -47,11 +46,11 @@ PADDED = [
     ),
 ]
 _PACKED = [
-    *cases(
+    *megatron.cases(
         "dense dp2 ppo per-token-loss | packed 4layers temperatures cosine dynamic",
         "moe tp2 ep2 | packed 4layers micro4",
     ),
-    *cases(
+    *megatron.cases(
         "dense one-rank images | packed 4layers",
         "dense pp2 | packed 4layers",
         "moe tp2 ep2 short_rows empty_responses | packed ppo",
@@ -63,22 +62,22 @@ _PACKED = [
 @pytest.mark.parametrize("case", PADDED)
 def test_padded_training_matches_plain_transformers(trial):
     """At each step, every token's log-prob, the loss, every gradient and every weight are plain transformers'."""
-    trial.against_reference(trial.run(programs.train)).everything()
+    trial.train_and_compare().everything()
 
 
 @pytest.mark.parametrize("case", _PACKED)
 def test_packed_training_matches_plain_transformers(trial):
     """Sequences packed into one row train as they do alone: no padding counts, and no state crosses a boundary."""
-    trial.against_reference(trial.run(programs.train)).everything()
+    trial.train_and_compare().everything()
 
 
 @pytest.mark.parametrize(
     "case",
     [
-        *cases("moe tp2 ep2 published | forward_only temperature dynamic offload 1step"),
-        *cases("dense pp2 published | 4layers forward_only 1step", level="full"),
+        *megatron.cases("moe tp2 ep2 published | forward_only temperature dynamic offload 1step"),
+        *megatron.cases("dense pp2 published | 4layers forward_only 1step", level="full"),
     ],
 )
 def test_reference_policy_matches_plain_transformers(trial):
     """The reference policy takes its layout from the actor's options, leaves out MTP, and gives the right log-probs."""
-    trial.against_reference(trial.run(programs.train)).everything()
+    trial.train_and_compare().everything()

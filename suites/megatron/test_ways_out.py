@@ -1,14 +1,15 @@
+"""Where trained weights go: to a saved model, through verl's merger, and to the host and back."""
+
 import pytest
 
-from ascend_hil.training.saved_models import assert_is_the_trained_model, program_in
+from ascend_hil.training.cases import megatron
+from ascend_hil.training.exports import assert_is_the_trained_model
 from ascend_hil.training.setups import ACTOR
-from suites.megatron.cases import programs
-from suites.megatron.words import cases
+
+programs = megatron.programs.of("suites.megatron.programs")
 
 HF_MODEL = f"sft rows:9,22,13,7 {ACTOR}.checkpoint.save_contents=[hf_model]"
 LENIENT = f"{ACTOR}.checkpoint.strict=False"  # as in verl's recipes for Qwen3.5
-
-train_and_save = program_in("suites.megatron.ways_out", "train_and_save", beside=programs.train)
 
 
 def saved_hf_model(folder):
@@ -20,8 +21,8 @@ def saved_hf_model(folder):
 @pytest.mark.parametrize(
     "case",
     [
-        *cases(f"dense published | {HF_MODEL} {LENIENT}"),
-        *cases(
+        *megatron.cases(f"dense published | {HF_MODEL} {LENIENT}"),
+        *megatron.cases(
             f"moe tp2 ep2 published offload | {HF_MODEL} {LENIENT}",
             f"dense pp2 | {HF_MODEL}",
             level="full",
@@ -30,36 +31,36 @@ def saved_hf_model(folder):
 )
 def test_hf_model_loads_in_plain_transformers(trial, folder):
     """It has every trained tensor and the generation config, and gives the trainer's log-probs."""
-    trained = trial.run(train_and_save, folder)
+    trained = trial.run(trial.programs.train_and_save, folder)
     assert_is_the_trained_model(trial, saved_hf_model(folder), trained)
 
 
-@pytest.mark.parametrize("case", cases(f"dense published | {HF_MODEL}"))
+@pytest.mark.parametrize("case", megatron.cases(f"dense published | {HF_MODEL}"))
 def test_hf_model_keeps_the_shards_that_held_an_untrained_mtp_head(trial, folder):
     """With verl's defaults, MTP is off and the save is strict. The rest of the model is saved all the same."""
-    trained = trial.run(train_and_save, folder)
+    trained = trial.run(trial.programs.train_and_save, folder)
     assert_is_the_trained_model(trial, saved_hf_model(folder), trained)
 
 
 @pytest.mark.parametrize(
-    "case", cases(f"dense | {HF_MODEL} {ACTOR}.checkpoint.save_contents=[model,hf_model]", level="full")
+    "case", megatron.cases(f"dense | {HF_MODEL} {ACTOR}.checkpoint.save_contents=[model,hf_model]", level="full")
 )
 def test_merged_checkpoint_loads_in_plain_transformers(trial, folder, ranks):
     """From a distributed checkpoint, verl.model_merger writes the trained model."""
-    trained = trial.run(
-        program_in("suites.megatron.ways_out", "save_distributed", beside=programs.train), folder / "shards"
-    )
-    merge = program_in("ascend_hil.training.verl_saving", "merge", beside=programs.train)
-    ranks.run(merge, "megatron", folder / "shards", folder / "merged", seconds=trial.spec.seconds)
+    trained = trial.run(programs.save_distributed, folder / "shards")
+    ranks.run(trial.programs.run_merger, "megatron", folder / "shards", folder / "merged", seconds=trial.spec.seconds)
     assert_is_the_trained_model(trial, folder / "merged", trained)
 
 
 @pytest.mark.parametrize(
-    "case", [*cases("dense offload | sft rows:9,22,13,7"), *cases("moe ep2 dp2 | sft rows:9,22,13,7", level="full")]
+    "case",
+    [
+        *megatron.cases("dense offload | sft rows:9,22,13,7"),
+        *megatron.cases("moe ep2 dp2 | sft rows:9,22,13,7", level="full"),
+    ],
 )
 def test_weights_that_are_put_aside_come_back(trial):
     """Decoupled PPO gets old log-probs from an earlier step's weights, and training then goes on unharmed."""
-    program = program_in("suites.megatron.ways_out", "train_around_older_weights", beside=programs.train)
-    traces, older = zip(*trial.run(program), strict=True)
+    traces, older = zip(*trial.run(trial.programs.train_around_older_weights), strict=True)
     trial.against_reference(traces).everything()
     trial.against_reference(older).tokens(0, label="log-probs of the older weights")

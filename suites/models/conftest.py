@@ -6,7 +6,7 @@ from ascend_hil.checks import Measure, Ranks, Subjects
 from ascend_hil.models.info import ModelInfo, require_trainable
 from ascend_hil.models.shrinking import Scale
 from ascend_hil.models.toy import Toy
-from ascend_hil.training.toys import toy_of
+from ascend_hil.training.reference import toy_of
 from ascend_hil.training.trial import Trial
 from suites.models.cases import ModelCase
 
@@ -15,7 +15,7 @@ MakeToy = Callable[[ModelInfo, Scale], Toy]
 
 @pytest.fixture
 def toy(verl_trains_qwen3_5: None, ranks: Ranks, subject: Subjects) -> MakeToy:
-    """The checks are written for the releases that have the mission's model."""
+    """The checks are written for the releases that have Qwen3.5."""
 
     def make(info: ModelInfo, scale: Scale) -> Toy:
         require_trainable(info.config, info.name, subject.require("transformers", install="pip install transformers"))

@@ -2,14 +2,11 @@ import pytest
 
 from ascend_hil.checks import Mismatch
 from ascend_hil.models.families import EXAMPLES
-from ascend_hil.training.compare import same_tensors
-from ascend_hil.training.limits import ROUNDING
-from ascend_hil.training.saved_models import program_in
-from suites.fsdp.cases import cases
-from suites.fsdp.trial import programs
+from ascend_hil.training.cases import fsdp
+from ascend_hil.training.exports import compare_export
 from suites.models.cases import MODELS, OF_DEFECTS, for_each
 
-train_and_export = program_in("suites.models.programs", "train_and_export", beside=programs.train)
+programs = fsdp.programs.of("suites.models.programs")
 
 # Each row is long enough to get a picture, and the longest crosses the delta rule's chunk.
 _STEP = "2ranks flash ppo pictures 1step rows:81,45,42,44 stock_kernel"
@@ -18,15 +15,15 @@ _PACKED, _PADDED = f"packed | fsdp1 {_STEP}", f"padded | fsdp2 {_STEP}"
 _UNPACKED = [info for info in MODELS if info.linear_attention or info.has_windowed_vision]
 _OTHERS = [info for info in MODELS if info not in _UNPACKED]
 CASES = [
-    *for_each(_OTHERS, [*cases(_PACKED), *cases(_PADDED, level="full")]),
-    *for_each(_UNPACKED, cases(_PADDED)),
-    *for_each(MODELS, cases(f"packed bf16 | fsdp2 {_STEP}", level="full"), has_windowed_vision=True),
-    *for_each(MODELS, cases(f"packed micro1 | fsdp2 {_STEP}", level="full"), linear_attention=True),
+    *for_each(_OTHERS, [*fsdp.cases(_PACKED), *fsdp.cases(_PADDED, level="full")]),
+    *for_each(_UNPACKED, fsdp.cases(_PADDED)),
+    *for_each(MODELS, fsdp.cases(f"packed bf16 | fsdp2 {_STEP}", level="full"), has_windowed_vision=True),
+    *for_each(MODELS, fsdp.cases(f"packed micro1 | fsdp2 {_STEP}", level="full"), linear_attention=True),
 ]
 
 
 def launch(case, trial):
-    return trial.run(train_and_export, EXAMPLES[case.info.name], shared=True)
+    return trial.run(programs.train_and_export, EXAMPLES[case.info.name], shared=True)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -44,8 +41,7 @@ def test_export_for_rollout_is_the_trained_model(case, trial, measure):
             transposed = all(export.found[name].swapaxes(-1, -2).shape == export.expected[name].shape for name in wrong)
             parts = sorted({name.split(".")[-2] for name in wrong})
             raise Mismatch(f"{wrong[0]} is exported in another shape", transposed=transposed, parts=parts)
-        what = f"rank {rank}: error in exported weights"
-        same_tensors(measure, what, export.found, export.expected, ROUNDING[export.precision], "exported-weights")
+        compare_export(measure, rank, export)
 
 
 @pytest.mark.parametrize("case", [each for each in CASES if EXAMPLES[each.values[0].info.name]])
@@ -60,18 +56,20 @@ _SMALL = "fsdp2 2ranks flash sft 1step stock_kernel"
 
 @pytest.mark.parametrize(
     "case",
-    for_each(MODELS, cases(f"packed ulysses2 | {_SMALL} 4rows", level="full"), vision=False, linear_attention=False),
+    for_each(
+        MODELS, fsdp.cases(f"packed ulysses2 | {_SMALL} 4rows", level="full"), vision=False, linear_attention=False
+    ),
 )
 def test_ulysses_matches_plain_transformers(trial):
     """Two ranks share each row."""
-    trial.against_reference(trial.run(programs.train)).everything()
+    trial.train_and_compare().everything()
 
 
 @pytest.mark.parametrize(
     "case",
     for_each(
         MODELS,
-        cases(
+        fsdp.cases(
             f"packed | {_SMALL} forward_only 1rank micro4 rows:70,22,37,13",
             f"ulysses2 | {_SMALL} forward_only packed micro1 rows:70,22,37,13",
             level="full",
@@ -81,7 +79,7 @@ def test_ulysses_matches_plain_transformers(trial):
 )
 def test_linear_attention_follows_each_sequence(trial):
     """Its state starts anew with each packed sequence, and goes on where Ulysses has cut one."""
-    comparison = trial.against_reference(trial.run(programs.train))
+    comparison = trial.train_and_compare()
     if trial.setup.ranks == 1:
         comparison.tokens(0, sequences=[0], label="log-probs of the first sequence", known_as="first-sequence")
     comparison.tokens(0)
@@ -90,22 +88,22 @@ def test_linear_attention_follows_each_sequence(trial):
 @pytest.mark.parametrize(
     "case",
     [
-        *for_each(MODELS, cases(f"padded | {_SMALL} 4rows", level="full"), vision=True),
+        *for_each(MODELS, fsdp.cases(f"padded | {_SMALL} 4rows", level="full"), vision=True),
         *for_each(
-            MODELS, cases(f"packed pictures | {_SMALL} rows:81,45,42,44", level="full"), has_windowed_vision=True
+            MODELS, fsdp.cases(f"packed pictures | {_SMALL} rows:81,45,42,44", level="full"), has_windowed_vision=True
         ),
     ],
 )
 def test_model_with_vision_takes_any_batch(trial):
     """One without a picture, and a packed one in fp32."""
-    trial.against_reference(trial.run(programs.train)).everything()
+    trial.train_and_compare().everything()
 
 
 @pytest.mark.parametrize(
     "case",
     for_each(
         MODELS,
-        cases(f"fused | {_SMALL} packed 4rows", level="full"),
+        fsdp.cases(f"fused | {_SMALL} packed 4rows", level="full"),
         tied=False,
         experts=True,
         softmax_router=True,
@@ -114,14 +112,14 @@ def test_model_with_vision_takes_any_batch(trial):
 )
 def test_untied_head_gets_the_gradient_of_all_ranks(trial):
     """With use_fused_kernels, for which verl has a forward pass for text and one for each model with vision."""
-    trial.against_reference(trial.run(programs.train)).gradients(0)
+    trial.train_and_compare().gradients(0)
 
 
 @pytest.mark.parametrize(
     "case",
     for_each(
         OF_DEFECTS,
-        cases(
+        fsdp.cases(
             *(f"{it} | {_SMALL} {it} 1rank padded forward_only micro1 rows:16,44" for it in ("flash", "sdpa", "eager")),
             level="full",
         ),
@@ -129,6 +127,6 @@ def test_untied_head_gets_the_gradient_of_all_ranks(trial):
 )
 def test_attention_keeps_to_its_window(trial):
     """Beyond it, a token attends only to the latest ones, or to those that an indexer chooses."""
-    comparison = trial.against_reference(trial.run(programs.train))
+    comparison = trial.train_and_compare()
     comparison.tokens(0, sequences=[0], label="log-probs inside the window", known_as="inside-the-window")
     comparison.tokens(0, sequences=[1], label="log-probs beyond the window", known_as="beyond-the-window")

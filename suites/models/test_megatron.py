@@ -3,10 +3,9 @@ import pytest
 
 from ascend_hil.subjects.megatron import MEGATRON, require_megatron
 from ascend_hil.training import limits
+from ascend_hil.training.cases import megatron
 from ascend_hil.training.trace import GRADIENT_NORM
 from ascend_hil.training.trial import Trial
-from suites.megatron.cases import programs
-from suites.megatron.words import cases
 from suites.models.cases import MODELS, for_each
 
 pytestmark = pytest.mark.optional(*MEGATRON)
@@ -14,38 +13,40 @@ _DOWN_PROJECTIONS = ("q_a_proj.weight", "kv_a_proj_with_mqa.weight")
 TEXT = [info for info in MODELS if not info.vision]
 
 
-def on(*lines, **traits):
-    return for_each(TEXT, cases(*(f"{line} | ppo 4rows" for line in lines), level="full"), **traits)
+def on_text_models(*lines, **traits):
+    return for_each(TEXT, megatron.cases(*(f"{line} | ppo 4rows" for line in lines), level="full"), **traits)
 
 
 @pytest.fixture
 def trial(case, toy, ranks, subject, measure):
     require_megatron(subject)
     spec = case.spec(toy, real_heads=case.info.linear_attention)
-    return Trial(spec, case.case.setup, ranks, subject, measure, compiles=True)
+    return Trial(spec, case.case.setup, ranks, subject, measure)
 
 
 @pytest.mark.parametrize(
     "case",
     [
-        *on("tp2 packed", "pp2 padded", experts=False),
-        *on("ep2 dp2 packed", experts=True),
-        *on("tp2 ep2 padded", experts=True, latent_attention=False),
-        *on("dp2 packed overlap_gradients offload", "dp2 packed overlap_gathers", experts=False, scaled_rope=True),
-        *on("pp2 padded", latent_attention=True),
+        *on_text_models("tp2 packed", "pp2 padded", experts=False),
+        *on_text_models("ep2 dp2 packed", experts=True),
+        *on_text_models("tp2 ep2 padded", experts=True, latent_attention=False),
+        *on_text_models(
+            "dp2 packed overlap_gradients offload", "dp2 packed overlap_gathers", experts=False, scaled_rope=True
+        ),
+        *on_text_models("pp2 padded", latent_attention=True),
     ],
 )
 def test_training_matches_plain_transformers(trial):
     """At each step, every token's log-prob, the loss, every gradient and every exported weight are right."""
-    trial.against_reference(trial.run(programs.train)).everything()
+    trial.train_and_compare().everything()
 
 
 @pytest.mark.parametrize(
     "case",
     [
-        *on("padded stock_mask 1step", "packed stock_attention 1step", experts=False, scaled_rope=True),
-        *on("packed stock_permute 1step", experts=True, softmax_router=True, linear_attention=False),
-        *on(
+        *on_text_models("padded stock_mask 1step", "packed stock_attention 1step", experts=False, scaled_rope=True),
+        *on_text_models("packed stock_permute 1step", experts=True, softmax_router=True, linear_attention=False),
+        *on_text_models(
             "packed stock_rope 1step",
             "tp2 ep2 packed stock_overlap 1step",
             "packed mindspeed_mla 1step",
@@ -56,16 +57,16 @@ def test_training_matches_plain_transformers(trial):
 )
 def test_model_needs_no_workaround(trial, measure):
     """Each case leaves out one option that the other checks set, or sets one that verl's scripts do."""
-    comparison = trial.against_reference(trial.run(programs.train))
+    comparison = trial.train_and_compare()
     comparison.tokens(0)
     if not measure.breaches():
         comparison.everything()
 
 
-@pytest.mark.parametrize("case", on("tp2 ep2 packed unclipped 1step", latent_attention=True))
+@pytest.mark.parametrize("case", on_text_models("tp2 ep2 packed unclipped 1step", latent_attention=True))
 def test_norm_counts_a_duplicated_weight_once(trial, measure):
     """Under TP, each rank has the down projections of latent attention whole."""
-    traces = trial.run(programs.train)
+    traces = trial.run(trial.programs.train)
     comparison = trial.against_reference(traces)
     comparison.everything()
     if measure.breaches():

@@ -17,10 +17,10 @@ def stack(options: Settings, subject: Subjects, measure: Measure) -> StackPins:
 
 
 @pytest.fixture
-def hold_to_stack(options: Settings, stack: StackPins) -> Callable[[list[str]], None]:
+def report_differences(options: Settings, stack: StackPins) -> Callable[[list[str]], None]:
     """Differences fail under --stack. Without it they are only reported, but never as a pass."""
 
-    def hold(differences: list[str]) -> None:
+    def report(differences: list[str]) -> None:
         if not differences:
             return
         found = "; ".join(differences)
@@ -32,4 +32,4 @@ def hold_to_stack(options: Settings, stack: StackPins) -> Callable[[list[str]], 
             Excuse(Cause.STACK_NOT_NAMED),
         )
 
-    return hold
+    return report

@@ -12,7 +12,7 @@ from transformers.models.qwen3_5 import modeling_qwen3_5  # noqa: F401  (so that
 
 from ascend_hil.checks import Rank
 from ascend_hil.models.tiny import TinyModel
-from ascend_hil.training.saved_names import without_nesting
+from ascend_hil.training.exports import without_nesting
 
 
 def positions_that_attention_gets(rank: Rank, tiny: TinyModel, lengths: tuple[int, ...]) -> list[Any]:

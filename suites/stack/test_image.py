@@ -32,7 +32,7 @@ def test_torch_npu_is_paired_with_this_cann(node):
         pytest.param("qwen-vl-utils", "qwen_vl_utils", id="qwen-vl-utils"),
     ],
 )
-def test_package_that_qwen35_needs_imports(package, module, stack, hold_to_stack, ranks, subject, measure):
+def test_package_that_qwen35_needs_imports(package, module, stack, report_differences, ranks, subject, measure):
     """Being installed is not enough: beside this torch_npu, the part that Qwen3.5 training uses must import."""
     if subject.get(package) is None:
         if stack.pin(package) is None:
@@ -41,5 +41,5 @@ def test_package_that_qwen35_needs_imports(package, module, stack, hold_to_stack
                 "Nothing needs doing.",
                 Excuse(Cause.NOT_IN_STACK, package),
             )
-        hold_to_stack([f"{package} is absent"])
+        report_differences([f"{package} is absent"])
     measure.observe("file", ranks.run(imports.file_of, module)[0])

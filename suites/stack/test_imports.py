@@ -7,7 +7,7 @@ from ascend_hil.ranks.failures import ImportFailed
 from ascend_hil.rollout.launches import programs as rollout
 from ascend_hil.subjects.megatron import MEGATRON
 from ascend_hil.subjects.pin_status import PinStatus, compare
-from suites.megatron.cases import programs as megatron
+from ascend_hil.training.cases import megatron
 
 VLLM = ("vllm", "vllm-ascend")
 
@@ -15,17 +15,17 @@ VLLM = ("vllm", "vllm-ascend")
 @pytest.mark.parametrize(
     ("packages", "program"),
     [
-        pytest.param(MEGATRON, megatron.train, id="megatron", marks=pytest.mark.optional(*MEGATRON)),
+        pytest.param(MEGATRON, megatron.programs.train, id="megatron", marks=pytest.mark.optional(*MEGATRON)),
         pytest.param(VLLM, rollout.update, id="vllm", marks=pytest.mark.optional(*VLLM)),
     ],
 )
-def test_verl_imports_what_it_needs_of_a_pinned_package(packages, program, stack, hold_to_stack, subject, ranks):
+def test_verl_imports_what_it_needs_of_a_pinned_package(packages, program, stack, report_differences, subject, ranks):
     """Other checks blame the installation for a failed import. With the stack's own releases, verl is to blame."""
     if unpinned := [name for name in packages if stack.pin(name) is None]:
         excuse = Excuse(Cause.NOT_IN_STACK, unpinned[0])
         raise NotApplicable(f"stack {stack.name} does not pin {unpinned[0]}", "Nothing needs doing.", excuse)
     findings = [compare(stack.pin(name), subject.get(name)) for name in packages]
-    hold_to_stack([str(each) for each in findings if each.verdict is not PinStatus.MATCHES])
+    report_differences([str(each) for each in findings if each.verdict is not PinStatus.MATCHES])
     try:
         ranks.run(replace(program, module="suites.stack.imports", name="file_of"), "verl")
     except ImportFailed as error:

@@ -12,7 +12,7 @@ _SLIME = pytest.param("slime", marks=pytest.mark.optional("slime"))
 
 
 @pytest.mark.parametrize("package", ["verl", "transformers", "megatron-core", "megatron-bridge", _SLIME])
-def test_import_loads_the_pinned_package(package, stack, hold_to_stack, subject, measure):
+def test_import_loads_the_pinned_package(package, stack, report_differences, subject, measure):
     """The copy that `import` loads has the stack's version or commit, and none of its files was edited."""
     pin, found = stack.pin(package), subject.get(package)
     if pin is None:
@@ -30,14 +30,14 @@ def test_import_loads_the_pinned_package(package, stack, hold_to_stack, subject,
             f"Run `make sim STACK={stack.name}` with GitHub in reach, or ASCEND_HIL_SOURCES.",
             Excuse(cause, package),
         )
-    hold_to_stack([] if finding.verdict is PinStatus.MATCHES else [str(finding)])
+    report_differences([] if finding.verdict is PinStatus.MATCHES else [str(finding)])
 
 
-def test_image_holds_what_its_stack_lists(stack, hold_to_stack, node, subject, measure):
+def test_image_holds_what_its_stack_lists(stack, report_differences, node, subject, measure):
     """Python, CANN and the vendor's packages are the stack's. Stacks `current` and `pinned` list only Python."""
     findings = [compare(pin, subject.get(pin.package)) for pin in stack.image]
     for finding in findings:
         measure.observe(finding.pin.package, finding)
     measure.observe("python", platform.python_version())
     differences = platform_differences(stack, platform.python_version(), node.cann_version)
-    hold_to_stack(differences + [str(each) for each in findings if each.verdict is not PinStatus.MATCHES])
+    report_differences(differences + [str(each) for each in findings if each.verdict is not PinStatus.MATCHES])

@@ -2,7 +2,7 @@ import pytest
 
 from ascend_hil.checks import Mismatch, RankModule
 from ascend_hil.models.tiny import DENSE, MOE
-from ascend_hil.training.saved_names import without_nesting
+from ascend_hil.training.exports import without_nesting
 
 pytestmark = [pytest.mark.usefixtures("transformers_has_qwen3_5"), pytest.mark.devices(0)]
 

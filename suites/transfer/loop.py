@@ -14,7 +14,7 @@ from ascend_hil.subjects.verl_adapter.training import with_experts_stacked
 from ascend_hil.training.batches import Sample, batch
 from ascend_hil.training.spec import TrainingSpec
 from ascend_hil.training.trace import LOG_PROBS
-from ascend_hil.training.verl_steps import use_full_fp32
+from ascend_hil.training.verl_steps import start_trainer, use_full_fp32
 from suites.transfer import colocated
 from suites.transfer.deliveries import ModelState
 from suites.transfer.pacing import Pace
@@ -23,23 +23,19 @@ from suites.transfer.tensors import Named, ReceivingModel
 TRAINERS = 2
 
 
-def train(rank: Rank, spec: TrainingSpec, engine: str, setup: Any) -> list[ModelState]:
+def train(rank: Rank, spec: TrainingSpec, setup: Any) -> list[ModelState]:
     os.environ.update(WORLD_SIZE=str(TRAINERS), LOCAL_WORLD_SIZE=str(TRAINERS))
-    if engine == "fsdp":
-        from ascend_hil.training.fsdp.worker import start_trainer
-    else:
-        from ascend_hil.training.megatron.worker import start_trainer  # type: ignore[assignment]
     trainer, policies = start_trainer(rank.folder, spec, setup), []
     for step in range(spec.steps):
         trainer.worker.train_batch(trainer.inputs(step))
         exported, _ = trainer.worker.engine.get_per_tensor_param()
         colocated.sender(Pace(rank, f"step-{step}"), pair=rank.index, bucket_mib=1)(exported)
-        weights = _as_exported(trainer.read_weights(trainer.worker.engine))
+        weights = _as_exported(trainer.engine.weights())
         policies.append(ModelState(weights, trainer.infer(step).get(LOG_PROBS, {})))
     return policies
 
 
-def serve(rank: Rank, spec: TrainingSpec, engine: str, setup: Any) -> list[ModelState]:
+def serve(rank: Rank, spec: TrainingSpec, setup: Any) -> list[ModelState]:
     """Plain transformers takes the place of the inference engine."""
     use_full_fp32()
     model = AutoModelForImageTextToText.from_pretrained(

@@ -1,4 +1,4 @@
-"""The mends to triton's interpreter. test_real_mindspeed.py runs this on a simulated node."""
+"""The fixes to triton's interpreter. test_real_mindspeed.py runs this on a simulated node."""
 
 import pytest
 import torch

@@ -1,4 +1,4 @@
-"""The stand-in's kernels and optimizer against their definitions. test_mindspeed_stand_in.py runs this in a child."""
+"""The stand-in's kernels and optimizer against their definitions. test_mindspeed_agreement.py runs this in a child."""
 
 import pytest
 import torch

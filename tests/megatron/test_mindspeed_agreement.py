@@ -1,6 +1,13 @@
-"""One table of what MindSpeed takes and refuses. .venv runs it on the stand-in, and .venv-image on the real one."""
+"""The stand-in for MindSpeed computes, accepts and refuses what the real one does.
+
+.venv runs the table on the stand-in, and .venv-image on the real one.
+"""
 
 import contextlib
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -10,9 +17,11 @@ from ascend_hil.lab.launcher import Ranks
 from ascend_hil.lab.settings import Settings
 from ascend_hil.models.tiny import TinyModel
 from ascend_hil.node.profile import load_profile
+from ascend_hil.paths import root
 from ascend_hil.ranks.failures import RankError
-from ascend_hil.training.megatron.setups import MegatronSetup
-from suites.megatron.cases import recipe_for, train
+from ascend_hil.training.cases import megatron
+from ascend_hil.training.setups import MegatronSetup
+from ascend_hil.training.spec import TrainingSpec
 
 pytestmark = pytest.mark.slow
 
@@ -58,12 +67,25 @@ def ranks(tmp_path_factory):
         yield Ranks(lab, "a2", Evidence(folder, "table"), most_devices=1)
 
 
+def train(ranks, spec, setup):
+    return ranks.run(megatron.programs.train, spec, setup, seconds=spec.seconds, compiles=True)
+
+
 @pytest.mark.parametrize(("precision", "setup", "refusal"), TABLE.values(), ids=TABLE)
 def test_a_step_is_taken_or_refused(precision, setup, refusal, ranks):
-    spec = recipe_for(MOE, precision=precision, steps=1, lengths=(9, 13))
+    spec = TrainingSpec(MOE, optimizer=megatron.optimizer, precision=precision, steps=1, lengths=(9, 13))
     if refusal:
         with pytest.raises(RankError, match=refusal):
             train(ranks, spec, setup)
     else:
         (trace,) = train(ranks, spec, setup)
         assert trace.steps[0].gradients.keys() == MOE.shapes.keys()
+
+
+def test_stand_in_kernels_and_optimizer_follow_their_definitions(tmp_path):
+    (tmp_path / "mindspeed").symlink_to(root() / "mocks" / "site" / "mindspeed")  # without the fake device beside it
+    cases = Path(__file__).with_name("stand_in_cases.py")
+    command = [sys.executable, "-m", "pytest", "-q", "--noconftest", "-p", "no:cacheprovider", "-c", os.devnull, cases]
+    environment = os.environ | {"PYTHONPATH": f"{tmp_path}:{root()}", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
+    assert "5 passed" in done.stdout, done.stdout + done.stderr

@@ -7,7 +7,7 @@ from ascend_hil.paths import root
 from ascend_hil.record.model import Subject
 from ascend_hil.rollout.setups import RolloutSetup
 from ascend_hil.subjects.megatron import untried_lines
-from suites.megatron.words import case_of
+from ascend_hil.training.cases import megatron
 from tools.sample_runs import full_size_run
 
 RESHARDABLE, DEFAULT = "mindspeed-reshardable-optimizer", "mindspeed-default-optimizer-state"
@@ -37,10 +37,10 @@ def test_the_delta_rules_kernel_is_asked_for_where_mindspeed_bridge_is_installed
     if installed:
         (tmp_path / "mindspeed_bridge.py").touch()
         monkeypatch.syspath_prepend(tmp_path)
-    assert asks_for_the_kernel(case_of("dense bf16").overrides) is installed
-    assert asks_for_the_kernel(case_of("dense packed").overrides) is installed
+    assert asks_for_the_kernel(megatron.case_of("dense bf16").overrides) is installed
+    assert asks_for_the_kernel(megatron.case_of("dense packed").overrides) is installed
     assert asks_for_the_kernel(RolloutSetup(trainer="megatron").overrides(tmp_path)) is installed
-    assert not asks_for_the_kernel(case_of("dense padded").overrides)  # it refuses fp32
+    assert not asks_for_the_kernel(megatron.case_of("dense padded").overrides)  # it refuses fp32
 
 
 def test_a_run_of_megatron_checks_says_that_those_packages_are_untried():

@@ -8,7 +8,7 @@ import transformers
 
 from ascend_hil.models.tiny import TinyModel
 from ascend_hil.ranks import Rank
-from ascend_hil.training import near_ties, reference_model
+from ascend_hil.training import reference_model, reference_variants
 from ascend_hil.training.spec import TrainingSpec
 from ascend_hil.training.trace import LOG_PROBS
 
@@ -39,5 +39,7 @@ def distance(first, second):
 for preference, is_a_tie in ((2e-6, True), (1e-2, False)):
     engine = step_of(reference_model.train, preference, "fp32", PACKAGE)
     assert distance(step_of(reference_model.train, -preference, "fp32", PACKAGE), engine) > 0.01
-    followed = step_of(near_ties.train, -preference, PACKAGE, list(engine.tokens[LOG_PROBS].values()))
+    followed = step_of(
+        reference_variants.train_following_ties, -preference, PACKAGE, list(engine.tokens[LOG_PROBS].values())
+    )
     assert distance(followed, engine) < 1e-4 if is_a_tie else distance(followed, engine) > 0.01

@@ -14,8 +14,7 @@ from ascend_hil.recipe.encounters import fact
 from ascend_hil.recipe.job import JobConfig
 from ascend_hil.recipe.roles import Role, policy_of
 from ascend_hil.rollout.policies import SQUARE_EXPERTS
-from ascend_hil.training.cases import Case
-from ascend_hil.training.critic import CriticCase
+from ascend_hil.training.cases import Case, CriticCase
 from ascend_hil.training.effects import Toggle
 from tools.options.usage import settings
 

@@ -10,8 +10,8 @@ import pytest
 from ascend_hil.defects import load_defects
 from ascend_hil.options import NOT_SHOWN, OPERATIONS, RESULT, OptionCoverage, OptionTable, load_options
 from ascend_hil.paths import root
+from ascend_hil.training.cases import fsdp
 from suites.fsdp import test_effects as fsdp_effects
-from suites.fsdp.cases import case_of
 from suites.fsdp.pairs import WORDS_BY_OPTION
 from suites.megatron import test_effects as megatron_effects
 from tools.options.__main__ import objections
@@ -101,6 +101,6 @@ def test_the_checks_and_defects_that_the_table_names_exist():
 @pytest.mark.parametrize("name", WORDS_BY_OPTION)
 def test_the_words_of_the_pairs_set_their_option(name):
     first, *others = (
-        case_of(f"forward_only {words}" if "log_prob" in name else words) for words in WORDS_BY_OPTION[name]
+        fsdp.case_of(f"forward_only {words}" if "log_prob" in name else words) for words in WORDS_BY_OPTION[name]
     )
     assert name in {option.name for other in others for option in changed_between(first, other)}

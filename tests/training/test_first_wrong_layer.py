@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from ascend_hil.evidence import Measure
 from ascend_hil.models.tiny import DENSE, MOE
 from ascend_hil.training.compare import Comparison
-from ascend_hil.training.layers import Parts
+from ascend_hil.training.divergence import Parts
 from ascend_hil.training.reference import Reference
 from ascend_hil.training.spec import TrainingSpec
 from ascend_hil.training.trace import GRADIENT_NORM, LOG_PROBS, LOSS, Activations, StepTrace, Trace

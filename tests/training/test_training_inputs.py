@@ -5,9 +5,9 @@ import pytest
 
 from ascend_hil.models.tiny import DENSE, MOE
 from ascend_hil.training.batches import batch
+from ascend_hil.training.cases import fsdp
 from ascend_hil.training.spec import AdamW, Ppo, TrainingSpec
 from ascend_hil.training.trace import KEPT_WHOLE
-from suites.fsdp.cases import case_of
 from suites.fsdp.pairs import PAIRS
 from tools.options.__main__ import ALL_PAIRS
 
@@ -63,6 +63,6 @@ def test_pairs_that_are_lost_are_added_again():
 
 
 def test_words_add_up_and_later_ones_win():
-    case = case_of("moe fsdp1 4ranks hybrid prefetch packed stock_kernel")
+    case = fsdp.case_of("moe fsdp1 4ranks hybrid prefetch packed stock_kernel")
     assert case.setup.engine_options == {"fsdp_size": 2, "forward_prefetch": True}
     assert (case.setup.packed, case.setup.delta_rule, case.tiny_spec.model.experts) == (True, "stock", 4)

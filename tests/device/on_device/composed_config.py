@@ -6,12 +6,13 @@ from omegaconf import OmegaConf
 
 from ascend_hil.models.tiny import MOE
 from ascend_hil.subjects.verl_adapter.training import composed
-from ascend_hil.training.megatron.setups import TP2_EP2, MegatronSetup
+from ascend_hil.training.setups import Layout, MegatronSetup
 from ascend_hil.training.spec import TrainingSpec
 
 
 @pytest.mark.parametrize(
-    "overrides", [["++data.extra={a:1}", "~data.shuffle"], MegatronSetup(TP2_EP2).overrides(TrainingSpec(MOE))]
+    "overrides",
+    [["++data.extra={a:1}", "~data.shuffle"], MegatronSetup(Layout(tp=2, ep=2)).overrides(TrainingSpec(MOE))],
 )
 def test_composed_is_hydras_own_config(overrides):
     composed(overrides).data.train_batch_size = 1  # must not reach the next

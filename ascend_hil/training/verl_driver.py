@@ -1,12 +1,21 @@
-"""A spec's sequences in the forms in which verl's trainers get them. Only ranks import this."""
+"""The driver's side of a step: batches in the forms that verl's trainers use, and `RayPPOTrainer` without Ray.
 
-from collections.abc import Iterable, Sequence
+Every rank runs the trainer's preparation of a batch, and takes its own share of each call. Only ranks import this.
+"""
+
+import pickle
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+import torch.distributed as dist
+from omegaconf import DictConfig
 from tensordict import TensorDict
 from verl import DataProto
+from verl.single_controller.base.decorator import _concat_data_proto_or_future, _split_args_kwargs_data_proto
+from verl.trainer.ppo.ray_trainer import RayPPOTrainer
 from verl.utils import tensordict_utils as tu
 from verl.utils.dataset.dataset_utils import DatasetPadMode, SFTTensorCollator
 
@@ -16,8 +25,47 @@ from ascend_hil.training.spec import TrainingSpec
 _SPARE = 3  # a job pads to its longest possible prompt and response, which few sequences reach
 
 
+@dataclass
+class WorkerGroup:
+    """Splits and joins batches with verl's own functions, and pickles them on the way as Ray does."""
+
+    worker: Any  # verl's worker of this rank
+    engine: Any  # verl's engine in that worker
+    own_output: TensorDict | None = None  # of the last call
+
+    def compute_log_prob(self, data: TensorDict) -> TensorDict:
+        return self._call(self.worker.compute_log_prob, data)
+
+    def compute_ref_log_prob(self, data: TensorDict) -> TensorDict:
+        return self._call(self.worker.compute_ref_log_prob, data)
+
+    def update_actor(self, data: TensorDict) -> TensorDict:
+        return self._call(self.worker.update_actor, data)
+
+    def _call(self, method: Callable[[TensorDict], TensorDict | None], data: TensorDict) -> TensorDict:
+        engine = self.engine
+        (shares,), _ = _split_args_kwargs_data_proto(engine.get_data_parallel_size(), data)
+        self.own_output = method(pickle.loads(pickle.dumps(shares[engine.get_data_parallel_rank()])))
+        collected = {engine.get_data_parallel_rank(): self.own_output} if engine.is_mp_src_rank_with_outputs() else {}
+        return _concat_data_proto_or_future([output for _, output in sorted(from_all_ranks(collected).items())])
+
+
+def driver_of(group: WorkerGroup, config: DictConfig) -> RayPPOTrainer:
+    """Its constructor wants data sets and a cluster, which the methods that feed the workers never use."""
+    driver = RayPPOTrainer.__new__(RayPPOTrainer)
+    driver.config, driver.ref_in_actor = config, False
+    driver.actor_rollout_wg = driver.ref_policy_wg = group
+    return driver
+
+
+def from_all_ranks(mine: dict[int, Any]) -> dict[int, Any]:
+    shares: list[Any] = [None] * dist.get_world_size()
+    dist.all_gather_object(shares, mine)
+    return {index: values for share in shares for index, values in share.items()}
+
+
 def collated(spec: TrainingSpec, samples: Sequence[Sample]) -> TensorDict:
-    """Without padding, from verl's own collator. The SFT trainer and the V1 trainer send this form."""
+    """A batch without padding, from verl's own collator. The SFT trainer and the V1 trainer send this form."""
     rows = SFTTensorCollator(DatasetPadMode.NO_PADDING)([_row(spec, sample) for sample in samples])
     whole: dict[str, Any] = {"global_token_num": list(spec.lengths), "global_batch_size": len(spec.lengths)}
     if len(spec.temperatures) > 1:
@@ -87,7 +135,7 @@ def _row(spec: TrainingSpec, sample: Sample) -> dict[str, Any]:
 
 
 def _needs_every_row(spec: TrainingSpec) -> bool:
-    """verl's data sets give four to any model with vision. Only its code for the mission's model also takes one."""
+    """verl's data sets give a model with vision four rows of positions. Only its Qwen3.5 code also takes one."""
     return spec.pictures or not spec.model.info.has_tensor_table
 
 

@@ -3,11 +3,11 @@ import dataclasses
 import pytest
 
 from ascend_hil.evidence import Measure
-from ascend_hil.training.megatron.conversion import Returned, compare_with_checkpoint
+from ascend_hil.training.exports import ExportedTensor, compare_with_checkpoint
 from ascend_hil.training.spec import TrainingSpec
 
 SPEC = TrainingSpec()
-WHOLE = [Returned(name, shape) for name, shape in SPEC.model.shapes.items()]
+WHOLE = [ExportedTensor(name, shape) for name, shape in SPEC.model.shapes.items()]
 
 
 def breaches(second_rank):
@@ -25,9 +25,9 @@ def changed(ending, by):
     ("export", "verb"),
     [
         (WHOLE[1:], "skips"),
-        ([*WHOLE, Returned("extra", (1,))], "invents"),
+        ([*WHOLE, ExportedTensor("extra", (1,))], "invents"),
         ([*WHOLE, WHOLE[0]], "repeats"),
-        ([Returned(WHOLE[0].name, (1,)), *WHOLE[1:]], "misshapes"),
+        ([ExportedTensor(WHOLE[0].name, (1,)), *WHOLE[1:]], "misshapes"),
     ],
 )
 def test_every_rank_must_account_for_every_key(export, verb):

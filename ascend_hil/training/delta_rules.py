@@ -16,7 +16,7 @@ from torch.distributed.nn.functional import all_gather
 Kernel = Callable[..., tuple[torch.Tensor, Any]]
 
 
-def per_sequence(kernel: Kernel) -> Kernel:
+def _per_sequence(kernel: Kernel) -> Kernel:
     """Without `**kwargs` in its signature, as in transformers 5.8 and earlier, verl splits a packed row."""
     rule: Any = functools.partial(kernel)
     named = [each for each in inspect.signature(kernel).parameters.values() if each.kind != each.VAR_KEYWORD]
@@ -36,7 +36,7 @@ def variable_length(kernel: Kernel) -> Kernel:
     return rule
 
 
-def across_ranks(kernel: Kernel) -> Kernel:
+def _across_ranks(kernel: Kernel) -> Kernel:
     """Like flash-linear-attention's, it takes a row that Ulysses has cut. It gathers the row, and keeps its part."""
 
     def rule(query: Any, key: Any, value: Any, g: Any, beta: Any, cp_context: Any, **options: Any) -> Any:
@@ -53,7 +53,7 @@ def across_ranks(kernel: Kernel) -> Kernel:
 
 
 def install(model: torch.nn.Module, kind: str) -> None:
-    wrap = {"per-sequence": per_sequence, "variable-length": variable_length, "across-ranks": across_ranks}[kind]
+    wrap = {"per-sequence": _per_sequence, "variable-length": variable_length, "across-ranks": _across_ranks}[kind]
     for layer in model.modules():
         if "chunk_gated_delta_rule" in vars(layer):
             layer.chunk_gated_delta_rule = wrap(layer.chunk_gated_delta_rule)
