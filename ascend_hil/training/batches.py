@@ -19,7 +19,7 @@ _PICTURE_START = 3
 @dataclass(frozen=True)
 class Sample:
     tokens: np.ndarray
-    positions: np.ndarray  # four rows: text, time, height and width. Or the first alone, for a model of text
+    positions: np.ndarray  # four rows: text, time, height and width. A model without vision has only the first
     prompt_length: int
     temperature: float
     picture: dict[str, np.ndarray]  # under the names of the model's arguments

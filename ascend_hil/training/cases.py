@@ -4,7 +4,7 @@ Each word stands for something that users vary. Together they give a spec (what 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -226,6 +226,11 @@ class Backend:
     make_setup: Callable[[Sections], EngineSetup]
     optimizer: AdamW
     programs: EnginePrograms  # those in programs.py. `programs.of(module)` gives another module's
+
+    def each_case(self, *lines: str, full: Sequence[str] = (), kind: type[Case] = Case) -> pytest.MarkDecorator:
+        """Runs a check once for each line, as its `case`. The lines in `full` run only at that level."""
+        cases = [*self.cases(*lines, kind=kind), *self.cases(*full, level="full", kind=kind)]
+        return pytest.mark.parametrize("case", cases)
 
     def cases(self, *lines: str, level: str = "standard", kind: type[Case] = Case) -> list[Any]:
         """Parameters for a check, each marked with its level and its devices. The words before a `|` are its id."""

@@ -28,11 +28,6 @@ _BF16_UNIT = "times the reference's own bf16 error"
 _SMALLEST = 1e-30
 
 
-def compare(measure: Measure, traces: Sequence[Trace], reference: Reference) -> None:
-    """Compares everything, at every step."""
-    Comparison(measure, traces, reference).everything()
-
-
 @dataclass(frozen=True)
 class Comparison:
     """A narrow check calls single methods, and the others `everything`. Steps count from 0, but from 1 in messages."""

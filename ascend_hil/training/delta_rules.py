@@ -1,7 +1,7 @@
 """The kernels that verl's packed path may meet in Qwen3.5's linear-attention layers.
 
-verl picks its branch by the kernel's signature. transformers 5.9 and 5.10 send it down a wrong one, and that open
-defect would hide any other fault of packing. These wrappers keep transformers' arithmetic and reach the others.
+verl picks a branch by the kernel's signature. With transformers 5.9 and 5.10 it picks a wrong one, and that open
+defect would hide any other fault of packing. These wrappers keep transformers' arithmetic and reach the other branches.
 """
 
 import functools

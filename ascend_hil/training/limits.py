@@ -20,7 +20,7 @@ WEIGHTS = Limit(fp32=2e-4, bf16=4)  # the same, for each tensor's change since t
 HIDDEN = Limit(fp32=2e-4, bf16=4)  # the relative distance of the hidden states after a layer, or of their gradient
 HIDDEN_NOISE = Limit(fp32=0.2, bf16=0.5)  # the share of that limit which rounding stays below
 
-# Each run has noise on the weights, far below their rounding. One run alone can be close by luck on a small tensor
+# Each run adds noise to the weights, far below their rounding. A single run can be close by luck on a small tensor
 # such as A_log.
 BF16_RUNS = 8  # of plain transformers, each with other rounding errors
 BF16_RUNS_OF_A_CHECKPOINT = 2  # they are slow, and its smallest tensors are larger, which leaves less to chance

@@ -10,7 +10,7 @@ _SIDES = (128, 256, 512, 1024, 2048, 4096, 8192)
 
 class Load:
     def __init__(self) -> None:
-        """Finds the smallest product that takes this device long enough."""
+        """Finds the smallest matrix product that keeps this device busy for long enough."""
         for side in _SIDES:
             self._factor, self._product = torch.ones(2, side, side, device="npu")
             self.add()  # the first call may compile

@@ -1,4 +1,4 @@
-"""Cases in which every two choices that can go together meet at least once.
+"""Pairwise testing: cases in which every two choices that can go together meet at least once.
 
 `python -m tools.options` adds the cases that a new choice needs. It keeps the others, as their words are the ids of
 checks.
@@ -46,14 +46,14 @@ class Pairs:
 
     @functools.cached_property
     def _candidates(self) -> dict[Row, set[Pair]]:
-        """So many are drawn that they hold every pair which is possible."""
+        """Random cases, so many that they hold every possible pair."""
         draws, found = random.Random(0), dict[Row, set[Pair]]()
         for _ in range(10 * _DRAWN):
             drawn = [draws.choice(axis) for axis in self.axes]
             needed = {need for word in drawn for need in self.needs.get(word, ())}
             row = tuple(min(needed & set(axis), default=word) for axis, word in zip(self.axes, drawn, strict=True))
-            is_whole = all(self.needs.get(word, set()) <= set(row) for word in row)
-            if is_whole and not any(words <= set(row) for words in self.never_together):
+            has_its_needs = all(self.needs.get(word, set()) <= set(row) for word in row)
+            if has_its_needs and not any(words <= set(row) for words in self.never_together):
                 found[row] = _pairs_of(row)
             if len(found) == _DRAWN:
                 break

@@ -49,17 +49,15 @@ class Reference:
         return (self.rounded, *self.perturbed) if self.rounded else ()
 
 
-def reference_for(spec: TrainingSpec, ranks: Ranks, subject: Subjects, adapters: Tensors | None = None) -> Reference:
-    """`adapters` are LoRA matrices to start from, in place of seeded ones on every linear layer."""
+def reference_for(spec: TrainingSpec, ranks: Ranks, subject: Subjects) -> Reference:
+    """What plain transformers computes for a spec. For one in bf16, also several runs in bf16, which set the limits."""
     transformers = _transformers(subject)
     code = fingerprint_for(spec.model.info, subject)
-    if adapters:
-        code += xxhash.xxh3_128_hexdigest(b"".join(name.encode() + each.tobytes() for name, each in adapters.items()))
     neutral = dataclasses.replace(spec, precision="fp32")
 
     def trace_in(precision: Precision, perturbation: int = 0) -> Trace:
-        key = xxhash.xxh3_128_hexdigest(repr((neutral, precision, perturbation, code)).encode())
-        arguments = neutral, precision, transformers, perturbation, adapters
+        key = _key(neutral, precision, perturbation, code)
+        arguments = neutral, precision, transformers, perturbation
         return cached(key, lambda: ranks.run(reference_programs.train, *arguments, seconds=spec.seconds)[0])
 
     if spec.precision == "fp32":
@@ -74,7 +72,7 @@ def reference_with_error(error: str, spec: TrainingSpec, ranks: Ranks, subject: 
     transformers = _transformers(subject)
     code = fingerprint_for(spec.model.info, subject)
     source = _hash_of([Path(__file__).with_name("reference_variants.py")])
-    key = xxhash.xxh3_128_hexdigest(repr((spec, error, code, source)).encode())
+    key = _key(spec, error, code, source)
     program = reference_program(_VARIANTS, "train_with_error")
     trace = cached(key, lambda: ranks.run(program, spec, transformers, error, seconds=spec.seconds)[0])
     return Reference(spec, trace, None)
@@ -106,9 +104,7 @@ def reference_program(module: str, name: str) -> Program:
 
 def toy_of(info: ModelInfo, scale: Scale, ranks: Ranks, subject: Subjects) -> Toy:
     """A toy of any model that transformers knows, made once from its published config."""
-    rules = [file.read_bytes() for file in sorted(Path(models.__file__).parent.glob("*.py"))]
-    depends_on = info.name, info.config, scale, rules, fingerprint_for(info, subject)
-    key = xxhash.xxh3_128_hexdigest(repr(depends_on).encode())
+    key = _key(info.name, info.config, scale, fingerprint_for(info, subject))
     return cached(key, lambda: ranks.run(reference_programs.make_toy, info.name, info.config, scale)[0])
 
 
@@ -135,7 +131,7 @@ def fingerprint_for(info: ModelInfo, subject: Subjects) -> str:
 
 @functools.cache
 def code_fingerprint(transformers: Path, torch: Path) -> str:
-    """A hash of our reference's source, torch's build, and the source of transformers without its models."""
+    """A hash of our reference and our tiny models, torch's build, and transformers without its models."""
     shared = [entry for entry in transformers.iterdir() if entry.name != "models"]
     folders = [*filter(Path.is_dir, shared), transformers / "models" / "auto"]
     theirs = [*transformers.glob("*.py"), *(file for folder in folders for file in folder.rglob("*.py"))]
@@ -146,6 +142,10 @@ def code_fingerprint(transformers: Path, torch: Path) -> str:
 
 def _transformers(subject: Subjects) -> Path:
     return subject.require("transformers", install="pip install transformers")
+
+
+def _key(*depends_on: object) -> str:
+    return xxhash.xxh3_128_hexdigest(repr(depends_on).encode())
 
 
 def _hash_of(files: Iterable[Path]) -> str:

@@ -20,7 +20,7 @@ from ascend_hil.training.spec import Mtp, Router, TrainingSpec
 
 @contextlib.contextmanager
 def collected(spec: TrainingSpec, model: nn.Module, sample: Sample, batch: Sequence[Sample]) -> Iterator[list[Tensor]]:
-    """What a forward pass over one sequence adds to the batch's side losses."""
+    """Collects what a forward pass over one sequence adds to the batch's auxiliary losses."""
     losses: list[Tensor] = []
     text = model.get_decoder()
     with contextlib.ExitStack() as hooks:
@@ -34,7 +34,7 @@ def collected(spec: TrainingSpec, model: nn.Module, sample: Sample, batch: Seque
 
 
 def add_mtp_head(model: nn.Module, folder: Path) -> None:
-    """Under the checkpoint's names. Its layer is a copy of one of the model's own, with the head's weights."""
+    """Adds it under the checkpoint's names. Its layer is a copy of one of the model's own, with the head's weights."""
     text = model.model.language_model
     head = model.mtp = nn.Module()
     head.fc = nn.Linear(2 * text.config.hidden_size, text.config.hidden_size, bias=False)
@@ -80,7 +80,7 @@ def _predict(
     angles = text.rotary_emb(joined, torch.from_numpy(sample.positions[1:, None, :-2]))
     future = torch.full((len(tokens) - 2,) * 2, -torch.inf, dtype=joined.dtype).triu(1)
     states = head.norm(head.layers[0](joined, position_embeddings=angles, attention_mask=future[None, None]))
-    surprise = nn.functional.cross_entropy((states[0] @ table.T).float(), tokens[2:], reduction="none")
+    token_losses = nn.functional.cross_entropy((states[0] @ table.T).float(), tokens[2:], reduction="none")
     counted = torch.from_numpy(sample.counted)
     total = sum(int(each.counted.sum()) for each in batch)
-    losses.append(mtp.weight * (surprise[sample.prompt_length - 2 :] * counted).sum() / total)
+    losses.append(mtp.weight * (token_losses[sample.prompt_length - 2 :] * counted).sum() / total)

@@ -13,19 +13,17 @@ def trial(case, trial):
     return trial
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        *fsdp.cases("dense fsdp1 2ranks padded dynamic | ppo flash", kind=CriticCase),
-        *fsdp.cases("dense fsdp2 2ranks padded dynamic recompute offload | ppo flash", level="full", kind=CriticCase),
-    ],
+@fsdp.each_case(
+    "dense fsdp1 2ranks padded dynamic | ppo flash",
+    full=["dense fsdp2 2ranks padded dynamic recompute offload | ppo flash"],
+    kind=CriticCase,
 )
 def test_critic_matches_plain_transformers(trial):
     """Every token's value, the reported loss and every gradient are those of a linear head on the plain model."""
     trial.check_critic()
 
 
-@pytest.mark.parametrize("case", fsdp.cases("dense fsdp1 1rank packed | ppo flash rows:37,13", kind=CriticCase))
+@fsdp.each_case("dense fsdp1 1rank packed | ppo flash rows:37,13", kind=CriticCase)
 def test_packed_sequences_of_a_critic_do_not_see_each_other(trial):
     """Packing is verl's default. Each sequence's values are those that it has alone."""
     trial.check_critic(values_only=True)

@@ -1,17 +1,12 @@
 """Batches whose sequences all have one length, as when every response is cut off at the limit."""
 
-import pytest
-
 from ascend_hil.training.cases import fsdp
 from ascend_hil.training.reference import reference_with_error
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        *fsdp.cases("dense fsdp1 1rank padded sdpa | forward_only 1step rows:24,24"),
-        *fsdp.cases("dense fsdp1 1rank packed flash | forward_only 1step equal_rows", level="full"),
-    ],
+@fsdp.each_case(
+    "dense fsdp1 1rank padded sdpa | forward_only 1step rows:24,24",
+    full=["dense fsdp1 1rank packed flash | forward_only 1step equal_rows"],
 )
 def test_rows_of_one_length_keep_their_positions(case, trial, ranks, subject, measure):
     """After verl has removed the padding, Qwen3.5's four rows of position ids still give the right log-probs."""
@@ -22,12 +17,9 @@ def test_rows_of_one_length_keep_their_positions(case, trial, ranks, subject, me
         comparison.log_probs_with_known_error(reference_with_error("cut-positions", trial.spec, ranks, subject))
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        *fsdp.cases("dense fsdp1 1rank padded sdpa ppo | 1step rows:24,24,24,23"),
-        *fsdp.cases("dense fsdp1 2ranks packed flash sft pictures | 1step rows:48,48,48,48", level="full"),
-    ],
+@fsdp.each_case(
+    "dense fsdp1 1rank padded sdpa ppo | 1step rows:24,24,24,23",
+    full=["dense fsdp1 2ranks packed flash sft pictures | 1step rows:48,48,48,48"],
 )
 def test_rows_of_nearly_one_length_or_from_the_collator_train_right(trial):
     """One shorter sequence in a PPO batch is enough. The SFT trainer's collator needs none."""

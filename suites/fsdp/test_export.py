@@ -23,20 +23,14 @@ def assert_published_names(export, spec):
         pytest.fail(f"the export lacks {len(missing)} of a Qwen3.5 checkpoint's names, such as {missing[0]}")
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        *fsdp.cases(
-            "moe fsdp2 2ranks padded flash sft cosine offload_policy",
-            "moe fsdp1 2ranks padded flash micro4 sft cosine offload",
-            "dense fsdp2 2ranks packed flash micro4 sft lora merged recompute offload",
-        ),
-        *fsdp.cases(
-            "dense fsdp1 1rank padded sdpa sft",
-            "dense fsdp2 4ranks hybrid padded sdpa sft offload",
-            "moe fsdp1 2ranks padded sdpa sft lora merged",
-            level="full",
-        ),
+@fsdp.each_case(
+    "moe fsdp2 2ranks padded flash sft cosine offload_policy",
+    "moe fsdp1 2ranks padded flash micro4 sft cosine offload",
+    "dense fsdp2 2ranks packed flash micro4 sft lora merged recompute offload",
+    full=[
+        "dense fsdp1 1rank padded sdpa sft",
+        "dense fsdp2 4ranks hybrid padded sdpa sft offload",
+        "moe fsdp1 2ranks padded sdpa sft lora merged",
     ],
 )
 def test_export_for_rollout_is_the_trained_model(trial, measure):
@@ -48,12 +42,9 @@ def test_export_for_rollout_is_the_trained_model(trial, measure):
         compare_export(measure, rank, export)
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        *fsdp.cases(f"dense fsdp2 1rank lora merged | {_ADAPTERS_EVERYWHERE}"),
-        *fsdp.cases(f"dense fsdp1 2ranks lora merged | {_ADAPTERS_EVERYWHERE}", level="full"),
-    ],
+@fsdp.each_case(
+    f"dense fsdp2 1rank lora merged | {_ADAPTERS_EVERYWHERE}",
+    full=[f"dense fsdp1 2ranks lora merged | {_ADAPTERS_EVERYWHERE}"],
 )
 def test_merged_export_has_the_adapters_of_the_vision_tower(trial, measure):
     """By default verl puts adapters on the vision tower too. The rollout gets every one of them merged in."""
@@ -61,12 +52,8 @@ def test_merged_export_has_the_adapters_of_the_vision_tower(trial, measure):
         compare_export(measure, rank, export)
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        *fsdp.cases("dense fsdp1 2ranks padded sdpa micro4 sft lora"),
-        *fsdp.cases("moe fsdp2 2ranks padded sdpa sft lora offload", level="full"),
-    ],
+@fsdp.each_case(
+    "dense fsdp1 2ranks padded sdpa micro4 sft lora", full=["moe fsdp2 2ranks padded sdpa sft lora offload"]
 )
 def test_export_of_lora_is_the_trained_adapters(trial, measure):
     """A rollout engine that has the base model gets every adapter and nothing else, and training goes on unharmed."""
@@ -76,10 +63,7 @@ def test_export_of_lora_is_the_trained_adapters(trial, measure):
         compare_export(measure, rank, export)
 
 
-@pytest.mark.parametrize(
-    "case",
-    [*fsdp.cases("dense fsdp1 2ranks padded sdpa sft"), *fsdp.cases("moe fsdp2 2ranks padded sdpa sft", level="full")],
-)
+@fsdp.each_case("dense fsdp1 2ranks padded sdpa sft", full=["moe fsdp2 2ranks padded sdpa sft"])
 def test_saved_hf_model_is_the_trained_model(trial, folder, measure):
     """The `hf_model` part of a checkpoint has a published checkpoint's names, and the trained values."""
     trial.spec = replace(trial.spec, lengths=(9, 12, 7, 15))

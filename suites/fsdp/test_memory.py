@@ -1,22 +1,16 @@
 """What offloading promises. A broken promise changes no result, and ends a large job for lack of memory."""
 
-import pytest
-
 from ascend_hil.training.cases import fsdp
 
 programs = fsdp.programs.of("suites.fsdp.programs")
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        *fsdp.cases("moe fsdp2 2ranks offload | 1step 4rows"),
-        *fsdp.cases(
-            "moe fsdp1 2ranks offload | 1step 4rows",
-            "moe fsdp1 2ranks offload hybrid | 1step 4rows",
-            "moe fsdp2 2ranks offload_policy | 1step 4rows",
-            level="full",
-        ),
+@fsdp.each_case(
+    "moe fsdp2 2ranks offload | 1step 4rows",
+    full=[
+        "moe fsdp1 2ranks offload | 1step 4rows",
+        "moe fsdp1 2ranks offload hybrid | 1step 4rows",
+        "moe fsdp2 2ranks offload_policy | 1step 4rows",
     ],
 )
 def test_offloaded_model_stays_off_the_device(case, trial, measure):

@@ -9,11 +9,8 @@ programs = fsdp.programs.of("suites.fsdp.programs")
 NPU_PATCH = "verl.models.transformers.npu_patch"
 
 
-@pytest.mark.parametrize(
-    "case",
-    fsdp.cases(
-        "moe fsdp1 2ranks padded sdpa bf16 recompute offload", "dense fsdp2 2ranks padded sdpa bf16 recompute offload"
-    ),
+@fsdp.each_case(
+    "moe fsdp1 2ranks padded sdpa bf16 recompute offload", "dense fsdp2 2ranks padded sdpa bf16 recompute offload"
 )
 def test_npu_patches_and_memory_options_take_effect(trial):
     """verl's NPU kernels are in place, and sharding, bf16, recomputation and offload happen. No result shows these."""

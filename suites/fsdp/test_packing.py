@@ -9,12 +9,9 @@ from ascend_hil.training.trace import LOG_PROBS
 programs = fsdp.programs.of("suites.fsdp.programs")
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        *fsdp.cases("dense fsdp1 1rank packed stock_kernel flash micro4 forward_only"),
-        *fsdp.cases("moe fsdp2 1rank packed stock_kernel sdpa micro4 forward_only", level="full"),
-    ],
+@fsdp.each_case(
+    "dense fsdp1 1rank packed stock_kernel flash micro4 forward_only",
+    full=["moe fsdp2 1rank packed stock_kernel sdpa micro4 forward_only"],
 )
 def test_packed_sequences_do_not_see_each_other(trial, ranks, subject, measure):
     """With verl's defaults and transformers' own kernel, a sequence's log-probs do not depend on the one before it."""
@@ -29,14 +26,12 @@ def test_packed_sequences_do_not_see_each_other(trial, ranks, subject, measure):
 
 
 @pytest.mark.optional("fla")
-@pytest.mark.parametrize(
-    "case",
-    fsdp.cases(
+@fsdp.each_case(
+    full=[
         "dense fsdp2 2ranks ulysses2 4layers packed stock_kernel flash sft",
         # The cuts fall inside a row, two tokens after the start of one, and between two.
         "dense fsdp1 4ranks ulysses4 4layers packed gathering_kernel flash ppo | 1step micro4 rows:38,13,9,20",
-        level="full",
-    ),
+    ]
 )
 def test_ulysses_carries_linear_attention_across_ranks_with_fla(trial, subject):
     """A row that is cut between ranks trains as a whole one. For linear attention verl needs fla to do it."""

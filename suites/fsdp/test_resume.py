@@ -11,19 +11,13 @@ programs = fsdp.programs.of("suites.fsdp.programs")
 pytestmark = pytest.mark.any_family
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        *fsdp.cases(
-            "moe fsdp1 2ranks padded sdpa micro4 sft cosine offload",
-            "dense fsdp2 2ranks padded sdpa micro4 sft cosine offload",
-        ),
-        *fsdp.cases(
-            "moe fsdp1 1rank padded flash ppo cosine",
-            "dense fsdp2 4ranks hybrid packed flash ppo cosine",
-            "dense fsdp2 2ranks padded flash sft cosine lora",
-            level="full",
-        ),
+@fsdp.each_case(
+    "moe fsdp1 2ranks padded sdpa micro4 sft cosine offload",
+    "dense fsdp2 2ranks padded sdpa micro4 sft cosine offload",
+    full=[
+        "moe fsdp1 1rank padded flash ppo cosine",
+        "dense fsdp2 4ranks hybrid packed flash ppo cosine",
+        "dense fsdp2 2ranks padded flash sft cosine lora",
     ],
 )
 def test_resumed_run_continues_as_the_unbroken_one(trial, folder, measure):

@@ -58,31 +58,22 @@ def test_training_matches_plain_transformers(trial):
     trial.train_and_compare().everything()
 
 
-@pytest.mark.parametrize(
-    "case",
-    fsdp.cases(
-        "moe fsdp1 2ranks padded flash micro1 forward_only", "dense fsdp2 2ranks padded sdpa dynamic forward_only"
-    ),
+@fsdp.each_case(
+    "moe fsdp1 2ranks padded flash micro1 forward_only", "dense fsdp2 2ranks padded sdpa dynamic forward_only"
 )
 def test_reference_policy_matches_plain_transformers(trial):
     """An engine built for forward passes alone, with its weights on the host, gives the right log-probs."""
     trial.train_and_compare().everything()
 
 
-@pytest.mark.parametrize("case", fsdp.cases("dense fsdp2 1rank padded sdpa micro4 lora"))
+@fsdp.each_case("dense fsdp2 1rank padded sdpa micro4 lora")
 def test_lora_model_without_its_adapters_is_the_base_model(trial):
     """With LoRA, verl gets the reference policy by turning the adapters off. That gives the base model's log-probs."""
     base = replace(trial.spec, lora=None, trains=False, steps=1)
     trial.against_reference(trial.run(programs.infer_without_adapters), base).everything()
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        *fsdp.cases("dense fsdp1 2ranks padded sdpa micro4 sft"),
-        *fsdp.cases("dense fsdp2 2ranks padded sdpa micro4 sft", level="full"),
-    ],
-)
+@fsdp.each_case("dense fsdp1 2ranks padded sdpa micro4 sft", full=["dense fsdp2 2ranks padded sdpa micro4 sft"])
 def test_batch_that_overflows_on_one_rank_is_skipped_by_all(trial):
     """Its gradient norm is reported as not finite, and the next step finds weights and optimizer untouched."""
     traces, norms = zip(*trial.run(programs.train_around_an_overflow), strict=True)

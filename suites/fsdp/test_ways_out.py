@@ -1,7 +1,5 @@
 """Where trained weights go: to a saved model, through verl's merger, and to the host and back."""
 
-import pytest
-
 from ascend_hil.training.cases import fsdp
 from ascend_hil.training.exports import assert_is_the_trained_model
 from ascend_hil.training.setups import ACTOR, ROLLOUT
@@ -13,17 +11,13 @@ SHARDS = f"{ACTOR}.checkpoint.save_contents=[model]"
 SMALL = f"sft padded sdpa rows:9,22,13,7 {ROLLOUT}.name=hf"
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        *fsdp.cases(f"moe fsdp1 2ranks published | {SMALL} {HF_MODEL}"),
-        *fsdp.cases(
-            f"dense fsdp2 2ranks published offload | {SMALL} {HF_MODEL}",
-            f"dense fsdp2 4ranks hybrid untied offload_policy | {SMALL} micro1 {HF_MODEL}",
-            f"dense fsdp1 1rank fused | {SMALL} {HF_MODEL}",
-            f"dense fsdp1 1rank lora | {SMALL} {HF_MODEL}",
-            level="full",
-        ),
+@fsdp.each_case(
+    f"moe fsdp1 2ranks published | {SMALL} {HF_MODEL}",
+    full=[
+        f"dense fsdp2 2ranks published offload | {SMALL} {HF_MODEL}",
+        f"dense fsdp2 4ranks hybrid untied offload_policy | {SMALL} micro1 {HF_MODEL}",
+        f"dense fsdp1 1rank fused | {SMALL} {HF_MODEL}",
+        f"dense fsdp1 1rank lora | {SMALL} {HF_MODEL}",
     ],
 )
 def test_hf_model_loads_in_plain_transformers(trial, folder):
@@ -32,16 +26,13 @@ def test_hf_model_loads_in_plain_transformers(trial, folder):
     assert_is_the_trained_model(trial, folder / "huggingface", trained)
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        *fsdp.cases(f"moe fsdp2 2ranks published | {SMALL} {SHARDS}", f"dense fsdp2 2ranks lora | {SMALL} {SHARDS}"),
-        *fsdp.cases(
-            f"dense fsdp1 2ranks | {SMALL} {SHARDS}",
-            f"dense fsdp2 4ranks hybrid untied | {SMALL} micro1 {SHARDS}",
-            f"moe fsdp1 1rank | {SMALL} {SHARDS}",
-            level="full",
-        ),
+@fsdp.each_case(
+    f"moe fsdp2 2ranks published | {SMALL} {SHARDS}",
+    f"dense fsdp2 2ranks lora | {SMALL} {SHARDS}",
+    full=[
+        f"dense fsdp1 2ranks | {SMALL} {SHARDS}",
+        f"dense fsdp2 4ranks hybrid untied | {SMALL} micro1 {SHARDS}",
+        f"moe fsdp1 1rank | {SMALL} {SHARDS}",
     ],
 )
 def test_merged_checkpoint_loads_in_plain_transformers(trial, folder, ranks):
@@ -51,10 +42,7 @@ def test_merged_checkpoint_loads_in_plain_transformers(trial, folder, ranks):
     assert_is_the_trained_model(trial, folder / "merged", trained)
 
 
-@pytest.mark.parametrize(
-    "case",
-    [*fsdp.cases(f"dense fsdp1 2ranks hybrid | {SMALL}"), *fsdp.cases(f"dense fsdp2 2ranks | {SMALL}", level="full")],
-)
+@fsdp.each_case(f"dense fsdp1 2ranks hybrid | {SMALL}", full=[f"dense fsdp2 2ranks | {SMALL}"])
 def test_weights_that_are_put_aside_come_back(trial):
     """Decoupled PPO gets old log-probs from an earlier step's weights, and training then goes on unharmed."""
     traces, older = zip(*trial.run(trial.programs.train_around_older_weights), strict=True)
@@ -62,7 +50,7 @@ def test_weights_that_are_put_aside_come_back(trial):
     trial.against_reference(older).tokens(0, label="log-probs of the older weights")
 
 
-@pytest.mark.parametrize("case", fsdp.cases(f"dense fsdp1 2ranks | {SMALL}", level="full"))
+@fsdp.each_case(full=[f"dense fsdp1 2ranks | {SMALL}"])
 def test_forward_pass_uses_the_weights_that_came_back(trial):
     """With verl's default fsdp_size too, no copy of the older weights stays in use."""
     traces, older = zip(*trial.run(trial.programs.train_around_older_weights), strict=True)
@@ -71,10 +59,7 @@ def test_forward_pass_uses_the_weights_that_came_back(trial):
     trial.against_reference(traces).tokens(1)
 
 
-@pytest.mark.parametrize(
-    "case",
-    [*fsdp.cases(f"dense fsdp1 1rank lora | {SMALL}"), *fsdp.cases(f"dense fsdp1 1rank | {SMALL}", level="full")],
-)
+@fsdp.each_case(f"dense fsdp1 1rank lora | {SMALL}", full=[f"dense fsdp1 1rank | {SMALL}"])
 def test_worker_wakes_the_rollout_before_each_update(trial):
     """The weights' memory wakes first and the KV cache's last. With LoRA, the base model goes only once."""
     first = ["load model", "load adapters"] if trial.spec.lora else ["load model"]

@@ -11,12 +11,8 @@ programs = RankModule("suites.fsdp.with_mindspeed")
 
 
 @pytest.mark.optional("mindspeed", "megatron-core")
-@pytest.mark.parametrize(
-    "case",
-    fsdp.cases(
-        "dense fsdp2 2ranks padded flash bf16 real_heads sft",
-        "moe fsdp1 1rank packed flash micro4 bf16 real_heads ppo",
-    ),
+@fsdp.each_case(
+    "dense fsdp2 2ranks padded flash bf16 real_heads sft", "moe fsdp1 1rank packed flash micro4 bf16 real_heads ppo"
 )
 def test_training_with_mindspeed_loaded_matches_plain_transformers(trial, subject, measure):
     """With MindSpeed's patches to torch in place, a step in bf16 is still that of plain transformers."""

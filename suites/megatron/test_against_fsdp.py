@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 
 from ascend_hil.checks import Place
 from ascend_hil.training import limits
@@ -14,13 +13,7 @@ def _log_probs(traces):
     return {index: row for trace in traces for index, row in trace.steps[0].tokens.get(LOG_PROBS, {}).items()}
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        *megatron.cases(f"dense | {_FORWARD}", f"moe | {_FORWARD}"),
-        *megatron.cases(f"moe tp2 ep2 | {_FORWARD}", level="full"),
-    ],
-)
+@megatron.each_case(f"dense | {_FORWARD}", f"moe | {_FORWARD}", full=[f"moe tp2 ep2 | {_FORWARD}"])
 def test_megatron_and_fsdp_give_the_same_log_probs(trial, ranks, measure):
     """For the same weights and batch, verl's two engines agree on every token."""
     spec, count = trial.spec, trial.setup.ranks

@@ -34,12 +34,8 @@ def _moving(model, saving, resuming, *marks):
     return pytest.param(*layouts, id=f"{model} {saving} to {resuming}".replace(" ", "-"), marks=marks)
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        *megatron.cases(f"dense one-rank | {_JOB} micro4 offload"),
-        *megatron.cases(f"moe ep2 | {_JOB} offload", f"dense dp2 distributed | {_JOB}", level="full"),
-    ],
+@megatron.each_case(
+    f"dense one-rank | {_JOB} micro4 offload", full=[f"moe ep2 | {_JOB} offload", f"dense dp2 distributed | {_JOB}"]
 )
 def test_checkpoint_resumes_in_the_same_layout(case, check_resuming):
     """From a checkpoint, in transformers' format unless it is distributed, training goes on as if uninterrupted."""

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import pytest
-
 from ascend_hil.training.cases import megatron
 from ascend_hil.training.reference import reference_for
 from ascend_hil.training.spec import Router
@@ -11,16 +9,12 @@ from ascend_hil.training.spec import Router
 _WHOLE_PARTS = "rows:68,12,24,16"  # each of two ranks gets two equal parts of a row, so these need no padding
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        *megatron.cases("dense cp2 packed | ppo_seq_mean rows:67,9,22,14,13,37,30,20 1step"),
-        *megatron.cases(
-            f"moe cp2 tp2 ep4 packed | 8experts 4linear_heads recompute {_WHOLE_PARTS}",
-            f"dense cp2 dp2 packed | ppo {_WHOLE_PARTS}",
-            "dense cp2 padded | ppo 1step 4rows",
-            level="full",
-        ),
+@megatron.each_case(
+    "dense cp2 packed | ppo_seq_mean rows:67,9,22,14,13,37,30,20 1step",
+    full=[
+        f"moe cp2 tp2 ep4 packed | 8experts 4linear_heads recompute {_WHOLE_PARTS}",
+        f"dense cp2 dp2 packed | ppo {_WHOLE_PARTS}",
+        "dense cp2 padded | ppo 1step 4rows",
     ],
 )
 def test_rows_cut_between_ranks_train_as_whole_ones(case, trial_of):
@@ -28,13 +22,13 @@ def test_rows_cut_between_ranks_train_as_whole_ones(case, trial_of):
     trial_of(case).train_and_compare().everything()
 
 
-@pytest.mark.parametrize("case", megatron.cases("dense cp2 packed | 1step 4rows", level="full"))
+@megatron.each_case(full=["dense cp2 packed | 1step 4rows"])
 def test_every_token_counts_in_the_scale_of_the_gradients(case, trial_of):
     """The gradients are right also where the ranks cannot share a micro-batch's tokens evenly."""
     trial_of(case).train_and_compare().gradients(0)
 
 
-@pytest.mark.parametrize("case", megatron.cases(f"moe cp2 ep2 packed | z_loss 1step {_WHOLE_PARTS}"))
+@megatron.each_case(f"moe cp2 ep2 packed | z_loss 1step {_WHOLE_PARTS}")
 def test_z_loss_keeps_its_weight(case, trial_of, ranks, subject, measure):
     """The router's z-loss weighs as much against the main loss as it does without context parallelism."""
     trial = trial_of(case)

@@ -15,7 +15,7 @@ _STOCK_PERMUTE = megatron.case_of(f"moe {_FORWARD} stock_permute")
 _TWO_RANKS = megatron.case_of(f"{_DENSE} dp2")
 
 
-@pytest.mark.parametrize("case", megatron.cases(f"padded | {_DENSE}", f"packed | {_DENSE}"))
+@megatron.each_case(f"padded | {_DENSE}", f"packed | {_DENSE}")
 def test_delta_rule_kernel_follows_the_recurrence(case, trial_of, measure):
     """In bf16, the engine's delta rule gives the output and gradients of the paper's recurrence in float64."""
     ((supplier, errors),) = trial_of(case).run(programs.delta_rule_errors)

@@ -20,7 +20,7 @@ def _compared(trial):
     return trial.against_reference(traces)
 
 
-@pytest.mark.parametrize("case", megatron.cases("moe ep2 mtp_loaded | published ppo 4rows", level="full"))
+@megatron.each_case(full=["moe ep2 mtp_loaded | published ppo 4rows"])
 def test_head_that_is_only_loaded_changes_no_training(case, trial_of):
     """With `mtp.enable` alone the head is loaded and exported, and gets no gradient."""
     _compared(trial_of(case)).everything()

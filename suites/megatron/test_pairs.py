@@ -1,5 +1,3 @@
-import pytest
-
 from ascend_hil.training.cases import megatron
 from suites.megatron.pairs import PAIRS
 
@@ -7,7 +5,7 @@ from suites.megatron.pairs import PAIRS
 _BATCH = "4linear_heads rows:68,12,24,16"
 
 
-@pytest.mark.parametrize("case", megatron.cases(*(f"{line} | {_BATCH}" for line in PAIRS.lines), level="full"))
+@megatron.each_case(full=[f"{line} | {_BATCH}" for line in PAIRS.lines])
 def test_choices_train_together(case, trial_of, train_with_adapters):
     """Every two choices meet in some case, which trains as plain transformers does."""
     trial = trial_of(case)

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import pytest
-
 from ascend_hil.training.cases import megatron
 from ascend_hil.training.reference import reference_for, reference_with_error
 from ascend_hil.training.trace import KL_TERM
@@ -11,17 +9,12 @@ from ascend_hil.training.trace import KL_TERM
 _ONE_STEP = "1step 4rows unclipped"
 # Megatron weighs micro-batches alike, and the reference weighs sequences by their length.
 _STOCK_BALANCING = megatron.case_of("moe 1step equal_rows unclipped balance_loss micro1 stock_balancing")
-_PADDED_Z_LOSS = megatron.case_of(
-    f"moe {_ONE_STEP} z_loss micro4"
-)  # releases pad several micro-batches in different ways
+# One micro-batch, because releases pad several in different ways.
+_PADDED_Z_LOSS = megatron.case_of(f"moe {_ONE_STEP} z_loss micro4")
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        *megatron.cases("moe tp2 ep2 | router_losses 1step equal_rows"),
-        *megatron.cases("moe packed per-token-loss | router_losses 4rows micro1", level="full"),
-    ],
+@megatron.each_case(
+    "moe tp2 ep2 | router_losses 1step equal_rows", full=["moe packed per-token-loss | router_losses 4rows micro1"]
 )
 def test_router_losses_follow_their_definitions(case, trial_of):
     """On rows without padding, the balance loss and the z-loss add the gradients of their formulas."""
@@ -46,16 +39,10 @@ def test_z_loss_leaves_out_padding(trial_of, ranks, subject, measure):
         comparison.gradients_with_known_error(reference_with_error("routed-padding", trial.spec, ranks, subject))
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        *megatron.cases(
-            "moe tp2 ep2 packed replay_r3 | ppo recompute 1step 4rows", "moe packed replay_r2 | ppo dynamic 1step"
-        ),
-        *megatron.cases(
-            "moe pp2 packed replay_r2 | 4layers ppo recompute", "moe padded replay_r3 | ppo 1step", level="full"
-        ),
-    ],
+@megatron.each_case(
+    "moe tp2 ep2 packed replay_r3 | ppo recompute 1step 4rows",
+    "moe packed replay_r2 | ppo dynamic 1step",
+    full=["moe pp2 packed replay_r2 | 4layers ppo recompute", "moe padded replay_r3 | ppo 1step"],
 )
 def test_replayed_routes_train_as_in_plain_transformers(case, trial_of):
     """Each token goes to the experts that the rollout (R3) or the forward pass (R2) chose, also when recomputed."""
@@ -63,7 +50,7 @@ def test_replayed_routes_train_as_in_plain_transformers(case, trial_of):
 
 
 # The routes that verl pads with name one expert twice. What CANN's fused permutation then does is not defined.
-@pytest.mark.parametrize("case", megatron.cases(f"moe padded replay_r2 | ppo {_ONE_STEP} unfused_permute"))
+@megatron.each_case(f"moe padded replay_r2 | ppo {_ONE_STEP} unfused_permute")
 def test_replay_keeps_the_policy_of_the_forward_pass(case, trial_of):
     """With R2 and unchanged weights, the update sees the log-probs of the forward pass. The KL term shows them."""
     comparison = trial_of(case).train_and_compare()

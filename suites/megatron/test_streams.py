@@ -25,7 +25,7 @@ def test_overlapped_steps_match_plain_adam(ranks, measure, overlap):
         measure.at_most(f"weights of rank {rank}", distance, _LIMIT, unit="learning rates", quantity="weights")
 
 
-@pytest.mark.parametrize("case", megatron.cases("dense dp2 overlap_gradients | 1step 4rows micro1", level="full"))
+@megatron.each_case(full=["dense dp2 overlap_gradients | 1step 4rows micro1"])
 def test_gradients_can_overlap_beside_an_idle_vision_tower(trial):
     """With overlap_grad_reduce, a batch of text trains as in plain transformers. Area models has its siblings."""
     trial.train_and_compare().everything()

@@ -71,12 +71,9 @@ def test_packed_training_matches_plain_transformers(trial):
     trial.train_and_compare().everything()
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        *megatron.cases("moe tp2 ep2 published | forward_only temperature dynamic offload 1step"),
-        *megatron.cases("dense pp2 published | 4layers forward_only 1step", level="full"),
-    ],
+@megatron.each_case(
+    "moe tp2 ep2 published | forward_only temperature dynamic offload 1step",
+    full=["dense pp2 published | 4layers forward_only 1step"],
 )
 def test_reference_policy_matches_plain_transformers(trial):
     """The reference policy takes its layout from the actor's options, leaves out MTP, and gives the right log-probs."""

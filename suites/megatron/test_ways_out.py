@@ -1,7 +1,5 @@
 """Where trained weights go: to a saved model, through verl's merger, and to the host and back."""
 
-import pytest
-
 from ascend_hil.training.cases import megatron
 from ascend_hil.training.exports import assert_is_the_trained_model
 from ascend_hil.training.setups import ACTOR
@@ -18,16 +16,9 @@ def saved_hf_model(folder):
     return found
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        *megatron.cases(f"dense published | {HF_MODEL} {LENIENT}"),
-        *megatron.cases(
-            f"moe tp2 ep2 published offload | {HF_MODEL} {LENIENT}",
-            f"dense pp2 | {HF_MODEL}",
-            level="full",
-        ),
-    ],
+@megatron.each_case(
+    f"dense published | {HF_MODEL} {LENIENT}",
+    full=[f"moe tp2 ep2 published offload | {HF_MODEL} {LENIENT}", f"dense pp2 | {HF_MODEL}"],
 )
 def test_hf_model_loads_in_plain_transformers(trial, folder):
     """It has every trained tensor and the generation config, and gives the trainer's log-probs."""
@@ -35,16 +26,14 @@ def test_hf_model_loads_in_plain_transformers(trial, folder):
     assert_is_the_trained_model(trial, saved_hf_model(folder), trained)
 
 
-@pytest.mark.parametrize("case", megatron.cases(f"dense published | {HF_MODEL}"))
+@megatron.each_case(f"dense published | {HF_MODEL}")
 def test_hf_model_keeps_the_shards_that_held_an_untrained_mtp_head(trial, folder):
     """With verl's defaults, MTP is off and the save is strict. The rest of the model is saved all the same."""
     trained = trial.run(trial.programs.train_and_save, folder)
     assert_is_the_trained_model(trial, saved_hf_model(folder), trained)
 
 
-@pytest.mark.parametrize(
-    "case", megatron.cases(f"dense | {HF_MODEL} {ACTOR}.checkpoint.save_contents=[model,hf_model]", level="full")
-)
+@megatron.each_case(full=[f"dense | {HF_MODEL} {ACTOR}.checkpoint.save_contents=[model,hf_model]"])
 def test_merged_checkpoint_loads_in_plain_transformers(trial, folder, ranks):
     """From a distributed checkpoint, verl.model_merger writes the trained model."""
     trained = trial.run(programs.save_distributed, folder / "shards")
@@ -52,13 +41,7 @@ def test_merged_checkpoint_loads_in_plain_transformers(trial, folder, ranks):
     assert_is_the_trained_model(trial, folder / "merged", trained)
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        *megatron.cases("dense offload | sft rows:9,22,13,7"),
-        *megatron.cases("moe ep2 dp2 | sft rows:9,22,13,7", level="full"),
-    ],
-)
+@megatron.each_case("dense offload | sft rows:9,22,13,7", full=["moe ep2 dp2 | sft rows:9,22,13,7"])
 def test_weights_that_are_put_aside_come_back(trial):
     """Decoupled PPO gets old log-probs from an earlier step's weights, and training then goes on unharmed."""
     traces, older = zip(*trial.run(trial.programs.train_around_older_weights), strict=True)

@@ -21,7 +21,7 @@ PARTS = Parts(MOE.info)
 HIDDEN = range(PARTS.head)
 
 
-def plain(noise=0.0, seed=0):
+def made_up(noise=0.0, seed=0):
     """The same trace each time, but for a relative error of the given size."""
     exact, random = np.random.RandomState(0), np.random.RandomState(seed + 1)
 
@@ -71,7 +71,7 @@ def spoil_weight_gradients(trace, parts, factor=1.01):
 
 def measured(ranks, rounded=None, spec=SPEC, **choices):
     measure = Measure()
-    Comparison(measure, ranks, Reference(spec, plain(), rounded), **choices).everything()
+    Comparison(measure, ranks, Reference(spec, made_up(), rounded), **choices).everything()
     return measure
 
 
@@ -81,11 +81,11 @@ def named(trace, seed=0, **choices):
 
 
 def test_healthy_run_names_nothing():
-    assert measured(on_ranks(plain(1e-6))).summary() == []
+    assert measured(on_ranks(made_up(1e-6))).summary() == []
 
 
 def test_message_begins_with_the_layer_and_its_token():
-    measure = measured(on_ranks(spoil(plain(), "values", HIDDEN[5:], tokens=3)))
+    measure = measured(on_ranks(spoil(made_up(), "values", HIDDEN[5:], tokens=3)))
     first, *rest = measure.summary()
     assert first.startswith("first wrong: layer 2 linear attention (forward, step 1), at token 3 of sequence 2 on rank")
     assert measure.divergence.place.rank in (2, 3)
@@ -95,14 +95,14 @@ def test_message_begins_with_the_layer_and_its_token():
 @settings(derandomize=True, deadline=None, max_examples=20)
 @given(part=st.sampled_from(HIDDEN), seed=st.integers(0, 99), factor=st.sampled_from([1.001, -1, 0, np.nan]))
 def test_first_wrong_output_is_named_in_any_layout(part, seed, factor):
-    trace = spoil(plain(1e-6), "values", HIDDEN[part:], factor)
+    trace = spoil(made_up(1e-6), "values", HIDDEN[part:], factor)
     assert named(trace, seed) == f"forward: {PARTS.name(part)}"
 
 
 @settings(derandomize=True, deadline=None, max_examples=20)
 @given(part=st.sampled_from(range(1, PARTS.head + 1)), seed=st.integers(0, 99))
 def test_wrong_gradient_of_an_input_is_blamed_on_the_part_that_computes_it(part, seed):
-    trace = spoil_weight_gradients(spoil(plain(1e-6), "gradients", HIDDEN[:part]), range(part))
+    trace = spoil_weight_gradients(spoil(made_up(1e-6), "gradients", HIDDEN[:part]), range(part))
     assert named(trace, seed) == f"backward: {PARTS.name(part)}"
 
 
@@ -117,38 +117,38 @@ def test_wrong_gradient_of_an_input_is_blamed_on_the_part_that_computes_it(part,
     ],
 )
 def test_wrong_gradients_of_weights_alone(parts, name):
-    assert named(spoil_weight_gradients(plain(), parts)) == f"backward: {name}"
+    assert named(spoil_weight_gradients(made_up(), parts)) == f"backward: {name}"
 
 
 def test_tied_weight_cannot_tell_the_embedding_from_the_head():
-    found = named(spoil_weight_gradients(plain(), [0]), spec=replace(SPEC, model=DENSE))
+    found = named(spoil_weight_gradients(made_up(), [0]), spec=replace(SPEC, model=DENSE))
     assert found == "backward: embedding or tied head"
 
 
 def test_tensors_that_a_check_leaves_out_are_not_named():
-    found = named(spoil_weight_gradients(plain(), [2, 4]), tensors=lambda name: ".layers.1." not in name)
+    found = named(spoil_weight_gradients(made_up(), [2, 4]), tensors=lambda name: ".layers.1." not in name)
     assert found == "backward: layer 0 experts"
 
 
 def test_error_that_passes_the_limit_later_is_followed_back():
-    trace = spoil(spoil(plain(), "values", HIDDEN[2:], 1.0001), "values", HIDDEN[6:])
+    trace = spoil(spoil(made_up(), "values", HIDDEN[2:], 1.0001), "values", HIDDEN[6:])
     assert named(trace) == "forward: layer 0 experts"
 
 
 def test_right_layers_leave_the_head_or_the_optimizer():
-    assert named(spoil(plain(), "values", [])) == "forward: head or loss"
-    trace = spoil(plain(), "gradients", HIDDEN[:2], 1.001)  # one token can magnify rounding, and no weight shows it
+    assert named(spoil(made_up(), "values", [])) == "forward: head or loss"
+    trace = spoil(made_up(), "gradients", HIDDEN[:2], 1.001)  # one token can magnify rounding, and no weight shows it
     trace.steps[0].weights["lm_head.weight"] += 1
     assert named(trace) == "update: optimizer"
 
 
 def test_bf16_rounding_is_not_taken_for_the_fault():
-    trace = spoil(plain(0.01, seed=1), "values", HIDDEN[4:], 1.2)
-    assert named(trace, rounded=plain(0.01)) == "forward: layer 1 experts"
+    trace = spoil(made_up(0.01, seed=1), "values", HIDDEN[4:], 1.2)
+    assert named(trace, rounded=made_up(0.01)) == "forward: layer 1 experts"
 
 
 def test_layer_that_no_rank_shows_leaves_the_failure_without_a_name():
-    ranks = copy.deepcopy(on_ranks(spoil(plain(), "values", HIDDEN[3:])))
+    ranks = copy.deepcopy(on_ranks(spoil(made_up(), "values", HIDDEN[3:])))
     for rank in ranks:
         rank.steps[0].passes[0].pop(3, None)
     measure = measured(ranks)

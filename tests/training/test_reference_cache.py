@@ -2,7 +2,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 from ascend_hil.models.tiny import MOE
@@ -26,7 +25,7 @@ class CountingRanks:
     def __init__(self):
         self.launches = []
 
-    def run(self, program, spec, precision, package, perturbation, adapters, seconds):
+    def run(self, program, spec, precision, package, perturbation, seconds):
         self.launches.append(precision)
         time.sleep(0.01)  # lets a rival reach the cache
         return [Trace(weights_in=precision)]
@@ -41,10 +40,10 @@ def site(tmp_path, monkeypatch):
     return tmp_path
 
 
-def launches_for(site, *recipes):
+def launches_for(site, *specs):
     code_fingerprint.cache_clear()
     ranks = CountingRanks()
-    for spec in recipes:
+    for spec in specs:
         reference_for(spec, ranks, Subjects([], [str(site)]))
     return ranks.launches
 
@@ -55,17 +54,10 @@ def test_warm_cache_starts_no_process(site):
     assert launches_for(site, TrainingSpec(precision="bf16")) == ["bf16"] * limits.BF16_RUNS
 
 
-def test_each_recipe_has_its_own_entry(site):
+def test_each_spec_has_its_own_entry(site):
     base = TrainingSpec()
     others = [replace(base, model=MOE), replace(base, steps=1), replace(base, optimizer=AdamW(clip=9))]
     assert len(launches_for(site, base, *others)) == 4
-
-
-def test_each_set_of_adapters_has_its_own_entry(site):
-    ranks = CountingRanks()
-    for value in (1, 2, 1):
-        reference_for(TrainingSpec(), ranks, Subjects([], [str(site)]), {"lora_A": np.full(4, value)})
-    assert len(ranks.launches) == 2
 
 
 @pytest.mark.parametrize("name", [name for name in SOURCES if name != "torch/__init__.py"])

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ascend_hil.evidence import Measure
-from ascend_hil.training.compare import compare
+from ascend_hil.training.compare import Comparison
 from ascend_hil.training.reference import Reference
 from ascend_hil.training.spec import Ppo, TrainingSpec
 from ascend_hil.training.trace import (
@@ -45,7 +45,7 @@ def made_up(noise=0.0, seed=0):
 
 def breaches(traces, exact=None, rounded=None):
     measure = Measure()
-    compare(measure, traces, Reference(TrainingSpec(), exact or made_up(), rounded))
+    Comparison(measure, traces, Reference(TrainingSpec(), exact or made_up(), rounded)).everything()
     return measure.breaches()
 
 
@@ -110,7 +110,9 @@ def test_value_that_is_not_finite_fails_on_any_side(sides, in_bf16, part, value)
 def test_one_lucky_run_of_the_reference_does_not_set_the_bf16_limit():
     def breaches_beside(*perturbed):
         measure = Measure()
-        compare(measure, [made_up(1e-2, seed=9)], Reference(TrainingSpec(), made_up(), made_up(1e-3), perturbed))
+        Comparison(
+            measure, [made_up(1e-2, seed=9)], Reference(TrainingSpec(), made_up(), made_up(1e-3), perturbed)
+        ).everything()
         return measure.breaches()
 
     assert breaches_beside(made_up(1e-3, seed=1))
@@ -154,7 +156,7 @@ def compare_without(metric, ppo):
     exact.steps[0].scalars |= dict.fromkeys((POLICY_LOSS, ENTROPY_TERM, KL_TERM, NEXT_RATE), 1.0)
     engine, measure = copy.deepcopy(exact), Measure()
     del engine.steps[0].scalars[metric]
-    compare(measure, [engine], Reference(TrainingSpec(ppo=ppo), exact, None))
+    Comparison(measure, [engine], Reference(TrainingSpec(ppo=ppo), exact, None)).everything()
     return measure.breaches()
 
 
@@ -195,7 +197,7 @@ def test_every_tensor_over_the_limit_is_kept_with_its_place():
     wrong, measure = made_up(), Measure()
     for name, factor in (("large", 1.5), ("small", 1.01)):
         wrong.steps[0].gradients[name] *= factor
-    compare(measure, [made_up(), wrong], Reference(TrainingSpec(), made_up(), None))
+    Comparison(measure, [made_up(), wrong], Reference(TrainingSpec(), made_up(), None)).everything()
     assert [(each.quantity, each.place.tensor, each.place.rank) for each in measure.over_limit()] == [
         ("gradients", "large", 1),
         ("gradients", "small", 1),
