@@ -32,7 +32,7 @@ _IMPORTED_BY_WORKERS = (
     "scipy.io",
     "torch.utils.serialization",
     "ascend_hil.job.engine",
-    "ascend_hil.training.verl_steps",
+    "ascend_hil.training.fsdp_engine",
     "verl.experimental.reward_loop.reward_manager",
     "verl.trainer.main_ppo_v0",
     "verl.trainer.ppo.v1",

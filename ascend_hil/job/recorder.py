@@ -33,6 +33,8 @@ from ascend_hil.job.record import (
 from ascend_hil.models.families import family_of
 from ascend_hil.ranks.failures import Raised
 from ascend_hil.subjects.stacks import SIMULATED_VERSION
+from ascend_hil.training.engine import engine_class
+from ascend_hil.training.setups import FsdpSetup, MegatronSetup
 from ascend_hil.training.trace import Tensors
 
 STOP_VARIABLE = "ASCEND_HIL_JOB_STOP"  # the step after which the trainer saves and ends, as if it were preempted
@@ -83,7 +85,7 @@ class _Recorder(Listener):
 
     def update(self, engine: Any, optimizer_step: Callable[[], Any]) -> Any:
         on_megatron = engine.engine_config.strategy == "megatron"
-        shards = importlib.import_module(f"ascend_hil.training.{'megatron' if on_megatron else 'fsdp'}.shards")
+        kind = engine_class(MegatronSetup if on_megatron else FsdpSetup)
 
         def read(tensors: Callable[[Any], Iterable[tuple[str, torch.Tensor]]]) -> dict[str, torch.Tensor]:
             with patch.object(type(engine), "is_param_offload_enabled", False):  # or reading would offload them
@@ -91,8 +93,9 @@ class _Recorder(Listener):
                     re.sub(r"^score\.", "lm_head.", name): it.detach().cpu().clone() for name, it in tensors(engine)
                 }
 
-        before, gradients = None if id(engine) in self._seen else _arrays(read(shards.weights)), read(shards.gradients)
-        norm, after = optimizer_step(), read(shards.weights)
+        before = None if id(engine) in self._seen else _arrays(read(kind.weights_of))
+        gradients = read(kind.gradients_of)
+        norm, after = optimizer_step(), read(kind.weights_of)
         role = "critic" if engine.model_config.model_type == "value_model" else "actor"
         rounded = any(after[name].dtype == torch.bfloat16 for name in gradients)
         rank = torch.distributed.get_rank()

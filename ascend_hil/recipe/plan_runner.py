@@ -34,8 +34,8 @@ from ascend_hil.rollout.policies import FOR_THE_KERNELS, HIDDEN, LORA, RolloutMo
 from ascend_hil.rollout.setups import TOYS_BUCKET_MIB, RolloutSetup, VllmSetup
 from ascend_hil.subjects.lookup import Subjects
 from ascend_hil.text import one_line
+from ascend_hil.training.reference import toy_of
 from ascend_hil.training.spec import Lora
-from ascend_hil.training.toys import toy_of
 
 RUN_YOUR_OWN_JOB = "Only your own job can show that."
 _LOADS_A_CRITIC = "verl/utils/model.py:load_valuehead_model"

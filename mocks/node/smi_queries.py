@@ -7,7 +7,11 @@ from ascend_hil.node.profile_model import Profile
 
 from .smi_table import bus_id
 
-_PCI_DEVICE_IDS = {"a2": "0xD802", "a3": "0xD803", "a5": "0xD806"}
+_PCI_DEVICE_IDS = {
+    "a2": "0xD802",
+    "a3": "0xD803",
+    "a5": "0xD806",
+}
 
 
 def card_list(profile: Profile) -> str:

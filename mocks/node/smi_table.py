@@ -50,7 +50,12 @@ WITHOUT_HBM = TableFormat(
     lower_usage="0            {used:<5}/ {total}",
     usage_headers=("Power(W)     Temp(C)           Hugepages-Usage(page)", "AICore(%)    Memory-Usage(MB)"),
 )
-_LAYOUTS = {"a2": A2, "a3": A3, "a5": A5, "other": A2}
+_LAYOUTS = {
+    "a2": A2,
+    "a3": A3,
+    "a5": A5,
+    "other": A2,
+}
 
 
 def layout_of(profile: Profile) -> TableFormat:

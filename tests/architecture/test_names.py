@@ -14,7 +14,6 @@ from ascend_hil.record.model import AREAS, RECIPE
 LIBRARY = {file: file.read_text(encoding="utf-8") for file in (root() / "ascend_hil").rglob("*.py")}
 # Reproducers stand alone, and a fake has the name of the class that it replaces.
 MAY_REPEAT_A_NAME = ("suites.defects.", "mocks.site.")
-ONE_IMPORT_FOR_CHECKS = "ascend_hil.checks"
 
 
 def mentions(pattern):
@@ -50,4 +49,4 @@ def test_no_two_classes_share_a_name():
 def test_only_a_documented_module_does_nothing_but_re_export():
     ours = {module_of(file): tree for file, tree in sources().items() if not file.startswith(MAY_REPEAT_A_NAME)}
     found = {module for module, tree in ours.items() if only_imports(tree)}
-    assert found - {ONE_IMPORT_FOR_CHECKS, *dict(ROWS)} == set()
+    assert found - set(dict(ROWS)) == set()

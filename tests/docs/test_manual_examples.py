@@ -1,5 +1,6 @@
 """The manual's blocks other than commands: programs are run, files are loaded, and output is made again."""
 
+import re
 import runpy
 import shlex
 import shutil
@@ -25,7 +26,6 @@ from tools.sample_runs import saved, simulated_run, with_result
 # For each block of a page, in order: the test that runs it, or why none does.
 BLOCKS = {
     "README.md": ["test_recipe_answers_as_the_readme_shows"],
-    "docs/architecture.md": ["test_the_import_order_is_the_enforced_one", "a diagram of processes"],
     "docs/checks.md": 2 * ["test_a_training_failure_reads_as_shown"] + ["test_a_bad_weight_reads_as_shown"],
     "docs/lab.md": [
         "answers/test_node_ready.py::test_the_manuals_answer_is_what_the_summary_prints",
@@ -44,7 +44,14 @@ BLOCKS = {
         "node/test_node_docs.py::test_the_example_profile_loads",
         "node/test_node_docs.py::test_the_example_for_another_project_passes_outside_this_one",
     ],
-    "docs/writing-checks.md": 2 * ["test_the_example_check_passes"] + 3 * ["test_the_example_defect_loads"],
+    "docs/developing.md": [
+        "test_the_import_order_is_the_enforced_one",
+        "test_the_path_of_a_check_is_at_most_ten_files",
+        *2 * ["test_the_example_check_passes"],
+        "test_the_example_defect_loads",
+        "test_the_example_family_gets_cases_and_a_name",
+        "test_the_example_generation_runs_the_example_check",
+    ],
 }
 
 
@@ -91,7 +98,7 @@ def test_verl_takes_the_setting_that_verifies_syncs(recipes):
 
 
 def test_the_import_order_is_the_enforced_one():
-    shown = examples("docs/architecture.md", "")[0].replace(",", " ").split()
+    shown = examples("docs/developing.md", "")[0].replace(",", " ").split()
     enforced = [package.rpartition(".")[2] for package in beside("architecture/test_import_order.py").ORDER]
     assert shown == [name for name in enforced if name not in ("ascend_hil", "__main__")]
 
@@ -141,30 +148,77 @@ def test_the_program_notices_a_changed_weight():
         exec(program, given | {"send": lambda weights: rollout.load_state_dict({k: -v for k, v in weights})})
 
 
-@pytest.mark.slow
-def test_the_example_check_passes(tmp_path, monkeypatch):
-    """In a copy of the project with no other check, and an empty verl, which the example does not use."""
-    for name in ("ascend_hil", "fixtures", "mocks"):
-        shutil.copytree(root() / name, tmp_path / name)
-    shutil.copytree(
-        root() / "reports", tmp_path / "reports", ignore=shutil.ignore_patterns("runs", "latest", "history")
-    )
-    shutil.copy(root() / "pytest.ini", tmp_path)
-    files = {text.split()[1].rstrip(":"): text for text in examples("docs/writing-checks.md", "python")}
+def test_the_path_of_a_check_is_at_most_ten_files():
+    check, *library = re.findall(r"[\w/]+\.py", examples("docs/developing.md", "")[1])
+    assert (root() / check).is_file() and len(library) < 10
+    assert [name for name in library if not (root() / "ascend_hil" / "training" / name).is_file()] == []
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A copy with the example check and no other, and an empty verl, which the example does not use."""
+    for name in ("ascend_hil", "fixtures", "mocks", "reports"):
+        shutil.copytree(root() / name, tmp_path / name, ignore=shutil.ignore_patterns("runs", "latest", "history"))
+    files = {text.split()[1].rstrip(":"): text for text in examples("docs/developing.md", "python")}
     files |= dict.fromkeys(["suites/__init__.py", "suites/runtime/__init__.py", "subject/verl/__init__.py"], "")
-    files["suites/known_defects.toml"] = examples("docs/writing-checks.md", "toml")[0]
+    files |= {name: (root() / name).read_text() for name in ("pytest.ini", "suites/recipe.toml")}
+    files["suites/known_defects.toml"] = examples("docs/developing.md", "toml")[0]
     files["conftest.py"] = 'pytest_plugins = ["ascend_hil.plugin.hooks", "fixtures.lab"]\n'
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
+    return tmp_path
+
+
+def apply_diff(diff, project):
+    """Each file gets its added lines after the one line of context, or else at its end."""
+    for part in diff.split("--- ")[1:]:
+        name, *lines = part.splitlines(keepends=True)
+        file = project / name.strip()
+        text = file.read_text() if file.exists() else ""
+        added = "".join(line[1:] for line in lines if line.startswith("+"))
+        if lines[0].startswith(" "):
+            context = f"\n{lines[0][1:]}"
+            assert text.count(context) == 1, name
+            file.write_text(text.replace(context, context + added))
+        else:
+            file.write_text(text + added)
+
+
+def outcomes_in(project, monkeypatch, *arguments):
     monkeypatch.syspath_prepend(root() / "tests" / "harness")
-    planted = beside("harness/planted_project.py")
-    done = planted.Pytest(tmp_path, "--node=a5", environment={"PYTHONPATH": ""}).finish()
-    assert [check.outcome for check in done.run.checks] == [Outcome.PASSED], done.output
+    done = beside("harness/planted_project.py").Pytest(project, *arguments, environment={"PYTHONPATH": ""}).finish()
+    assert done.status == 0, done.output
+    return [(check.generation, check.outcome) for check in done.run.checks]
+
+
+@pytest.mark.slow
+def test_the_example_check_passes(project, monkeypatch):
+    assert outcomes_in(project, monkeypatch, "--node=a5") == [("a5", Outcome.PASSED)]
 
 
 def test_the_example_defect_loads(tmp_path):
-    entry, fix, triggers = examples("docs/writing-checks.md", "toml")
-    (tmp_path / "known_defects.toml").write_text(entry + triggers + fix)
+    (tmp_path / "known_defects.toml").write_text(*examples("docs/developing.md", "toml"))
     [defect] = load_defects(tmp_path)
     assert defect.measurements and defect.triggers and defect.fix
+
+
+@pytest.mark.slow
+def test_the_example_family_gets_cases_and_a_name(project):
+    apply_diff(examples("docs/developing.md", "diff")[0], project)
+    shutil.copytree(root() / "suites" / "models", project / "suites" / "models")
+    program = """
+from ascend_hil.models import toy_maker
+from ascend_hil.models.published import published
+from ascend_hil.models.shrinking import Scale
+from suites.models.cases import MODELS
+info = published("olmo-2-7b")
+print(info in MODELS, "model.layers.0.mlp.up_proj.weight" in toy_maker.make(info.name, info.config, Scale()).shapes)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=project, text=True) == "True True\n"
+
+
+@pytest.mark.slow
+def test_the_example_generation_runs_the_example_check(project, monkeypatch):
+    apply_diff(examples("docs/developing.md", "diff")[1], project)
+    assert outcomes_in(project, monkeypatch, "--node=sim", "-m", "a6") == [("a6", Outcome.PASSED)]

@@ -32,6 +32,7 @@ _ENGINE_CONFIGS = {"fsdp_config": "FSDPEngineConfig", "megatron": "McoreEngineCo
 _ONE_EXPERT = re.compile(r"(?P<block>.*\.experts)\.(?P<number>\d+)\.(?P<part>gate|up|down)_proj\.weight")
 
 
+@functools.cache
 def import_ahead() -> None:
     """What verl imports as it builds an engine. Called before ranks are forked, it saves each of them seconds."""
     importlib.import_module("verl.workers.engine")
