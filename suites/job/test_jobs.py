@@ -2,7 +2,7 @@ import pytest
 
 from ascend_hil.checks import require_release
 from ascend_hil.job.trial import run_and_audit
-from ascend_hil.subjects.features import V1_TRAINER
+from ascend_hil.subjects.features import V1_TRAINER, VALUE_HEAD
 from ascend_hil.subjects.megatron import require_megatron
 from suites.job.cases import JOBS
 
@@ -14,6 +14,8 @@ def test_every_stage_of_a_job_is_right(case, ranks, subject, measure, request):
     require_release(V1_TRAINER, subject.get("verl"))
     if any(option.endswith("engine=megatron") for option in case.overrides):
         require_megatron(subject)
+    elif "algorithm.adv_estimator=gae" in case.overrides:  # its critic is a model of transformers
+        require_release(VALUE_HEAD, subject.get("transformers"))
     if "actor_rollout_ref.rollout.name=vllm" in case.overrides:
         request.getfixturevalue("vllm_runs_on_ascend")
     counts = run_and_audit(case.job, ranks, measure, case.known_error).counts
