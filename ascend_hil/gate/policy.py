@@ -107,10 +107,8 @@ def load_policy(name_or_file: str, waiver_files: Sequence[Path] = ()) -> Policy:
     if not path.suffix and not path.exists():
         raise HilError(f"there is no policy {name_or_file!r}", f"Name {', '.join(_BUILT_IN)} or a TOML file.")
     policy = _decode(Policy, {"name": name_or_file} | _settings(path), "policy", path)
-    if name_or_file not in _BUILT_IN and policy.name.lower() in (
-        "",
-        *_BUILT_IN,
-    ):  # it must not pass for the built-in one
+    # It must not pass for a built-in policy.
+    if name_or_file not in _BUILT_IN and policy.name.lower() in ("", *_BUILT_IN):
         policy = dataclasses.replace(policy, name=f"{policy.name} ({name_or_file})".strip())
     waivers = list(policy.waiver)
     _check_count(waivers, path)

@@ -91,9 +91,8 @@ class Recorder:
             self._pytest.shouldstop = str(self.failed_write)
 
     def _take(self, node_id: str, result: dict[str, Any]) -> None:
-        check = self._shared_failures.counted_once(
-            from_json(Check, result["check"]), result["shared"]
-        )  # across workers
+        # A shared failure counts once across all workers.
+        check = self._shared_failures.counted_once(from_json(Check, result["check"]), result["shared"])
         if "node" in result:
             self.add_node(from_json(Node, result["node"]))
         named = {check.defect, *check.no_longer_reproduces} - {defect.id for defect in self.run.defects}

@@ -17,13 +17,8 @@ from ascend_hil.record.question import About, JobReading, MetDefect, Question, R
 from ascend_hil.text import count
 
 _STACK = ("verl", "transformers")
-_BOOKKEEPING_SECTIONS = (
-    "job",
-    "trainer",
-    "rollout",
-    "data",
-    "reward",
-)  # nobody expects a run's name to change its result
+# Nobody expects a run's name to change its result.
+_BOOKKEEPING_SECTIONS = ("job", "trainer", "rollout", "data", "reward")
 _MEGATRON = ("megatron-core", "megatron-bridge")
 
 

@@ -10,9 +10,8 @@ from ascend_hil.checks import Rank
 from suites.transfer.slime_sync.jobs import TRAINERS
 
 _ObjectRef = Callable[[], Any]
-_open_connections: list[
-    Any
-] = []  # kept, or a rank that raises would make its peer raise first, with a closed connection
+# If these closed, the peer of a rank that raises would raise first.
+_open_connections: list[Any] = []
 
 
 def get(references: _ObjectRef | list[_ObjectRef]) -> Any:
