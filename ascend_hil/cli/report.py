@@ -111,6 +111,10 @@ def _allure_pages(
             allure_tool.install()
         return render_pages(runs, why_not_yes, out, history, Language(args.lang))
     except allure_tool.AllureMissingError as missing:
-        later = shlex.join(str(path.resolve()) for path in args.runs)
-        print(f"Allure's pages were not rendered: {missing} {later}")
+        again = [str(path.resolve()) for path in args.runs]
+        if args.output:
+            again += ["-o", str(args.output.resolve())]
+        if args.lang != "en":
+            again += ["--lang", args.lang]
+        print(f"Allure's pages were not rendered: {missing} {shlex.join(again)}")
         return []

@@ -80,9 +80,10 @@ def preview_lines(lab: Lab, checks: Sequence[Check], workers: int | None = None)
                 groups[launch_group(check)].append(check)
             work = estimates.of(running)
             device_seconds += 0 if lab.simulates else work.device_seconds / len(devices)
+            most = max(check.needs.devices for check in here)
             short = f"; {len(here) - len(fitting)} need more devices" if len(fitting) < len(here) else ""
             lines.append(
-                f"  {area:<9}{len(here):>5} checks, up to {max(check.needs.devices for check in here)} devices, "
+                f"  {area:<9}{len(here):>5} checks, up to {count(most, 'device')}, "
                 f"about {_rounded(work.seconds)} in {_launches(work.launches)}{short}"
             )
     # A run lasts as long as its busiest part: the workers, the devices, or the longest group.

@@ -26,6 +26,7 @@ BANNED_PLACEHOLDERS = Feature("verl", "ban on sampling a picture's placeholders"
 GRADIENT_DTYPE = Feature("verl", "optim.main_grads_dtype", "0.9.0")
 V1_TRAINER = Feature("verl", "the V1 trainer", "0.9.0")
 HARDWARE_VERSIONS = Feature("verl", "AscendHardwareVersion", "0.9.1")
+CACHE_BARRIER = Feature("verl", "barrier before the KV cache wakes", "0.9.1")
 QWEN3_5_MODEL = Feature("transformers", "Qwen3.5", "5.2.0")
 VALUE_HEAD = Feature("transformers", "Qwen3.5 with a value for each token", "5.9.0")
 PACKED_DELTA_NET = Feature("megatron-core", "packed sequences in GatedDeltaNet", "0.18.0")

@@ -72,6 +72,7 @@ def export_for_rollout(engine: Engine) -> Export:
     """With LoRA, the rollout engine already has the base model, and gets the adapters or the merged weights."""
     lora = engine.spec.lora
     stream, _ = engine.verl.get_per_tensor_param(base_sync_done=bool(lora))
+    stream = _with_names_of_the_model(engine.verl.module, stream)
     if not lora:
         return exported(engine, stream, engine.weights())
     if engine.verl.model_config.lora.get("merge"):
@@ -94,6 +95,14 @@ def exported(engine: Engine, found: Named, expected: Named) -> Export:
         ours["lm_head.weight"] = next(each for name, each in ours.items() if name.endswith("embed_tokens.weight"))
     precision: Precision = "bf16" if torch.bfloat16 in dtypes.values() else "fp32"
     return Export(theirs, ours, precision, split_experts=any(".experts.0." in name for name in dtypes))
+
+
+def _with_names_of_the_model(model: torch.nn.Module, tensors: Named) -> Named:
+    """Where transformers renames a checkpoint's tensors by this table, verl rightly sends the checkpoint's names."""
+    renaming = getattr(model, "_checkpoint_conversion_mapping", None) or {}
+    for name, tensor in tensors:
+        pattern = next((each for each in renaming if re.search(each, name)), None)
+        yield (re.sub(pattern, renaming[pattern], name) if pattern else name), tensor
 
 
 def _with_adapters_merged(engine: Engine, lora: Lora) -> Named:

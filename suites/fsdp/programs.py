@@ -2,12 +2,14 @@
 
 import asyncio
 import math
+import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from safetensors import safe_open
@@ -137,13 +139,31 @@ def describe_a_step(rank: Rank, spec: TrainingSpec, setup: FsdpSetup) -> dict[st
 
 
 def update_a_rollout_twice(rank: Rank, spec: TrainingSpec, setup: FsdpSetup) -> list[str]:
-    worker = start_trainer(rank.folder, spec, setup).rl_worker
-    worker.rollout, worker.base_sync_done = _Rollout(), False  # as after a start with dummy weights
-    worker.config.rollout.name = "vllm"  # any earlier, and verl would import it
-    worker.layered_summon = worker.peft_merge = False
+    worker = _worker_with_a_rollout(rank, spec, setup)
     for step in (0, 1):
         asyncio.run(worker.update_weights(global_steps=step))
     return worker.rollout.calls
+
+
+def calls_around_barriers(rank: Rank, spec: TrainingSpec, setup: FsdpSetup) -> list[str]:
+    """In an update of the rollout, and then in two saves of which only the last is kept."""
+    worker = _worker_with_a_rollout(rank, spec, setup)
+    calls = worker.rollout.calls
+
+    def noting(owner: Any, name: str) -> Any:
+        function = getattr(owner, name)
+
+        def noted(*args: Any, **options: Any) -> Any:
+            calls.append(name)
+            return function(*args, **options)
+
+        return patch.object(owner, name, noted)
+
+    with noting(torch.distributed, "barrier"), noting(torch, "save"), noting(shutil, "rmtree"):
+        asyncio.run(worker.update_weights(global_steps=0))
+        for step in (1, 2):
+            worker.save_checkpoint(str(rank.folder / f"step-{step}"), global_step=step, max_ckpt_to_keep=1)
+    return calls
 
 
 def fused_head_errors(rank: Rank) -> dict[str, float]:
@@ -183,6 +203,14 @@ class _Rollout:
     async def update_weights(self, weights: Iterable[tuple[str, torch.Tensor]], **how: Any) -> None:
         kinds = {"adapters" if "lora_" in name else "model" for name, _ in weights}
         self.calls.append(f"load {' and '.join(sorted(kinds))}")
+
+
+def _worker_with_a_rollout(rank: Rank, spec: TrainingSpec, setup: FsdpSetup) -> Any:
+    worker = start_trainer(rank.folder, spec, setup).rl_worker
+    worker.rollout, worker.base_sync_done = _Rollout(), False  # as after a start with dummy weights
+    worker.config.rollout.name = "vllm"  # any earlier, and verl would import it
+    worker.layered_summon = worker.peft_merge = False
+    return worker
 
 
 def _draws() -> list[float]:

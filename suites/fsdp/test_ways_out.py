@@ -1,5 +1,6 @@
 """Where trained weights go: to a saved model, through verl's merger, and to the host and back."""
 
+from ascend_hil.checks import features, require_release
 from ascend_hil.training.cases import fsdp
 from ascend_hil.training.exports import assert_is_the_trained_model
 from ascend_hil.training.setups import ACTOR, ROLLOUT
@@ -66,3 +67,12 @@ def test_worker_wakes_the_rollout_before_each_update(trial):
     later = ["load adapters"] if trial.spec.lora else ["load model"]
     calls = trial.run(programs.update_a_rollout_twice)[0]
     assert calls == ["wake weights", *first, "wake kv_cache", "wake weights", *later, "wake kv_cache"]
+
+
+@fsdp.each_case(f"dense fsdp1 1rank | {SMALL}")
+def test_ranks_wait_for_each_other_before_memory_or_files_go(trial, subject):
+    """The KV cache wakes only once all ranks have freed memory. An old checkpoint goes only once all have saved."""
+    require_release(features.CACHE_BARRIER, subject.get("verl"))
+    calls = trial.run(programs.calls_around_barriers)[0]
+    for step in ("wake kv_cache", "rmtree"):
+        assert calls[calls.index(step) - 1] == "barrier", f"no barrier comes just before {step}: {calls}"

@@ -198,6 +198,29 @@ def test_each_remedy_ends_its_conditions(name, checks):
                 assert not trigger.holds(partial(fact, Role(job, role.name), shape)), remedy
 
 
+_BETAS, _ADAM = f"{ACTOR}.optim.betas=[0.9,0.95]", f"+{ACTOR}.optim.override_optimizer_config.adam"
+_CLIP, _MERGED = f"{ACTOR}.clip_ratio=0.1", [f"{MODEL}.lora_rank=8", f"{MODEL}.lora.merge=True"]
+
+
+@pytest.mark.parametrize(
+    ("name", "job", "is_met"),
+    [
+        ("verl-clip-ratio-ignored", [*SOUND, _CLIP, f"{ACTOR}.clip_ratio_high=0.28"], True),
+        ("verl-clip-ratio-ignored", [*SOUND, _CLIP, f"{ACTOR}.clip_ratio_low=0.1"], True),
+        ("verl-clip-ratio-ignored", [*SOUND, f"{ACTOR}.clip_ratio_high=0.28"], False),
+        ("verl-megatron-ignores-betas", [*ON_MEGATRON, _BETAS, f"{_ADAM}_beta1=0.9"], True),
+        ("verl-megatron-ignores-betas", [*ON_MEGATRON, _BETAS, f"{_ADAM}_beta2=0.95"], False),
+        ("verl-ignores-older-reward-keys", [*SOUND, "custom_reward_function.name=mine"], True),
+        ("verl-ignores-older-reward-keys", [*SOUND, "sandbox_fusion.url=somewhere"], True),
+        ("verl-ignores-older-reward-keys", [*SOUND, "reward.custom_reward_function.name=mine"], False),
+        ("verl-fsdp2-merge-skips-the-root", [*SOUND, *_MERGED, f"{MODEL}.exclude_modules=lm_head"], True),
+        ("verl-fsdp2-merge-skips-the-root", [*SOUND, *_MERGED, f"{MODEL}.exclude_modules='.*visual.*'"], False),
+    ],
+)
+def test_half_of_a_remedy_does_not_end_a_defect(name, job, is_met):
+    assert (name in {each.defect.id for each in catalogue().met_by(job_of(*job))}) is is_met
+
+
 @pytest.mark.parametrize(
     ("when", "avoid", "words"),
     [((), (), "needs a condition"), (("tp >= 2",), (), "is no condition"), (("tp > 1",), ("tp",), "is no override")],

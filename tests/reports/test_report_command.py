@@ -41,6 +41,8 @@ def test_without_allure_the_index_succeeds_and_a_line_says_what_to_run(tmp_path,
     assert advice.endswith(f"ascend-hil report --install-allure '{folder}'")
     assert index == str(folder / "index.html")
     assert "a5.html" not in (folder / "index.html").read_text()
+    assert main(["report", "--install-allure", str(folder), "-o", str(tmp_path), "--lang=zh"]) == 0
+    assert f"'{folder}' -o {tmp_path} --lang zh\n" in capsys.readouterr().out
     assert not list(tmp_path.glob("tools/*"))
 
 
