@@ -33,7 +33,7 @@ def why_not_covered(file: str, needs: Sequence[str] = ()) -> str | None:
     """
     if package_of(file) != _MOCKS and locate(package_of(file), []) is None:
         return f"{package_of(file)} is not installed"
-    return next(filter(None, map(_why_unmet, needs)), None)
+    return next(filter(None, (_why_unmet(Requirement(need)) for need in needs)), None)
 
 
 def installed_file(file: str) -> Path:
@@ -82,9 +82,7 @@ def copy_packages(files: Iterable[str], folder: Path) -> None:
                 _link_tree(metadata, folder / metadata.name)
 
 
-@functools.cache
-def _why_unmet(text: str) -> str | None:
-    need = Requirement(text)
+def _why_unmet(need: Requirement) -> str | None:
     if need.name not in MODULES:
         raise HilError(f"a fault needs {need.name}, which is no subject", f"Name one of: {', '.join(MODULES)}.")
     subject = describe(need.name, [])

@@ -12,7 +12,7 @@ from suites.rollout.pairs import PAIRS, setup_of
 pytestmark = pytest.mark.optional("vllm", "vllm-ascend")
 
 EP2 = VllmSetup(MOE, tp=2, ep=True)
-WIDE_ADAPTER = VllmSetup(MANY_HEADS_ON_TWO_RANKS, lora="adapter", adapter=Lora(rank=32, alpha=48))  # 1.9 MiB
+WIDE_ADAPTER = VllmSetup(MANY_HEADS_ON_TWO_RANKS, lora="adapter", adapter=Lora(rank=16, alpha=24))  # 1.9 MiB
 SHARDED_ADAPTER = VllmSetup(MANY_HEADS_ON_TWO_RANKS, tp=2, lora="adapter", sharded_adapter=True)
 
 

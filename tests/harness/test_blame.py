@@ -47,7 +47,7 @@ CASES = {
     "one device": ([collectives(), entry("step", devices=1)], None),
     "one of the two that it may use": ([collectives(), entry("step", device_uses=ON_ONE)], None),
     "no ranks": ([DEVICE, entry("step", has_ranks=False)], None),
-    "a mended defect": ([collectives(), entry("step", defect="mended")], None),
+    "a fixed defect": ([collectives(), entry("step", defect="fixed")], None),
     "most siblings pass": ([collectives(), entry("step"), entry("b", "passed"), entry("c", "passed")], None),
     "the same failure on one device": (
         [collectives(), entry("step"), entry("one", devices=1, raised=raised_in("step"))],

@@ -105,7 +105,7 @@ def test_a_skip_has_its_reason(ended, name, words):
         ("open-and-more", Outcome.FAILED, None),
         ("other", Outcome.FAILED, None),
         ("nan", Outcome.FAILED, None),
-        ("mended", Outcome.FAILED, "mended-ack"),
+        ("fixed", Outcome.FAILED, "fixed-ack"),
         ("gone", Outcome.PASSED, None),
     ],
 )
@@ -114,6 +114,6 @@ def test_a_known_defect_excuses_only_itself(ended, case, outcome, defect):
     assert (check.outcome, check.defect) == (outcome, defect)
 
 
-def test_mended_and_vanished_defects_are_said(ended):
-    assert ended.check("test_defect[a5-mended]").message.startswith("Move to verl 2.0")
+def test_fixed_and_vanished_defects_are_said(ended):
+    assert ended.check("test_defect[a5-fixed]").message.startswith("Move to verl 2.0")
     assert ended.check("test_defect[a5-gone]").no_longer_reproduces == ("open-leak",)

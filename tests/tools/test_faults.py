@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from functools import cache
 from types import SimpleNamespace
 
 import pytest
@@ -14,7 +15,7 @@ from ascend_hil.review.tracing import Traced
 from ascend_hil.subjects import packages
 from ascend_hil.subjects.checkouts import write_manifest
 from ascend_hil.subjects.provenance import describe
-from tools.copies import copy_with, installed_file, why_not_covered
+from tools.copies import copy_with, installed_file, package_of, why_not_covered
 from tools.faults import mutants, planted, trials
 from tools.faults.__main__ import main
 from tools.faults.planted import Planted, load_faults
@@ -60,9 +61,14 @@ def run(path_entry, monkeypatch, capsys):
     return run
 
 
+@cache
+def why_a_package_is_not_covered(package, needs):
+    return why_not_covered(package.replace(".", "/"), needs)
+
+
 @pytest.mark.parametrize("fault", load_faults(), ids=lambda fault: fault.id)
 def test_fault_still_fits_its_file(fault):
-    if reason := why_not_covered(fault.file, fault.needs):
+    if reason := why_a_package_is_not_covered(package_of(fault.file), tuple(fault.needs)):
         pytest.skip(reason)
     text = fault.broken_text()
     assert text != installed_file(fault.file).read_text()

@@ -67,9 +67,9 @@ def test_ends_without_hardware():
     raise AssertionError("never reached")
 
 
-@pytest.mark.parametrize("case", ["open", "open-and-more", "other", "mended", "gone", "nan"])
+@pytest.mark.parametrize("case", ["open", "open-and-more", "other", "fixed", "gone", "nan"])
 def test_defect(measure, case):
-    errors = {"open": {"leak": 1}, "open-and-more": {"leak": 1, "loss": 1}, "other": {"loss": 1}, "mended": {"ack": 1}}
+    errors = {"open": {"leak": 1}, "open-and-more": {"leak": 1, "loss": 1}, "other": {"loss": 1}, "fixed": {"ack": 1}}
     for name, value in (errors | {"gone": {"leak": 0}, "nan": {"loss": float("nan")}})[case].items():
         measure.at_most(name, value, 0.5)
 
