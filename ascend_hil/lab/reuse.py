@@ -1,7 +1,8 @@
 """Makes a launch once for all the simulated generations that would have answered its questions alike.
 
 A simulated node reaches a launch in two ways: through the device, which notes each question that it answers, and
-through the node's files. A launch that reads those files stands for no other.
+through the node's files. A launch that reads those files stands for no other. One that is given the check's folder
+must also find the same files there, and its reuse leaves the files that it left.
 """
 
 import dataclasses
@@ -14,6 +15,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ascend_hil.lab.check_folder import CheckFolder, Files
 from ascend_hil.lab.fork_servers import WatchedNode
 from ascend_hil.lab.helpers import START_UP_SECONDS
 from ascend_hil.lab.lab import Lab
@@ -49,6 +51,7 @@ class _Original:
     generation: str
     questions: Questions
     result: LaunchResult
+    files: Files  # in the check's folder afterwards
 
 
 class Reuse:
@@ -57,19 +60,29 @@ class Reuse:
     def __init__(self, lab: Lab, generation: str, check_id: str) -> None:
         self._lab, self._generation, self._check_id = lab, generation, check_id
         self._node = lab.site(generation).environment
+        self._folder = CheckFolder.of(lab.helpers.servers, check_id)
         self._made: Counter[str] = Counter()
 
     def result(self, launch: Launch, placement: object, start: Start, shared: bool) -> LaunchResult:
         """Of the same launch on another generation, or else of `start`. `placement` is the rest of what it is given."""
-        if not self._serves_any_node(launch):
+        call = repr((launch, placement))
+        has_folder = self._folder.path.name in call
+        before = self._folder.files() if has_folder else {}
+        if before is None or not self._serves_any_node(launch):
             return start(launch)
-        with self._lab.shared_launches.entry(self._key(repr((launch, placement)), shared)) as entry:
+        digests = {name: content and hashlib.sha256(content).digest() for name, content in before.items()}
+        with self._lab.shared_launches.entry(self._key(f"{call}{digests}", shared)) as entry:
             originals: list[_Original] = entry.read() or []
             if original := next(filter(self._stands_for_ours, originals), None):
+                if has_folder:
+                    self._folder.restore(original.files)
                 return dataclasses.replace(original.result, reused_from=original.check_id, seconds=0.0)
             result, questions = self._watched(launch, start) if launch.imports.device else (start(launch), ())
-            if questions is not None and _ended_by_itself(result) and self._serves_any_node(launch):
-                entry.write([*originals, _Original(self._check_id, self._generation, questions, result)])
+            after = self._folder.files() if has_folder else {}
+            if questions is None or after is None:
+                return result
+            if _ended_by_itself(result) and self._serves_any_node(launch):
+                entry.write([*originals, _Original(self._check_id, self._generation, questions, result, after)])
         return result
 
     def _serves_any_node(self, launch: Launch) -> bool:

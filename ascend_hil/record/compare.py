@@ -65,9 +65,15 @@ def _had_all_of(old: Check, new: Check) -> bool:
 
 def _had_exception(old: Raise | None, new: Raise, same_defect: bool) -> bool:
     # A known defect predicts its own exception, whose origin may move when the subject is refactored.
-    if old is None or (old != new and not same_defect):
+    if old is None or not (same_defect or _identity(old) == _identity(new)):
         return False
     return set(new.findings) <= set(old.findings) or (same_defect and not old.findings)  # format version 1 kept none
+
+
+def _identity(raised: Raise) -> tuple[str, str]:
+    """Our own functions move to other files between releases, which says nothing of the subject."""
+    file, _, function = raised.origin.rpartition(":")
+    return raised.kind, function if file.startswith(("suites/", "ascend_hil/")) else raised.origin
 
 
 def grown_breaches(old: Check, new: Check) -> list[Measurement]:

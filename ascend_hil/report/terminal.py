@@ -93,7 +93,7 @@ def _readiness(run: Run) -> Iterator[str]:
 def _open_defects(run: Run, folder: Path | None) -> Iterator[str]:
     if shown := [defect for defect, _ in facts.open_defects([run])]:
         silent = sum(defect.changes_results for defect in shown)
-        yield f"{count(len(shown), 'known defect')} failed as expected; {silent} of them can silently change results."
+        yield f"The expected failures come from {count(len(shown), 'defect')}; {silent} can silently change results."
         if worst := facts.name_worst(shown):
             yield f"  Worst first: {one_line(worst)}"
         yield f"  Workarounds: ascend-hil defects{f' --run {shlex.quote(str(folder))}' if folder else ''}"

@@ -66,6 +66,7 @@ class Runner:
         folder = folder or self.new_folder()
         workers = self.workers or ("auto" if seconds > _SECONDS_FOR_WORKERS else "0")
         options = [f"--{self.subject}={copy}", f"--run-dir={folder}", f"--level={self.level}", f"-n{workers}"]
+        print(f"Running checks on a copy of {self.subject}, for about {max(seconds, 10):.0f} s", file=sys.stderr)
         done = self._ascend_hil(["run", "--node=sim", "-p", "no:cacheprovider", *options, *selection])
         if not (folder / RECORD_NAME).exists():
             raise HilError(f"the checks cannot start: {_last_line(done)}", "Fix that first.")

@@ -39,6 +39,8 @@ def results(done):
         ("-mistake]", ["a2"]),
         ("test_twice", ["a2"]),
         ("-gelu]", ["a2", "a5"]),
+        ("-alike]", ["a2"]),
+        ("-by_chip]", ["a2", "a5"]),
         *((name, ["a2", "a3", "a5"]) for name in ("-cann]", "-description]", "-in_a_child]", "-crash]", "own_folder")),
     ],
 )

@@ -200,6 +200,7 @@ def test_each_remedy_ends_its_conditions(name, checks):
 
 _BETAS, _ADAM = f"{ACTOR}.optim.betas=[0.9,0.95]", f"+{ACTOR}.optim.override_optimizer_config.adam"
 _CLIP, _MERGED = f"{ACTOR}.clip_ratio=0.1", [f"{MODEL}.lora_rank=8", f"{MODEL}.lora.merge=True"]
+_FROZEN = [f"{ACTOR}.freeze_vision_tower=True", f"{MODEL}.lora_rank=8"]
 
 
 @pytest.mark.parametrize(
@@ -213,6 +214,8 @@ _CLIP, _MERGED = f"{ACTOR}.clip_ratio=0.1", [f"{MODEL}.lora_rank=8", f"{MODEL}.l
         ("verl-ignores-older-reward-keys", [*SOUND, "custom_reward_function.name=mine"], True),
         ("verl-ignores-older-reward-keys", [*SOUND, "sandbox_fusion.url=somewhere"], True),
         ("verl-ignores-older-reward-keys", [*SOUND, "reward.custom_reward_function.name=mine"], False),
+        ("verl-freeze-vision-tower-ignored", [*SOUND, *_FROZEN, f"{MODEL}.exclude_modules=lm_head"], True),
+        ("verl-freeze-vision-tower-ignored", [*SOUND, *_FROZEN, f"{MODEL}.exclude_modules='.*visual.*'"], False),
         ("verl-fsdp2-merge-skips-the-root", [*SOUND, *_MERGED, f"{MODEL}.exclude_modules=lm_head"], True),
         ("verl-fsdp2-merge-skips-the-root", [*SOUND, *_MERGED, f"{MODEL}.exclude_modules='.*visual.*'"], False),
     ],

@@ -60,7 +60,7 @@ def test_the_stored_version_1_run_still_opens():
     run = load_run(VERSION_1)
     assert (run.format_version, run.complete, run.nodes[0].simulated) == (1, True, True)
     assert {check.outcome for check in run.checks} >= {Outcome.PASSED, Outcome.KNOWN_DEFECT, Outcome.SKIPPED}
-    assert f"{len(run.defects)} known defects failed as expected" in "\n".join(summary_lines(run))
+    assert f"come from {len(run.defects)} defects" in "\n".join(summary_lines(run))
     assert str(escape(run.defects[0].workaround)) in index_page([run])
     assert "Error by token" in index_page([run])
     jsonschema.validate(json.loads((VERSION_1 / "run.json").read_text()), record_schema.schema())

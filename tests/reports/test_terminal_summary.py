@@ -39,7 +39,7 @@ def test_the_last_line_tells_simulated_from_hardware():
 def test_known_defects_are_counted_and_a_command_shows_their_workarounds():
     run = with_result(simulated_run(), "step", Outcome.KNOWN_DEFECT, defect="leak")
     assert summary(with_result(run, "long", Outcome.KNOWN_DEFECT, defect="crash"), Path("my run"))[-4:-1] == [
-        "2 known defects failed as expected; 1 of them can silently change results.",
+        "The expected failures come from 2 defects; 1 can silently change results.",
         "Worst first: leak, crash",
         "Workarounds: ascend-hil defects --run 'my run'",
     ]

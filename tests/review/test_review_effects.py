@@ -21,6 +21,7 @@ def failed(error=None, outcome=Outcome.FAILED, **more):
 PASSED, NOT_RUN = result(Outcome.PASSED, 0.001), result(Outcome.NOT_RUN)
 KNOWN = failed(0.5, Outcome.KNOWN_DEFECT, defect="leak")
 ERROR = result(Outcome.ERROR, fault=Fault.ENVIRONMENT, raised=Raise("ImportFailed", ""))
+OURS = Raise("KeyError", "ascend_hil/training/a.py:f")
 MOVED = result(Outcome.ERROR, fault=Fault.ENVIRONMENT, raised=Raise("ApiMoved", ""))
 NO_IPC = result(Outcome.SKIPPED, excuse=Excuse(Cause.NODE_LACKS_FEATURE))
 
@@ -38,6 +39,9 @@ NO_IPC = result(Outcome.SKIPPED, excuse=Excuse(Cause.NODE_LACKS_FEATURE))
         (KNOWN, failed(0.5), Effect.STILL_FAILING),  # a new version number leaves the defect's range
         (KNOWN, failed(5), Effect.WORSE),
         (failed(0.5), failed(raised=Raise("KeyError", "verl/a.py:f")), Effect.WORSE),
+        (failed(raised=Raise("KeyError", "suites/a.py:f")), failed(raised=OURS), Effect.STILL_FAILING),
+        (failed(raised=Raise("KeyError", "suites/a.py:g")), failed(raised=OURS), Effect.WORSE),
+        (failed(raised=Raise("KeyError", "verl/a.py:f")), failed(raised=OURS), Effect.WORSE),
         (PASSED, NO_IPC, Effect.NOT_JUDGED),
         (PASSED, NOT_RUN, Effect.NOT_JUDGED),
         (ERROR, ERROR, Effect.NOT_JUDGED),

@@ -61,3 +61,14 @@ def process(rank):
 
 def write(rank, file):
     file.touch()
+
+
+def save(rank, folder, way):
+    (folder / "step").mkdir()
+    (folder / "step" / "saved").write_text(str(globals()[way](rank)))
+
+
+def load(rank, folder):
+    saved = (folder / "step" / "saved").read_text()
+    (folder / "step" / "saved").rename(folder / "loaded")
+    return saved

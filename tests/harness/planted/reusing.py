@@ -33,6 +33,13 @@ def test_twice(ranks):
     assert ranks.run(programs.process) != ranks.run(programs.process)
 
 
+@pytest.mark.parametrize("way", ["nothing", "gelu"], ids=["alike", "by_chip"])
+def test_files(ranks, measure, folder, way):
+    ranks.run(programs.save, folder, way)
+    measure.observe("answer", ranks.run(programs.load, folder)[0])
+    measure.observe("left", {str(it.relative_to(folder)): it.is_file() and it.read_text() for it in folder.rglob("*")})
+
+
 def test_own_folder(ranks, tmp_path):
     ranks.run(programs.write, tmp_path / "written")
     assert (tmp_path / "written").exists()

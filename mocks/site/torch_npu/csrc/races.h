@@ -60,6 +60,27 @@ inline Span span_of(const Tensor& tensor) {
   return run < period ? Span{low, low + extent * item, period * item, run * item} : Span{low, low + extent * item};
 }
 
+// These touch only the indexed rows of their first argument. They take (dim, index), or a list of indices.
+inline const std::set<std::string> kByIndex = {"aten::index_copy_",  "aten::index_add_",       "aten::index_fill_",
+                                               "aten::index_select", "aten::_index_put_impl_", "aten::index"};
+
+inline std::shared_ptr<const Spans> indexed_rows(c10::ArrayRef<c10::IValue> arguments) {
+  const bool has_dim = arguments[1].isInt();
+  const auto& given = has_dim ? arguments[2] : arguments[1].toListRef().at(0);
+  const auto& tensor = arguments[0].toTensor();
+  if (!given.isTensor() || !given.toTensor().defined() || !tensor.numel() || !tensor.dim()) return nullptr;
+  if (!at::isIntegralType(given.toTensor().scalar_type(), false) || given.toTensor().itemsize() == 1) return nullptr;
+  const auto index = given.toTensor().to(at::kLong).contiguous();
+  const int64_t dim = has_dim ? arguments[1].toInt() : 0, count = tensor.size(dim);
+  const Span first = span_of(tensor.select(dim, 0));
+  auto rows = std::make_shared<Spans>();
+  for (const auto row : std::span(index.const_data_ptr<int64_t>(), index.numel())) {
+    const size_t shift = (row + count) % count * tensor.stride(dim) * tensor.itemsize();
+    rows->push_back({first.low + shift, first.high + shift, first.period, first.run});
+  }
+  return rows;
+}
+
 struct Launch {
   c10::SmallVector<Access, 6> accesses;
 
