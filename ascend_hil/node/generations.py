@@ -18,7 +18,7 @@ class Traits:
     smi_prints_model: bool  # `910B3`, and not only the family, as in `Ascend910`
     smi_takes_chip: bool  # its -c option
     ipc_has_floors: bool  # A5's drivers are numbered in a sequence of their own
-    needs_hccl_files: bool  # see doctor/hccl_files.py
+    needs_hccl_files: bool  # see doctor/software.py
     has_float8: bool
 
 

@@ -1,5 +1,6 @@
 """What a check hands to its ranks, and what each rank is told about itself."""
 
+import copy
 import importlib
 import math
 import pickle
@@ -8,7 +9,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from ascend_hil.files import write_whole
 
@@ -59,6 +60,12 @@ class RankModule:
     ) -> None:
         self._module = module
         self._imports = Imports((module,), without, stand_ins, device)
+
+    def of(self, module: str) -> Self:
+        """The programs of a small module that needs the same imports. They take seconds, and are then made once."""
+        other = copy.copy(self)
+        other._module = module
+        return other
 
     def __getattr__(self, name: str) -> Program:
         if name.startswith(("_", "pytest")):  # pytest inspects whatever a test module holds

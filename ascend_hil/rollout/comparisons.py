@@ -11,7 +11,6 @@ from ascend_hil.evidence import Measure
 from ascend_hil.integrity import Exact, Finding, Fingerprint, assert_intact, compare, fingerprints
 from ascend_hil.lab.launcher import Ranks
 from ascend_hil.models.info import ModelInfo
-from ascend_hil.ranks import RankModule
 from ascend_hil.record.model import Place
 from ascend_hil.rollout import launches
 from ascend_hil.rollout.policies import HIDDEN, PolicyVersion
@@ -21,10 +20,9 @@ from ascend_hil.subjects import features
 from ascend_hil.subjects.lookup import Subjects
 from ascend_hil.subjects.megatron import require_megatron
 from ascend_hil.training import limits
+from ascend_hil.training.reference import reference_programs
 
-reference = RankModule(
-    "ascend_hil.rollout.reference", device=False, without=("verl", "vllm", "fla", "causal_conv1d", "kernels")
-)
+reference = reference_programs.of("ascend_hil.rollout.reference")
 
 Errors = dict[Place, float]
 _EXPERT_WEIGHT = re.compile(r"layers\.(\d+)\.mlp\.experts\.(w13|w2)_weight$")

@@ -12,6 +12,7 @@ import pytest
 
 from ascend_hil.models.checkpoint import Checkpoint, ModelChoice
 from ascend_hil.models.tiny import REAL_LINEAR_HEAD, TinyModel
+from ascend_hil.ranks import RankModule
 from ascend_hil.training.setups import (
     FLASH,
     MINDSPEED_OPTIONS,
@@ -23,7 +24,6 @@ from ascend_hil.training.setups import (
     critic_overrides,
 )
 from ascend_hil.training.spec import AdamW, Lora, Mtp, Ppo, Router, TrainingSpec
-from ascend_hil.training.trial import EnginePrograms
 
 # A word sets fields of TinyModel ("tiny"), TrainingSpec ("spec"), AdamW ("optimizer"), the engine's set-up ("setup")
 # and Megatron's Layout ("layout"). Or it sets keys of verl's config: for the engine ("engine"), the model ("model"),
@@ -225,7 +225,7 @@ class Backend:
     words: Mapping[str, Word]
     make_setup: Callable[[Sections], EngineSetup]
     optimizer: AdamW
-    programs: EnginePrograms  # those in programs.py. `programs.of(module)` gives another module's
+    programs: RankModule  # those in programs.py. `programs.of(module)` gives another module's
 
     def each_case(self, *lines: str, full: Sequence[str] = (), kind: type[Case] = Case) -> pytest.MarkDecorator:
         """Runs a check once for each line, as its `case`. The lines in `full` run only at that level."""
@@ -279,7 +279,7 @@ def _megatron_setup(sections: Sections) -> MegatronSetup:
     return MegatronSetup(replace(named, dp=dp), transformer_options=sections["transformer"], **sections["setup"])
 
 
-fsdp = Backend(_SHARED_WORDS | _FSDP_WORDS, _fsdp_setup, AdamW(), EnginePrograms(FsdpSetup.imports))
+fsdp = Backend(_SHARED_WORDS | _FSDP_WORDS, _fsdp_setup, AdamW(), FsdpSetup.programs)
 megatron = Backend(
-    _SHARED_WORDS | _MEGATRON_WORDS, _megatron_setup, AdamW(decays_vectors=False), EnginePrograms(MegatronSetup.imports)
+    _SHARED_WORDS | _MEGATRON_WORDS, _megatron_setup, AdamW(decays_vectors=False), MegatronSetup.programs
 )

@@ -7,7 +7,6 @@ import pytest
 
 from ascend_hil.lab.launcher import Ranks
 from ascend_hil.training.cases import Backend, Case
-from ascend_hil.training.trial import EnginePrograms
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ def assert_takes_effect(toggle: Toggle, among: list[Any], ranks: Ranks) -> None:
     distinct = [case for index, case in enumerate(cases) if case not in cases[:index]]
     steps = [(case.tiny_spec, case.setup) for case in (distinct[0], *distinct, distinct[0])]  # the first fills caches
     setup = distinct[0].setup
-    program, seconds = EnginePrograms(setup.imports).digest_operations, 180 * len(steps)
+    program, seconds = setup.programs.digest_operations, 180 * len(steps)
     per_rank = ranks.run(program, steps, count=setup.ranks, seconds=seconds, shared=True, compiles=setup.compiles)
     _, *found, again = zip(*per_rank, strict=True)
     assert found[0] == again, "two steps with equal options ran other operations, so a difference shows nothing"

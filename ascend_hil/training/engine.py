@@ -70,6 +70,6 @@ class Engine(ABC):
 
 def engine_class(setup: EngineSetup | type[EngineSetup]) -> type[Engine]:
     """Each engine's module is imported only on demand, because FSDP's ranks cannot import Megatron."""
-    (module,) = setup.imports.modules
+    (module,) = setup.programs.train.imports.modules
     found: type[Engine] = importlib.import_module(module).ENGINE
     return found

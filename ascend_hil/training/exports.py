@@ -11,7 +11,7 @@ from ascend_hil.evidence import Measure, expect
 from ascend_hil.record.model import Place
 from ascend_hil.training import limits
 from ascend_hil.training.compare import Comparison, same_tensors
-from ascend_hil.training.reference import Reference, reference_program
+from ascend_hil.training.reference import Reference, reference_programs
 from ascend_hil.training.spec import Precision, TrainingSpec
 from ascend_hil.training.trace import Tensors, Trace
 from ascend_hil.training.trial import Trial
@@ -52,7 +52,7 @@ class ExportedTensor:
 
 def assert_is_the_trained_model(trial: Trial, folder: Path, trained: list[Snapshot]) -> None:
     """Plain transformers loads the folder, and finds the trainer's weights, log-probs and generation config."""
-    load = reference_program("ascend_hil.training.reference_export", "load")
+    load = reference_programs.of("ascend_hil.training.reference_export").load
     loaded = trial.ranks.run(load, trial.spec, folder, seconds=trial.spec.seconds)[0]
     expect(
         not loaded.missing,

@@ -20,19 +20,19 @@ from ascend_hil.models.info import ModelInfo
 from ascend_hil.models.shrinking import Scale
 from ascend_hil.models.toy import Toy
 from ascend_hil.paths import cache_dir
-from ascend_hil.ranks import Program, RankModule
+from ascend_hil.ranks import RankModule
 from ascend_hil.subjects.lookup import Subjects
 from ascend_hil.training import limits
 from ascend_hil.training.spec import Precision, TrainingSpec
 from ascend_hil.training.trace import LOG_PROBS, Tensors, Trace
 
 reference_programs = RankModule(
-    "ascend_hil.training.reference_model", device=False, without=("verl", "fla", "causal_conv1d", "kernels")
+    "ascend_hil.training.reference_model", device=False, without=("verl", "vllm", "fla", "causal_conv1d", "kernels")
 )
 
 Cached = TypeVar("Cached")
 
-_VARIANTS = "ascend_hil.training.reference_variants"
+_variants = reference_programs.of("ascend_hil.training.reference_variants")
 _OUR_SOURCES = ("activations", "batches", "reference_model", "spec", "side_losses", "trace")
 
 
@@ -73,7 +73,7 @@ def reference_with_error(error: str, spec: TrainingSpec, ranks: Ranks, subject: 
     code = fingerprint_for(spec.model.info, subject)
     source = _hash_of([Path(__file__).with_name("reference_variants.py")])
     key = _key(spec, error, code, source)
-    program = reference_program(_VARIANTS, "train_with_error")
+    program = _variants.train_with_error
     trace = cached(key, lambda: ranks.run(program, spec, transformers, error, seconds=spec.seconds)[0])
     return Reference(spec, trace, None)
 
@@ -93,13 +93,8 @@ def reference_near(traces: Sequence[Trace], spec: TrainingSpec, ranks: Ranks, su
         for step in range(spec.steps)
         for index in range(len(spec.lengths))
     ]
-    program = reference_program(_VARIANTS, "train_following_ties")
-    return Reference(spec, ranks.run(program, spec, transformers, log_probs, seconds=spec.seconds)[0], None)
-
-
-def reference_program(module: str, name: str) -> Program:
-    """A program that runs where the reference does: on the CPU, with neither verl nor torch_npu."""
-    return Program(module, name, reference_programs.train.imports)
+    (trace,) = ranks.run(_variants.train_following_ties, spec, transformers, log_probs, seconds=spec.seconds)
+    return Reference(spec, trace, None)
 
 
 def toy_of(info: ModelInfo, scale: Scale, ranks: Ranks, subject: Subjects) -> Toy:

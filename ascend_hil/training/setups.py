@@ -12,13 +12,15 @@ from typing import Any, ClassVar, Literal
 
 from ascend_hil.errors import Cause, Excuse, Unmet
 from ascend_hil.models.info import ModelInfo
-from ascend_hil.ranks import Imports
+from ascend_hil.ranks import RankModule
 from ascend_hil.training.spec import VALUE_CLIP, Precision, Router, TrainingSpec
 
 Options = dict[str, Any]  # a part of verl's config; a key may hold dots
 
 ACTOR, REF, MODEL, ROLLOUT = (f"actor_rollout_ref.{part}" for part in ("actor", "ref", "model", "rollout"))
 FLASH, SDPA = "flash_attention_2", "sdpa"
+
+_PROGRAMS = "ascend_hil.training.programs"
 
 RESUMABLE = ("model", "optimizer", "extra")  # the parts of a checkpoint
 # Every check tells MindSpeed what verl's recipe does. Without the first two it fails (see the known defects).
@@ -50,7 +52,7 @@ _CRITIC_KEYS = {
 class EngineSetup:
     """What both engines let a user set."""
 
-    imports: ClassVar[Imports]  # its one module defines the `Engine`. Ranks are forked after it is imported
+    programs: ClassVar[RankModule]  # the module that they import first defines the `Engine`
     compiles: ClassVar[bool] = False  # whether every launch may compile kernels
 
     packed: bool = False
@@ -87,7 +89,7 @@ class EngineSetup:
 @dataclass(frozen=True)
 class FsdpSetup(EngineSetup):
     # verl imports Megatron wherever it finds it, which takes as long as all other imports.
-    imports = Imports(("ascend_hil.training.fsdp_engine",), without=("megatron", "mindspeed"))
+    programs = RankModule("ascend_hil.training.fsdp_engine", without=("megatron", "mindspeed")).of(_PROGRAMS)
 
     ranks: int = 2
     strategy: Literal["fsdp", "fsdp2"] = "fsdp2"
@@ -154,7 +156,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class MegatronSetup(EngineSetup):
-    imports = Imports(("ascend_hil.training.megatron_engine",))
+    programs = RankModule("ascend_hil.training.megatron_engine").of(_PROGRAMS)
     compiles = True
 
     layout: Layout = Layout()

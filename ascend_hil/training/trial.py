@@ -7,29 +7,12 @@ from typing import Any
 from ascend_hil.evidence import Measure
 from ascend_hil.lab.launcher import Ranks
 from ascend_hil.models.checkpoint import Checkpoint
-from ascend_hil.ranks import Imports, Program
+from ascend_hil.ranks import Program, RankModule
 from ascend_hil.subjects.lookup import Subjects
 from ascend_hil.training.compare import Comparison
 from ascend_hil.training.reference import Reference, reference_for, reference_near, reference_programs
 from ascend_hil.training.spec import TrainingSpec
 from ascend_hil.training.trace import CRITIC_HEAD, GRADIENT_NORM, LOSS, VALUES, Trace
-
-
-@dataclass(frozen=True)
-class EnginePrograms:
-    """Names rank programs as a RankModule does, but they share the engine's imports, which take many seconds."""
-
-    imports: Imports
-    module: str = "ascend_hil.training.programs"
-
-    def of(self, module: str) -> "EnginePrograms":
-        """The programs of another module, on the same engine."""
-        return replace(self, module=module)
-
-    def __getattr__(self, name: str) -> Program:
-        if name.startswith(("_", "pytest")):  # pytest inspects whatever a test module holds
-            raise AttributeError(name)
-        return Program(self.module, name, self.imports)
 
 
 @dataclass
@@ -41,9 +24,9 @@ class Trial:
     measure: Measure
 
     @property
-    def programs(self) -> EnginePrograms:
+    def programs(self) -> RankModule:
         """Those in programs.py, on this trial's engine."""
-        return EnginePrograms(self.setup.imports)
+        return self.setup.programs  # type: ignore[no-any-return]
 
     def train_and_compare(self, shared: bool = False) -> Comparison:
         """Trains on the devices. The check then says what to compare, most often `everything()`."""

@@ -2,11 +2,11 @@ import pytest
 
 from ascend_hil.models.shrinking import Scale
 from ascend_hil.training import limits
-from ascend_hil.training.reference import reference_program
+from ascend_hil.training.reference import reference_programs
 from suites.models.cases import MODELS, OF_DEFECTS
 
 pytestmark = pytest.mark.devices(0)
-effect_of_later_tokens = reference_program("suites.models.causality", "effect_of_later_tokens")
+effect_of_later_tokens = reference_programs.of("suites.models.causality").effect_of_later_tokens
 
 FULL = pytest.mark.level("full")
 CASES = [

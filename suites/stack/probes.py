@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 from transformers import AttentionInterface, AutoModelForImageTextToText
-from transformers.models.qwen3_5 import modeling_qwen3_5  # noqa: F401  (so that forks need not import it)
 
 from ascend_hil.checks import Rank
 from ascend_hil.models.tiny import TinyModel

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 
 from ascend_hil.checks import Cause, Excuse, NotApplicable
@@ -13,13 +11,13 @@ VLLM = ("vllm", "vllm-ascend")
 
 
 @pytest.mark.parametrize(
-    ("packages", "program"),
+    ("packages", "programs"),
     [
-        pytest.param(MEGATRON, megatron.programs.train, id="megatron", marks=pytest.mark.optional(*MEGATRON)),
-        pytest.param(VLLM, rollout.update, id="vllm", marks=pytest.mark.optional(*VLLM)),
+        pytest.param(MEGATRON, megatron.programs, id="megatron", marks=pytest.mark.optional(*MEGATRON)),
+        pytest.param(VLLM, rollout, id="vllm", marks=pytest.mark.optional(*VLLM)),
     ],
 )
-def test_verl_imports_what_it_needs_of_a_pinned_package(packages, program, stack, report_differences, subject, ranks):
+def test_verl_imports_what_it_needs_of_a_pinned_package(packages, programs, stack, report_differences, subject, ranks):
     """Other checks blame the installation for a failed import. With the stack's own releases, verl is to blame."""
     if unpinned := [name for name in packages if stack.pin(name) is None]:
         excuse = Excuse(Cause.NOT_IN_STACK, unpinned[0])
@@ -27,7 +25,7 @@ def test_verl_imports_what_it_needs_of_a_pinned_package(packages, program, stack
     findings = [compare(stack.pin(name), subject.get(name)) for name in packages]
     report_differences([str(each) for each in findings if each.verdict is not PinStatus.MATCHES])
     try:
-        ranks.run(replace(program, module="suites.stack.imports", name="file_of"), "verl")
+        ranks.run(programs.of("suites.stack.imports").file_of, "verl")
     except ImportFailed as error:
         assert not error.origin.startswith("verl/"), f"in {error.origin}: {error.cause}"
         raise

@@ -1,12 +1,13 @@
 import pytest
 
-from ascend_hil.checks import Mismatch, RankModule
+from ascend_hil.checks import Mismatch
 from ascend_hil.models.tiny import DENSE, MOE
 from ascend_hil.training.exports import without_nesting
+from ascend_hil.training.reference import reference_programs
 
 pytestmark = [pytest.mark.usefixtures("transformers_has_qwen3_5"), pytest.mark.devices(0)]
 
-probes = RankModule("suites.stack.probes", device=False, without=("verl", "fla", "causal_conv1d", "kernels"))
+probes = reference_programs.of("suites.stack.probes")
 
 _BOTH = pytest.mark.parametrize("tiny", [DENSE, MOE], ids=["dense", "moe"])
 _EXPERTS = ".mlp.experts."

@@ -9,10 +9,8 @@ from ascend_hil.checks import Place
 from ascend_hil.integrity import assert_intact, compare
 from ascend_hil.models.tiny import MOE_UNROUTED
 from ascend_hil.subjects.megatron import MEGATRON, require_megatron
-from ascend_hil.training.cases import fsdp, megatron
 from ascend_hil.training.setups import FsdpSetup, Layout, MegatronSetup
 from ascend_hil.training.spec import TrainingSpec
-from suites.transfer.launches import with_imports_of
 
 pytestmark = pytest.mark.usefixtures("verl_trains_qwen3_5")
 
@@ -22,9 +20,9 @@ SPEC = TrainingSpec(replace(MOE_UNROUTED, layers=2, attention_interval=2), lengt
 LIMIT, LIMIT_IN_BF16, UNIT = 0.001, 0.2, "times the step's typical change"
 
 
-def assert_rollout_follows(ranks, measure, program, setup):
-    train, serve = (with_imports_of(program, "suites.transfer.loop", name) for name in ("train", "serve"))
-    programs = [train, train, serve, serve]
+def assert_rollout_follows(ranks, measure, setup):
+    loop = setup.programs.of("suites.transfer.loop")
+    programs = [loop.train, loop.train, loop.serve, loop.serve]
     *trainers, first, second = ranks.run(programs, SPEC, setup, devices=2, compiles=setup.compiles)
     for step in range(SPEC.steps):
         own = {index: values for trainer in trainers for index, values in trainer[step].log_probs.items()}
@@ -46,7 +44,7 @@ def assert_rollout_follows(ranks, measure, program, setup):
 @pytest.mark.devices(2)
 def test_rollout_follows_an_fsdp_trainer(ranks, measure):
     """After each of two steps on FSDP, both rollout models have the trainer's weights and give its log-probs."""
-    assert_rollout_follows(ranks, measure, fsdp.programs.train, FsdpSetup())
+    assert_rollout_follows(ranks, measure, FsdpSetup())
 
 
 @pytest.mark.devices(2)
@@ -54,4 +52,4 @@ def test_rollout_follows_an_fsdp_trainer(ranks, measure):
 def test_rollout_follows_a_megatron_trainer(ranks, measure, subject):
     """The same on Megatron, whose tensors and experts are each split over two ranks."""
     require_megatron(subject)
-    assert_rollout_follows(ranks, measure, megatron.programs.train, MegatronSetup(Layout(tp=2, ep=2)))
+    assert_rollout_follows(ranks, measure, MegatronSetup(Layout(tp=2, ep=2)))

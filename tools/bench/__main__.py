@@ -41,7 +41,6 @@ _ROWS = {
     "quick": _Row((*SIMULATED, "-m", "a5", "--level=quick"), IMPORT, 3, 3),
     "make-quick": _Row(("make", "quick"), IMPORT, 15, 3),
     "make-sim-less-rollout": _Row(("make", "sim", "ARGS=-m 'not (job or models or rollout)'"), IMPORT, 55, 1),
-    "make-sim-less-jobs": _Row(("make", "sim", "ARGS=-m 'not (job or models)'"), IMPORT, 80, 1),
     "make-sim": _Row(("make", "sim"), IMPORT, 110, 1),
     "make-test": _Row(("make", "test"), IMPORT, 30, 1),
 }
