@@ -25,7 +25,7 @@ from ascend_hil.job.record import GenerationRequest, Sync, steps_so_far, write
 from ascend_hil.models.info import ModelInfo
 from ascend_hil.models.toy_maker import auto_class
 from ascend_hil.subjects.verl_adapter.training import with_experts_stacked
-from ascend_hil.training.plain_names import as_loaded
+from ascend_hil.training.reference_names import as_loaded
 from ascend_hil.training.spec import merged
 from ascend_hil.training.trace import plain_name
 

@@ -23,8 +23,8 @@ from ascend_hil.job.settings import RoleSettings
 from ascend_hil.models.checkpoint import Checkpoint
 from ascend_hil.training import limits, reference_model, side_losses
 from ascend_hil.training.compare import Comparison, record_worst, same_tensors
-from ascend_hil.training.plain_names import as_loaded
 from ascend_hil.training.reference import Reference
+from ascend_hil.training.reference_names import as_loaded
 from ascend_hil.training.spec import TrainingSpec
 from ascend_hil.training.trace import ENTROPY, LOG_PROBS, StepTrace, Tensors, Trace
 
