@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, NoReturn
 from pydantic import AfterValidator, Field
 
 from ascend_hil.errors import HilError
-from ascend_hil.files import read_toml
+from ascend_hil.files import read_own_toml, read_toml
 from ascend_hil.node.generations import chips_per_card_of, generation_of
 from ascend_hil.node.model import Process
 from ascend_hil.node.profile_model import Chip, Profile
@@ -35,13 +35,17 @@ def built_in_profiles() -> dict[str, Path]:
 def load_profile(name_or_path: str) -> Profile:
     """A built-in profile by its name, or a user's by its path."""
     built_in = built_in_profiles()
-    path = built_in.get(name_or_path.lower()) or Path(name_or_path).expanduser()
-    if name_or_path.lower() not in built_in and not _names_a_file(name_or_path):
+    if path := built_in.get(name_or_path.lower()):
+        table = read_own_toml(path)
+    elif _names_a_file(name_or_path):
+        path = Path(name_or_path).expanduser()
+        table = read_toml(path, "node profile")
+    else:
         raise HilError(
             f"there is no node profile called {name_or_path!r}",
             f"Give the path of a profile file, or one of: {', '.join(built_in)}.",
         )
-    return _read_profile(path)
+    return profile_from(table, name=path.stem, where=f"the node profile {path}")
 
 
 def _text(pattern: str, allowed: str) -> AfterValidator:
@@ -125,10 +129,6 @@ def _names_a_file(text: str) -> bool:
         return "/" in text or text.endswith(".toml") or Path(text).is_file()
     except OSError:  # too long for a file name
         return False
-
-
-def _read_profile(path: Path) -> Profile:
-    return profile_from(read_toml(path, "node profile"), name=path.stem, where=f"the node profile {path}")
 
 
 def _chips(node: _NodeTable, where: str) -> tuple[Chip, ...]:
