@@ -143,7 +143,6 @@ class Measure:
 class LimitsExceeded(AssertionError):
     def __init__(self, breaches: list[str]) -> None:
         super().__init__("\n".join(breaches))
-        self.breaches = breaches
 
 
 class Mismatch(AssertionError):

@@ -40,9 +40,6 @@ class ShapeError(ValueError):
         self.problem = problem
         self.place = place
 
-    def inside(self, step: str) -> "ShapeError":
-        return ShapeError(self.problem, step + self.place)
-
     def __str__(self) -> str:
         return f"{self.place.lstrip('.')}: {self.problem}" if self.place else self.problem
 

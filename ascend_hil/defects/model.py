@@ -157,10 +157,9 @@ def identify_all(
     return [] if failure.symptoms else shown
 
 
-def resembled(defects: Iterable[KnownDefect], failure: Failure | str) -> KnownDefect | None:
+def resembled(defects: Iterable[KnownDefect], failure: Failure) -> KnownDefect | None:
     """A defect whose workaround is worth trying, though it does not excuse this check."""
-    typed = Failure(messages=[failure]) if isinstance(failure, str) else failure
-    return next((defect for defect in defects if defect.stops_some_nodes and defect.predicts(typed)), None)
+    return next((defect for defect in defects if defect.stops_some_nodes and defect.predicts(failure)), None)
 
 
 def predicted(defects: Iterable[KnownDefect], check_id: str, subjects: Sequence[Subject]) -> tuple[str, ...]:

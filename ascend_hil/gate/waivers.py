@@ -160,14 +160,12 @@ class WaiverUse:
 class WaiverBook:
     """Finds the waiver for a problem, and remembers how each one was used and which problems had none."""
 
-    def __init__(
-        self, waivers: Sequence[Waiver], today: date, concerns: Mapping[Waiver, Sequence[Concern]] | None = None
-    ) -> None:
+    def __init__(self, waivers: Sequence[Waiver], today: date, concerns: Mapping[Waiver, Sequence[Concern]]) -> None:
         self.unwaived_symptoms: list[Symptom] = []
         self.unwaived_gaps: list[tuple[str, str]] = []  # the generation and the check's id
         self._waivers = waivers
         self._today = today
-        self._concerns = concerns or {}
+        self._concerns = concerns
         self._valid = [(w, _scope(w.checks).fullmatch) for w in waivers if w.expires >= today and not self._refused(w)]
         self._in_scope: dict[tuple[str, str], list[Waiver]] = {}
         # By id() of the waiver, since hashing one reads all its patterns.

@@ -48,7 +48,6 @@ class StackPins:
     cann: str | None = None
     python: str | None = None
     simulated: dict[str, str] = field(default_factory=dict)  # releases that the installer takes for ranges
-    sources: tuple[str, ...] = ()
 
     def pin(self, package: str) -> Pin | None:
         return next((pin for pin in (*self.pins, *self.image) if pin.package == package), None)
@@ -86,7 +85,6 @@ def _stack(name: str, table: dict[str, Any]) -> StackPins:
         table.get("cann"),
         table.get("python"),
         table.get("simulated", {}),
-        tuple(table.get("sources", ())),
     )
 
 

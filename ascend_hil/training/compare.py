@@ -233,9 +233,9 @@ def same_tensors(
     measure.each_at_most(name, errors, limit, quantity=quantity)
 
 
-def record_worst(measure: Measure, name: str, errors: Mapping[str, float], limit: float, unit: str = "") -> None:
+def record_worst(measure: Measure, name: str, errors: Mapping[str, float], limit: float) -> None:
     """`Measure.each_at_most`, for errors that are keyed by a tensor's name."""
-    measure.each_at_most(name, {Place(key): error for key, error in errors.items()}, limit, unit=unit)
+    measure.each_at_most(name, {Place(key): error for key, error in errors.items()}, limit)
 
 
 def _require_same_layout(name: str, found: Sequence[tuple[Any, np.ndarray]], expected: Mapping) -> None:
