@@ -21,7 +21,7 @@ from ascend_hil.node.profile_model import Profile
 from ascend_hil.ranks.leases import Leases
 from ascend_hil.ranks.program import Imports
 from ascend_hil.ranks.supervisor import LOG_VARIABLE
-from ascend_hil.simulation import prepare_device, simulated_environment
+from ascend_hil.simulation import simulated_environment
 
 _BAD_DEVICES = "bad-devices.json"
 _NO_NETWORK = {
@@ -75,6 +75,11 @@ class Lab:
     def simulates(self) -> bool:
         """True where the harness makes the nodes. Under `ascend-hil sim` it finds one, as it would on hardware."""
         return bool(self._profiles)
+
+    @property
+    def is_simulated(self) -> bool:
+        """Whether the node is not hardware, whoever made it."""
+        return self.simulates or self.own_node.simulated
 
     @property
     def reuses_launches(self) -> bool:
@@ -134,11 +139,6 @@ class Lab:
         if not self.cluster:
             return _job_variables(os.environ)
         return tuple(sorted({name for member in self.cluster.survey.members for name in member.removed_variables}))
-
-    def check_prerequisites(self) -> None:
-        """Refuse now what would otherwise fail every check."""
-        if self.simulates:
-            prepare_device()
 
     def warm_up(self) -> None:
         """Start importing verl, so that it overlaps with collection."""

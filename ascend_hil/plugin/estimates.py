@@ -45,9 +45,8 @@ class Estimates:
 
     @classmethod
     def for_run(cls, lab: Lab) -> Self:
-        simulated = lab.simulates or lab.own_node.simulated
         spawns = not lab.simulates and bool(lab.settings.spawn or lab.settings.ray)
-        return cls(_SIMULATED if simulated else _HARDWARE, spawns)
+        return cls(_SIMULATED if lab.is_simulated else _HARDWARE, spawns)
 
     def of(self, checks: Iterable[Check]) -> Work:
         """A launch that several of them share counts once."""
@@ -109,8 +108,7 @@ def _guessed_launch(check: Check) -> object:
 
 
 def _can_run(lab: Lab, check: Check) -> bool:
-    simulated = lab.simulates or lab.own_node.simulated
-    return not (check.needs.hardware and simulated) and not (check.needs.cluster and not lab.settings.ray)
+    return not (check.needs.hardware and lab.is_simulated) and not (check.needs.cluster and not lab.settings.ray)
 
 
 def _launches(number: int) -> str:

@@ -27,7 +27,7 @@ from ascend_hil.ranks.failures import RankFailure
 from ascend_hil.ranks.processes import die_with_parent, interrupt_on_signals
 from ascend_hil.record.arguments import harmless_arguments
 from ascend_hil.record.model import Run, Subject
-from ascend_hil.simulation import describe_simulated_subjects
+from ascend_hil.simulation import describe_simulated_subjects, prepare_device
 from ascend_hil.subjects.checkouts import checkout_commit, checkout_is_dirty
 from ascend_hil.subjects.digests import suite_digest
 from ascend_hil.subjects.lookup import Subjects
@@ -68,6 +68,10 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> Generator[None, int,
 def pytest_configure(config: pytest.Config) -> None:
     if not _runs_suites(config):
         return
+    if sys.flags.optimize:
+        raise pytest.UsageError(
+            "Python is removing asserts, so checks could not fail. Unset PYTHONOPTIMIZE, and leave out -O."
+        )
     try:
         if is_worker(config):
             _configure_worker(config)
@@ -85,7 +89,6 @@ def _runs_suites(config: pytest.Config) -> bool:
 
 
 def _configure_controller(config: pytest.Config) -> None:
-    _require_asserts()
     interrupt_on_signals()
     options.join_folders_to_their_options(config)
     settings = options.settings_from(config)
@@ -94,10 +97,9 @@ def _configure_controller(config: pytest.Config) -> None:
     lab = Lab(settings, profiles_to_simulate(settings))
     config.add_cleanup(lab.close)
     listing = config.option.collectonly
-    if not listing:
-        lab.check_prerequisites()
-        if lab.simulates:
-            lab.warm_up()
+    if lab.simulates and not listing:
+        prepare_device()  # refuse now what would otherwise fail every check
+        lab.warm_up()
     subjects = (describe_simulated_subjects if lab.simulates else describe_subjects)(lab.settings.search_path)
     subjects = with_stand_ins(settings.stack, subjects)
     if not listing:
@@ -131,15 +133,7 @@ def _configure_controller(config: pytest.Config) -> None:
     allure.configure(config, folder)
 
 
-def _require_asserts() -> None:
-    if sys.flags.optimize:
-        raise HilError(
-            "Python is removing asserts, so checks could not fail", "Unset PYTHONOPTIMIZE, and leave out -O."
-        )
-
-
 def _configure_worker(config: pytest.Config) -> None:
-    _require_asserts()
     die_with_parent()  # its ranks then die too, as they do with a single pytest
     given = config.workerinput["ascend_hil"]  # type: ignore[attr-defined]
     settings = options.settings_from(config)

@@ -13,12 +13,13 @@ from typing import Any
 
 import pytest
 
+from ascend_hil.defects import predicted
 from ascend_hil.errors import Cause, Excuse, Excused, HilError, NotRun, Unmet
 from ascend_hil.evidence import Evidence, LimitsExceeded
 from ascend_hil.files import MIB
 from ascend_hil.paths import root
 from ascend_hil.plugin import allure
-from ascend_hil.plugin.outcomes import SharedFailures, attribute, contradicted, message_of, outcome_of, raise_of
+from ascend_hil.plugin.outcomes import SharedFailures, attribute, message_of, outcome_of, raise_of
 from ascend_hil.plugin.state import EVIDENCE, PLANNED, RELIANCE, Session
 from ascend_hil.ranks.failures import Raced, RankCrashed, RankFailure
 from ascend_hil.record.model import FAILURES, Check, Fault, Outcome
@@ -164,7 +165,7 @@ class Judge:
         check.launches = tuple(dict.fromkeys(evidence.launches))
         check.devices, check.differences = tuple(evidence.devices), tuple(dict.fromkeys(evidence.measure.differences))
         if check.outcome is Outcome.PASSED and not check.differences:  # one of those may be the defect
-            check.no_longer_reproduces = contradicted(self._session, check)
+            check.no_longer_reproduces = predicted(self._session.defects, check.id, self._session.subjects)
         # Plain data on the report is what xdist carries to its controller.
         result = {
             "check": to_json(check),

@@ -59,7 +59,7 @@ class RunLifecycle:
         self._selection = selection
         self._recorder = recorder
         self._opened = False
-        self._linked = False
+        self._shown_folder = recorder.folder
         self._closing_lines: list[str] = []
         self._header = self._describe_node()
 
@@ -134,7 +134,8 @@ class RunLifecycle:
             raise pytest.UsageError(str(error)) from None
         self._opened = True
         self._warn_about_the_stack(list(checks.values()))
-        self._linked = not self._config.option.run_dir and run_folder.point_latest_at(self._recorder.folder)
+        if not self._config.option.run_dir and run_folder.point_latest_at(self._recorder.folder):
+            self._shown_folder = run_folder.LATEST
         self._try_the_node([check.needs for check in checks.values()])
 
     def _warn_about_the_stack(self, checks: Sequence[Check]) -> None:
@@ -146,10 +147,9 @@ class RunLifecycle:
         is_first_look = run.level == "quick" or (run.level == "standard" and not lab.simulates)
         is_for_a_job = any(check.area == RECIPE for check in checks.values())
         if is_first_look and not (run.question or run.review_of or is_for_a_job or self._config.option.complete):
-            hardware = not lab.simulates and not lab.own_node.simulated
             generations = sorted({check.generation for check in checks.values()})
             must_pass = load_must_pass(root() / "reports" / "must-pass.toml")
-            run.question = node_question(must_pass, generations, hardware, cluster=lab.cluster is not None)
+            run.question = node_question(must_pass, generations, not lab.is_simulated, cluster=lab.cluster is not None)
 
     def _try_the_node(self, needs: Sequence[Needs]) -> None:
         run, uses_devices = self._recorder.run, any(each.devices for each in needs)
@@ -196,16 +196,13 @@ class RunLifecycle:
             return
         finished = all(check.started is not None and check.outcome is not Outcome.INTERRUPTED for check in run.checks)
         self._recorder.close(complete=finished and session.exitstatus in _ORDERLY_ENDS and not run.errors)
-        self._closing_lines = summary_lines(run, self._shown_folder())
+        self._closing_lines = summary_lines(run, self._shown_folder)
         problem = self._recorder.failed_write or self._write_pages()
         if problem:
             self._closing_lines.append(f"ERROR: {problem}")
         # The record decides: pytest counts a check that did not run as skipped, and a plugin can rewrite its reports.
         if session.exitstatus == pytest.ExitCode.OK and (problem or any(c.outcome in _RED for c in run.checks)):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
-
-    def _shown_folder(self) -> Path:
-        return run_folder.LATEST if self._linked else self._recorder.folder
 
     def _write_pages(self) -> HilError | None:
         folder, run = self._recorder.folder, self._recorder.run
@@ -216,7 +213,7 @@ class RunLifecycle:
             return error
         except OSError as error:
             return HilError(f"cannot write the pages in {folder}: {error.strerror}", "The record itself is saved.")
-        shown = self._shown_folder()
+        shown = self._shown_folder
         self._closing_lines.append(f"Report: {shown / index.name} (for Allure's pages: ascend-hil report {shown})")
         return None
 

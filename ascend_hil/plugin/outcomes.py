@@ -98,11 +98,6 @@ def attribute(
     return shown[0]
 
 
-def contradicted(session: Session, check: Check) -> tuple[str, ...]:
-    """The defects that predicted a failure of this check, which passed."""
-    return defects.predicted(session.defects, check.id, session.subjects)
-
-
 def advice(defect: KnownDefect, subjects: Sequence[Subject]) -> str:
     """Only a release can move to another. A development version's number may be above that of the fix."""
     what = f"{defect.title} (known defect {defect.id})."

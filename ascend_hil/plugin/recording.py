@@ -3,7 +3,6 @@
 import dataclasses
 import threading
 import time
-from pathlib import Path
 from typing import Any
 
 import pytest
@@ -24,7 +23,8 @@ class Recorder:
     def __init__(self, session: Session, run: Run) -> None:
         self.run = run
         self.failed_write: HilError | None = None
-        self._session = session
+        self.folder = session.folder
+        self._defects = session.defects
         self._writer = RunWriter(session.folder)
         self._places: dict[str, int] = {}
         self._reliances: dict[int, Reliance] = {}  # by place
@@ -33,10 +33,6 @@ class Recorder:
         self._closing = threading.Event()
         self._saver = threading.Thread(target=self._keep_saving, name="run record", daemon=True)
         self._pytest: pytest.Session | None = None
-
-    @property
-    def folder(self) -> Path:
-        return self._session.folder
 
     def open(self, pytest_session: pytest.Session) -> None:
         self._pytest = pytest_session
@@ -96,7 +92,7 @@ class Recorder:
         if "node" in result:
             self.add_node(from_json(Node, result["node"]))
         named = {check.defect, *check.no_longer_reproduces} - {defect.id for defect in self.run.defects}
-        self.run.defects += tuple(defect.summary() for defect in self._session.defects if defect.id in named)
+        self.run.defects += tuple(defect.summary() for defect in self._defects if defect.id in named)
         self.run.checks[self._places[node_id]] = check
         self._reliances[self._places[node_id]] = from_json(Reliance, result["reliance"])
         self._changed.set()

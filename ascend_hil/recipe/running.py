@@ -66,7 +66,7 @@ class _PlannedRun:
         try:
             devices = min(len(lab.pool(lab.generations[-1]).devices), MOST_RANKS)
             request = self._request.on(lab.generations[-1])
-            found = read(request, devices, simulated=lab.simulates or lab.own_node.simulated)
+            found = read(request, devices, simulated=lab.is_simulated)
         except (HilError, RankFailure) as error:
             self._refuse(error)
             raise pytest.UsageError from None
