@@ -74,10 +74,8 @@ def _installed_version(distribution: str) -> str | None:
 def installed_verl() -> Verl:
     """Read, not imported: verl's own answer would initialise a device, which may be a colleague's."""
     package = locate("verl", sys.path)
-    return verl_at(package) if package else Verl()
-
-
-def verl_at(package: Path) -> Verl:
+    if package is None:
+        return Verl()
     try:
         source = (package / "utils" / "device.py").read_text(errors="replace")
         version = (package / "version" / "version").read_text(errors="replace").strip()

@@ -1,9 +1,7 @@
 """The facts in a paste: its `npu-smi info`, its versions and its environment variables. Any one of them is enough."""
 
-import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from ascend_hil.defects.versions import in_range
@@ -32,13 +30,6 @@ _LIST_HEADER = re.compile(r"[> ]*Package Version\b")
 _LIST_ROW = re.compile(r"[> ]*(?:(?P<name>\w[\w.-]{0,100}) \d|-{3})")
 
 
-@dataclass
-class ResolvedVersions:
-    versions: dict[str, str] = field(default_factory=dict)
-    conflicts: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    set_aside: list[Mention] = field(default_factory=list)
-
-
 def facts_of_paste(text: str, source: str = "the text") -> Facts:
     facts, no_table = Facts(live=False), None
     try:
@@ -58,7 +49,7 @@ def facts_of_paste(text: str, source: str = "the text") -> Facts:
     absent = _absent_in(lines)
     if no_table and not (mentions or variables or absent):
         raise no_table if no_table.begun else NoTable(f"{no_table.cause} and no version of an Ascend stack", _REMEDY)
-    _add_versions(facts, _resolve_versions(itertools.chain(_banners(facts, text), mentions), stale))
+    _add_versions(facts, [*_banners(facts, text), *mentions], stale)
     architectures = set(_ARCHITECTURE.findall(text))
     facts.architecture = architectures.pop() if len(architectures) == 1 else None
     facts.named_generation = generation_in(lines)
@@ -83,35 +74,30 @@ def _add_variables(facts: Facts, variables: dict[str, tuple[str, ...]]) -> None:
             facts.conflicts[name] = kept
 
 
-def _add_versions(facts: Facts, answers: ResolvedVersions) -> None:
-    versions = dict(answers.versions)
-    facts.driver_version, facts.cann_version = versions.pop("driver", None), versions.pop("cann", None)
-    facts.torch_version, facts.torch_npu_version = versions.pop("torch", None), versions.pop("torch-npu", None)
-    facts.verl = _verl_of(versions.pop("verl", None))
-    facts.packages = {name: Subject(name, version, "") for name, version in versions.items()}
-    facts.conflicts = answers.conflicts | facts.conflicts
-    facts.set_aside = tuple(answers.set_aside)
-
-
-def _verl_of(version: str | None) -> Verl:
-    known = version if exact_version(version) else None
-    return Verl(version, not in_range(known, "<0.9.1"), not in_range(known, "<0.8.0"))
-
-
-def _resolve_versions(mentions: Iterable[Mention], stale: Iterable[Mention] = ()) -> ResolvedVersions:
+def _add_versions(facts: Facts, mentions: Iterable[Mention], stale: Sequence[Mention]) -> None:
     """A hint counts only where nothing is stated. What is `stale` never counts, but is shown if it differs."""
-    answers, said, unused = ResolvedVersions(), list(dict.fromkeys(mentions)), list(stale)
+    said = list(dict.fromkeys(mentions))
+    versions, conflicts = {}, {}
     for name in COMPONENTS:
         stated = [each for each in said if each.name == name and not each.hint]
         hints = [each for each in said if each.name == name and each.hint]
         found = _distinct(stated or hints)
         if len(found) == 1:
-            answers.versions[name] = found[0].version
+            versions[name] = found[0].version
         elif found:
-            answers.conflicts[name] = tuple(each.version for each in found)
-        others = _distinct([*(each for each in unused if each.name == name), *(hints if stated else ())])
-        answers.set_aside += [other for other in others if not any(_agree(other, each) for each in found)]
-    return answers
+            conflicts[name] = tuple(each.version for each in found)
+        others = _distinct([*(each for each in stale if each.name == name), *(hints if stated else ())])
+        facts.set_aside += tuple(other for other in others if not any(_agree(other, each) for each in found))
+    facts.conflicts = conflicts | facts.conflicts
+    facts.driver_version, facts.cann_version = versions.pop("driver", None), versions.pop("cann", None)
+    facts.torch_version, facts.torch_npu_version = versions.pop("torch", None), versions.pop("torch-npu", None)
+    facts.verl = _verl_of(versions.pop("verl", None))
+    facts.packages = {name: Subject(name, version, "") for name, version in versions.items()}
+
+
+def _verl_of(version: str | None) -> Verl:
+    known = version if exact_version(version) else None
+    return Verl(version, not in_range(known, "<0.9.1"), not in_range(known, "<0.8.0"))
 
 
 def _cann_mentions(text: str, home: str | None) -> tuple[list[Mention], list[Mention]]:

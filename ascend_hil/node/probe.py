@@ -71,7 +71,11 @@ def read_torch_npu() -> TorchNpuAnswer:
     """It imports torch, but initialises no device."""
     torch_npu = import_torch_npu()
     count = torch_npu.npu.device_count()
-    soc_name = read_soc_name(torch_npu) if count else None
+    try:
+        # Without an index, this call would initialise the device.
+        soc_name = str(torch_npu.npu.get_device_name(0)) if count else None
+    except Exception as error:
+        raise HilError(f"torch_npu cannot name device 0: {_first_cause(error)}", _DEVICE_REMEDY) from error
     simulated = is_fake(torch_npu) or fake_cann() is not None
     return TorchNpuAnswer(str(torch_npu.__version__), count, soc_name, simulated)
 
@@ -157,13 +161,6 @@ def fake_cann() -> ctypes.CDLL | None:
     except OSError:
         return None
     return library if hasattr(library, "fake_cann_gaps") else None
-
-
-def read_soc_name(torch_npu: ModuleType) -> str:
-    try:
-        return str(torch_npu.npu.get_device_name(0))  # without an index, this call would initialise the device
-    except Exception as error:
-        raise HilError(f"torch_npu cannot name device 0: {_first_cause(error)}", _DEVICE_REMEDY) from error
 
 
 def _require_a_visible_device(count: int) -> None:
