@@ -125,7 +125,10 @@ class Measure:
 
     def readings(self) -> list[Reading]:
         """The worst value of each measurement."""
-        return [Reading(self._quantity(each), each.value, each.place or Place()) for each in self.measurements]
+        return [
+            Reading(self._quantities.get(each.name, each.name), each.value, each.place or Place())
+            for each in self.measurements
+        ]
 
     def over_limit(self) -> list[Reading]:
         """Every value that is over its limit, and not only the worst of each measurement."""
@@ -135,9 +138,6 @@ class Measure:
                 places = self._places_over_limit.get(index, [])
                 found += [Reading(worst.quantity, _finite(value), place) for place, value in places] or [worst]
         return found
-
-    def _quantity(self, measurement: Measurement) -> str:
-        return self._quantities.get(measurement.name, measurement.name)
 
 
 class LimitsExceeded(AssertionError):

@@ -106,7 +106,8 @@ class Install:
 
 
 def _from_install(name: str, package: Path, path_entry: Path) -> Subject | None:
-    installs = _installs_owning(name, package, path_entry)
+    # There are several where one wheel was unpacked over another.
+    installs = [install for install in _installs(name, path_entry) if install.owns(package)]
     if not installs:
         return None
     last = installs[-1]
@@ -148,23 +149,13 @@ def _project_version(name: str, root: Path) -> str | None:
         project = _assigned("(?:name|__package_name__)", text) or ""  # the second spellings are MindSpeed's
         if project.lower().replace("_", "-") == name and (version := _assigned("(?:version|__version__)", text)):
             return version
-    install = _editable_install(name, root)
-    return install.version if install else None
+    installs = (install for entry in interpreter_path() for install in _installs(name, Path(entry)))
+    return next((install.version for install in installs if install.is_editable_install_of(root)), None)
 
 
 def _assigned(variable: str, source: str) -> str | None:
     found = re.search(rf"""^\s*{variable}(?: *: *str)? *= *["']([^"'\n]*)["']""", source, re.MULTILINE)
     return found[1] if found else None
-
-
-def _installs_owning(name: str, package: Path, path_entry: Path) -> list[Install]:
-    """Several, where one wheel was unpacked over another."""
-    return [install for install in _installs(name, path_entry) if install.owns(package)]
-
-
-def _editable_install(name: str, root: Path) -> Install | None:
-    installs = (install for entry in interpreter_path() for install in _installs(name, Path(entry)))
-    return next((install for install in installs if install.is_editable_install_of(root)), None)
 
 
 def _installs(name: str, path_entry: Path) -> Iterator[Install]:

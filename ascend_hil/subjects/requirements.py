@@ -29,10 +29,14 @@ def require_verl(subjects: Subjects) -> None:
 def require_verl_with_qwen3_5(subjects: Subjects) -> None:
     """By its files. Only a paste, which has none, is judged by its version."""
     found = subjects.get("verl")
-    if found and found.location:
-        _require_qwen3_5_patches(Path(found.location))
-    else:
+    if not (found and found.location):
         require_release(QWEN3_5, found)
+        return
+    verl = Path(found.location)
+    patches = verl / "models" / "transformers" / "monkey_patch.py"
+    # A release whose patches have only moved is not excused: its checks run, and say what they miss.
+    if patches.is_file() and "qwen3_5" not in patches.read_text() and not any(verl.rglob("qwen3_5*.py")):
+        raise missing(QWEN3_5, [str(verl.parent)])
 
 
 def require_transformers_with_qwen3_5(subjects: Subjects) -> None:
@@ -49,7 +53,10 @@ def require_transformers_with_qwen3_5(subjects: Subjects) -> None:
 
 
 def require_vllm_for_ascend(subjects: Subjects) -> None:
-    _require_vllm(subjects)
+    """One reason, whichever package is absent."""
+    if lacking := [name for name in (_VLLM, _PLUGIN) if subjects.get(name) is None]:
+        remedy = f"Run `make sim`, or on a lab node: pip install {_known_pair()}"
+        raise NotCovered(f"vLLM is not installed: no {' and no '.join(lacking)}", remedy, absent(lacking[0]))
     if problem := vllm_mismatch(subjects):
         raise HilError(*problem)
 
@@ -130,20 +137,6 @@ def vllm_mismatch(subjects: Subjects) -> tuple[str, str] | None:
         f"vllm-ascend {plugin} is made for vLLM {series}, and vLLM is {vllm}",
         f"Install the two from one series, as in: pip install {_known_pair()}",
     )
-
-
-def _require_qwen3_5_patches(verl: Path) -> None:
-    """A release whose patches have only moved is not excused: its checks run, and say what they miss."""
-    patches = verl / "models" / "transformers" / "monkey_patch.py"
-    if patches.is_file() and "qwen3_5" not in patches.read_text() and not any(verl.rglob("qwen3_5*.py")):
-        raise missing(QWEN3_5, [str(verl.parent)])
-
-
-def _require_vllm(subjects: Subjects) -> None:
-    """One reason, whichever package is absent."""
-    if lacking := [name for name in (_VLLM, _PLUGIN) if subjects.get(name) is None]:
-        remedy = f"Run `make sim`, or on a lab node: pip install {_known_pair()}"
-        raise NotCovered(f"vLLM is not installed: no {' and no '.join(lacking)}", remedy, absent(lacking[0]))
 
 
 def _release(subject: Subject | None) -> Version | None:
