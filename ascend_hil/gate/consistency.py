@@ -10,7 +10,7 @@ from ascend_hil.record.compare import is_looser
 from ascend_hil.record.model import JUDGED, NOT_JUDGED, Check, Outcome, Run, Subject
 from ascend_hil.record.rule import Objection, Verdict, ended_normally
 from ascend_hil.subjects.packages import published_name
-from ascend_hil.subjects.versions import parse_version
+from ascend_hil.subjects.versions import is_release
 from ascend_hil.text import Phrase, figure
 
 Conditions = dict[str, str]  # by the name of each
@@ -110,7 +110,7 @@ def remaining(runs: Sequence[Run], selected: Sequence[Check], only_planned: bool
     own = [c for c in selected if c.generation in generations and (c.id in planned or not only_planned)]
     left = [check for check in own if check.id not in settled]
     # The gate needs a run that ended normally for each generation, so one with nothing left repeats a quick check.
-    ended = {check.generation for run in runs if run.complete and not run.errors for check in run.checks}
+    ended = {check.generation for run in runs if ended_normally(run) for check in run.checks}
     passes = {check.id: check.duration for run in runs for check in run.checks if check.outcome is Outcome.PASSED}
     for generation in generations - ended - {check.generation for check in left}:
         candidates = (check for check in own if check.generation == generation)
@@ -149,8 +149,7 @@ def _unverified(copies: Sequence[Subject], policy: Policy) -> Iterator[Objection
     """Format version 1 has no digests. A release's number is some evidence; a development version's is none."""
     unknown = [subject for subject in copies if not subject.digest and (subject.dirty or not subject.commit)]
     if unknown:
-        version = parse_version(unknown[0].version)
-        released = version is not None and not version.is_devrelease and not unknown[0].dirty
+        released = is_release(unknown[0].version) and not unknown[0].dirty
         text = Phrase("no commit or digest shows that the runs tested the same {name}", name=unknown[0].name)
         yield Objection(Verdict.PASS if released else _at_best(policy.mixed_commits), "unverified code", text)
 

@@ -5,12 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from ascend_hil.gate.decide import Decision, decide, waiver_book
 from ascend_hil.gate.must_pass import RequiredCheck
 from ascend_hil.gate.policy import Policy
 from ascend_hil.gate.recipes import ShippedRecipes
-from ascend_hil.gate.waivers import Seen, Symptom, Waiver, WaiverBook
+from ascend_hil.gate.waivers import Symptom, Waiver, WaiverBook
 from ascend_hil.record.describe import severity, words
 from ascend_hil.record.model import Run
 from ascend_hil.text import count, one_line, some, toml_list, toml_value
@@ -83,35 +84,28 @@ class _Drafter:
             self._for_defect(name, by_defect[name]) for name in sorted(by_defect, key=lambda it: ranks.get(it, ()))
         )
         for (area, why), gaps in by_gap.items():
-            waiver = self._waiver(gaps, self._patterns(gaps), missing=True)
+            waiver = self._waiver(gaps, (), checks=self._patterns(gaps), missing=True)
             yield Draft(waiver, f"No result for {count(len(gaps), 'check')} of {area}: {why}")
 
     def _for_error(self, error: str, symptoms: Sequence[Symptom]) -> Draft:
         failed = _places(symptoms)
-        waiver = self._waiver(failed, self._patterns(failed), error=error, symptoms=symptoms)
+        waiver = self._waiver(failed, symptoms, checks=self._patterns(failed), error=error)
         return Draft(waiver, f"{count(len(failed), 'check')} {words(symptoms[0].check.outcome)}: {symptoms[0].text}")
 
     def _for_defect(self, defect_id: str, symptoms: Sequence[Symptom]) -> Draft:
         failed, defect = _places(symptoms), self._defects.get(defect_id)
-        waiver = self._waiver(failed, (), defect=defect_id, symptoms=symptoms)
+        waiver = self._waiver(failed, symptoms, defect=defect_id)
         note = f"Known defect in {count(len(failed), 'check')}"
         if defect is None:
             return Draft(waiver, note)
         note += f" ({severity(defect)}): {defect.title}\nWorkaround: {defect.workaround}"
         return Draft(dataclasses.replace(waiver, link=one_line(defect.link or "") or waiver.link), note)
 
-    def _waiver(
-        self,
-        places: Sequence[tuple[str, str]],
-        checks: tuple[str, ...],
-        defect: str | None = None,
-        error: str | None = None,
-        missing: bool = False,
-        symptoms: Sequence[Symptom] = (),
-    ) -> Waiver:
+    def _waiver(self, places: Sequence[tuple[str, str]], symptoms: Sequence[Symptom], **scope: Any) -> Waiver:
+        """`scope` has the waiver's keys that say what it excuses."""
         generations = tuple(sorted({generation for generation, _ in places}))
-        scope = (generations, checks, defect, error, missing, _largest(symptoms), _seen(symptoms))
-        return Waiver(_UNSIGNED, self._evidence, _UNSIGNED, self._expires, *scope)
+        seen, up_to = tuple(dict.fromkeys(symptom.as_seen() for symptom in symptoms)), _largest(symptoms)
+        return Waiver(_UNSIGNED, self._evidence, _UNSIGNED, self._expires, generations, up_to=up_to, seen=seen, **scope)
 
     def _patterns(self, places: Sequence[tuple[str, str]]) -> tuple[str, ...]:
         """The ids, or a test's name where all its cases are meant, on each of these generations."""
@@ -127,10 +121,6 @@ def _test_of(check_id: str) -> str:
 
 def _places(symptoms: Sequence[Symptom]) -> list[tuple[str, str]]:
     return list(dict.fromkeys((symptom.check.generation, symptom.check.id) for symptom in symptoms))
-
-
-def _seen(symptoms: Sequence[Symptom]) -> tuple[Seen, ...]:
-    return tuple(dict.fromkeys(symptom.as_seen() for symptom in symptoms))
 
 
 def _largest(symptoms: Sequence[Symptom]) -> float | None:

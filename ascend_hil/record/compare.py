@@ -4,19 +4,11 @@ import math
 from collections import defaultdict
 
 from ascend_hil.errors import Cause
-from ascend_hil.record.model import FAILURES, NOT_JUDGED, Check, Fault, Measurement, Outcome, Raise, Run
+from ascend_hil.record.model import FAILURES, NOT_JUDGED, Check, Fault, Measurement, Outcome, Raise
 from ascend_hil.record.question import Effect
 
 GROWTH_FACTOR = 1.5  # an error may vary this much between runs, and still be the same error
 FAILING = FAILURES | {Outcome.KNOWN_DEFECT}
-
-
-def by_check(run: Run | None) -> dict[tuple[str, str], list[Check]]:
-    """The attempts at each check, by generation and id."""
-    attempts = defaultdict(list)
-    for check in run.checks if run else ():
-        attempts[check.generation, check.id].append(check)
-    return dict(attempts)
 
 
 def signature(check: Check) -> tuple[Outcome, str | None, Raise | None, frozenset[str]]:

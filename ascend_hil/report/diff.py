@@ -1,9 +1,10 @@
 """What changed between two runs, as data and for people. The fields of `Diff` are the keys of `diff --json`."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ascend_hil.record.compare import FAILING, by_check, effect_of, is_looser, signature
+from ascend_hil.record.compare import FAILING, effect_of, is_looser, signature
 from ascend_hil.record.describe import cause, describe_measurement, node_kind, words
 from ascend_hil.record.model import FAILURES, JUDGED, Check, Measurement, Outcome, Run
 from ascend_hil.record.question import Effect
@@ -104,7 +105,11 @@ def news(diff: Diff, lang: Language = ENGLISH) -> News:
 
 def _results(run: Run, generations: set[str]) -> dict[tuple[str, str], Check]:
     """With --repeat, use each check's worst result."""
-    return {key: max(attempts, key=_badness) for key, attempts in by_check(run).items() if key[0] in generations}
+    attempts = defaultdict(list)
+    for check in run.checks:
+        if check.generation in generations:
+            attempts[check.generation, check.id].append(check)
+    return {key: max(tried, key=_badness) for key, tried in attempts.items()}
 
 
 def _badness(check: Check) -> tuple[float, ...]:

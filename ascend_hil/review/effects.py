@@ -6,14 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from ascend_hil.defects import KnownDefect
 from ascend_hil.errors import Cause
 from ascend_hil.evidence import describe_divergence
-from ascend_hil.record.compare import effect_of, grown_breaches
+from ascend_hil.record.compare import FAILING, effect_of, grown_breaches
 from ascend_hil.record.describe import describe_measurement, message_lines, words
-from ascend_hil.record.model import FAILURES, NOT_JUDGED, REVIEW, Check, Outcome
+from ascend_hil.record.model import NOT_JUDGED, REVIEW, Check, Outcome
 from ascend_hil.record.question import Effect, Entry
 from ascend_hil.review.own_checks import module_of_check
 from ascend_hil.text import one_line
 
-_FAILING = FAILURES | {Outcome.KNOWN_DEFECT}
 _SUBJECT_CAN_CAUSE = (Cause.NODE_LACKS_FEATURE, Cause.RELEASE_TOO_OLD, Cause.UNSTATED)
 
 
@@ -37,7 +36,7 @@ def entries_of(base: Mapping[str, Check], checks: Sequence[Check], defects: Iter
 
 
 def _common_cause(check: Check) -> object:
-    if check.outcome not in _FAILING:
+    if check.outcome not in FAILING:
         return check.outcome, check.excuse
     if check.area == REVIEW:
         return check.message  # one error stops every module that imports its own
