@@ -13,7 +13,7 @@ from typing import Any
 from ascend_hil.globs import matches_any
 from ascend_hil.options import OptionCoverage, load_options
 from ascend_hil.recipe.job import VARIABLES, WITHHELD, JobConfig, parents_of, spelt
-from ascend_hil.recipe.roles import REF, ROLLOUT, roles_of
+from ascend_hil.recipe.roles import REF, ROLLOUT, has_role
 
 # What shrinking may change. This is the one exception: docs/recipe.md lists the same.
 _SCALED = (
@@ -116,10 +116,9 @@ class ConfigComparison:
         option = load_options().find(key)
         if option and option.coverage is OptionCoverage.NO_EFFECT:
             return False
-        if any(
-            key.startswith(f"{at}.") and not self._has_role(name) for name, at in (("critic", "critic"), ("ref", REF))
-        ):
-            return False
+        for name, section in (("critic", "critic"), ("ref", REF)):
+            if key.startswith(f"{section}.") and not has_role(self.job, name):
+                return False
         if matches_any(_OLD_REWARD_MODEL_KEYS, key):
             return bool(self.job.get("reward_model.enable") or self.job.get("reward.reward_model.enable"))
         if key == "trainer.resume_from_path":
@@ -127,9 +126,6 @@ class ConfigComparison:
         sections = (it for it in parents_of(key) if it != "reward_model")  # whose switch is for the reward model alone
         switches = (f"{parent}.{name}" for parent in sections for name in ("enable", "enabled"))
         return not any(it != key and it in self.job.defaults and _value(self.job, it) is False for it in switches)
-
-    def _has_role(self, name: str) -> bool:
-        return any(role.name == name for role in roles_of(self.job))
 
     def _reason(self, key: str, readers: Sequence[RunPart]) -> str:
         if not readers:

@@ -9,7 +9,7 @@ from ascend_hil.recipe.gaps import ConfigComparison, RunPart, setting_name
 from ascend_hil.recipe.job import WITHHELD, JobConfig
 from ascend_hil.recipe.layout import axes_of, describe_axes, uneven_shards
 from ascend_hil.recipe.preconditions import doubts
-from ascend_hil.recipe.roles import Role, needs_reference, policy_of, roles_of
+from ascend_hil.recipe.roles import Role, has_role, needs_reference, policy_of, roles_of, trained_roles
 from ascend_hil.recipe.shrinking import (
     SmallJob,
     at_its_own_rate,
@@ -55,8 +55,7 @@ class JobPlan:
     @property
     def has_uneven_shards(self) -> bool:
         """At the job's own size, and for certain. The toy then has them too."""
-        trained = (role for role in roles_of(self.job) if role.name != "ref")
-        return any(uneven_shards(role, self.catalogue.shape_of(role)) is True for role in trained)
+        return any(uneven_shards(role, self.catalogue.shape_of(role)) is True for role in trained_roles(self.job))
 
     def stands_for_the_job(self, small: SmallJob) -> bool:
         """Whether its failure would be the job's. A default or a layout may bring its own defect."""
@@ -116,7 +115,7 @@ class JobPlan:
         left_out = axes_left_out(axes_of(policy, shape), [small.axes for small in self.training])
         for axis in (name for name in left_out if name in _AXES_WITHOUT_A_KEY):
             yield f"{axis} above 1", f"it does not fit on {count(self.devices, 'device')}"
-        if any(role.name == "critic" for role in roles_of(job)) and self.catalogue.critic not in (None, shape):
+        if has_role(job, "critic") and self.catalogue.critic not in (None, shape):
             yield "the critic, which is another model", "one like the policy takes its place"
         if job.trainer == "ppo" and not self.rollout:
             yield "the rollout", _rollout_obstacle(policy, self.catalogue)
@@ -170,7 +169,7 @@ def _compared(small: SmallJob) -> Iterator[str]:
         yield from ("sampling", "responses", "rewards", "masks", "log-probs")
         if needs_reference(small.job):
             yield "the reference policy"
-        if any(role.name == "critic" for role in roles_of(small.job)):
+        if has_role(small.job, "critic"):
             yield "the critic"
         yield "advantages"
     yield from ("gradients", "new weights")

@@ -6,14 +6,14 @@ from ascend_hil.errors import HilError
 from ascend_hil.models.info import ModelInfo
 from ascend_hil.recipe.job import JobConfig
 from ascend_hil.recipe.layout import axes_of
-from ascend_hil.recipe.roles import ACTOR, REWARD_OPTIONS, ROLLOUT, Role, policy_of, roles_of
+from ascend_hil.recipe.roles import ACTOR, REWARD_OPTIONS, ROLLOUT, Role, has_role, policy_of, roles_of, trained_roles
 
 _LEAST_RATE = 1e-8
 _NEED_SQUARES = ("optimal_token_baseline", "tir_optimal_token_baseline")
 
 
 def require_trainable(job: JobConfig, shape: ModelInfo) -> None:
-    for role in _trained(job):
+    for role in trained_roles(job):
         _require_a_schedule(role)
     if job.trainer != "ppo":
         return
@@ -21,7 +21,7 @@ def require_trainable(job: JobConfig, shape: ModelInfo) -> None:
         _require_whole_batches(role, axes_of(role, shape)["dp"])
     _require_a_short_buffer(job)
     estimator, samples = job.get("algorithm.adv_estimator"), policy_of(job).size("rollout.n")
-    if estimator == "gae" and all(role.name != "critic" for role in roles_of(job)):
+    if estimator == "gae" and not has_role(job, "critic"):
         raise _stops("gae needs a critic's values", "Leave out critic.enable, or use an estimator such as grpo.")
     if estimator in _NEED_SQUARES and not job.get(f"{ACTOR}.calculate_sum_pi_squared"):
         raise _stops(f"{estimator} needs more from the actor", f"Set {ACTOR}.calculate_sum_pi_squared=True.")
@@ -32,7 +32,7 @@ def require_trainable(job: JobConfig, shape: ModelInfo) -> None:
 def doubts(job: JobConfig, shape: ModelInfo) -> Iterator[tuple[str, str]]:
     """Gaps: whether these stop the job depends on its data, or on code that no check runs."""
     steps = job.get("trainer.total_training_steps")
-    for role in _trained(job):
+    for role in trained_roles(job):
         if isinstance(rate := role.get("optim.lr"), int | float) and rate < _LEAST_RATE:
             yield f"optim.lr={rate}", "such a step may be lost even in fp32"
         if isinstance(steps, int) and (warm_up := role.number("optim.lr_warmup_steps")) > steps:
@@ -48,10 +48,6 @@ def doubts(job: JobConfig, shape: ModelInfo) -> Iterator[tuple[str, str]]:
         if longest > tokens:
             name = f"{key.removeprefix('actor_rollout_ref.')}={job.get(key)}"
             yield name, f"a sequence may have {longest} tokens, and verl stops at one with more than {tokens}"
-
-
-def _trained(job: JobConfig) -> list[Role]:
-    return [role for role in roles_of(job) if role.name != "ref"]
 
 
 def _require_a_short_buffer(job: JobConfig) -> None:

@@ -113,5 +113,13 @@ def roles_of(job: JobConfig) -> list[Role]:
     return [policy, *(Role(job, name) for name in needed if needed[name])]
 
 
+def trained_roles(job: JobConfig) -> list[Role]:
+    return [role for role in roles_of(job) if role.name != "ref"]
+
+
+def has_role(job: JobConfig, name: str) -> bool:
+    return any(role.name == name for role in roles_of(job))
+
+
 def needs_reference(job: JobConfig) -> bool:
     return bool(job.get("algorithm.use_kl_in_reward") or job.get(f"{ACTOR}.use_kl_loss"))

@@ -13,7 +13,7 @@ from ascend_hil.models.info import ModelInfo
 from ascend_hil.recipe.defect_matches import Catalogue
 from ascend_hil.recipe.job import JobConfig, Settings
 from ascend_hil.recipe.layout import MEGATRON_AXES, ULYSSES, VIRTUAL_STAGES, Axes, axes_of
-from ascend_hil.recipe.roles import ACTOR, MODEL, REWARD_OPTIONS, ROLLOUT, Role, policy_of, roles_of
+from ascend_hil.recipe.roles import ACTOR, MODEL, REWARD_OPTIONS, ROLLOUT, Role, policy_of, roles_of, trained_roles
 from ascend_hil.recipe.unsupported_options import NZ_VARIABLE, ROLLOUT_READS, for_model, for_training, only
 
 # MindSpeed reads its own copy of this size.
@@ -107,7 +107,7 @@ def at_its_own_rate(whole: JobConfig, small: SmallJob) -> SmallJob:
     """One step at the peak. Weights that are kept in bf16 may round it away, which a larger step would hide."""
     settings: Options = {"trainer.total_training_steps": 1}
     own, undone = for_training(whole), ["trainer.save_freq", "trainer.critic_warmup"]
-    for role in (each for each in roles_of(own) if each.name != "ref"):
+    for role in trained_roles(own):
         undone += map(role.key, ("optim.lr", "optim.min_lr", "optim.lr_warmup_steps", "optim.lr_warmup_steps_ratio"))
         settings |= {key: own.get(key) for key in map(role.key, ("optim.lr", "optim.min_lr")) if key in own.settings}
     return SmallJob(small.job.without(undone).with_settings(settings), small.axes, has_own_rate=True)

@@ -19,7 +19,7 @@ from ascend_hil.models.published import named, published_models, size_in, with_p
 from ascend_hil.recipe.interpolation import is_unexpanded, is_unresolved
 from ascend_hil.recipe.job import WITHHELD, JobConfig
 from ascend_hil.recipe.parsing import PRINT_THE_CONFIG
-from ascend_hil.recipe.roles import policy_of, roles_of
+from ascend_hil.recipe.roles import has_role, policy_of
 
 _QUANTISED = re.compile(
     r"(?!.*bf16).*(?<![a-z\d])(?:gptq|awq|gguf|int[48]|(?:nv|mx)?fp[48]|w[48]a\d+)(?![a-z\d])", re.I
@@ -42,7 +42,7 @@ class ModelReader:
         if weights:
             self._require_the_jobs_own(weights, policy, str(path))
         critic = job.settings.get("critic.model.path", path)
-        if critic == path or all(role.name != "critic" for role in roles_of(job)):
+        if critic == path or not has_role(job, "critic"):
             return policy, policy
         unknown = replace(policy, name="a model of unknown size", family="", layer_types=(), vision=False)
         return policy, self._if_known(str(critic)) or unknown
