@@ -141,6 +141,11 @@ class TinyModel:
         return published_shapes(self.config)
 
     @property
+    def stored_shapes(self) -> Shapes:
+        """Those of `shapes`, and the MTP head's."""
+        return self.shapes | (mtp_shapes(self.config) if self.mtp else {})
+
+    @property
     def parameters(self) -> int:
         return sum(map(math.prod, self.shapes.values()))
 
@@ -150,7 +155,7 @@ class TinyModel:
 
         folder = Path(tempfile.mkdtemp(prefix="model-", dir=scratch))
         (folder / "config.json").write_text(json.dumps(self.config, indent=2))
-        shapes = self.shapes | (mtp_shapes(self.config) if self.mtp else {})
+        shapes = self.stored_shapes
         numbered = [f"model.safetensors-{number + 1:05}-of-{self.files:05}.safetensors" for number in range(self.files)]
         files = numbered if self.files > 1 else ["model.safetensors"]
         placed = dict(zip(shapes, cycle(files)))  # every file holds a part of each layer, and of the MTP head
