@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 
 from ascend_hil.errors import HilError
-from ascend_hil.node.profile import Profile, built_in_profiles, load_profile
+from ascend_hil.node.profile import built_in_profiles, load_profile
 from ascend_hil.paths import cache_dir, root
 from ascend_hil.simulation import prepare_device, real_wheel_environment, simulated_environment
 
@@ -38,15 +38,12 @@ def run(args: argparse.Namespace) -> int:
     environment, has_torch = dict(os.environ), importlib.util.find_spec("torch") is not None
     if has_torch:
         environment["PATH"] = _path_with_our_python()
+    folder = cache_dir("nodes") / hashlib.sha256(repr((root(), profile)).encode()).hexdigest()[:16]
     if real_wheel:
-        return _exec(command, environment | real_wheel_environment(profile, _folder_for(profile), environment))
+        return _exec(command, environment | real_wheel_environment(profile, folder, environment))
     if has_torch and command[0] != "npu-smi":  # which must work on a lab node, where there is no compiler
         prepare_device()
-    return _exec(command, environment | simulated_environment(profile, _folder_for(profile), environment))
-
-
-def _folder_for(profile: Profile) -> Path:
-    return cache_dir("nodes") / hashlib.sha256(repr((root(), profile)).encode()).hexdigest()[:16]
+    return _exec(command, environment | simulated_environment(profile, folder, environment))
 
 
 def _path_with_our_python() -> str:

@@ -35,9 +35,13 @@ def remarks(run: Run, generation: str, policy: Policy, now: float) -> list[Remar
     ]
 
 
-def never_counts(run: Run) -> list[Remark]:
+def never_counts(run: Run) -> Iterator[Remark]:
     """What sets a run aside under every policy."""
-    return [*_review(run), *_arguments(run)]
+    if run.review_of is not None:
+        text = f"a review runs only the checks for one change (since {run.review_of[:12]}). {_NOT_A_REVIEW}"
+        yield Remark(Rule.REFUSE, "review", text)
+    if option := _SETUP_ONLY.search(" ".join(run.arguments)):  # format version 1 recorded its checks as passed
+        yield Remark(Rule.REFUSE, "no check was called", Phrase("the run was made with {option}", option=option[0]))
 
 
 def refuse_reviews_as_earlier(runs: Sequence[Run], earlier: Sequence[Run]) -> None:
@@ -45,18 +49,6 @@ def refuse_reviews_as_earlier(runs: Sequence[Run], earlier: Sequence[Run]) -> No
     review = next((run for run in earlier if run.review_of is not None), None)
     if review and any(run.review_of is None for run in runs):
         raise HilError(f"the run {review.id} is a review, which cannot be the base or the previous run", _NOT_A_REVIEW)
-
-
-def _review(run: Run) -> Iterator[Remark]:
-    if run.review_of is not None:
-        text = f"a review runs only the checks for one change (since {run.review_of[:12]}). {_NOT_A_REVIEW}"
-        yield Remark(Rule.REFUSE, "review", text)
-
-
-def _arguments(run: Run) -> Iterator[Remark]:
-    """Format version 1 recorded the checks of such a run as passed."""
-    if option := _SETUP_ONLY.search(" ".join(run.arguments)):
-        yield Remark(Rule.REFUSE, "no check was called", Phrase("the run was made with {option}", option=option[0]))
 
 
 def _node(run: Run, generation: str, policy: Policy) -> Iterator[Remark]:

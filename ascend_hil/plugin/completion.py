@@ -62,7 +62,7 @@ def refuse_other_conditions(earlier: Run, run: Run) -> None:
     generations = sorted({node.generation for node in run.nodes})
     simulated, policy = any(node.simulated for node in run.nodes), load_policy("release")
     start = f"--complete cannot complete the run {one_line(earlier.id)}"
-    if remark := next(iter(never_counts(earlier)), None):
+    if remark := next(never_counts(earlier), None):
         raise HilError(f"{start}, because no policy accepts it ({remark.kind})", "Make a new run without --complete.")
     theirs = sorted({check.generation for check in earlier.checks})
     if not theirs:

@@ -114,14 +114,8 @@ class Judge:
                 "the check was never called", "Leave out --setup-plan, --setup-only and plugins that skip the call."
             )
         if error and item.stash[RELIANCE].has_ranks and outcome_of(error)[1] is Fault.SUBJECT:
-            return self._full_disk(error) or error
+            return _full_disk(self._session.lab.helpers.scratch, error) or error
         return error
-
-    def _full_disk(self, error: BaseException) -> HilError | None:
-        lack = _lack_of_space(self._session.lab.helpers.scratch, error)
-        return lack and HilError(
-            f"{lack.cause}, so this says nothing of the subject: {one_line(message_of(error))}", lack.remedy
-        )
 
     def _count_once(self, item: pytest.Item, shared: str, report: pytest.TestReport) -> None:
         item.stash[_SHARED] = shared
@@ -218,7 +212,7 @@ def _require_none(result: object) -> None:
         raise TypeError(f"the check returned a {type(result).__name__}; a check asserts, and returns nothing")
 
 
-def _lack_of_space(scratch: Path, failure: BaseException) -> HilError | None:
+def _full_disk(scratch: Path, failure: BaseException) -> HilError | None:
     """Programs report a full disk in many ways, so the disks themselves are asked."""
     # A write to shared memory that has no room ends in SIGBUS, and the segment has been removed since.
     overflowed = isinstance(failure, RankCrashed) and failure.signal == signal.SIGBUS
@@ -228,5 +222,6 @@ def _lack_of_space(scratch: Path, failure: BaseException) -> HilError | None:
         (scratch, _FULL, "Free some space, or point TMPDIR at another disk."),
     ):
         if folder.is_dir() and (disk := shutil.disk_usage(folder)).total and disk.free < needed:
-            return HilError(f"{folder} has only {disk.free / MIB:.1f} MiB free", remedy)
+            lack = f"{folder} has only {disk.free / MIB:.1f} MiB free"
+            return HilError(f"{lack}, so this says nothing of the subject: {one_line(message_of(failure))}", remedy)
     return None

@@ -54,10 +54,6 @@ class Recorder:
             self.run.errors += (message,)
             self._changed.set()
 
-    def add_node(self, node: Node) -> None:
-        if all((known.generation, known.hostname) != (node.generation, node.hostname) for known in self.run.nodes):
-            self.run.nodes = tuple(sorted((*self.run.nodes, node), key=lambda each: each.generation))
-
     def close(self, complete: bool) -> None:
         self._closing.set()
         self._changed.set()
@@ -90,7 +86,9 @@ class Recorder:
         # A shared failure counts once across all workers.
         check = self._shared_failures.counted_once(from_json(Check, result["check"]), result["shared"])
         if "node" in result:
-            self.add_node(from_json(Node, result["node"]))
+            node = from_json(Node, result["node"])
+            if all((known.generation, known.hostname) != (node.generation, node.hostname) for known in self.run.nodes):
+                self.run.nodes = tuple(sorted((*self.run.nodes, node), key=lambda each: each.generation))
         named = {check.defect, *check.no_longer_reproduces} - {defect.id for defect in self.run.defects}
         self.run.defects += tuple(defect.summary() for defect in self._defects if defect.id in named)
         self.run.checks[self._places[node_id]] = check

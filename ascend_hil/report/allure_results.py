@@ -83,9 +83,8 @@ def export(
             attempts[check.id] += 1
             output = captured.get((check.id, str(check.attempt)), [])
             logs = (*check.logs, *(Log(each.name, f"{RESULTS_FOLDER}/{each.source}") for each in output))
-            results.append(
-                _page_result(run, folder, dataclasses.replace(check, logs=logs), attempts[check.id], out, lang)
-            )
+            on_the_page = dataclasses.replace(check, logs=logs, attempt=attempts[check.id])
+            results.append(_page_result(run, folder, on_the_page, out, lang))
     _write(logger, [run for run, _ in runs], results, why_not_yes, lang)
     return results
 
@@ -98,9 +97,7 @@ def milliseconds(seconds: float) -> int:
     return round(min(max(seconds, 0), 1e11) * 1000)  # within what a JavaScript date holds
 
 
-def allure_result(run: Run, check: Check, attempt: int | None = None, lang: Language = ENGLISH) -> TestResult:
-    """`attempt` renumbers the check, for a page that shows several runs."""
-    check = dataclasses.replace(check, attempt=attempt) if attempt else check
+def allure_result(run: Run, check: Check, lang: Language = ENGLISH) -> TestResult:
     defect = next((known for known in run.defects if known.id == check.defect), None)
     parameters = _parameters(run, check)
     on_hardware = not check.needs.mocked and node_kind(run.nodes, check.generation) is NodeKind.HARDWARE
@@ -123,9 +120,9 @@ def allure_result(run: Run, check: Check, attempt: int | None = None, lang: Lang
     )
 
 
-def _page_result(run: Run, run_folder: Path, check: Check, attempt: int, out: Path, lang: Language) -> TestResult:
-    """With plots and shortened logs, which go to `out`. `attempt` is its number on that page."""
-    result = allure_result(run, check, attempt, lang)
+def _page_result(run: Run, run_folder: Path, check: Check, out: Path, lang: Language) -> TestResult:
+    """With plots and shortened logs, which go to `out`."""
+    result = allure_result(run, check, lang)
     for number, (name, media_type, content, step) in enumerate(_contents(check, run_folder)):
         source = f"{result.uuid}-{number}-attachment{_suffix(media_type)}"
         (out / source).write_bytes(content.encode() if isinstance(content, str) else content)

@@ -126,12 +126,8 @@ class Redactor:
         return self._addresses.setdefault(found.lower(), f"address-{len(self._addresses) + 1}")
 
 
-def _is_secret(label: str, value: str) -> bool:
-    return "token" not in label.lower() or not _TEXT_TOKEN.fullmatch(value)
-
-
 def _without_value(match: re.Match[str]) -> str:
-    if not _is_secret(match["label"], match["value"]):
+    if "token" in match["label"].lower() and _TEXT_TOKEN.fullmatch(match["value"]):
         return match[0]
     quote = match["value"][0] if match["value"][0] in "\"'" else ""
     return f"{match['label']}{quote}{REMOVED}{quote}"

@@ -102,12 +102,9 @@ def _one_line_each(table: Mapping[str, object]) -> str:
 
 
 def _spans(indexes: Iterable[int]) -> str:
-    runs = ([index for _, index in run] for _, run in itertools.groupby(enumerate(sorted(indexes)), _offset))
+    neighbours = itertools.groupby(enumerate(sorted(indexes)), key=lambda pair: pair[1] - pair[0])
+    runs = ([index for _, index in run] for _, run in neighbours)
     return " ".join(f"{run[0]}-{run[-1]}" for run in runs)
-
-
-def _offset(pair: tuple[int, int]) -> int:
-    return pair[1] - pair[0]
 
 
 def _indexes(spans: str) -> Iterable[int]:
