@@ -11,7 +11,7 @@ from ascend_hil.cli._options import add_language_option, add_policy_options, cho
 from ascend_hil.errors import HilError
 from ascend_hil.files import temporary_folder, write_whole
 from ascend_hil.gate.decide import Decision
-from ascend_hil.record.archive import read_archive
+from ascend_hil.record.archive import unpack_archive
 from ascend_hil.record.model import Run
 from ascend_hil.record.sources import distinct, folder_of, is_archive, open_run
 from ascend_hil.record.store import RESULTS_FOLDER
@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
 def _open(path: Path, cleanup: contextlib.ExitStack) -> tuple[Run, Path]:
     if path.is_file() and is_archive(path):
         scratch = cleanup.enter_context(temporary_folder("ascend-hil-report-"))
-        return read_archive(path, unpack_into=scratch), scratch
+        return unpack_archive(path, scratch), scratch
     record, folder = open_run(path), folder_of(path)
     # A killed run never got to write its results.
     if not record.complete and (folder / RESULTS_FOLDER).is_dir() and allure_tool.has_packages():

@@ -1,10 +1,12 @@
 """Reading a packed run: a zip file whose manifest holds the SHA-256 of every other member."""
 
+import contextlib
 import hashlib
 import json
 import struct
 import zipfile
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,21 +33,20 @@ class Manifest:
     files: dict[str, str]
 
 
-def read_archive(path: Path, unpack_into: Path | None = None) -> Run:
+def read_archive(path: Path) -> Run:
     """The record, once every member has matched its digest."""
-    try:
-        _check_directory_size(path)
-        with zipfile.ZipFile(path) as archive:
-            _check_members(archive.infolist(), path)
-            run = _verified_run(archive, path)
-            if unpack_into:
-                try:
-                    archive.extractall(unpack_into)
-                except OSError as error:
-                    raise HilError(f"cannot unpack {path} into {unpack_into}: {error.strerror}", SET_TMPDIR) from None
-    except _UNREADABLE as error:
-        raise HilError(f"the archive {path} is damaged or cut off: {error}", _PACK_AGAIN) from None
-    return run
+    with _opened(path) as archive:
+        return _verified_run(archive, path)
+
+
+def unpack_archive(path: Path, folder: Path) -> Run:
+    with _opened(path) as archive:
+        run = _verified_run(archive, path)
+        try:
+            archive.extractall(folder)
+        except OSError as error:
+            raise HilError(f"cannot unpack {path} into {folder}: {error.strerror}", SET_TMPDIR) from None
+        return run
 
 
 def verify_unpacked(folder: Path) -> None:
@@ -59,6 +60,17 @@ def verify_unpacked(folder: Path) -> None:
         with (folder / name).open("rb") as file:
             if hashlib.file_digest(file, "sha256").hexdigest() != expected:
                 raise _altered(folder, f"{name!r} does not match its digest")
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
+    try:
+        _check_directory_size(path)
+        with zipfile.ZipFile(path) as archive:
+            _check_members(archive.infolist(), path)
+            yield archive
+    except _UNREADABLE as error:
+        raise HilError(f"the archive {path} is damaged or cut off: {error}", _PACK_AGAIN) from None
 
 
 def _check_directory_size(path: Path) -> None:
