@@ -13,12 +13,13 @@ from typing import Any
 
 import pytest
 
+from ascend_hil.defects import predicted
 from ascend_hil.errors import Cause, Excuse, Excused, HilError, NotRun, Unmet
 from ascend_hil.evidence import Evidence, LimitsExceeded
 from ascend_hil.files import MIB
 from ascend_hil.paths import root
 from ascend_hil.plugin import allure
-from ascend_hil.plugin.outcomes import SharedFailures, attribute, contradicted, message_of, outcome_of, raise_of
+from ascend_hil.plugin.outcomes import SharedFailures, attribute, message_of, outcome_of, raise_of
 from ascend_hil.plugin.state import EVIDENCE, PLANNED, RELIANCE, Session
 from ascend_hil.ranks.failures import Raced, RankCrashed, RankFailure
 from ascend_hil.record.model import FAILURES, Check, Fault, Outcome
@@ -113,14 +114,8 @@ class Judge:
                 "the check was never called", "Leave out --setup-plan, --setup-only and plugins that skip the call."
             )
         if error and item.stash[RELIANCE].has_ranks and outcome_of(error)[1] is Fault.SUBJECT:
-            return self._full_disk(error) or error
+            return _full_disk(self._session.lab.helpers.scratch, error) or error
         return error
-
-    def _full_disk(self, error: BaseException) -> HilError | None:
-        lack = _lack_of_space(self._session.lab.helpers.scratch, error)
-        return lack and HilError(
-            f"{lack.cause}, so this says nothing of the subject: {one_line(message_of(error))}", lack.remedy
-        )
 
     def _count_once(self, item: pytest.Item, shared: str, report: pytest.TestReport) -> None:
         item.stash[_SHARED] = shared
@@ -164,7 +159,7 @@ class Judge:
         check.launches = tuple(dict.fromkeys(evidence.launches))
         check.devices, check.differences = tuple(evidence.devices), tuple(dict.fromkeys(evidence.measure.differences))
         if check.outcome is Outcome.PASSED and not check.differences:  # one of those may be the defect
-            check.no_longer_reproduces = contradicted(self._session, check)
+            check.no_longer_reproduces = predicted(self._session.defects, check.id, self._session.subjects)
         # Plain data on the report is what xdist carries to its controller.
         result = {
             "check": to_json(check),
@@ -217,7 +212,7 @@ def _require_none(result: object) -> None:
         raise TypeError(f"the check returned a {type(result).__name__}; a check asserts, and returns nothing")
 
 
-def _lack_of_space(scratch: Path, failure: BaseException) -> HilError | None:
+def _full_disk(scratch: Path, failure: BaseException) -> HilError | None:
     """Programs report a full disk in many ways, so the disks themselves are asked."""
     # A write to shared memory that has no room ends in SIGBUS, and the segment has been removed since.
     overflowed = isinstance(failure, RankCrashed) and failure.signal == signal.SIGBUS
@@ -227,5 +222,6 @@ def _lack_of_space(scratch: Path, failure: BaseException) -> HilError | None:
         (scratch, _FULL, "Free some space, or point TMPDIR at another disk."),
     ):
         if folder.is_dir() and (disk := shutil.disk_usage(folder)).total and disk.free < needed:
-            return HilError(f"{folder} has only {disk.free / MIB:.1f} MiB free", remedy)
+            lack = f"{folder} has only {disk.free / MIB:.1f} MiB free"
+            return HilError(f"{lack}, so this says nothing of the subject: {one_line(message_of(failure))}", remedy)
     return None
