@@ -15,7 +15,7 @@ from ascend_hil.text import one_line
 from ascend_hil.training.spec import TrainingSpec
 
 # No package is hidden: in verl's images, importing the engines loads MindSpeed, also for FSDP.
-job_programs = RankModule("ascend_hil.job.programs")
+_PROGRAMS = RankModule("ascend_hil.job.programs")
 _AUDITOR = RankModule("ascend_hil.job.audit", device=False, without=("verl", "fla", "causal_conv1d", "kernels"))
 _SECONDS = 600.0  # for each start. Where ranks do not fork, each of Ray's workers imports verl
 FIRST_WRONG = "first wrong stage"
@@ -69,10 +69,10 @@ def _run(job: Job, ranks: Ranks) -> Record:
     seconds, environment = _SECONDS * (1 + len(job.stops)), {"VLLM_CACHE_ROOT": str(cache_dir("vllm"))}
     record: Record
     if job.trainer == "sft" and not job.entry:
-        record, *_ = ranks.run(job_programs.run_without_ray, job, count=job.devices, seconds=seconds, compiles=True)
+        record, *_ = ranks.run(_PROGRAMS.run_without_ray, job, count=job.devices, seconds=seconds, compiles=True)
     else:
         on_ray = {"devices": job.devices, "launchers": 1, "listens": True, "environment": environment}
-        [record] = ranks.run(job_programs.run_on_ray, job, seconds=seconds, compiles=True, **on_ray)  # type: ignore[arg-type]
+        [record] = ranks.run(_PROGRAMS.run_on_ray, job, seconds=seconds, compiles=True, **on_ray)  # type: ignore[arg-type]
     return record
 
 

@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from ascend_hil.checks import NotCovered, absent
-from ascend_hil.job.trial import job_programs
+from ascend_hil.checks import NotCovered, RankModule, absent
 from ascend_hil.training.cases import fsdp
 
-programs = job_programs.of("suites.fsdp.with_mindspeed")
+programs = RankModule("suites.fsdp.with_mindspeed")
 
 
 @pytest.mark.optional("mindspeed", "megatron-core")

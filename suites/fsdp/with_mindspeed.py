@@ -1,9 +1,8 @@
-"""Rank programs for FSDP as it runs in verl's images, where importing the engines loads MindSpeed and its patches.
-
-They run after the imports of a whole job.
-"""
+"""Rank programs for FSDP as it runs in verl's images, where importing the engines loads MindSpeed and its patches."""
 
 import sys
+
+import verl.workers.engine  # noqa: F401  (first, as in a job: transformers caches what it then sees of the device)
 
 from ascend_hil.checks import Rank
 from ascend_hil.training.setups import FsdpSetup
