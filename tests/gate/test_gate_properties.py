@@ -30,34 +30,36 @@ EXCUSES = [
     for subject, since in (("verl", "0.8.0"), ("verl", "9.0"), ("slime", None), ("transformers", None))
 ]
 seeded = settings(max_examples=200, derandomize=True, deadline=None, database=None)
+RESULTS = st.builds(
+    dict,
+    outcome=st.sampled_from(Outcome),
+    message=st.sampled_from(["known", "new"]),
+    defect=st.sampled_from(["leak", "crash", None]),
+    excuse=st.sampled_from(EXCUSES),
+)
 
 
-@st.composite
-def runs(draw):
-    """Mostly sound, or no verdict would ever be a pass."""
-    run = lab_run("a5") if draw(st.booleans()) else simulated_run(A5)
-    for index in draw(st.sets(st.integers(0, len(A5) - 1), max_size=2)):
-        run.checks[index] = dataclasses.replace(
-            run.checks[index],
-            outcome=draw(st.sampled_from(Outcome)),
-            message=draw(st.sampled_from(["known", "new"])),
-            defect=draw(st.sampled_from(["leak", "crash", None])),
-            excuse=draw(st.sampled_from(EXCUSES)),
-        )
-    run.subjects = draw(st.sampled_from([(VERL,), (VERL,), (VERL, STAND_IN)]))
-    run.started = NOW - 86400 * draw(st.sampled_from([1, 2, 3, 4, 30]))
-    run.complete = draw(st.sampled_from([True, True, True, False]))
-    return run
+def run_of(sound, results, days, **changes):
+    checks = [dataclasses.replace(check, **results.get(index, {})) for index, check in enumerate(sound.checks)]
+    return dataclasses.replace(sound, checks=checks, started=NOW - 86400 * days, **changes)
 
 
-@st.composite
-def policies(draw, waivers=WAIVERS):
-    chosen = tuple(draw(st.lists(st.sampled_from(waivers), unique=True)))
-    rule = draw(st.sampled_from(Rule))
-    return dataclasses.replace(draw(st.sampled_from(BUILT_IN)), pass_after_failure=rule, waiver=chosen)
+def policies(waivers=WAIVERS):
+    chosen = st.lists(st.sampled_from(waivers), unique=True).map(tuple)
+    rule = st.sampled_from(Rule)
+    return st.builds(dataclasses.replace, st.sampled_from(BUILT_IN), pass_after_failure=rule, waiver=chosen)
 
 
-evidence = st.lists(runs(), min_size=1, max_size=3)
+# Mostly sound, or no verdict would ever be a pass.
+runs = st.builds(
+    run_of,
+    st.sampled_from([simulated_run(A5), lab_run("a5")]),
+    st.dictionaries(st.integers(0, len(A5) - 1), RESULTS, max_size=2),
+    days=st.sampled_from([1, 2, 3, 4, 30]),
+    subjects=st.sampled_from([(VERL,), (VERL,), (VERL, STAND_IN)]),
+    complete=st.sampled_from([True, True, True, False]),
+)
+evidence = st.lists(runs, min_size=1, max_size=3)
 
 
 def verdict(given_runs, policy, base=None):
@@ -73,27 +75,24 @@ def each_edit(given_runs, edit):
                 yield [*given_runs[:number], changed, *given_runs[number + 1 :]]
 
 
+def assert_no_pass_improves_by_becoming(result, given_runs, policy, base=None):
+    def spoil(check):
+        return [dataclasses.replace(check, **result) if check.outcome == "passed" else check]
+
+    before = verdict(given_runs, policy, base)
+    assert all(verdict(edited, policy, base).rank <= before.rank for edited in each_edit(given_runs, spoil))
+
+
 @seeded
 @given(evidence, policies(), st.sampled_from(sorted(FAILURES)), st.sampled_from(["known", "new"]))
 def test_turning_a_pass_into_a_failure_never_improves_the_verdict(given_runs, policy, failure, message):
-    def spoil(check):
-        return [dataclasses.replace(check, outcome=failure, message=message) if check.outcome == "passed" else check]
-
-    before = verdict(given_runs, policy)
-    assert all(verdict(edited, policy).rank <= before.rank for edited in each_edit(given_runs, spoil))
+    assert_no_pass_improves_by_becoming({"outcome": failure, "message": message}, given_runs, policy)
 
 
-@settings(seeded, max_examples=12)
-@given(evidence, policies(), st.none() | runs())
-@pytest.mark.parametrize("cause", Cause)
-def test_turning_a_pass_into_any_excuse_never_improves_the_verdict(cause, given_runs, policy, base):
-    before = verdict(given_runs, policy, base)
-    for outcome, excuse in itertools.product(NOT_JUDGED, (excuse for excuse in EXCUSES if excuse.cause is cause)):
-
-        def spoil(check, outcome=outcome, excuse=excuse):
-            return [dataclasses.replace(check, outcome=outcome, excuse=excuse) if check.outcome == "passed" else check]
-
-        assert all(verdict(edited, policy, base).rank <= before.rank for edited in each_edit(given_runs, spoil))
+@settings(seeded, max_examples=300)
+@given(evidence, policies(), st.none() | runs, st.sampled_from(sorted(NOT_JUDGED)), st.sampled_from(EXCUSES))
+def test_turning_a_pass_into_any_excuse_never_improves_the_verdict(given_runs, policy, base, outcome, excuse):
+    assert_no_pass_improves_by_becoming({"outcome": outcome, "excuse": excuse}, given_runs, policy, base)
 
 
 @pytest.mark.parametrize("policy", BUILT_IN, ids=lambda policy: policy.name)
@@ -124,7 +123,7 @@ def test_removing_a_run_without_failures_never_improves_the_verdict(given_runs, 
 
 
 @seeded
-@given(runs(), policies(WAIVERS[:2]))
+@given(runs, policies(WAIVERS[:2]))
 def test_removing_any_required_result_even_a_failure_stops_a_run_from_shipping(run, policy):
     required = {entry.id for entry in ENTRIES if policy.requires(entry)}
     for edited in each_edit([run], lambda check: [] if check.id in required else [check]):
@@ -138,7 +137,7 @@ def test_the_order_of_runs_on_the_command_line_does_not_matter(given_runs, polic
 
 
 @settings(seeded, max_examples=60)
-@given(evidence, runs(), policies())
+@given(evidence, runs, policies())
 def test_a_review_never_ships_and_never_improves_the_verdict_of_other_runs(given_runs, run, policy):
     review = dataclasses.replace(run, review_of="b" * 40)
     assert not verdict([review], policy).is_yes
