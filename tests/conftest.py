@@ -1,18 +1,33 @@
+import functools
 import gc
 import importlib
 import sys
+import sysconfig
 from types import ModuleType
 from unittest.mock import patch
 
 import pytest
 
 from ascend_hil.paths import root
+from ascend_hil.subjects.provenance import Install
 
 
 def pytest_collection_finish():
     """Configs and records are many small objects. Collecting garbage at Python's own pace takes half of their tests."""
     gc.freeze()
     gc.set_threshold(200_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def installed_packages_are_hashed_once():
+    """No test changes them, and each `doctor`, `defects` or `record` would spend a second on them."""
+    afresh, once = Install.present, functools.cache(Install.present)
+
+    def present(install, *arguments):
+        return (once if install.folder.is_relative_to(sysconfig.get_path("purelib")) else afresh)(install, *arguments)
+
+    with patch.object(Install, "present", present):
+        yield
 
 
 @pytest.fixture
