@@ -12,7 +12,6 @@ from ascend_hil.node.generations import chips_per_card_of, soc_names
 from ascend_hil.node.model import Process
 from ascend_hil.node.profile import Chip, Profile
 from ascend_hil.node.smi_text import HEALTH_STATES
-from mocks.node.smi_table import info_table
 
 quick = settings(max_examples=40, derandomize=True, database=None, deadline=None)
 
@@ -40,10 +39,6 @@ def profiles(draw):
             chips.append(Chip(card, chip, card * count + chip, total, used, health, users))
     driver = draw(st.sampled_from(["23.0.2.1", "24.1.RC2", "25.3.rc1", "25.5.t3.b001", "25.7.rc1.10"]))
     return Profile("generated", draw(st.sampled_from(names)), driver, "9.0.0", tuple(chips))
-
-
-def table_of(profile):
-    return info_table(profile)
 
 
 def captures(prefix):

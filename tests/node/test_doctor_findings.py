@@ -3,7 +3,6 @@
 import dataclasses
 
 import pytest
-from node_samples import table_of
 
 from ascend_hil.doctor.devices import RAY_NOSET_VARIABLE
 from ascend_hil.doctor.diagnosis import diagnose, is_ready
@@ -15,6 +14,7 @@ from ascend_hil.doctor.weights import weight_path
 from ascend_hil.errors import HilError
 from ascend_hil.lab.pool import DevicePool
 from ascend_hil.node.profile import load_profile
+from mocks.node.smi_table import info_table
 
 MASK = "ASCEND_RT_VISIBLE_DEVICES"
 AUTO_PORTS = {"HCCL_HOST_SOCKET_PORT_RANGE": "auto", "HCCL_NPU_SOCKET_PORT_RANGE": "auto"}
@@ -33,7 +33,7 @@ def node(name="a2", cards=None, environment=None, **changes):
         "shm_free_mb": 500_000,
         "environment": {"ASCEND_HOME_PATH": "/cann"} | (environment or {}),
     }
-    return dataclasses.replace(facts_of_paste(table_of(profile)), **sound | changes)
+    return dataclasses.replace(facts_of_paste(info_table(profile)), **sound | changes)
 
 
 CASES = {
@@ -97,7 +97,7 @@ def test_the_findings_are_exactly_these_and_each_has_a_remedy(facts, expected, s
 
 @pytest.mark.parametrize(("name", "path"), [("a2", "unknown"), ("a2-old-driver", "shared-memory"), ("a5", "ipc")])
 def test_a_paste_gives_the_weight_path_only_where_cann_cannot_change_it(name, path):
-    assert weight_path(facts_of_paste(table_of(load_profile(name)))).path == path
+    assert weight_path(facts_of_paste(info_table(load_profile(name)))).path == path
 
 
 def test_a_node_is_not_ready_where_the_pool_finds_no_device():
@@ -110,12 +110,12 @@ def test_a_node_is_not_ready_where_the_pool_finds_no_device():
 
 
 def test_a_paste_that_is_cut_before_card_1_is_not_said_to_lack_it():
-    cut = "\n".join(table_of(load_profile("a2")).splitlines()[:9])
+    cut = "\n".join(info_table(load_profile("a2")).splitlines()[:9])
     assert [finding.topic for finding in diagnose(facts_of_paste(cut))] == ["paste"]
 
 
 def test_a_paste_cannot_send_control_codes_to_the_terminal():
-    facts = facts_of_paste(table_of(load_profile("a2-busy")).replace("python3", "\x1b]0;x\x07"))
+    facts = facts_of_paste(info_table(load_profile("a2-busy")).replace("python3", "\x1b]0;x\x07"))
     assert as_text(facts, diagnose(facts)).replace("\n", "").isprintable()
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from node_samples import quick, table_of
+from node_samples import quick
 
 from ascend_hil.cli import main
 from ascend_hil.doctor.diagnosis import as_json, diagnose
@@ -18,8 +18,9 @@ from ascend_hil.errors import HilError
 from ascend_hil.files import read_own_toml
 from ascend_hil.node.profile import load_profile
 from ascend_hil.paths import DATA
+from mocks.node.smi_table import info_table
 
-A2 = table_of(load_profile("a2"))
+A2 = info_table(load_profile("a2"))
 FORMS = {
     "pip list": (
         "Package  Version\n---- ----\ntorch  2.9.0+cpu\ntorchvision  0.24.0\nverl  0.8.0  /src/verl\n"
@@ -244,7 +245,7 @@ def test_a_paste_that_was_read_exits_with_0_and_any_other_text_gets_one_line(tex
 
 
 def test_headers_that_were_shortened_still_give_the_memory():
-    table = table_of(load_profile("a5"))
+    table = info_table(load_profile("a5"))
     short = table.replace("Memory-Usage(MB)", "Mem").replace("HBM-Usage(MB)", "HBM(MB)")
     assert short != table and facts_of_paste(short).devices == facts_of_paste(table).devices
 

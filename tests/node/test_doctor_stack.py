@@ -4,7 +4,6 @@ import dataclasses
 import re
 
 import pytest
-from node_samples import table_of
 
 from ascend_hil.defects import load_defects
 from ascend_hil.doctor.diagnosis import as_json, diagnose, silent_defects
@@ -14,6 +13,7 @@ from ascend_hil.doctor.text import as_text
 from ascend_hil.doctor.variables import harms
 from ascend_hil.node.profile import load_profile
 from ascend_hil.paths import root
+from mocks.node.smi_table import info_table
 
 PAGE = (root() / "docs" / "lab.md").read_text(encoding="utf-8")
 CASES = {
@@ -50,7 +50,7 @@ CASES = {
 
 
 def live(text, profile="a3"):
-    facts = facts_of_paste(f"{table_of(load_profile(profile))}\nCANN 9.0.0\nASCEND_HOME_PATH=/cann\n{text}")
+    facts = facts_of_paste(f"{info_table(load_profile(profile))}\nCANN 9.0.0\nASCEND_HOME_PATH=/cann\n{text}")
     return dataclasses.replace(facts, live=True)
 
 

@@ -10,7 +10,7 @@ import subprocess
 import sys
 
 import pytest
-from node_samples import captures, table_of
+from node_samples import captures
 
 from ascend_hil.doctor.facts import facts_of_paste
 from ascend_hil.doctor.recording import record
@@ -18,6 +18,7 @@ from ascend_hil.errors import HilError
 from ascend_hil.node.profile import load_profile
 from ascend_hil.node.smi_text import parse_fields
 from ascend_hil.simulation import light_node
+from mocks.node.smi_table import info_table
 
 
 @pytest.fixture
@@ -76,7 +77,7 @@ def test_a_replayed_capture_has_its_columns_where_the_capture_has_them(path, ent
         return [[mark.start() for mark in re.finditer(r"[|/]", row)] for row in rows]
 
     real = path.read_text()
-    replayed = table_of(record(facts_of_paste(real), {}).profile)
+    replayed = info_table(record(facts_of_paste(real), {}).profile)
     assert shape(replayed)[: len(shape(real))] == shape(real)
 
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from node_samples import captures, quick, table_of
+from node_samples import captures, quick
 
 from ascend_hil.errors import HilError
 from ascend_hil.node import generations, smi
@@ -17,6 +17,7 @@ from ascend_hil.node.probe import ascend_traces, list_devices, probe_node, smi_s
 from ascend_hil.node.profile import built_in_profiles, load_profile
 from ascend_hil.node.versions import ipc_expected, paired_cann, release_of
 from ascend_hil.simulation import light_node
+from mocks.node.smi_table import info_table
 
 
 @pytest.mark.parametrize("name", sorted(set(built_in_profiles()) - {"a2-dcmi-failure"}))
@@ -166,7 +167,7 @@ def test_the_library_and_npu_smi_refuse_it(monkeypatch):
     with pytest.raises(HilError, match="'a6' is not described"):
         ipc_expected(profile.generation, "26.0.0", "9.1.0")
     with pytest.raises(HilError, match="does not model generation 'a6'"):
-        table_of(profile)
+        info_table(profile)
 
 
 def test_the_simulated_device_refuses_it(tmp_path, monkeypatch, fake_node):

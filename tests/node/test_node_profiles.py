@@ -7,7 +7,7 @@ import tomllib
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from node_samples import captures, profiles, quick, table_of
+from node_samples import captures, profiles, quick
 
 from ascend_hil.cli import main
 from ascend_hil.doctor.facts import facts_of_paste
@@ -16,6 +16,7 @@ from ascend_hil.errors import HilError
 from ascend_hil.node.profile import built_in_profiles, load_profile, profile_from
 from ascend_hil.node.smi_text import parse_info
 from ascend_hil.simulation import light_node
+from mocks.node.smi_table import info_table
 
 A2 = built_in_profiles()["a2"].read_text()
 
@@ -112,13 +113,13 @@ def test_a_profile_saved_on_windows_is_the_same_profile(encoding, tmp_path):
 
 def replayed(paste):
     text = record(facts_of_paste(paste), {}).text
-    return parse_info(table_of(profile_from(tomllib.loads(text), name="replayed", where="the recording")))
+    return parse_info(info_table(profile_from(tomllib.loads(text), name="replayed", where="the recording")))
 
 
 @quick
 @given(profiles())
 def test_a_recorded_paste_replays_as_the_same_node(profile):
-    assert replayed(table_of(profile)) == parse_info(table_of(profile))
+    assert replayed(info_table(profile)) == parse_info(info_table(profile))
 
 
 @pytest.mark.parametrize(("path", "entry"), captures("info_"))
@@ -130,7 +131,7 @@ def test_a_recorded_capture_replays_with_the_same_devices(path, entry):
 def test_a_container_with_one_die_of_a_card_is_recorded_so():
     a3 = load_profile("a3")
     one_die = dataclasses.replace(a3, chips=a3.chips[9:10])
-    assert replayed(table_of(one_die)).devices == one_die.devices
+    assert replayed(info_table(one_die)).devices == one_die.devices
 
 
 @pytest.fixture
@@ -144,7 +145,7 @@ def record_paste(tmp_path, capsys):
 
 
 def test_record_says_what_it_assumed_and_flags_replace_that(record_paste, tmp_path):
-    paste = table_of(load_profile("a5-950pr"))
+    paste = info_table(load_profile("a5-950pr"))
     _, said = record_paste(paste)
     assert "soc_name. Assumed Ascend950PR_9579; set it with --soc-name" in said and "--cann-version" in said
     assert (tmp_path / "node.toml").read_text().count("# assumed") == 2
@@ -157,7 +158,7 @@ def test_record_says_what_it_assumed_and_flags_replace_that(record_paste, tmp_pa
 
 def test_cann_is_taken_from_a_bug_report_that_quotes_its_version_file(record_paste, tmp_path):
     quoted = "CANN:\npackage_name=Ascend-cann-toolkit\nversion=8.3.RC1\ninnerversion=V100\narch=aarch64\n"
-    record_paste(table_of(load_profile("a2")) + quoted)
+    record_paste(info_table(load_profile("a2")) + quoted)
     profile = load_profile(str(tmp_path / "node.toml"))
     assert (profile.cann_version, profile.architecture) == ("8.3.RC1", "aarch64")
 
@@ -181,7 +182,7 @@ def test_a_dcmi_failure_is_recorded_once_the_chip_is_named(record_paste, tmp_pat
 )
 def test_a_refused_recording_leaves_the_old_file_and_no_other(record_paste, tmp_path, flags, said):
     (tmp_path / "node.toml").write_text("mine")
-    status, output = record_paste(table_of(load_profile("a3")), *flags)
+    status, output = record_paste(info_table(load_profile("a3")), *flags)
     assert status == 2 and said in output
     assert (tmp_path / "node.toml").read_text() == "mine"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["node.toml", "smi.txt"]

@@ -8,12 +8,13 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from node_samples import captures, profiles, quick, table_of
+from node_samples import captures, profiles, quick
 
 from ascend_hil.errors import HilError
 from ascend_hil.files import decode
 from ascend_hil.node.profile import load_profile
 from ascend_hil.node.smi_text import DcmiFailure, parse_fields, parse_info
+from mocks.node.smi_table import info_table
 
 
 def each_line(change):
@@ -49,7 +50,7 @@ PASTES = {
 @quick
 @given(profiles())
 def test_what_the_fake_prints_the_parser_reads_back(profile):
-    info = parse_info(table_of(profile))
+    info = parse_info(info_table(profile))
     assert (info.generation, info.driver_version) == (profile.generation, profile.driver_version)
     assert info.devices == profile.devices
     assert info.whole
@@ -58,7 +59,7 @@ def test_what_the_fake_prints_the_parser_reads_back(profile):
 @quick
 @given(profiles())
 def test_a_paste_gives_the_same_answer_as_the_clean_text(profile):
-    text = table_of(profile)
+    text = info_table(profile)
     for name, paste in PASTES.items():
         assert parse_info(paste(text)) == parse_info(text), name
 
@@ -72,13 +73,13 @@ def test_a_pasted_capture_gives_the_same_answer_as_the_clean_one(path, entry):
 
 def test_a_table_inside_a_json_log_line_is_read():
     profile = load_profile("a2-busy")
-    assert parse_info(json.dumps({"stdout": table_of(profile)})).devices == profile.devices
+    assert parse_info(json.dumps({"stdout": info_table(profile)})).devices == profile.devices
 
 
 @pytest.mark.parametrize("name", ["a2-busy", "a3", "a5", "310p"])
 def test_a_paste_cut_anywhere_loses_devices_but_never_changes_a_value(name):
     profile = load_profile(name).with_cards([0, 1])
-    text, counts = table_of(profile), set()
+    text, counts = info_table(profile), set()
     for end in range(0, len(text), 3):
         try:
             info = parse_info(text[:end])
@@ -94,7 +95,7 @@ def test_a_paste_cut_anywhere_loses_devices_but_never_changes_a_value(name):
 @quick
 @given(profiles(), st.data())
 def test_damaged_text_is_read_or_refused_but_never_crashes(profile, data):
-    text = table_of(profile)
+    text = info_table(profile)
     for _ in range(6):
         start, length = data.draw(st.integers(0, len(text))), data.draw(st.integers(0, 120))
         text = text[:start] + data.draw(st.text("|/ \n09²-+=NA", max_size=6)) + text[start + length :]
@@ -142,17 +143,17 @@ def test_the_generation_follows_from_the_printed_name(name, generation):
 @pytest.mark.parametrize("generation", ["a3", "a5"])
 def test_a_masked_name_leaves_the_layout_to_tell_the_generation(generation):
     masked = dataclasses.replace(load_profile(generation), smi_name="xxx")
-    assert parse_info(table_of(masked)).generation == generation
+    assert parse_info(info_table(masked)).generation == generation
 
 
 def test_the_first_of_two_tables_is_read_and_the_second_is_counted():
-    info = parse_info(table_of(load_profile("a5-950pr")) + table_of(load_profile("a2-busy")))
+    info = parse_info(info_table(load_profile("a5-950pr")) + info_table(load_profile("a2-busy")))
     assert (info.devices, info.tables) == (load_profile("a5-950pr").devices, 2)
 
 
 def test_more_devices_than_any_node_has_are_refused():
     with pytest.raises(HilError, match="more than 256 devices"):
-        parse_info(table_of(load_profile("a2").with_cards(range(257))))
+        parse_info(info_table(load_profile("a2").with_cards(range(257))))
 
 
 @pytest.mark.parametrize("text", ["", "bash: npu-smi: command not found", "| GPU  Name | Bus-Id |\n| 0  H100 | 1 |"])

@@ -1,7 +1,8 @@
 """`git bisect` beside a checkout, which it must leave as it is."""
 
 import pytest
-from toy import commit, contents, git
+from folders import commit, git
+from toy import contents
 
 from ascend_hil.review.bisection import suspects
 from ascend_hil.review.checkout import Checkout

@@ -7,7 +7,8 @@ import subprocess
 import sys
 
 import pytest
-from toy import write
+from folders import write
+from toy import edited, encoded
 
 from ascend_hil.record.model import Check, Needs, name_of
 from ascend_hil.review import reach_map
@@ -83,12 +84,8 @@ def check(name, generation="a5", level="standard", **more):
     return Check(f"suites/{area}/test_{test}.py::test[{generation}]", "", "", generation, area, level, **more)
 
 
-def encoded(files):
-    return {name: text.encode() for name, text in files.items()}
-
-
 def results(folder, checks=CHECKS):
-    command = [sys.executable, "-B", "-c", EVERY_CHECK, json.dumps(checks)]
+    command = [sys.executable, "-B", "-S", "-c", EVERY_CHECK, json.dumps(checks)]
     return json.loads(subprocess.check_output(command, cwd=folder))
 
 
@@ -101,11 +98,6 @@ def toy_map(tmp_path_factory):
         assert results(folder, {name: code})[name] == plain[name]
         traces.append(Traced(check(name, duration=len(code)), tracer.reached()))
     return with_traces(ReachMap(identity_of(encoded(PACKAGE), [])), traces, encoded(PACKAGE))
-
-
-def edited(files, old, new):
-    [name] = [name for name, text in files.items() if old in text]
-    return files | {name: files[name].replace(old, new, 1)}
 
 
 def chosen(toy_map, old, new):
@@ -141,7 +133,7 @@ def differing(tmp_path, old, new):
     ],
 )
 def test_an_edit_runs_the_checks_that_it_can_affect(toy_map, tmp_path, old, new, expected):
-    changed = edited(PACKAGE, old, new)
+    changed = edited(old, new, PACKAGE)
     names = chosen(toy_map, PACKAGE, changed)
     assert {name.partition("/")[2] for name in names} == set(expected.split())
     assert bool(differing(tmp_path, PACKAGE, changed)) <= bool(names)
@@ -160,25 +152,25 @@ DRIFTS = [
 def test_no_check_whose_result_changes_is_left_out_even_with_a_stale_map(toy_map, tmp_path, seed):
     draw, base = random.Random(seed), PACKAGE | {"verl/late.py": "SIZE = 26\n"}
     for drift in draw.sample(DRIFTS, draw.randint(1, 3)):
-        base = edited(base, *drift)
+        base = edited(*drift, base)
     head = base
     for number in draw.sample(re.findall(r"\b[12]\d\b", "".join(base.values())), 2):
-        head = edited(head, number, "7")
+        head = edited(number, "7", head)
     assert differing(tmp_path, base, head) <= chosen(toy_map, base, head)
 
 
 def test_a_new_file_counts_only_if_something_imports_it(toy_map):
     added = PACKAGE | {"verl/patch.py": "import verl.device\nverl.device.chip = None\n"}
     assert chosen(toy_map, PACKAGE, added) == set()
-    imported = edited(added, "    return 15", "    import verl.patch\n        return 15")
-    assert chosen(toy_map, imported, edited(imported, "= None", "= 0")) == {"fsdp/step", "fsdp/fast"}
+    imported = edited("    return 15", "    import verl.patch\n        return 15", added)
+    assert chosen(toy_map, imported, edited("= None", "= 0", imported)) == {"fsdp/step", "fsdp/fast"}
 
 
 @pytest.mark.parametrize(
     ("old", "name", "generations"), [("+ 21", "transfer/chip", "a2 a3 a5"), ("+ 17", "fsdp/clip", "a5")]
 )
 def test_only_code_that_names_a_chip_needs_every_generation(toy_map, old, name, generations):
-    choice = choose(Change(encoded(PACKAGE), encoded(edited(PACKAGE, old, ""))), toy_map, [])
+    choice = choose(Change(encoded(PACKAGE), encoded(edited(old, "", PACKAGE))), toy_map, [])
     every = [check(name, generation) for generation in ("a2", "a3", "a5")]
     assert [each.generation for each in choice.of(every)] == generations.split()
 
@@ -189,7 +181,7 @@ def test_a_check_that_is_unknown_or_about_generations_is_never_left_out():
 
 
 def test_the_check_that_is_most_about_the_change_runs_first(toy_map):
-    changed = edited(edited(PACKAGE, "+ 14", ""), "+ 21", "")
+    changed = edited("+ 21", "", edited("+ 14", "", PACKAGE))
     order = choose(Change(encoded(PACKAGE), encoded(changed)), toy_map, []).of([check(name) for name in CHECKS])
     assert [each.id for each in order] == [check(name).id for name in ("transfer/chip", "fsdp/step", "fsdp/fast")]
 
@@ -208,7 +200,7 @@ def test_a_subject_without_a_map_gets_all_of_its_own_checks():
 
 
 def test_an_edited_check_runs_whatever_its_old_trace_says(toy_map):
-    change = Change(encoded(PACKAGE), encoded(edited(PACKAGE, "+ 17", "+ 71")))
+    change = Change(encoded(PACKAGE), encoded(edited("+ 17", "+ 71", PACKAGE)))
     choice = choose(change, toy_map, [], {"suites/transfer/test_chip.py"})
     assert choice.of([check(name) for name in CHECKS]) == [check("fsdp/clip"), check("transfer/chip")]
     assert "make reach" in choice.reasons[0]

@@ -8,7 +8,8 @@ from xml.etree import ElementTree
 
 import pytest
 import toy
-from toy import commit, write
+from folders import commit, write
+from toy import edited
 
 from ascend_hil import cli
 from ascend_hil.paths import root
@@ -26,8 +27,14 @@ def toy_map(tmp_path_factory):
     return toy.traced_map(tmp_path_factory.mktemp("traced"))
 
 
+@pytest.fixture(scope="module")
+def importer(tmp_path_factory):
+    with toy.importer(tmp_path_factory.mktemp("server")) as server:
+        yield server
+
+
 @pytest.fixture
-def review(tmp_path, monkeypatch, capsys, toy_map):
+def review(tmp_path, monkeypatch, capsys, toy_map, importer):
     monkeypatch.setattr("ascend_hil.cli.review.interrupt_on_signals", lambda: None)
     monkeypatch.setattr("ascend_hil.review.runner.cache_dir", lambda _: tmp_path)
     monkeypatch.setattr(reviewer, "describe_simulated_subjects", lambda _: ())
@@ -36,7 +43,8 @@ def review(tmp_path, monkeypatch, capsys, toy_map):
     monkeypatch.setattr(reviewer, "load_map", lambda: toy_map)
 
     def review(files, *options, subject="verl", lacks_vllm=False, prepare=lambda checkout: None, before=toy.FILES):
-        monkeypatch.setattr("ascend_hil.cli.review.Runner", functools.partial(toy.ToyRunner, lacks_vllm=lacks_vllm))
+        runner = functools.partial(toy.ToyRunner, lacks_vllm=lacks_vllm, importer=importer)
+        monkeypatch.setattr("ascend_hil.cli.review.Runner", runner)
         checkout, old, new = tmp_path / "checkout", toy.encoded(before, subject), toy.encoded(files, subject)
         base = commit(checkout, old)
         for name in old.keys() - new.keys():
@@ -47,11 +55,6 @@ def review(tmp_path, monkeypatch, capsys, toy_map):
         return status, capsys.readouterr().out
 
     return review
-
-
-def edited(old, new, files=toy.FILES):
-    [name] = [name for name, text in files.items() if old in text]
-    return files | {name: files[name].replace(old, new, 1)}
 
 
 def without(prefix, files=toy.FILES):

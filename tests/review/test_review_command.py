@@ -6,7 +6,8 @@ import shutil
 from xml.etree import ElementTree
 
 import pytest
-from toy import commit, contents, write
+from folders import commit, write
+from toy import contents
 
 from ascend_hil import cli
 from ascend_hil.record.store import load_run

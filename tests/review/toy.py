@@ -1,8 +1,10 @@
-"""A toy package and its checks, and small git histories.
+"""A toy package and its checks.
 
 A review really traces, imports and runs the toy. Only pytest and torch are left out.
 """
 
+import contextlib
+import os
 import pickle
 import subprocess
 import sys
@@ -10,7 +12,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ascend_hil.errors import Cause, Excuse, absent
+from ascend_hil.paths import root
+from ascend_hil.ranks.server import Server
 from ascend_hil.record.model import Check, Fault, Needs, Outcome, Raise
+from ascend_hil.review import import_each
 from ascend_hil.review.choice import identity_of
 from ascend_hil.review.plugin import EarlyStop
 from ascend_hil.review.reach_map import ReachMap
@@ -92,6 +97,7 @@ def encoded(files, subject="verl"):
 @dataclass(frozen=True)
 class ToyRunner(Runner):
     lacks_vllm: bool = False
+    importer: Server | None = None
 
     def run(self, copy, selection, seconds, folder=None):
         checks = [self._planned(name) for name in CHECKS if self.level == "full" or name != LEVEL_FULL]
@@ -131,8 +137,19 @@ class ToyRunner(Runner):
         return replace(check, outcome=Outcome.FAILED, fault=Fault.SUBJECT, message=message, raised=raised)
 
     def _ascend_hil(self, arguments):
-        """The toy needs no simulated node."""
-        return subprocess.run(arguments[arguments.index("--") + 1 :], capture_output=True)
+        """The toy needs no simulated node, and a new Python would be half of its review."""
+        with contextlib.closing(self.importer.fork()) as child:
+            child.call(import_each.main, *arguments[arguments.index(import_each.__name__) + 1 :], seconds=60)
+        return subprocess.CompletedProcess(arguments, 0)
+
+
+def importer(folder):
+    return contextlib.closing(Server(os.environ | {"PYTHONPATH": str(root())}, folder, [import_each.__name__]))
+
+
+def edited(old, new, files=FILES):
+    [name] = [name for name, text in files.items() if old in text]
+    return files | {name: files[name].replace(old, new, 1)}
 
 
 def traced_map(folder):
@@ -140,24 +157,6 @@ def traced_map(folder):
     run, lines = ToyRunner("verl", folder, "full").traced(Version("0" * 40, files), files, [], 0)
     traces = [Traced(check, lines[check.id]) for check in run.checks if check.id in lines]
     return with_traces(ReachMap(identity_of(files, [])), traces, files)
-
-
-def write(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-
-
-def git(folder, *arguments):
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    return subprocess.check_output(["git", "-C", folder, *identity, *arguments], text=True).strip()
-
-
-def commit(folder, files, title="change"):
-    write(folder, files)
-    for arguments in (["init", "-q"], ["add", "."], ["commit", "-q", "--allow-empty", "-m", title]):
-        git(folder, *arguments)
-    return git(folder, "rev-parse", "HEAD")
 
 
 def contents(folder):

@@ -5,6 +5,7 @@ import sys
 import time
 
 import pytest
+from folders import commit, git, unpack, write
 
 from ascend_hil.errors import HilError
 from ascend_hil.paths import root
@@ -25,7 +26,7 @@ def _no_archives(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def pin(tmp_path, commit):
+def pin(tmp_path):
     """A commit of a local repository that is not the tip of its branch."""
     pinned = commit(tmp_path / "origin", {"src/transformers/__init__.py": '__version__ = "5.3.0.dev0"\n'})
     commit(tmp_path / "origin", {"src/transformers/__init__.py": '__version__ = "6.0.0"\n'})
@@ -33,7 +34,7 @@ def pin(tmp_path, commit):
 
 
 @pytest.fixture
-def archive(tmp_path, pin, git, monkeypatch):
+def archive(tmp_path, pin, monkeypatch):
     file = tmp_path / "archives" / f"transformers-{pin.commit[:9]}.tar.gz"
     file.parent.mkdir()
     git(tmp_path / "origin", "archive", "--prefix=transformers/", f"--output={file}", pin.commit)
@@ -50,10 +51,10 @@ def run(*command):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
 
 
-def overlay_of(pin, tmp_path):
+def overlay_of(tmp_path, *pins):
     base = Venv(tmp_path / "a venv")
     base.create(with_pip=False)
-    return base, build_overlay(base, StackPins("other", "", (pin,)), tmp_path / "tools")
+    return base, build_overlay(base, StackPins("other", "", pins), tmp_path / "tools")
 
 
 def test_a_commit_is_fetched_from_its_repository(pin, tmp_path):
@@ -75,7 +76,7 @@ def test_an_archive_in_the_cache_folder_is_found_unasked(pin, archive, tmp_path,
     assert facts(source_of(pin, tmp_path / "tools"))[1] == pin.commit
 
 
-def test_an_archive_of_another_commit_is_refused(pin, archive, tmp_path, git):
+def test_an_archive_of_another_commit_is_refused(pin, archive, tmp_path):
     git(tmp_path / "origin", "archive", "--prefix=transformers/", f"--output={archive}", "HEAD")
     with pytest.raises(HilError, match=f"not {pin.commit}"):
         source_of(pin, tmp_path / "tools")
@@ -101,8 +102,8 @@ def test_a_silent_server_is_given_up_on_and_not_asked_again(pin, tmp_path, monke
     assert facts(source_of(pin, tmp_path / "tools"))[1] == pin.commit
 
 
-def test_an_overlay_has_its_own_pins_and_leaves_the_base_alone(pin, tmp_path, unpack):
-    base, overlay = overlay_of(pin, tmp_path)
+def test_an_overlay_has_its_own_pins_and_leaves_the_base_alone(pin, tmp_path):
+    base, overlay = overlay_of(tmp_path, pin)
     installed = {"transformers/__init__.py": '__version__ = "5.10.4"', "pytest.py": "print('from-the-base')"}
     unpack(base.site_packages, "transformers", "5.10.4", installed)
     code = "import importlib.metadata as m, transformers as t; print(t.__version__, m.version('transformers'))"
@@ -111,16 +112,16 @@ def test_an_overlay_has_its_own_pins_and_leaves_the_base_alone(pin, tmp_path, un
     assert run(overlay.folder / "bin" / "pytest") == ["from-the-base"]
 
 
-def test_the_stand_in_is_taken_and_announced_until_the_commit_can_be_had(pin, archive, tmp_path, unpack, capsys):
+def test_the_stand_in_is_taken_and_announced_until_the_commit_can_be_had(pin, archive, tmp_path, capsys):
     unpack(tmp_path / "tools/wheels/transformers-5.4.0", "transformers", "5.4.0", {"transformers/__init__.py": ""})
     ask = "-I", "-c", "import importlib.metadata as m; print(m.version('transformers'))"
     kept = archive.rename(tmp_path / "elsewhere")
-    assert run(overlay_of(pin, tmp_path)[1].python, *ask) == ["5.4.0"]
+    assert run(overlay_of(tmp_path, pin)[1].python, *ask) == ["5.4.0"]
     assert "5.4.0 is its stand-in" in capsys.readouterr().err
     labels = tmp_path / "a venv-other" / FALLBACKS_FILE
     assert json.loads(labels.read_text()) == {"transformers==5.4.0": pin.commit}
     kept.rename(archive)
-    assert run(overlay_of(pin, tmp_path)[1].python, *ask) == ["5.3.0.dev0"]
+    assert run(overlay_of(tmp_path, pin)[1].python, *ask) == ["5.3.0.dev0"]
     assert json.loads(labels.read_text()) == {}
 
 
@@ -128,9 +129,7 @@ def test_without_the_bridge_s_commit_megatron_falls_back_as_a_labelled_pair(tmp_
     pinned = stack_named("pinned")
     pins = pinned.pin("megatron-bridge"), pinned.pin("megatron-core")
     monkeypatch.setenv(SOURCES_VARIABLE, str(tmp_path))
-    base = Venv(tmp_path / "venv")
-    base.create(with_pip=False)
-    overlay = build_overlay(base, StackPins("other", "", pins), tmp_path / "tools")
+    _, overlay = overlay_of(tmp_path, *pins)
     assert not (tmp_path / "tools" / "wheels").exists()
     monkeypatch.setattr(sys, "prefix", str(overlay.folder))
     for pin, version in zip(pins, ("0.5.1", "0.18.2"), strict=True):
@@ -139,7 +138,7 @@ def test_without_the_bridge_s_commit_megatron_falls_back_as_a_labelled_pair(tmp_
 
 
 @pytest.mark.parametrize("held", [(), ("megatron-bridge",), ("mindspeed",)], ids=str)
-def test_mindspeed_is_a_labelled_stand_in_unless_it_and_the_bridge_can_be_had(held, tmp_path, write, monkeypatch):
+def test_mindspeed_is_a_labelled_stand_in_unless_it_and_the_bridge_can_be_had(held, tmp_path, monkeypatch):
     pins = tuple(map(stack_named("image").pin, ("mindspeed", "megatron-bridge")))
     for pin in pins:
         if pin.package in held:
@@ -148,9 +147,7 @@ def test_mindspeed_is_a_labelled_stand_in_unless_it_and_the_bridge_can_be_had(he
                 {f"{pin.package.replace('-', '/')}/__init__.py": ""},
             )
     monkeypatch.setenv(SOURCES_VARIABLE, str(tmp_path))
-    base = Venv(tmp_path / "venv")
-    base.create(with_pip=False)
-    overlay = build_overlay(base, StackPins("other", "", pins), tmp_path / "tools")
+    _, overlay = overlay_of(tmp_path, *pins)
     assert run(overlay.python, "-I", "-c", "import importlib.util as u; print(u.find_spec('mindspeed'))") == ["None"]
     monkeypatch.setattr(sys, "prefix", str(overlay.folder))
     stand_in = describe("mindspeed", [str(root() / "mocks" / "site")])
@@ -163,15 +160,15 @@ def test_each_commit_that_the_stacks_lack_is_named_once(tmp_path):
     assert [line.split()[2] for line in lines] == ["slime", "transformers", "mindspeed"]
 
 
-def test_an_older_core_hides_the_base_s_megatron_training(tmp_path, write):
+def test_an_older_core_hides_the_base_s_megatron_training(tmp_path):
     write(tmp_path / "tools/wheels/megatron-core-0.16.1", {"megatron/core/__init__.py": ""})
-    base, overlay = overlay_of(Pin("megatron-core", "==0.16.1"), tmp_path)
+    base, overlay = overlay_of(tmp_path, Pin("megatron-core", "==0.16.1"))
     write(base.site_packages, {"megatron/training/__init__.py": ""})
     ask = "-I", "-c", "import importlib.util as u; print(bool(u.find_spec('megatron.training')))"
     assert (run(base.python, *ask), run(overlay.python, *ask)) == (["True"], ["False"])
 
 
-def test_packages_are_installed_again_only_when_the_lock_changes(tmp_path, write, monkeypatch):
+def test_packages_are_installed_again_only_when_the_lock_changes(tmp_path, monkeypatch):
     project = write(tmp_path, {"pyproject.toml": "", "requirements/lock.txt": "a==1"})
     Venv(project / "venv").create(with_pip=False)
     write(project, {"venv/bin/pip": ""})
@@ -183,7 +180,7 @@ def test_packages_are_installed_again_only_when_the_lock_changes(tmp_path, write
         assert len(installs) == total
 
 
-def test_a_folder_of_other_files_is_not_made_a_venv(tmp_path, write):
+def test_a_folder_of_other_files_is_not_made_a_venv(tmp_path):
     with pytest.raises(HilError, match="is not a venv"):
         Venv(write(tmp_path, {"thesis.tex": ""})).create(with_pip=False)
 

@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import make_dataclass
 
 import pytest
+from folders import write
 
 from ascend_hil.errors import ApiMoved, Cause, NotApplicable
 from ascend_hil.paths import root
@@ -30,7 +31,7 @@ def test_any_other_is_an_error(version):
 
 
 @pytest.mark.slow
-def test_config_options(tmp_path, write, monkeypatch):
+def test_config_options(tmp_path, monkeypatch):
     from ascend_hil.subjects.verl_adapter.training import configured
 
     monkeypatch.syspath_prepend(write(tmp_path, {"verl/__init__.py": "", "verl/version/version": "0.8.0"}))

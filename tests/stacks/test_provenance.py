@@ -4,6 +4,7 @@ import os
 import sys
 
 import pytest
+from folders import commit, git, unpack, write
 
 from ascend_hil.subjects.checkouts import MANIFEST, checkout_commit, checkout_is_dirty, write_manifest
 from ascend_hil.subjects.packages import locate, published_name
@@ -19,19 +20,19 @@ def found(name, *folders):
     return subject.version, subject.commit, subject.dirty
 
 
-def test_the_first_copy_on_the_path_is_described(tmp_path, unpack):
+def test_the_first_copy_on_the_path_is_described(tmp_path):
     old, new = (unpack(tmp_path / v, "verl", v, {"verl/__init__.py": ""}) for v in ("0.8.0", "0.9.0"))
     assert found("verl", old, new) == ("0.8.0", None, False)
     assert locate("verl", [str(new), str(old)]) == new / "verl"
 
 
-def test_a_folder_that_only_has_the_name_hides_nothing(tmp_path, write):
+def test_a_folder_that_only_has_the_name_hides_nothing(tmp_path):
     write(tmp_path, {"a/widget/README.md": "", "b/widget/__init__.py": ""})
     assert locate("widget", [str(tmp_path / "a")]) is None
     assert locate("widget", [str(tmp_path / "a"), str(tmp_path / "b")]) == tmp_path / "b/widget"
 
 
-def test_a_namespace_joins_folders_and_a_regular_package_does_not(tmp_path, write):
+def test_a_namespace_joins_folders_and_a_regular_package_does_not(tmp_path):
     write(tmp_path, {"a/space/core/__init__.py": "", "b/space/bridge/__init__.py": ""})
     path = [str(tmp_path / "a"), str(tmp_path / "b")]
     assert locate("space.bridge", path) == tmp_path / "b/space/bridge"
@@ -39,7 +40,7 @@ def test_a_namespace_joins_folders_and_a_regular_package_does_not(tmp_path, writ
     assert locate("space.bridge", path) is None
 
 
-def test_an_editable_install_through_an_import_hook_is_found(tmp_path, write, monkeypatch):
+def test_an_editable_install_through_an_import_hook_is_found(tmp_path, monkeypatch):
     init = write(tmp_path, {"widget/__init__.py": ""}) / "widget/__init__.py"
 
     class Finder:
@@ -75,12 +76,12 @@ def test_an_editable_install_through_an_import_hook_is_found(tmp_path, write, mo
         ),
     ],
 )
-def test_a_copy_without_metadata_has_its_own_version_not_the_installed_one(name, files, version, tmp_path, write):
+def test_a_copy_without_metadata_has_its_own_version_not_the_installed_one(name, files, version, tmp_path):
     assert found(name, write(tmp_path, files)) == (version, None, None)
 
 
 @pytest.mark.parametrize(("installed", "version"), [(True, "0.18.0+empty"), (False, None)])
-def test_vllms_fallback_word_is_no_version(installed, version, tmp_path, write, unpack, monkeypatch):
+def test_vllms_fallback_word_is_no_version(installed, version, tmp_path, monkeypatch):
     fallback = 'try:\n    from ._version import __version__\nexcept Exception:\n    __version__ = "dev"\n'
     checkout = write(tmp_path / "vllm", {"vllm/__init__.py": "", "vllm/version.py": fallback})
     origin = json.dumps({"url": checkout.as_uri(), "dir_info": {"editable": True}})
@@ -89,7 +90,7 @@ def test_vllms_fallback_word_is_no_version(installed, version, tmp_path, write, 
     assert found("vllm", checkout)[0] == version
 
 
-def test_editable_vllm_does_not_take_the_version_of_vllm_ascend(tmp_path, write, unpack, monkeypatch):
+def test_editable_vllm_does_not_take_the_version_of_vllm_ascend(tmp_path, monkeypatch):
     for name, version in (("vllm", "0.23.0"), ("vllm-ascend", "0.23.1rc1")):
         module = name.replace("-", "_")
         checkout = write(tmp_path / name, {f"{module}/__init__.py": "", f"{module}/version.py": '__version__ = "dev"'})
@@ -99,24 +100,24 @@ def test_editable_vllm_does_not_take_the_version_of_vllm_ascend(tmp_path, write,
     assert [found(name, tmp_path / name)[0] for name in ("vllm", "vllm-ascend")] == ["0.23.0", "0.23.1rc1"]
 
 
-def test_an_edit_of_the_same_length_makes_an_install_dirty(tmp_path, unpack, write):
+def test_an_edit_of_the_same_length_makes_an_install_dirty(tmp_path):
     unpack(tmp_path, "verl", "0.9.1", {"verl/__init__.py": "a = 1"})
     assert found("verl", write(tmp_path, {"verl/__init__.py": "a = 2"})) == ("0.9.1", None, True)
 
 
-def test_of_two_wheels_unpacked_in_one_folder_the_one_whose_files_are_there_counts(tmp_path, unpack):
+def test_of_two_wheels_unpacked_in_one_folder_the_one_whose_files_are_there_counts(tmp_path):
     for version in ("0.9.1", "0.8.0"):
         unpack(tmp_path, "verl", version, {"verl/__init__.py": f"# {version}"})
     assert found("verl", tmp_path) == ("0.8.0", None, False)
 
 
-def test_pip_s_record_of_a_git_install_gives_the_commit(tmp_path, unpack, write):
+def test_pip_s_record_of_a_git_install_gives_the_commit(tmp_path):
     unpack(tmp_path, "verl", "0.9.1", {"verl/__init__.py": ""})
     write(tmp_path, {"verl-0.9.1.dist-info/direct_url.json": json.dumps({"vcs_info": {"commit_id": SOME_COMMIT}})})
     assert found("verl", tmp_path) == ("0.9.1", SOME_COMMIT, False)
 
 
-def test_a_checkout_gives_its_commit_and_is_dirty_only_for_edits_of_the_package(tmp_path, commit, write):
+def test_a_checkout_gives_its_commit_and_is_dirty_only_for_edits_of_the_package(tmp_path):
     head = commit(tmp_path, TRANSFORMERS)
     write(tmp_path, {"notes.txt": "", "src/transformers/__pycache__/x.cpython-311.pyc": ""})
     assert found("transformers", tmp_path / "src") == ("5.3.0.dev0", head, False)
@@ -125,26 +126,26 @@ def test_a_checkout_gives_its_commit_and_is_dirty_only_for_edits_of_the_package(
 
 
 @pytest.mark.parametrize("state", [("checkout", "--detach"), ("pack-refs", "--all"), ("status",)])
-def test_the_commit_is_known_without_a_git_program(state, tmp_path, commit, git, monkeypatch):
+def test_the_commit_is_known_without_a_git_program(state, tmp_path, monkeypatch):
     head = commit(tmp_path, TRANSFORMERS)
     git(tmp_path, *state)
     monkeypatch.setenv("PATH", "")
     assert found("transformers", tmp_path / "src") == ("5.3.0.dev0", head, None)
 
 
-def test_a_worktree_gives_its_commit(tmp_path, commit, git):
+def test_a_worktree_gives_its_commit(tmp_path):
     head = commit(tmp_path / "main", TRANSFORMERS)
     git(tmp_path / "main", "worktree", "add", "--detach", "../other")
     assert checkout_commit(tmp_path / "other") == head
 
 
-def test_a_package_does_not_borrow_the_commit_of_an_enclosing_repository(tmp_path, commit, write):
+def test_a_package_does_not_borrow_the_commit_of_an_enclosing_repository(tmp_path):
     commit(tmp_path, {"README.md": ""})
     write(tmp_path, {"venv/site-packages/verl/__init__.py": ""})
     assert found("verl", tmp_path / "venv/site-packages") == (None, None, None)
 
 
-def test_an_unpacked_archive_knows_its_commit_and_its_edits(tmp_path, write):
+def test_an_unpacked_archive_knows_its_commit_and_its_edits(tmp_path):
     write_manifest(write(tmp_path, {"slime/__init__.py": "", "limits.toml": ""}), SOME_COMMIT)
     assert found("slime", tmp_path) == (None, SOME_COMMIT, False)
     assert checkout_is_dirty(tmp_path, tmp_path) is False
@@ -152,7 +153,7 @@ def test_an_unpacked_archive_knows_its_commit_and_its_edits(tmp_path, write):
     assert (checkout_is_dirty(tmp_path, tmp_path), found("slime", tmp_path)[2]) == (True, False)
 
 
-def test_a_release_is_a_stand_in_only_under_the_stack_that_declares_it(tmp_path, unpack, monkeypatch):
+def test_a_release_is_a_stand_in_only_under_the_stack_that_declares_it(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "prefix", str(tmp_path))
     unpack(tmp_path, "transformers", "5.4.0", {"transformers/__init__.py": ""})
     subjects = [describe("transformers", [str(tmp_path)])]
@@ -160,7 +161,7 @@ def test_a_release_is_a_stand_in_only_under_the_stack_that_declares_it(tmp_path,
     assert with_stand_ins("pinned", subjects)[0].stand_in_for.startswith("cc7ab9be")
 
 
-def test_the_digest_follows_the_sources_and_not_the_way_of_installing(tmp_path, write, unpack):
+def test_the_digest_follows_the_sources_and_not_the_way_of_installing(tmp_path):
     files = {"verl/__init__.py": "", "verl/engine.py": "step()", "verl/config/actor.yaml": "lr: 1"}
 
     def digest(folder):
@@ -194,7 +195,7 @@ EDITS = {
 
 @pytest.mark.parametrize("edit", EDITS)
 @pytest.mark.parametrize(("name", "kind"), [("verl", "pin"), ("verl", "wheel"), ("vllm", "wheel"), ("ray", "wheel")])
-def test_any_edit_of_any_file_shows(tmp_path, write, unpack, name, kind, edit):
+def test_any_edit_of_any_file_shows(tmp_path, name, kind, edit):
     files = {f"{name}/{file}": text for file, text in FILES.items()}
     if kind == "pin":
         write_manifest(write(tmp_path, files), SOME_COMMIT)
@@ -210,14 +211,14 @@ def test_any_edit_of_any_file_shows(tmp_path, write, unpack, name, kind, edit):
     assert edited.digest not in (None, clean.digest) and edited.dirty is (None if name == "ray" else True)
 
 
-def test_a_pin_that_was_unpacked_without_hashes_of_its_yaml_is_not_called_clean(tmp_path, write):
+def test_a_pin_that_was_unpacked_without_hashes_of_its_yaml_is_not_called_clean(tmp_path):
     write_manifest(write(tmp_path, {"verl/__init__.py": ""}), SOME_COMMIT)
     manifest = json.loads((tmp_path / MANIFEST).read_text())
     write(tmp_path, {MANIFEST: json.dumps({key: manifest[key] for key in ("commit", "files")}), "verl/a.yaml": ""})
     assert found("verl", tmp_path) == (None, SOME_COMMIT, None)
 
 
-def test_runs_and_libraries_beside_a_lab_archive_s_code_are_no_edit(tmp_path, write):
+def test_runs_and_libraries_beside_a_lab_archive_s_code_are_no_edit(tmp_path):
     write_manifest(write(tmp_path, {"suites/a.py": "", "reports/policies/ci.toml": ""}), SOME_COMMIT)
     write(tmp_path, {"lib/pytest/__init__.py": "", "reports/runs/1/run.json": "", "a5.zip": ""})
     assert checkout_is_dirty(tmp_path, tmp_path) is False

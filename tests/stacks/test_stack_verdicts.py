@@ -1,4 +1,5 @@
 import pytest
+from folders import write
 from packaging.specifiers import SpecifierSet
 
 from ascend_hil.errors import HilError, Unmet
@@ -88,7 +89,7 @@ def test_cann_pairing_allows_a_later_patch_and_never_guesses():
         cann_mismatch("2.99.0", "9.1.0")
 
 
-def test_the_september_image_is_recognised_from_its_checkouts(tmp_path, write):
+def test_the_september_image_is_recognised_from_its_checkouts(tmp_path):
     versions = {"verl": "0.9.1", "transformers": "5.10.4", "torch": "2.10.0", "torch_npu": "2.10.0.post4"}
     versions |= {"torchvision": "0.25.0", "vllm": "0.23.0", "vllm_ascend": "0.23.1", "megatron/core": "0.18.0"}
     versions |= {"megatron/bridge": "0.5.0"}

@@ -7,6 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from folders import write
 
 from ascend_hil.paths import root
 from ascend_hil.record.model import Fault, Outcome
@@ -50,7 +51,7 @@ def test_all_workers_together_refuse_once_and_run_nothing(run_suites):
 
 
 @pytest.mark.slow
-def test_a_verl_that_never_trained_qwen3_5_needs_none(run_suites, tmp_path, write):
+def test_a_verl_that_never_trained_qwen3_5_needs_none(run_suites, tmp_path):
     files = {"verl/__init__.py": "", "verl/version/version": "0.7.1", "verl/models/transformers/monkey_patch.py": ""}
     status, checks = run_suites(f"--verl={write(tmp_path / 'old', files)}")
     assert (status, {check.outcome for check in checks}) == (0, {Outcome.NOT_APPLICABLE})

@@ -6,6 +6,7 @@ from functools import cache
 from types import SimpleNamespace
 
 import pytest
+from folders import write
 
 from ascend_hil.defects import load_defects
 from ascend_hil.errors import HilError
@@ -33,10 +34,9 @@ def fault(id, package, area="transfer", **more):
 @pytest.fixture
 def path_entry(tmp_path, monkeypatch):
     """The whole of this interpreter's path: an unpacked archive of MindSpeed, and no other subject."""
-    folder = tmp_path / "source"
-    (folder / "mindspeed").mkdir(parents=True)
-    (folder / "mindspeed/__init__.py").touch()
-    (folder / "mindspeed/ops.py").write_text("def scale():\n    return 1\n")
+    folder = write(
+        tmp_path / "source", {"mindspeed/__init__.py": "", "mindspeed/ops.py": "def scale():\n    return 1\n"}
+    )
     (folder / "setup.py").write_text('setup(\n  name="mindspeed",\n  version="0.16.0",\n)')
     write_manifest(folder, COMMIT)
     monkeypatch.setattr(packages, "interpreter_path", lambda: [str(folder)])

@@ -1,10 +1,10 @@
 """`python -m tools.faults regressions`, on a made-up history of a made-up verl."""
 
-import subprocess
 import sys
 from types import SimpleNamespace
 
 import pytest
+from folders import commit, write
 
 from ascend_hil.errors import HilError
 from ascend_hil.paths import root
@@ -21,21 +21,9 @@ CHECK = "suites/fsdp/test_x.py::test_x[a5]"
 def history(tmp_path, monkeypatch):
     """Three commits, of which the installed release has the first two."""
     clone, installed = tmp_path / "clone", tmp_path / "site/verl"
-    (clone / "verl").mkdir(parents=True)
-    installed.mkdir(parents=True)
-
-    def git(*arguments):
-        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        return subprocess.check_output(["git", "-C", clone, *identity, *arguments], text=True).strip()
-
-    git("init", "-q")
-    commits = []
-    for title, scale in (("start", 1), ("fix: the scale", 2), ("fix: it again", 3)):
-        (clone / "verl/__init__.py").write_text(f"scale = {scale}\n")
-        git("add", ".")
-        git("commit", "-qm", title)
-        commits.append(git("rev-parse", "--short=9", "HEAD"))
-    (installed / "__init__.py").write_text("scale = 2\n")
+    titles = {1: "start", 2: "fix: the scale", 3: "fix: it again"}
+    commits = [commit(clone, {"verl/__init__.py": f"scale = {scale}\n"}, titles[scale])[:9] for scale in titles]
+    write(installed, {"__init__.py": "scale = 2\n"})
     monkeypatch.setattr(packages, "interpreter_path", lambda: [str(installed.parent)])
     monkeypatch.setenv("ASCEND_HIL_CACHE", str(tmp_path / "cache"))
     return SimpleNamespace(clone=clone, installed=installed, fix=commits[1], later=commits[2])

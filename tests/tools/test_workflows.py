@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 import yaml
+from folders import git
 
 from ascend_hil import cli
 from ascend_hil.errors import Cause, Excuse, absent
@@ -102,11 +103,6 @@ def test_each_hosted_job_allows_user_namespaces():
 def test_the_default_lab_archive_starts_in_verls_current_images(image):
     [default] = re.findall(r"^LAB_PYTHON \?= (.+)", (root() / "Makefile").read_text(), re.MULTILINE)
     assert stack_named(image).python == f"=={default}.*" == f"=={IMAGES_PYTHON}.*"
-
-
-def git(folder, *arguments):
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    return subprocess.check_output(["git", "-C", folder, *identity, *arguments], text=True).strip()
 
 
 @pytest.mark.parametrize(
