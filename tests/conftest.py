@@ -7,9 +7,13 @@ from types import ModuleType
 from unittest.mock import patch
 
 import pytest
+from hypothesis import settings
 
 from ascend_hil.paths import root
 from ascend_hil.subjects.provenance import Install
+
+settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+settings.load_profile("repeatable")
 
 
 def pytest_collection_finish():

@@ -98,7 +98,7 @@ def test_the_whole_record_is_a_yes_also_after_it_was_stored(question):
 
 
 @pytest.mark.parametrize("question", QUESTIONS)
-@settings(max_examples=10, derandomize=True, deadline=None, database=None)
+@settings(max_examples=10)
 @given(st.data())
 def test_a_record_that_lacks_any_one_result_is_no_yes(question, data):
     build, is_yes = QUESTIONS[question]

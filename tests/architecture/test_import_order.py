@@ -4,8 +4,8 @@ import ast
 import functools
 import graphlib
 import importlib.util
-import subprocess
-import sys
+
+from new_python import python
 
 from ascend_hil.paths import root
 
@@ -97,5 +97,4 @@ def test_checks_and_fixtures_never_import_the_mocks():
 
 def test_ranks_and_the_installer_need_only_the_standard_library():
     code = "import ascend_hil.ranks.supervisor, ascend_hil.subjects.features, tools.install.__main__"
-    done = subprocess.run([sys.executable, "-S", "-E", "-c", code], cwd=root(), capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    python("-S", "-E", "-c", code)

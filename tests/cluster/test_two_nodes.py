@@ -1,12 +1,11 @@
 """The cluster suite on a real Ray cluster of two simulated nodes, inside a private network."""
 
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from new_python import python
 
-from ascend_hil.paths import root
 from ascend_hil.record.model import Fault, Outcome
 from ascend_hil.record.store import load_run
 from tools.two_nodes import ADDRESS
@@ -15,13 +14,7 @@ NOSET = "RAY_EXPERIMENTAL_NOSET_ASCEND_RT_VISIBLE_DEVICES"
 
 
 def on_two_nodes(head, worker, *command):
-    done = subprocess.run(
-        [sys.executable, "-m", "tools.two_nodes", head, worker, "--", sys.executable, *command],
-        cwd=root(),
-        capture_output=True,
-        text=True,
-        timeout=1200,
-    )
+    done = python("-m", "tools.two_nodes", head, worker, "--", sys.executable, *command, status=None)
     if "no private network" in done.stderr:
         pytest.skip(done.stderr)
     return done.stdout + done.stderr

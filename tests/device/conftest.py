@@ -1,10 +1,9 @@
 import json
 import os
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import pytest
+from new_python import python
 
 from ascend_hil.errors import HilError
 from ascend_hil.node.profile import load_profile
@@ -13,22 +12,19 @@ from ascend_hil.simulation import prepare_device, real_wheel_environment, simula
 from mocks.cann.wheel import matching_wheel
 
 
+def _inherited():
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "ASCEND_RT_"))}
+    return kept | {"PYTHONPATH": str(root())}  # which need not be installed
+
+
 @pytest.fixture(scope="session")
 def python_on_a2(tmp_path_factory):
     """Runs Python on a simulated A2, because this process never imports torch."""
     prepare_device()
     folder = tmp_path_factory.mktemp("a2")
-    base = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "ASCEND_RT_"))}
-    base["PYTHONPATH"] = str(root())  # which need not be installed
+    base = _inherited()
     environment = base | simulated_environment(load_profile("a2"), folder, base) | {"OMP_NUM_THREADS": "1"}
-
-    def run(*arguments):
-        command = [sys.executable, *map(str, arguments)]
-        done = subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True, timeout=300)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
-
-    return run
+    return lambda *arguments: python(*arguments, cwd=folder, inherit=environment).stdout
 
 
 @pytest.fixture(scope="session")
@@ -41,13 +37,9 @@ def on_the_wheel(tmp_path_factory):
 
     def run(*arguments, profile="a5", status=0, **variables):
         folder = tmp_path_factory.mktemp("wheel")
-        base = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "ASCEND_RT_"))}
-        base |= {"OMP_NUM_THREADS": "1", "ASCEND_HIL_CANN_LOG": str(folder / "cann.jsonl")}
-        base["PYTHONPATH"] = str(root())  # which need not be installed
+        base = _inherited() | {"OMP_NUM_THREADS": "1", "ASCEND_HIL_CANN_LOG": str(folder / "cann.jsonl")}
         environment = base | real_wheel_environment(load_profile(profile), folder, base) | variables
-        command = [sys.executable, *map(str, arguments)]
-        done = subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True, timeout=300)
-        assert done.returncode == status, done.stdout + done.stderr
+        done = python(*arguments, status=status, cwd=folder, inherit=environment)
         log = folder / "cann.jsonl"
         events = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
         return SimpleNamespace(output=done.stdout, errors=done.stderr, events=events, folder=folder)

@@ -10,7 +10,7 @@ import pytest
 
 from ascend_hil.paths import root
 
-COMPILER = '#!/bin/sh\necho run >> "$0.runs"\nsleep 0.2\nwhile [ "$1" != -o ]; do shift; done\ncat /bin/sh > "$2"\n'
+COMPILER = '#!/bin/sh\necho run >> "$0.runs"\nsleep ${LAG:-0}\nuntil [ "$1" = -o ]; do shift; done\ncat /bin/sh >"$2"\n'
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def refusal(process):
 
 
 def test_racing_builds_compile_once(folder):
-    (library,) = set(map(built, [start(folder) for _ in range(3)]))
+    (library,) = set(map(built, [start(folder, LAG="0.2") for _ in range(3)]))
     assert library.parent == folder / "cache" / "device"
     assert (folder / "compiler.runs").read_text() == "run\n"
     assert built(start(folder, CXX="/absent")) == library

@@ -5,14 +5,15 @@ import importlib
 import re
 import shlex
 import subprocess
-import sys
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from folders import write
 from manual import ENGLISH, code_spans, commands
+from new_python import python
 
 from ascend_hil import cli
 from ascend_hil.cli.run import pytest_arguments
@@ -88,9 +89,7 @@ def archives(tmp_path_factory):
 @pytest.fixture
 def desk(tmp_path, monkeypatch, archives):
     """A working folder with the files that the examples name."""
-    for subject in ("verl", "slime"):
-        (tmp_path / subject / subject).mkdir(parents=True)
-        (tmp_path / subject / subject / "__init__.py").touch()
+    write(tmp_path, {"verl/verl/__init__.py": "", "slime/slime/__init__.py": ""})
     folder = tmp_path / "desk"
     for name in ("reports/latest", "head-run", "base-run"):
         saved(simulated_run(id=Path(name).name), folder / name)
@@ -102,8 +101,7 @@ def desk(tmp_path, monkeypatch, archives):
 
 @cache
 def npu_smi(*arguments):
-    command = [sys.executable, "-m", "ascend_hil", "sim", "a2", "--", "npu-smi", *arguments]
-    return subprocess.check_output(command, text=True, cwd=root())
+    return python("-m", "ascend_hil", "sim", "a2", "--", "npu-smi", *arguments).stdout
 
 
 def parsed_by_pytest(arguments):

@@ -4,15 +4,15 @@ import re
 import runpy
 import shlex
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
 import yaml
+from folders import write
 from manual import ENGLISH, blocks, commands, examples
+from new_python import python
 
 from ascend_hil.defects import load_defects
 from ascend_hil.evidence import describe_divergence, describe_place
@@ -119,7 +119,7 @@ def test_the_program_lists_a_records_failures(tmp_path, monkeypatch, capsys):
 def test_a_program_runs_on_the_simulated_device():
     command, shown = examples("docs/simulation.md", "console")[0].split("\n", 1)
     arguments = shlex.split(command.removeprefix("$ ascend-hil "))
-    assert subprocess.check_output([sys.executable, "-m", "ascend_hil", *arguments], text=True, cwd=root()) == shown
+    assert python("-m", "ascend_hil", *arguments).stdout == shown
 
 
 def test_a_training_failure_reads_as_shown():
@@ -164,10 +164,7 @@ def project(tmp_path):
     files |= {name: (root() / name).read_text() for name in ("pytest.ini", "suites/recipe.toml")}
     files["suites/known_defects.toml"] = examples("docs/developing.md", "toml")[0]
     files["conftest.py"] = 'pytest_plugins = ["ascend_hil.plugin.hooks", "fixtures.lab"]\n'
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    return tmp_path
+    return write(tmp_path, files)
 
 
 def apply_diff(diff, project):
@@ -215,7 +212,7 @@ from suites.models.cases import MODELS
 info = published("olmo-2-7b")
 print(info in MODELS, "model.layers.0.mlp.up_proj.weight" in toy_maker.make(info.name, info.config, Scale()).shapes)
 """
-    assert subprocess.check_output([sys.executable, "-c", program], cwd=project, text=True) == "True True\n"
+    assert python("-c", program, cwd=project).stdout == "True True\n"
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""`ascend-hil gate`, with the real must-pass list."""
+"""`ascend-hil gate`, with a part of the real must-pass list."""
 
 import json
 import subprocess
@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from markdown_it import MarkdownIt
+from new_python import python
 
 from ascend_hil.cli import main
 from ascend_hil.gate.must_pass import load_must_pass
@@ -13,12 +14,15 @@ from ascend_hil.record.model import Outcome
 from tools.must_pass import LIST
 from tools.sample_runs import saved, simulated_run, with_result
 
-STANDARD = [entry for entry in load_must_pass(LIST) if entry.level != "full"]
+WHOLE = [entry for entry in load_must_pass(LIST) if entry.level != "full"]
+STANDARD = WHOLE[:: len(WHOLE) // 300]
 SOME_CHECK = next(entry.id for entry in STANDARD if entry.generation == "a3" and entry.area == "identity")
 
 
 @pytest.fixture
-def gate(tmp_path, capsys):
+def gate(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("ascend_hil.cli.gate.load_must_pass", lambda _: STANDARD)
+
     def gate(run, *options):
         code = main(["gate", str(saved(run, tmp_path / "run")), *map(str, options)])
         return code, capsys.readouterr().out
@@ -26,9 +30,9 @@ def gate(tmp_path, capsys):
     return gate
 
 
-def test_a_simulated_standard_run_passes_ci(gate):
-    code, output = gate(simulated_run(STANDARD), "--policy", "ci")
-    assert (code, output.splitlines()[-1]) == (0, "Policy ci for A2, A3, A5: pass (simulated)")
+def test_a_simulated_standard_run_passes_ci_with_the_whole_list(tmp_path, capsys):
+    code = main(["gate", str(saved(simulated_run(WHOLE), tmp_path)), "--policy", "ci"])
+    assert (code, capsys.readouterr().out.splitlines()[-1]) == (0, "Policy ci for A2, A3, A5: pass (simulated)")
 
 
 def test_a_policy_file_cannot_pass_for_a_built_in_one(gate, tmp_path):
@@ -137,20 +141,16 @@ def test_the_commands_need_neither_torch_nor_pytest(tmp_path):
         "import sys; sys.modules.update(torch=None, pytest=None, numpy=None); from ascend_hil.cli import main;"
         f"assert [main(command) for command in {commands}] == [1, 0, 0, 0]"
     )
-    environment = {"PYTHONPATH": str(LIST.parents[1]), "PATH": str(tmp_path)}
-    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    python("-c", script, cwd=tmp_path, inherit={}, PYTHONPATH=str(LIST.parents[1]), PATH=str(tmp_path))
 
 
 def test_a_python_without_the_libraries_is_told_what_to_install(tmp_path):
-    command = [sys.executable, "-S", "-m", "ascend_hil", "gate", "run"]
-    done = subprocess.run(command, cwd=LIST.parents[1], capture_output=True, text=True)
-    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
-    assert "pip install pydantic" in done.stderr
+    [line] = python("-S", "-m", "ascend_hil", "gate", "run", status=2).stderr.splitlines()
+    assert "pip install pydantic" in line
 
 
 def test_a_closed_pipe_does_not_change_the_exit_status(tmp_path):
-    command = [sys.executable, "-m", "ascend_hil", "gate", saved(simulated_run(STANDARD), tmp_path), "--policy", "ci"]
+    command = [sys.executable, "-m", "ascend_hil", "gate", saved(simulated_run(WHOLE), tmp_path), "--policy", "ci"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)

@@ -62,7 +62,7 @@ RESULTS = st.one_of(
 )
 
 
-@settings(max_examples=120, derandomize=True, deadline=None, database=None)
+@settings(max_examples=120)
 @given(st.dictionaries(st.sampled_from(["handle", "memory", "step", "long", "slime"]), RESULTS, min_size=1))
 def test_signed_drafts_are_enough_and_each_is_needed(file, results):
     run = SOUND

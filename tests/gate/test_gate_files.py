@@ -5,7 +5,7 @@ import re
 from datetime import date
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from ascend_hil import paths
@@ -142,7 +142,6 @@ def entries(draw):
     return RequiredCheck(check_id, generation, "ipc", draw(st.sampled_from(["quick", "full"])), needs)
 
 
-@settings(derandomize=True, deadline=None, database=None)
 @given(st.lists(entries(), min_size=1, unique=True))
 def test_the_must_pass_list_gives_back_what_was_written_in_any_order(tmp_path_factory, listed):
     path = tmp_path_factory.getbasetemp() / "must-pass.toml"

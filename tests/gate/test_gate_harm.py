@@ -145,7 +145,7 @@ def can_meet(known, trigger):
     return any(all(world[each[-1]] != each.startswith("not") for each in trigger.when) for world in worlds)
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@settings(max_examples=150)
 @given(st.lists(triggers, max_size=2), st.sampled_from([*Exposure, None]), jobs)
 def test_yes_means_that_no_recipe_can_meet_it_and_another_recipe_never_helps(ways, exposure, given_jobs):
     run = showing(replace(SILENT, exposure=exposure, triggers=tuple(ways)))

@@ -29,7 +29,7 @@ EXCUSES = [
     for cause in Cause
     for subject, since in (("verl", "0.8.0"), ("verl", "9.0"), ("slime", None), ("transformers", None))
 ]
-seeded = settings(max_examples=200, derandomize=True, deadline=None, database=None)
+seeded = settings(max_examples=200)
 RESULTS = st.builds(
     dict,
     outcome=st.sampled_from(Outcome),
@@ -89,7 +89,7 @@ def test_turning_a_pass_into_a_failure_never_improves_the_verdict(given_runs, po
     assert_no_pass_improves_by_becoming({"outcome": failure, "message": message}, given_runs, policy)
 
 
-@settings(seeded, max_examples=300)
+@settings(max_examples=300)
 @given(evidence, policies(), st.none() | runs, st.sampled_from(sorted(NOT_JUDGED)), st.sampled_from(EXCUSES))
 def test_turning_a_pass_into_any_excuse_never_improves_the_verdict(given_runs, policy, base, outcome, excuse):
     assert_no_pass_improves_by_becoming({"outcome": outcome, "excuse": excuse}, given_runs, policy, base)
@@ -136,7 +136,7 @@ def test_the_order_of_runs_on_the_command_line_does_not_matter(given_runs, polic
     assert verdict(given_runs, policy) == verdict(given_runs[::-1], policy)
 
 
-@settings(seeded, max_examples=60)
+@settings(max_examples=60)
 @given(evidence, runs, policies())
 def test_a_review_never_ships_and_never_improves_the_verdict_of_other_runs(given_runs, run, policy):
     review = dataclasses.replace(run, review_of="b" * 40)

@@ -24,9 +24,13 @@ def waiver(expires=date.max, generations=("a5",), **scope):
     return Waiver("Accepted for this release.", "https://example.org/2", "release-team", expires, generations, **scope)
 
 
+def judged(run, *waivers, **rules):
+    policy = dataclasses.replace(load_policy("release"), generations=("a5",), waiver=waivers, **rules)
+    return decide([run], policy, ENTRIES, NOW)
+
+
 def outcome(run, *waivers):
-    policy = dataclasses.replace(load_policy("release"), generations=("a5",), waiver=waivers)
-    decision = decide([run], policy, ENTRIES, NOW)
+    decision = judged(run, *waivers)
     return decision.verdict, *(use.state for use in decision.waivers)
 
 
@@ -77,11 +81,6 @@ def test_a_waiver_for_a_gap_excuses_the_gap_and_no_failure():
 
 def test_no_waiver_turns_a_simulated_run_into_a_release():
     assert outcome(simulated_run(), waiver(checks=("*",), missing=True))[0] == "too little evidence"
-
-
-def judged(run, *waivers, **rules):
-    policy = dataclasses.replace(load_policy("release"), generations=("a5",), waiver=waivers, **rules)
-    return decide([run], policy, ENTRIES, NOW)
 
 
 def concerns(decision):

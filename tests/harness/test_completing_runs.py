@@ -11,6 +11,7 @@ from ascend_hil.record.model import Outcome
 def archive(project):
     stopped = Pytest(project, "-m", "a5", "-k", "first or other or last", "--devices=0-1", "-x").finish()
     assert [check.outcome for check in stopped.run.checks] == [Outcome.PASSED, Outcome.FAILED, Outcome.NOT_RUN]
+    assert not stopped.run.complete
     assert main(["pack", str(stopped.folder), "-o", str(stopped.notes / "run.zip")]) == 0
     return stopped.notes / "run.zip"
 

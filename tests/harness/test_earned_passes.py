@@ -1,10 +1,7 @@
 """A pass needs a call that ran and returned, whatever pytest's options and plugins make of it."""
 
-import os
-import subprocess
-import sys
-
 import pytest
+from new_python import python
 from planted_project import Pytest
 
 from ascend_hil.record.model import Outcome
@@ -46,21 +43,8 @@ def test_run_from_another_folder_takes_the_suites_and_never_the_user_s_tests(pro
     (tmp_path / "conftest.py").write_text("raise SystemExit('the conftest.py of the user was loaded')")
 
     def run(name, *arguments):
-        command = [
-            sys.executable,
-            "-m",
-            "ascend_hil",
-            "run",
-            "--verl",
-            project / "subject",
-            "--run-dir",
-            name,
-            "-m",
-            "a5",
-        ]
-        environment = os.environ | {"PYTHONPATH": str(project)}
-        done = subprocess.run([*command, *arguments], cwd=tmp_path, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
+        options = ["--verl", project / "subject", "--run-dir", name, "-m", "a5", *arguments]
+        python("-m", "ascend_hil", "run", *options, cwd=tmp_path, PYTHONPATH=str(project))
         return [check.id.partition("::")[2] for check in load_run(tmp_path / name).checks]
 
     values = ["--ignore", "suites/megatron", "--deselect", "suites/runtime/test_planted.py::test_first"]

@@ -1,10 +1,9 @@
 """Every command explains itself, and starts nothing while it does."""
 
 import os
-import subprocess
-import sys
 
 import pytest
+from new_python import python
 from test_image_pytest import PINNED
 
 from ascend_hil.cli import COMMANDS, main
@@ -28,10 +27,7 @@ def test_a_command_prints_its_help(command, capsys):
 )
 def test_pytests_help_lists_our_options(command, releases, tmp_path):
     wheels = [str(unpacked_wheel(*parse_release(release), root() / ".tools")) for release in releases]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([*wheels, str(root())])}
-    done = subprocess.run(
-        [sys.executable, "-m", *command], cwd=tmp_path, env=environment, capture_output=True, text=True
-    )
-    assert (done.returncode, done.stderr) == (0, "")
+    done = python("-m", *command, cwd=tmp_path, PYTHONPATH=os.pathsep.join([*wheels, str(root())]))
+    assert done.stderr == ""
     assert "--devices" in done.stdout
     assert not list(tmp_path.iterdir())

@@ -1,10 +1,9 @@
 """A bare checkout on the pytest and xdist that triton-ascend pins, with no allure-pytest and with unrelated plugins."""
 
 import os
-import subprocess
-import sys
 
 import pytest
+from new_python import python
 
 from ascend_hil.paths import root
 from ascend_hil.record.model import Outcome
@@ -17,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 PINNED = ("pytest==8.3.2", "pytest-xdist==3.6.1")
 # -P, since the `pytest` script does not put the working directory on the path.
-PYTEST = [sys.executable, "-P", "-m", "pytest"]
+PYTEST = ["-P", "-m", "pytest"]
 STRAY = """
 import os, pytest
 
@@ -48,7 +47,7 @@ def image(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("command", "stray_imports"),
-    [(PYTEST, 1), ([*PYTEST, "-n2"], 1), ([sys.executable, "-m", "ascend_hil", "run", "-n2"], 0)],
+    [(PYTEST, 1), ([*PYTEST, "-n2"], 1), (["-m", "ascend_hil", "run", "-n2"], 0)],
     ids=["pytest", "workers", "ascend-hil-run"],
 )
 def test_a_bare_checkout_runs_on_the_images_pytest(project, image, tmp_path, command, stray_imports):
@@ -57,9 +56,8 @@ def test_a_bare_checkout_runs_on_the_images_pytest(project, image, tmp_path, com
     environment.pop("PYTEST_DISABLE_PLUGIN_AUTOLOAD", None)
     folders = [f"--verl={project / 'subject'}", f"--run-dir={tmp_path / 'run'}"]
     arguments = ["-m", "a5", "-k", "first or last", "-p", "no:cacheprovider", *folders]
-    done = subprocess.run([*command, *arguments], cwd=project, env=environment, capture_output=True, text=True)
+    done = python(*command, *arguments, cwd=project, inherit=environment)
 
-    assert done.returncode == 0, done.stdout + done.stderr
     assert "pytest-8.3.2" in done.stdout
     assert [check.outcome for check in load_run(tmp_path / "run").checks] == [Outcome.PASSED] * 2
     assert not (tmp_path / "run" / "allure-results").exists()
@@ -69,15 +67,11 @@ def test_a_bare_checkout_runs_on_the_images_pytest(project, image, tmp_path, com
 
 
 def test_without_allure_pytest_the_commands_work_or_name_it(project, image, tmp_path):
-    def command(*arguments):
-        environment = os.environ | {"PYTHONPATH": image}
-        words = [sys.executable, "-m", "ascend_hil", *map(str, arguments)]
-        return subprocess.run(words, cwd=project, env=environment, capture_output=True, text=True)
+    def command(*arguments, status=0):
+        return python("-m", "ascend_hil", *arguments, status=status, cwd=project, PYTHONPATH=image)
 
     folder = saved(lab_run("a5"), tmp_path / "run")
-    assert command("pack", folder, "-o", tmp_path / "run.zip").returncode == 0
-    report = command("report", folder)
-    assert report.returncode == 0 and "pip install -U allure-pytest" in report.stdout
+    command("pack", folder, "-o", tmp_path / "run.zip")
+    assert "pip install -U allure-pytest" in command("report", folder).stdout
     assert (folder / "index.html").is_file()
-    refused = command("run", "--alluredir", tmp_path / "allure")
-    assert refused.returncode == 4 and "pip install -U allure-pytest" in refused.stderr
+    assert "pip install -U allure-pytest" in command("run", "--alluredir", tmp_path / "allure", status=4).stderr

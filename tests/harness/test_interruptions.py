@@ -7,7 +7,7 @@ import pytest
 from planted_project import Pytest, wait_until
 
 from ascend_hil.record.model import Outcome
-from ascend_hil.record.store import RECORD_NAME
+from ascend_hil.record.store import RECORD_NAME, load_run
 
 SELECTION = ("-m", "a5", "-k", "first or stays or last")
 
@@ -41,17 +41,13 @@ def test_a_signal_leaves_an_incomplete_record_and_nothing_else(project, number, 
     assert started.leftovers() == []
 
 
-def test_a_killed_worker_is_a_crash_and_the_run_goes_on(project):
-    done = Pytest(project, "-m", "a5", "-k", "first or kills or last", "-n1").finish()
-    assert done.status == 1
-    assert [check.outcome for check in done.run.checks] == [Outcome.PASSED, Outcome.CRASHED, Outcome.PASSED]
+def test_a_killed_worker_is_a_crash_and_the_run_goes_on(project, tmp_path):
+    """Workers must also start where the run folder is a separate argument."""
+    done = Pytest(project, "-m", "a5", "-k", "first or kills or last", "-n1", "--run-dir", str(tmp_path / "run"))
+    assert done.finish().status == 1, done.output
+    outcomes = [check.outcome for check in load_run(tmp_path / "run").checks]
+    assert outcomes == [Outcome.PASSED, Outcome.CRASHED, Outcome.PASSED]
     wait_until(lambda: not done.leftovers(), seconds=30)
-
-
-def test_stopping_at_the_first_failure_is_incomplete(project):
-    done = Pytest(project, "-m", "a5", "-k", "other or last", "-x").finish()
-    assert not done.run.complete
-    assert [check.outcome for check in done.run.checks] == [Outcome.FAILED, Outcome.NOT_RUN]
 
 
 def test_a_write_that_fails_stops_the_run_and_keeps_the_earlier_record(project):

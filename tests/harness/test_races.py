@@ -17,7 +17,7 @@ def report(earlier, later, stream=1):
     return f"race: no wait\n  earlier {first}  later {second}\n"
 
 
-@settings(derandomize=True, deadline=None, max_examples=50)
+@settings(max_examples=50)
 @given(STACKS, STACKS)
 def test_the_subject_is_blamed_unless_both_accesses_are_ours(tmp_path_factory, earlier, later):
     log = tmp_path_factory.getbasetemp() / "races"

@@ -39,7 +39,7 @@ def test_a_healthy_node_takes_one_launch():
     assert found == dict.fromkeys([4, 5, 6, 7], RIGHT | {"collective": ""})
 
 
-@settings(derandomize=True, max_examples=300)
+@settings(max_examples=300)
 @given(st.lists(st.sampled_from(["good", "good", "hanging", "miscomputing", "cut_off"]), min_size=1, max_size=8))
 def test_no_bad_device_passes_and_two_good_neighbours_clear_every_good_one(kinds):
     of = {kind: [device for device, own in enumerate(kinds) if own == kind] for kind in set(kinds)}

@@ -1,11 +1,9 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from ascend_hil.errors import HilError
 from ascend_hil.lab.settings import package_folder, parse_devices, spell_devices
-
-seeded = settings(derandomize=True, deadline=None, database=None)
 
 
 @pytest.mark.parametrize(
@@ -21,13 +19,11 @@ def test_unreadable_devices_are_refused(text):
         parse_devices(text)
 
 
-@seeded
 @given(st.sets(st.integers(0, 40), min_size=1))
 def test_spelt_devices_read_back(devices):
     assert parse_devices(spell_devices(list(devices))) == tuple(sorted(devices))
 
 
-@seeded
 @given(st.text())
 def test_any_text_is_read_or_refused(text):
     try:

@@ -15,7 +15,6 @@ from ascend_hil.paths import root
 from ascend_hil.plugin.estimates import Estimates, launch_group, preview_lines
 from ascend_hil.ranks.wire import LaunchResult
 from ascend_hil.record.model import Check, Needs, Outcome
-from ascend_hil.record.store import load_run
 
 # What xdist answers on a lab node. The harness's own hook wraps it.
 MANY_CORES = """
@@ -64,12 +63,6 @@ def test_a_shared_launch_is_made_once_whichever_process_asks(tmp_path):
 def test_the_rest_of_a_group_outlives_its_worker(project):
     done = Pytest(project, "-k", "prints or kills or last", "-n2", on="a5").finish()
     assert [check.outcome for check in done.run.checks] == [Outcome.PASSED, Outcome.CRASHED, Outcome.PASSED]
-
-
-def test_workers_start_where_the_run_folder_is_a_separate_argument(project, tmp_path):
-    done = Pytest(project, "-m", "a5", "-k", "first", "-n2", "--run-dir", str(tmp_path / "run")).finish()
-    assert done.status == 0, done.output
-    assert [check.outcome for check in load_run(tmp_path / "run").checks] == [Outcome.PASSED]
 
 
 NODE = Node(

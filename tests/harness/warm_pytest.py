@@ -1,6 +1,7 @@
 """pytest as a fork of a server that has made its imports, which are most of what a short run costs."""
 
 import gc
+import importlib
 import os
 import signal
 import sys
@@ -8,19 +9,34 @@ import tempfile
 import traceback
 
 import pytest
+from _pytest.config import default_plugins
 
+from ascend_hil.defects import load_defects
 from ascend_hil.node.profile import load_profile
+from ascend_hil.paths import root
+from ascend_hil.record.model import Check, Run
+from ascend_hil.report.index import index_page
 from ascend_hil.simulation import simulated_environment
+from ascend_hil.subjects.stacks import known_stacks
+
+# Not the plugins themselves, which pytest rewrites.
+_LATE_IMPORTS = (
+    *(f"ascend_hil.plugin.{name}" for name in ("completion", "judging", "lifecycle", "allure_steps")),
+    *("ascend_hil.report.allure_results", "ascend_hil.subjects.pin_status", "ascend_hil.subjects.requirements"),
+    *(f"_pytest.{name}" for name in default_plugins),
+    *("allure", "doctest", "pdb"),
+)
 
 
 def warm_up():
-    """The server's imports, and one page, for which it compiles the templates and the validators."""
-    from ascend_hil.plugin import completion, judging, lifecycle  # noqa: F401  (not `hooks`, which pytest rewrites)
-    from ascend_hil.record.model import Check, Run
-    from ascend_hil.report.index import index_page
-
+    """The server's imports, and one of each thing for which it compiles templates or validators."""
+    for name in _LATE_IMPORTS:
+        importlib.import_module(name)
     check = Check("suites/runtime/test_a.py::test_a[a5]", "", "", "a5", "runtime", "quick")
     index_page([Run("id", "0", None, 0.0, (), "standard", checks=[check])])
+    load_profile("a5")
+    load_defects(root() / "suites")
+    known_stacks()
     gc.freeze()
 
 

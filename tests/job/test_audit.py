@@ -3,8 +3,6 @@
 import json
 import math
 import os
-import subprocess
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -18,10 +16,9 @@ from ascend_hil.job.record import DENSE, Job, name_of_the_turns
 from ascend_hil.job.trial import _audit
 from ascend_hil.models.published import published
 from ascend_hil.models.toy import Toy
-from ascend_hil.paths import root
 from ascend_hil.ranks.failures import Raised, RankError
-from ascend_hil.record.store import load_run
 from tools.copies import copy_with, installed_file
+from tools.runs import run_checks
 
 V1, FSDP = "verl/trainer/ppo/v1/trainer_sync.py", "verl/workers/engine/fsdp/transformer_impl.py"
 _SYNC = "            self.checkpoint_manager.update_weights(self.global_steps)\n"
@@ -65,9 +62,7 @@ def run_on_broken_verl(folder, file, old, new, *more, case="shuffled"):
     assert text.count(old) == 1
     copy_with({file: text.replace(old, new)}, folder / "copy")
     check = f"suites/job/test_jobs.py::test_every_stage_of_a_job_is_right[a5-{case}]"
-    options = ["--node=sim", "--level=full", f"--verl={folder / 'copy'}", f"--run-dir={folder / 'run'}"]
-    subprocess.run([sys.executable, "-m", "pytest", check, *options, *more], cwd=root(), capture_output=True)
-    [found] = load_run(folder / "run").checks
+    [found] = run_checks([check, "--level=full", f"--verl={folder / 'copy'}", *more], folder=folder / "run").run.checks
     return found
 
 

@@ -72,7 +72,7 @@ def stops(step, versions, gap=0.0, mode="sync", threshold=8, hybrid=True, reject
     return False
 
 
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@settings(max_examples=60)
 @given(st.integers(1, 30), st.lists(st.integers(0, 12), min_size=1, max_size=4))
 def test_a_missed_sync_is_what_the_trainers_mode_cannot_explain(step, lags):
     versions = [step - 1 - lag for lag in lags]

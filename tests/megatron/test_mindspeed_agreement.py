@@ -4,12 +4,10 @@
 """
 
 import contextlib
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from new_python import WITHOUT_THE_PROJECT, python
 
 from ascend_hil.evidence import Evidence
 from ascend_hil.lab.lab import Lab
@@ -85,7 +83,6 @@ def test_a_step_is_taken_or_refused(precision, setup, refusal, ranks):
 def test_stand_in_kernels_and_optimizer_follow_their_definitions(tmp_path):
     (tmp_path / "mindspeed").symlink_to(root() / "mocks" / "site" / "mindspeed")  # without the fake device beside it
     cases = Path(__file__).with_name("stand_in_cases.py")
-    command = [sys.executable, "-m", "pytest", "-q", "--noconftest", "-p", "no:cacheprovider", "-c", os.devnull, cases]
-    environment = os.environ | {"PYTHONPATH": f"{tmp_path}:{root()}", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
+    variables = {"PYTHONPATH": f"{tmp_path}:{root()}", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    done = python(*WITHOUT_THE_PROJECT, cases, cwd=tmp_path, **variables)
     assert "5 passed" in done.stdout, done.stdout + done.stderr

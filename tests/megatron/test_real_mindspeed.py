@@ -1,12 +1,10 @@
 """What the simulated node supplies below the real MindSpeed. These run in .venv-image."""
 
 import contextlib
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from new_python import assert_passes_on_a2
 
 from ascend_hil.evidence import Evidence
 from ascend_hil.lab.lab import Lab
@@ -14,18 +12,14 @@ from ascend_hil.lab.launcher import Ranks
 from ascend_hil.lab.settings import Settings
 from ascend_hil.node.profile import load_profile
 from ascend_hil.ranks import RankModule
-from ascend_hil.simulation import runnable_mindspeed, simulated_environment
+from ascend_hil.simulation import runnable_mindspeed
 
 pytestmark = pytest.mark.skipif(not runnable_mindspeed([]), reason="needs the real MindSpeed: use .venv-image")
 HERE = Path(__file__).parent
 
 
 def test_the_interpreter_computes_as_a_device_does(tmp_path):
-    environment = os.environ | simulated_environment(load_profile("a2"), tmp_path, os.environ)
-    options = ["-q", "--noconftest", "-p", "no:cacheprovider", "-c", os.devnull]
-    command = [sys.executable, "-m", "pytest", *options, HERE / "interpreter_cases.py"]
-    done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert_passes_on_a2(HERE / "interpreter_cases.py", tmp_path)
 
 
 def test_each_generation_of_one_run_gets_its_own_kernels_and_mask(tmp_path, monkeypatch):

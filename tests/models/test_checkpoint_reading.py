@@ -136,7 +136,7 @@ JSON = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(suppress_health_check=list(HealthCheck))
 @given(header=JSON | st.fixed_dictionaries({LAYER: st.fixed_dictionaries({"shape": JSON, "data_offsets": JSON})}))
 def test_any_header_is_read_or_refused_in_words(folder, header):
     text = json.dumps(header).encode()

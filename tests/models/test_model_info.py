@@ -1,7 +1,7 @@
 import contextlib
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from ascend_hil.errors import HilError
@@ -46,7 +46,6 @@ VALUES = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None)
 @given(
     st.sampled_from(list(published_models())),
     st.dictionaries(st.sampled_from([*KEYS, "layer_types"]), VALUES, max_size=2),

@@ -1,11 +1,7 @@
 """What we derive from a config.json, against the models that transformers builds from it."""
 
-import subprocess
-import sys
-
 import pytest
-
-from ascend_hil.paths import root
+from new_python import python
 
 _COMPARES_ROWS = """
 from ascend_hil.models import toy_maker
@@ -23,8 +19,7 @@ for name, info in known.items():
 
 @pytest.mark.slow
 def test_rows_of_each_published_model_are_those_that_transformers_builds():
-    done = subprocess.run([sys.executable, "-c", _COMPARES_ROWS], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    python("-c", _COMPARES_ROWS)
 
 
 _RUNS_UNNAMED_FAMILIES = """
@@ -49,7 +44,4 @@ for kind in ("falcon_h1", "stablelm"):
 
 @pytest.mark.slow
 def test_toy_is_made_and_the_reference_runs_it_in_bf16(tmp_path):
-    done = subprocess.run(
-        [sys.executable, "-c", _RUNS_UNNAMED_FAMILIES, tmp_path], cwd=root(), capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr[-2000:]
+    python("-c", _RUNS_UNNAMED_FAMILIES, tmp_path)

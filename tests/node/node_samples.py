@@ -13,7 +13,7 @@ from ascend_hil.node.model import Process
 from ascend_hil.node.profile import Chip, Profile
 from ascend_hil.node.smi_text import HEALTH_STATES
 
-quick = settings(max_examples=40, derandomize=True, database=None, deadline=None)
+quick = settings(max_examples=40)
 
 processes = st.builds(
     Process,

@@ -11,7 +11,7 @@ WAIVER = '[[waiver]]\nowner = "{}"\nreason = "The packed path leaks state betwee
 OTHERS = WAIVER.format("release-team") * 200
 WESTERN = ["Müller", "Éric", "José", "Søren Åberg", "Öztürk", "éléphant", "5 µs", "€5", "a\xa0b", "\u201cfine\u201d"]
 CHINESE = ["王芳", "张三", "刘洋", "硬件是A2", "昇腾910B的驱动"]
-quick = settings(derandomize=True, deadline=None, max_examples=200, database=None)
+quick = settings(max_examples=200)
 
 
 @pytest.mark.parametrize("around", ["", OTHERS], ids=["short", "long"])

@@ -2,19 +2,17 @@
 
 import importlib.util
 import json
-import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
 import pytest
+from new_python import python
 from node_samples import captures
 
 from ascend_hil.cli import main
 from ascend_hil.doctor import torch_child
 from ascend_hil.node.probe import ascend_traces
 from ascend_hil.node.profile import load_profile
-from ascend_hil.paths import root
 from ascend_hil.simulation import light_node
 
 WORKING_TORCH_NPU = """
@@ -77,7 +75,7 @@ def test_a_machine_without_ascend_is_told_so_without_importing_torch():
     if ascend_traces():
         pytest.skip("this machine has Ascend software")
     program = "import sys; from ascend_hil.cli import main; print(main(['doctor']), 'torch' in sys.modules)"
-    said = subprocess.run([sys.executable, "-c", program], cwd=root(), capture_output=True, text=True).stdout
+    said = python("-c", program).stdout
     assert "no trace of Ascend" in said and said.endswith("1 False\n")
 
 
@@ -118,9 +116,7 @@ def test_cards_that_npu_smi_cannot_reach_are_unavailable_not_absent(doctor_on):
 @pytest.mark.skipif(importlib.util.find_spec("verl") is None, reason="install verl to compare doctor with it")
 @pytest.mark.slow
 def test_the_predicted_weight_path_is_the_one_that_verl_takes(tmp_path):
-    command = [sys.executable, Path(__file__).with_name("verl_weight_paths.py"), tmp_path]
-    answer = subprocess.run(command, cwd=root(), capture_output=True, text=True, timeout=600)
-    assert answer.returncode == 0, answer.stderr
+    answer = python(Path(__file__).with_name("verl_weight_paths.py"), tmp_path)
     predicted, taken = json.loads(answer.stdout.splitlines()[-1])
     assert predicted == taken
     assert set(taken.values()) == {"ipc", "shared-memory", "fails"}

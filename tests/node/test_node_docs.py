@@ -2,10 +2,9 @@
 
 import importlib.util
 import re
-import subprocess
-import sys
 
 import pytest
+from new_python import python
 
 from ascend_hil.node.profile import built_in_profiles, load_profile
 from ascend_hil.paths import root
@@ -33,6 +32,5 @@ def test_the_example_profile_loads(tmp_path):
 @pytest.mark.slow
 def test_the_example_for_another_project_passes_outside_this_one(tmp_path):
     (tmp_path / "test_example.py").write_text(example("python"))
-    command = [sys.executable, "-m", "pytest", "-q", "--disable-plugin-autoload", "-o", f"pythonpath={root()}"]
-    answer = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
+    answer = python("-m", "pytest", "-q", "--disable-plugin-autoload", "-o", f"pythonpath={root()}", cwd=tmp_path)
     assert "2 passed" in answer.stdout, answer.stdout

@@ -8,6 +8,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from folders import write
 
 from ascend_hil.cli import main
 from ascend_hil.errors import HilError
@@ -20,9 +21,7 @@ from mocks.cann.wheel import matching_wheel, release_for
 
 
 def plant(folder, package, version, *files):
-    for name in ("__init__.py", "version.py", *files):
-        (folder / package / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / package / name).write_text(f"__version__ = '{version}'\n")
+    write(folder / package, dict.fromkeys(("__init__.py", "version.py", *files), f"__version__ = '{version}'\n"))
 
 
 @pytest.fixture

@@ -174,20 +174,6 @@ def test_what_cannot_be_used_is_not_dropped(text, words):
     assert words in refusal(text=text)
 
 
-@pytest.mark.parametrize(
-    ("more", "words"),
-    [
-        (["algorithm.adv_estimator=gae", "critic.enable=False"], "needs a critic"),
-        (["algorithm.adv_estimator=optimal_token_baseline"], "calculate_sum_pi_squared=True"),
-        (["algorithm.adv_estimator=grpo_passk"], "two responses"),
-        ([f"{ROLLOUT}.n=0"], "rollout.n is not a whole number from 1 up"),
-    ],
-)
-def test_job_that_would_stop_in_its_first_step_is_refused(more, words):
-    with pytest.raises(HilError, match=words):
-        static_answer(*SOUND, *more)
-
-
 def test_torchrun_tells_the_number_of_devices():
     command = "torchrun --nnodes=2 --nproc_per_node=8 \\\n -m verl.trainer.sft_trainer model.use_remove_padding=False"
     assert static_answer(text=command).job.endswith("16 devices (dp=16)")

@@ -1,6 +1,9 @@
 """A command that starts an entry point of the user's own."""
 
+import functools
+
 import pytest
+from folders import write
 from omegaconf import OmegaConf
 from recipe_samples import ACTOR, SOUND, given_job, job_of, read_job, request_of
 
@@ -23,9 +26,7 @@ algorithm: {filter_groups: {_target_: verl.trainer.config.FilterGroupsConfig, en
 
 @pytest.fixture(autouse=True)
 def package(tmp_path, monkeypatch):
-    (tmp_path / "recipe/mine/config").mkdir(parents=True)
-    (tmp_path / "recipe/mine/main_mine.py").write_text(MAIN)
-    (tmp_path / "recipe/mine/config/mine.yaml").write_text(CONFIG)
+    write(tmp_path / "recipe/mine", {"main_mine.py": MAIN, "config/mine.yaml": CONFIG})
     monkeypatch.chdir(tmp_path)
 
 
@@ -64,9 +65,14 @@ def test_one_without_a_config_is_refused(source, tmp_path):
         job_of(text=command())
 
 
+@functools.cache
+def printed():
+    return OmegaConf.to_yaml(given_job(*SOUND).config)
+
+
 def below(line):
     """As `bash -x SCRIPT --cfg job` prints it."""
-    return f"+ {line} {' '.join(SOUND)} --cfg job\n{OmegaConf.to_yaml(given_job(*SOUND).config)}"
+    return f"+ {line} {' '.join(SOUND)} --cfg job\n{printed()}"
 
 
 @pytest.mark.parametrize(

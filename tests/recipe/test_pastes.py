@@ -27,7 +27,7 @@ COMMAND = " \\\n    ".join([START, *map(shlex.quote, OVERRIDES)])
 CONFIG = composed(CONFIGS, "ppo_trainer", OVERRIDES)
 PRINTED = OmegaConf.to_yaml(CONFIG)
 LOG = "[2026-08-20 10:11:12,345] WARNING: no GPU was found"
-seeded = settings(max_examples=150, derandomize=True, deadline=None, database=None)
+seeded = settings(max_examples=150)
 
 
 def prefixed(prefix, text):

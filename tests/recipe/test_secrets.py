@@ -72,7 +72,7 @@ def all_that_leaves(**source):
     return str(parts)
 
 
-@settings(max_examples=120, derandomize=True, deadline=None, database=None)
+@settings(max_examples=120)
 @given(keys, st.sampled_from(VALUES), st.sampled_from([as_overrides, as_command, as_config]))
 def test_secret_under_any_key_is_in_nothing_that_leaves(key, value, form):
     with patch.dict(os.environ, JUDGE=TEXT):

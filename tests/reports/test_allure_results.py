@@ -2,13 +2,11 @@
 
 import dataclasses
 import json
-import subprocess
-import sys
 
 import pytest
+from new_python import python
 
 from ascend_hil.errors import Cause, Excuse
-from ascend_hil.paths import root
 from ascend_hil.record.model import AttachedFile, Log, Outcome, Step
 from ascend_hil.record.store import load_run
 from ascend_hil.report.allure_results import allure_result, export, reconcile
@@ -54,8 +52,7 @@ def test_a_false_pass_is_corrected_and_missing_results_are_added(tmp_path, outco
 def test_a_real_run_leaves_one_result_for_each_attempt_and_copies_them_to_alluredir(tmp_path):
     selection = ["suites/ipc/test_short_circuit.py", "-m", "a5", "--node=sim", "--repeat=2", "-p", "no:cacheprovider"]
     folders = [f"--run-dir={tmp_path / 'run'}", f"--alluredir={tmp_path / 'copy'}"]
-    done = subprocess.run([sys.executable, "-m", "pytest", *selection, *folders], cwd=root(), capture_output=True)
-    assert done.returncode == 0, done.stdout.decode()
+    python("-m", "pytest", *selection, *folders)
     written, checks = results(tmp_path / "run" / "allure-results"), load_run(tmp_path / "run").checks
     assert sorted((each["fullName"], each["status"]) for each in written) == sorted((c.id, "passed") for c in checks)
     assert len({each["historyId"] for each in results(tmp_path / "copy")}) == len(checks)

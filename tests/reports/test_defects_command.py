@@ -6,6 +6,7 @@ import subprocess
 from dataclasses import replace
 
 import pytest
+from folders import write
 from markdown_it import MarkdownIt
 
 from ascend_hil.cli import defects as command
@@ -102,16 +103,12 @@ def test_an_unknown_id_is_refused_in_one_line(capsys, name, remedy):
 
 @pytest.fixture
 def source(tmp_path):
-    (tmp_path / "site/verl").mkdir(parents=True)
-    (tmp_path / "site/verl/__init__.py").write_text('__version__ = "0.9.1"')
-    (tmp_path / "site" / FILE).write_bytes(SOURCE.encode())
-    return tmp_path / "site" / FILE
+    return write(tmp_path / "site", {"verl/__init__.py": '__version__ = "0.9.1"', FILE: SOURCE}) / FILE
 
 
 @pytest.fixture
 def defects(tmp_path, source, monkeypatch, capsys):
-    (tmp_path / "suites/defects").mkdir(parents=True)
-    (tmp_path / "suites/defects/leak.py").write_bytes(SCRIPT.encode())
+    write(tmp_path, {"suites/defects/leak.py": SCRIPT})
     monkeypatch.setattr(command, "root", lambda: tmp_path)
     monkeypatch.setattr(command, "load_defects", lambda _: (BARE, OLD, STOP, LEAK))
     monkeypatch.setattr(command, "describe_subjects", lambda path: (describe("verl", path),))

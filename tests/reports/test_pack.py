@@ -236,7 +236,7 @@ ARGUMENTS_WITH_A_SECRET = [
 ]
 
 
-@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@settings(max_examples=200)
 @given(st.lists(st.sampled_from(KNOWN_ARGUMENTS + ARGUMENTS_WITH_A_SECRET), max_size=6))
 def test_only_the_values_of_known_options_are_kept(groups):
     kept = list(harmless_arguments(word.replace("@", SECRET) for group in groups for word in group))

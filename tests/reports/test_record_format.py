@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from markupsafe import escape
 
@@ -167,7 +167,6 @@ def test_any_value_in_any_place_is_refused_or_can_be_shown(value):
         holder[key] = original
 
 
-@settings(derandomize=True, deadline=None, database=None)
 @given(st.integers(0, len(TEXT.rstrip()) - 1))
 def test_a_record_cut_anywhere_is_refused(length):
     with pytest.raises(HilError, match=r"is empty|is cut off"):

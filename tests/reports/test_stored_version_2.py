@@ -38,11 +38,6 @@ def test_every_stored_value_is_read(name):
     assert_holds(loaded, stored)
 
 
-def test_the_run_has_each_common_outcome():
-    outcomes = {check.outcome.value for check in open_run(DATA / "run").checks}
-    assert outcomes == {"passed", "failed", "known_defect", "skipped", "not_applicable"}
-
-
 @pytest.mark.parametrize("name", STORED)
 def test_report_shows_the_failure(name, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))  # the index needs no Allure

@@ -7,12 +7,12 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from new_python import assert_passes_on_a2
 
-from ascend_hil.node.profile import load_profile
 from ascend_hil.paths import root
 from ascend_hil.record.model import Outcome
 from ascend_hil.record.store import load_run
-from ascend_hil.simulation import runnable_vllm, simulated_environment
+from ascend_hil.simulation import runnable_vllm
 from tools.copies import copy_with, installed_file
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not runnable_vllm([]), reason="needs the real vLLM")]
@@ -21,11 +21,7 @@ RECEIVING = "receiver.receive_weights(on_bucket_received=on_bucket_received)"
 
 
 def test_the_simulated_parts_are_as_the_real_ones(tmp_path):
-    environment = os.environ | simulated_environment(load_profile("a2"), tmp_path, os.environ)
-    options = ["-q", "--noconftest", "-p", "no:cacheprovider", "-c", os.devnull]
-    command = [sys.executable, "-m", "pytest", *options, Path(__file__).with_name("vllm_ascend_parts.py")]
-    done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert_passes_on_a2(Path(__file__).with_name("vllm_ascend_parts.py"), tmp_path)
 
 
 @pytest.mark.parametrize(

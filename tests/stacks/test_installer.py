@@ -6,6 +6,7 @@ import time
 
 import pytest
 from folders import commit, git, unpack, write
+from new_python import python
 
 from ascend_hil.errors import HilError
 from ascend_hil.paths import root
@@ -198,8 +199,6 @@ def test_only_one_exact_release_can_be_unpacked(text):
 
 
 def test_the_command_needs_no_package_and_refuses_an_unknown_stack_first(tmp_path):
-    command = [sys.executable, "-S", "-m", "tools.install", "--venv", tmp_path / "venv", "--stack", "nope"]
-    done = subprocess.run(command, cwd=root(), capture_output=True, text=True)
-    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
-    assert "Choose one of: current, pinned" in done.stderr
+    done = python("-S", "-m", "tools.install", "--venv", tmp_path / "venv", "--stack", "nope", status=1)
+    assert done.stderr.count("\n") == 1 and "Choose one of: current, pinned" in done.stderr
     assert not (tmp_path / "venv").exists()

@@ -1,8 +1,6 @@
 """Only a release older than a feature is excused for lacking it."""
 
 import shutil
-import subprocess
-import sys
 from collections import Counter
 from dataclasses import make_dataclass
 
@@ -10,11 +8,10 @@ import pytest
 from folders import write
 
 from ascend_hil.errors import ApiMoved, Cause, NotApplicable
-from ascend_hil.paths import root
 from ascend_hil.record.model import Outcome
-from ascend_hil.record.store import load_run
 from ascend_hil.subjects.features import DELTA_SYNC, missing_in
 from ascend_hil.subjects.packages import locate
+from tools.runs import run_checks
 
 ONE_STEP = "test_one_step_matches_plain_transformers"
 
@@ -59,11 +56,8 @@ def test_each_rename_in_verl_is_one_error(tmp_path):
         "suites/transfer/test_delta.py",
         f"suites/fsdp/test_training.py::{ONE_STEP}",
     ]
-    command = [sys.executable, "-m", "pytest", "--node=sim", "-m", "a5", "-p", "no:cacheprovider"]
-    command += [f"--verl={tmp_path}", f"--run-dir={tmp_path / 'run'}", *checks]
-    done = subprocess.run(command, cwd=root(), capture_output=True, text=True)
-    run = load_run(tmp_path / "run")
-    assert done.returncode == 1, done.stdout
-    assert Outcome.NOT_APPLICABLE not in {check.outcome for check in run.checks}
-    errors = Counter((check.area, check.raised.kind) for check in run.checks if check.outcome is Outcome.ERROR)
-    assert errors == {(area, "ApiMoved"): 1 for area in ("identity", "transfer", "fsdp")}, done.stdout
+    done = run_checks(["-m", "a5", f"--verl={tmp_path}", *checks])
+    assert done.status == 1, done.output
+    assert Outcome.NOT_APPLICABLE not in {check.outcome for check in done.run.checks}
+    errors = Counter((check.area, check.raised.kind) for check in done.run.checks if check.outcome is Outcome.ERROR)
+    assert errors == {(area, "ApiMoved"): 1 for area in ("identity", "transfer", "fsdp")}, done.output

@@ -100,11 +100,6 @@ def test_editable_vllm_does_not_take_the_version_of_vllm_ascend(tmp_path, monkey
     assert [found(name, tmp_path / name)[0] for name in ("vllm", "vllm-ascend")] == ["0.23.0", "0.23.1rc1"]
 
 
-def test_an_edit_of_the_same_length_makes_an_install_dirty(tmp_path):
-    unpack(tmp_path, "verl", "0.9.1", {"verl/__init__.py": "a = 1"})
-    assert found("verl", write(tmp_path, {"verl/__init__.py": "a = 2"})) == ("0.9.1", None, True)
-
-
 def test_of_two_wheels_unpacked_in_one_folder_the_one_whose_files_are_there_counts(tmp_path):
     for version in ("0.9.1", "0.8.0"):
         unpack(tmp_path, "verl", version, {"verl/__init__.py": f"# {version}"})

@@ -1,11 +1,10 @@
 """`doctor` and the checks agree on which areas an environment cannot run, and say what to install."""
 
 import json
-import subprocess
-import sys
 from collections import defaultdict
 
 import pytest
+from new_python import python
 
 from ascend_hil.errors import NotCovered
 from ascend_hil.paths import root
@@ -34,8 +33,7 @@ def test_the_table_names_exactly_the_areas_whose_checks_ask(tmp_path):
     (tmp_path / "uses.py").write_text(PLUGIN)
     options = ["--collect-only", "-qq", "--node=sim", "--level=full", "-p", "no:cacheprovider", "-p", "uses"]
     program = f"import sys, pytest; sys.path.append({str(tmp_path)!r}); sys.exit(pytest.main())"
-    done = subprocess.run([sys.executable, "-c", program, *options], cwd=root(), capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    done = python("-c", program, *options)
     checks = defaultdict(list)
     for line in done.stdout.splitlines():
         if line.startswith("USES "):

@@ -1,18 +1,14 @@
 """The real suites on a transformers that has no Qwen3.5, as verl's guide for A5 installs."""
 
-import os
-import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
 import pytest
 from folders import write
 
-from ascend_hil.paths import root
 from ascend_hil.record.model import Fault, Outcome
-from ascend_hil.record.store import load_run
 from ascend_hil.subjects.packages import locate
+from tools.runs import run_checks
 
 NEED_THE_MODEL = ("fsdp", "megatron", "transfer/test_loop.py", "stack/test_transformers.py")
 
@@ -33,10 +29,8 @@ def run_suites(tmp_path):
     link_all_but(locate("transformers", []), site / "transformers", Path("models"), "qwen3_5*")
 
     def run(*arguments):
-        command = [sys.executable, "-m", "pytest", "--node=sim", "-m", "a5", f"--run-dir={tmp_path / 'run'}"]
-        command += ["-p", "no:cacheprovider", *arguments, *(f"suites/{each}" for each in NEED_THE_MODEL)]
-        done = subprocess.run(command, cwd=root(), env=os.environ | {"PYTHONPATH": str(site)}, capture_output=True)
-        return done.returncode, load_run(tmp_path / "run").checks
+        done = run_checks(["-m", "a5", *arguments, *(f"suites/{each}" for each in NEED_THE_MODEL)], [site])
+        return done.status, done.run.checks
 
     return run
 

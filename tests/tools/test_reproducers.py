@@ -1,10 +1,9 @@
 """The scripts that go to upstream with a report, and the tool that runs them."""
 
 import ast
-import subprocess
-import sys
 
 import pytest
+from new_python import python
 
 from ascend_hil.defects import load_defects
 from ascend_hil.defects.loading import reproducer_of
@@ -82,5 +81,5 @@ def test_only_a_complaint_or_the_predicted_exception_shows_a_defect(tmp_path):
         entry = ENTRY.format(id=name, versions="<0.1" if name == "old" else ">=0.1")
         (tmp_path / "defects" / f"{name}.toml").write_text(entry)
         (tmp_path / "defects" / f"{name}.py").write_text(source)
-    done = subprocess.run([sys.executable, "-c", RUN, tmp_path], cwd=root(), capture_output=True, text=True, check=True)
+    done = python("-c", RUN, tmp_path)
     assert dict(map(str.split, done.stdout.splitlines())) == {name: answer for name, (_, answer) in scripts.items()}

@@ -1,6 +1,7 @@
 """GitHub's workflows, as far as they can be run without GitHub. The hardware runs here are invented."""
 
 import dataclasses
+import functools
 import json
 import os
 import re
@@ -35,7 +36,8 @@ def arguments_of(command, **variables):
     return subprocess.check_output(["bash", "-c", script], env=os.environ | variables, text=True).splitlines()
 
 
-def healthy_run(generation, lacking):
+@functools.cache
+def healthy_run(generation, *lacking):
     """All that the workflow selects, with every open defect, on an image that matches no stack."""
     [level] = [each.partition("=")[2] for each in arguments_of("run") if each.startswith("--level=")]
     run = full_size_run(nodes=(node(generation, simulated=False),))
@@ -69,7 +71,7 @@ def gate(tmp_path, monkeypatch):
     [("a2", ["slime", "mooncake", "fla"]), ("a3", []), ("a5", ["slime", "mooncake", "fla", "megatron-bridge"])],
 )
 def test_a_healthy_node_turns_the_hardware_workflow_green(gate, generation, lacking):
-    run = healthy_run(generation, lacking)
+    run = healthy_run(generation, *lacking)
     assert any(check.outcome is Outcome.KNOWN_DEFECT for check in run.checks)
     assert gate(run) == 0
 
@@ -78,11 +80,11 @@ def test_a_healthy_node_turns_the_hardware_workflow_green(gate, generation, lack
     ("check", "outcome"), [("fsdp/test_training", Outcome.FAILED), ("test_pins", Outcome.FAILED), ("megatron/", None)]
 )
 def test_a_failure_or_a_gap_turns_it_red(gate, check, outcome):
-    assert gate(with_result(healthy_run("a5", []), check, outcome)) == 1
+    assert gate(with_result(healthy_run("a5"), check, outcome)) == 1
 
 
 def test_a_simulated_node_turns_it_red(gate):
-    assert gate(dataclasses.replace(healthy_run("a5", []), nodes=(node("a5"),))) == 1
+    assert gate(dataclasses.replace(healthy_run("a5"), nodes=(node("a5"),))) == 1
 
 
 def test_its_policy_requires_each_new_area():

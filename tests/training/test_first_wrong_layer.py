@@ -92,14 +92,14 @@ def test_message_begins_with_the_layer_and_its_token():
     assert rest == measure.breaches()
 
 
-@settings(derandomize=True, deadline=None, max_examples=20)
+@settings(max_examples=20)
 @given(part=st.sampled_from(HIDDEN), seed=st.integers(0, 99), factor=st.sampled_from([1.001, -1, 0, np.nan]))
 def test_first_wrong_output_is_named_in_any_layout(part, seed, factor):
     trace = spoil(made_up(1e-6), "values", HIDDEN[part:], factor)
     assert named(trace, seed) == f"forward: {PARTS.name(part)}"
 
 
-@settings(derandomize=True, deadline=None, max_examples=20)
+@settings(max_examples=20)
 @given(part=st.sampled_from(range(1, PARTS.head + 1)), seed=st.integers(0, 99))
 def test_wrong_gradient_of_an_input_is_blamed_on_the_part_that_computes_it(part, seed):
     trace = spoil_weight_gradients(spoil(made_up(1e-6), "gradients", HIDDEN[:part]), range(part))

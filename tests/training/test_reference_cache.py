@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
+from folders import write
 
 from ascend_hil.models.tiny import MOE
 from ascend_hil.subjects.lookup import Subjects
@@ -34,10 +35,7 @@ class CountingRanks:
 @pytest.fixture
 def site(tmp_path, monkeypatch):
     monkeypatch.setenv("ASCEND_HIL_CACHE", str(tmp_path / "cache"))
-    for name in SOURCES:
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text("")
-    return tmp_path
+    return write(tmp_path, dict.fromkeys(SOURCES, ""))
 
 
 def launches_for(site, *specs):

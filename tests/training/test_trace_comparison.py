@@ -178,7 +178,7 @@ def test_ranks_may_each_bring_their_own_sequences():
     assert breaches([first, second]) == []
 
 
-@settings(derandomize=True, deadline=None, max_examples=30)
+@settings(max_examples=30)
 @given(size=st.integers(KEPT_WHOLE + 1, 4 * KEPT_WHOLE), data=st.data())
 def test_digest_of_a_large_tensor_sees_any_one_element(size, data):
     values = np.random.RandomState(size).normal(size=size).astype(np.float32)

@@ -24,7 +24,7 @@ from ascend_hil.integrity import (
     verify,
 )
 
-quick = settings(derandomize=True, deadline=None, max_examples=60, database=None)
+quick = settings(max_examples=60)
 
 
 def weight(seed, dtype="bfloat16", shape=(64, 32)):

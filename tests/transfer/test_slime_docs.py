@@ -7,7 +7,7 @@ from ascend_hil.subjects.slime_docs import advice_in, advice_in_checkout
 
 MODE, TRANSPORT = "--update-weight-mode", "--update-weight-transport"
 STALE = ("delta", "nccl")
-quick = settings(derandomize=True, deadline=None, max_examples=200, database=None)
+quick = settings(max_examples=200)
 
 
 def pairs(text, page="page.md"):
