@@ -5,6 +5,10 @@ import hashlib
 import subprocess
 
 _GIT = ("git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false")
+STRAY_PLUGIN = {
+    "stray-1.dist-info/METADATA": "Name: stray\nVersion: 1\n",
+    "stray-1.dist-info/entry_points.txt": "[pytest11]\nstray = stray\n",
+}
 
 
 def write(folder, files):

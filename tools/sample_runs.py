@@ -29,6 +29,7 @@ from ascend_hil.record.store import save_run
 
 SOC_NAMES = {"a2": "Ascend910B3", "a3": "Ascend910_9392", "a5": "Ascend950DT_9582"}
 VERL = Subject("verl", "0.9.1", "/src/verl", commit="1" * 40, dirty=False)
+STAND_IN = Subject("transformers", "5.4.0", "/site", stand_in_for="c" * 40)
 SILENT = Defect("leak", "Packed sequences leak into each other", "silent", True, "Turn packing off.", "verl 9.9")
 CRASH = Defect("crash", "An empty bucket raises", "crash", True, "Send one tensor.", link="https://example.org/1")
 _TESTS = (

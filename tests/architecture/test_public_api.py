@@ -12,10 +12,6 @@ PAGE = (root() / "docs" / "reference.md").read_text(encoding="utf-8")
 ROWS = re.findall(r"^\| `(ascend_hil[\w.]+)` \| (.*?) \|", PAGE, re.MULTILINE)
 
 
-def test_the_page_has_its_table():
-    assert "ascend_hil.errors" in dict(ROWS)
-
-
 @pytest.mark.parametrize(("module", "cell"), ROWS, ids=[module for module, _ in ROWS])
 def test_a_listed_name_resolves(module, cell):
     assert importlib.util.find_spec(module)

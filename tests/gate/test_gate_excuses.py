@@ -14,11 +14,10 @@ from ascend_hil.gate.waivers import Waiver
 from ascend_hil.record.model import Outcome, Subject
 from ascend_hil.record.store import format_run, parse_run
 from tools.must_pass import LIST
-from tools.sample_runs import VERL, simulated_run, with_result
+from tools.sample_runs import STAND_IN, VERL, simulated_run, with_result
 
 CI = dataclasses.replace(load_policy("ci"), generations=("a5",))
 ENTRIES = [entry for entry in load_must_pass(LIST) if CI.requires(entry)]
-STAND_IN = Subject("transformers", "5.4.0", "/site", stand_in_for="c" * 40)
 RUN = simulated_run(ENTRIES, subjects=(VERL, STAND_IN))
 PASS, LITTLE = "pass", "too little evidence"
 NOT_APPLICABLE, NOT_COVERED = Outcome.NOT_APPLICABLE, Outcome.NOT_COVERED

@@ -14,8 +14,8 @@ from ascend_hil.gate.consistency import remaining
 from ascend_hil.gate.decide import decide
 from ascend_hil.gate.policy import Rule, load_policy
 from ascend_hil.gate.waivers import Waiver
-from ascend_hil.record.model import FAILURES, NOT_JUDGED, Outcome, Subject
-from tools.sample_runs import ENTRIES, VERL, lab_run, simulated_run, with_checks, with_result
+from ascend_hil.record.model import FAILURES, NOT_JUDGED, Outcome
+from tools.sample_runs import ENTRIES, STAND_IN, VERL, lab_run, simulated_run, with_checks, with_result
 
 NOW = time.time()
 A5 = [entry for entry in ENTRIES if entry.generation == "a5"]
@@ -23,7 +23,6 @@ BUILT_IN = [dataclasses.replace(load_policy(name), generations=("a5",)) for name
 SCOPES = [{"defect": "leak"}, {"checks": ("*",), "error": "known"}, {"checks": ("*fsdp*",), "missing": True}]
 WAIVERS = [Waiver("reason", "link", "owner", date.max, ("a5",), **scope) for scope in SCOPES]
 AGAINST = FAILURES | {Outcome.KNOWN_DEFECT}
-STAND_IN = Subject("transformers", "5.4.0", "/site", stand_in_for="c" * 40)
 EXCUSES = [
     Excuse(cause, subject, "a feature", since)
     for cause in Cause

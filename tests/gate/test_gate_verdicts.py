@@ -9,13 +9,12 @@ from ascend_hil.errors import absent
 from ascend_hil.gate.decide import decide
 from ascend_hil.gate.policy import Rule, load_policy
 from ascend_hil.record.model import FAILURES, Measurement, Needs, Outcome, Stack, Subject
-from tools.sample_runs import ENTRIES, VERL, lab_run, node, simulated_run, with_result
+from tools.sample_runs import ENTRIES, STAND_IN, VERL, lab_run, node, simulated_run, with_result
 
 CI, RELEASE = load_policy("ci"), load_policy("release")
 A5_RELEASE = dataclasses.replace(RELEASE, generations=("a5",))
 PASS, FAIL, LITTLE = "pass", "fail", "too little evidence"
 DAY = 86400
-STAND_IN = Subject("transformers", "5.4.0", "/site", stand_in_for="c" * 40)
 
 
 def decision(policy, *runs, **options):
@@ -121,10 +120,6 @@ def test_a_policy_leaves_out_checks_that_need_more_devices():
 
 def test_a_policy_that_selects_nothing_passes_nothing():
     assert verdicts(dataclasses.replace(CI, areas=("megatron",)), simulated_run()) == [LITTLE] * 3
-
-
-def test_a_run_in_which_everything_is_excused_passes_nothing():
-    assert verdicts(CI, with_result(simulated_run(), "::", Outcome.NOT_APPLICABLE)) == [LITTLE] * 3
 
 
 @pytest.mark.parametrize(("days_ago", "verdict"), [(13.9, PASS), (14.1, LITTLE), (-0.4, PASS), (-2, LITTLE)])

@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from folders import STRAY_PLUGIN, write
 from new_python import python
 
 from ascend_hil.paths import root
@@ -34,11 +35,7 @@ def stray():
 
 @pytest.fixture(scope="module")
 def image(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("image")
-    (folder / "stray-1.dist-info").mkdir()
-    (folder / "stray-1.dist-info" / "METADATA").write_text("Name: stray\nVersion: 1\n")
-    (folder / "stray-1.dist-info" / "entry_points.txt").write_text("[pytest11]\nstray = stray\n")
-    (folder / "stray.py").write_text(STRAY)
+    folder = write(tmp_path_factory.mktemp("image"), STRAY_PLUGIN | {"stray.py": STRAY})
     for absent in ("allure", "allure_commons", "allure_pytest"):
         (folder / f"{absent}.py").write_text(f"raise ModuleNotFoundError('No module named {absent}')")
     wheels = [unpacked_wheel(*parse_release(release), root() / ".tools") for release in PINNED]

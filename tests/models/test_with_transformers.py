@@ -1,7 +1,11 @@
-"""What we derive from a config.json, against the models that transformers builds from it."""
+"""What we derive from a config.json, and our reference, on the models that transformers builds."""
+
+from pathlib import Path
 
 import pytest
 from new_python import python
+
+pytestmark = pytest.mark.slow
 
 _COMPARES_ROWS = """
 from ascend_hil.models import toy_maker
@@ -17,7 +21,6 @@ for name, info in known.items():
 """
 
 
-@pytest.mark.slow
 def test_rows_of_each_published_model_are_those_that_transformers_builds():
     python("-c", _COMPARES_ROWS)
 
@@ -42,6 +45,9 @@ for kind in ("falcon_h1", "stablelm"):
 """
 
 
-@pytest.mark.slow
 def test_toy_is_made_and_the_reference_runs_it_in_bf16(tmp_path):
     python("-c", _RUNS_UNNAMED_FAMILIES, tmp_path)
+
+
+def test_reference_follows_an_engine_at_a_near_tie_and_nowhere_else():
+    python("-c", Path(__file__).with_name("near_ties_program.py").read_text())

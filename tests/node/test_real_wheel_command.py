@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from folders import write
+from new_python import python
 
 from ascend_hil.cli import main
 from ascend_hil.errors import HilError
@@ -113,15 +114,12 @@ def test_a_command_that_is_killed_in_a_collective_leaves_nothing(wheel, tmp_path
 
 @pytest.mark.slow
 def test_it_runs_from_the_installed_package_and_its_record_says_simulated(wheel, tmp_path):
-    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=root(), check=True)
+    python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as archive:
         archive.extractall(tmp_path / "site")
-    hil = [sys.executable, "-m", "ascend_hil"]
-    check = [*hil, "run", "-m", "a5", "-k", "rms_norm-float32", "--spawn", "-n0", "--run-dir=run"]
-    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    command = [*hil, "sim", "a5", "--real-torch-npu", "--", *check]
-    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    sim = ["-m", "ascend_hil", "sim", "a5", "--real-torch-npu", "--", sys.executable]
+    check = ["-m", "ascend_hil", "run", "-m", "a5", "-k", "rms_norm-float32", "--spawn", "-n0", "--run-dir=run"]
+    done = python(*sim, *check, cwd=tmp_path, PYTHONPATH=str(tmp_path / "site"))
     assert f"rootdir: {tmp_path}/site/ascend_hil/_root" in done.stdout
     run = load_run(tmp_path / "run")
     (node,), (torch_npu,) = run.nodes, [each for each in run.subjects if each.name == "torch-npu"]

@@ -1,6 +1,7 @@
 """Each line of the input is used or refused, names are held to verl's own, and oversized input is refused unread."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -96,12 +97,17 @@ def test_setting_is_used(text):
             f"Error executing job with overrides: {SOUND}\nError executing job with overrides: {SOUND[1:]}",
             "2 different",
         ),
+        (f"{COMMAND} --config-dir=/mine", "--config-dir names config files"),
+        (f"{COMMAND} > log.txt 2>&1 ${{MORE}}", "comes after the < or >"),
+        (f"{COMMAND}\n{START} --config-name=mine", "2 different commands"),
+        (json.dumps({"overrides": SOUND, "env_vars": {"A": "1"}}), "in no section"),
+        (json.dumps({"overrides": SOUND, "algoritm": {"gamma": 0.5}}), "in no section"),
+        (f"{COMMAND} trainer.resume_mode=none", "does not know the value of trainer.resume_mode"),
     ],
     ids=lambda each: each[-40:],
 )
-def test_line_that_is_not_used_is_refused(text, words):
-    with pytest.raises(HilError, match=words):
-        job_of(text=text)
+def test_what_is_not_used_is_refused(text, words):
+    assert re.search(words, refusal(text=text))
 
 
 def test_skipped_lines_of_a_script_are_counted():
@@ -156,22 +162,6 @@ def test_variables_are_held_to_doctors_table(text, is_harmed):
 )
 def test_variable_has_its_last_value_unless_a_branch_decides(script, variables):
     assert read_paste(f"{script}\n{COMMAND}").variables == variables
-
-
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        (f"{COMMAND} --config-dir=/mine", "--config-dir names config files"),
-        (f"{COMMAND} > log.txt 2>&1 ${{MORE}}", "comes after the < or >"),
-        (f"{COMMAND}\n{START} --config-name=mine", "2 different commands"),
-        (json.dumps({"overrides": SOUND, "env_vars": {"A": "1"}}), "in no section"),
-        (json.dumps({"overrides": SOUND, "algoritm": {"gamma": 0.5}}), "in no section"),
-        (f"{COMMAND} trainer.resume_mode=none", "does not know the value of trainer.resume_mode"),
-    ],
-    ids=lambda each: each[-30:],
-)
-def test_what_cannot_be_used_is_not_dropped(text, words):
-    assert words in refusal(text=text)
 
 
 def test_torchrun_tells_the_number_of_devices():

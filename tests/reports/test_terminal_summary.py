@@ -6,7 +6,7 @@ from pathlib import Path
 from ascend_hil.record.model import Outcome, Stack, Subject
 from ascend_hil.report.terminal import summary_lines
 from ascend_hil.subjects.packages import MODULES
-from tools.sample_runs import full_size_run, lab_run, simulated_run, with_result
+from tools.sample_runs import STAND_IN, VERL, full_size_run, lab_run, simulated_run, with_result
 
 AROUND_IT = 4  # the section's title, the report's path, and pytest's last line with the empty one before it
 
@@ -46,8 +46,7 @@ def test_known_defects_are_counted_and_a_command_shows_their_workarounds():
 
 
 def test_verl_stand_ins_and_defects_that_are_gone_are_named():
-    run = simulated_run()
-    run.subjects += (Subject("transformers", "5.4.0", "/site", stand_in_for="c" * 40),)
+    run = simulated_run(subjects=(VERL, STAND_IN))
     lines = summary(with_result(run, "step[a5]", Outcome.PASSED, no_longer_reproduces=("leak",)))
     assert "verl 0.9.1, commit 111111111111 at /src/verl" in lines
     assert "transformers 5.4.0, stand-in for cccccccccccc" in lines

@@ -1,17 +1,14 @@
 """The two ends of ascend_hil.integrity.verl_job: around a small loader, and inside verl and the real vLLM."""
 
 import json
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 import torch
+from new_python import python
 
 from ascend_hil.integrity.verl_job import Receiving, ReceivingAdapter, ReceivingWeights, Sending
-from ascend_hil.paths import root
 from ascend_hil.simulation import runnable_vllm
 
 WEIGHTS = {
@@ -153,7 +150,6 @@ def test_in_the_real_vllm_a_healthy_sync_passes_and_each_fault_stops_it(tmp_path
     if case == "lora-adapter":  # A5 has no kernels for adapters
         check = check.replace("engine_sleeps_as_configured[a5", "log_probs_are_those_of_transformers[a3")
     options = ["--node=sim", "--level=full", "-p", "no:cacheprovider", f"--run-dir={tmp_path / 'run'}"]
-    command = [sys.executable, "-m", "pytest", *options]
     with tempfile.TemporaryDirectory(prefix="hil-") as scratch:  # short, for the sockets
         variables = {
             "VERL_USE_EXTERNAL_MODULES": "ascend_hil.integrity.verl_job,sync_faults",
@@ -161,8 +157,7 @@ def test_in_the_real_vllm_a_healthy_sync_passes_and_each_fault_stops_it(tmp_path
             "SYNC_FAULTS": str(tmp_path),
             "TMPDIR": scratch,
         }
-        done = subprocess.run([*command, check], cwd=root(), env=os.environ | variables, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+        python("-m", "pytest", *options, check, **variables)
     reports = [json.loads(path.read_text()) for path in tmp_path.glob("*.json")]
     assert len(reports) == ranks + (case == "lora-adapter")  # which also syncs its base
     for stopped in reports:

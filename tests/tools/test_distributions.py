@@ -8,6 +8,7 @@ import tarfile
 import zipfile
 
 import pytest
+from folders import STRAY_PLUGIN, write
 
 from ascend_hil.paths import root
 from ascend_hil.record.model import Outcome
@@ -49,10 +50,7 @@ def test_the_lab_archive_runs_its_own_pytest_and_no_other_plugin(tmp_path):
     with tarfile.open(build(PYTHON, platform.machine(), tmp_path / "lab")) as archive:
         archive.extractall(tmp_path / "lab", filter="data")
     [unpacked] = (tmp_path / "lab").glob("ascend-hil-*/")
-    image = tmp_path / "image"
-    (image / "stray-1.dist-info").mkdir(parents=True)
-    (image / "stray-1.dist-info" / "METADATA").write_text("Name: stray\nVersion: 1\n")
-    (image / "stray-1.dist-info" / "entry_points.txt").write_text("[pytest11]\nstray = stray\n")
+    image = write(tmp_path / "image", STRAY_PLUGIN)
     for module in ("stray", "pytest"):
         (image / f"{module}.py").write_text(f"raise SystemExit('the {module} of the image was imported')")
 
