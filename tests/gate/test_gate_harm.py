@@ -68,7 +68,7 @@ def test_what_nobody_meets_blocks_no_release_but_no_change_may_bring_it_in(defec
 def test_a_latent_defect_is_not_said_to_change_results():
     run = showing(LATENT)
     assert gate_answer([run], decision(run)).ruling.but == ""
-    assert "0 of them can silently" in "".join(summary_lines(run))
+    assert "0 can silently" in "".join(summary_lines(run))
     assert "silently" not in as_text("", decision_document(decision(run), [run]), whole=True)
 
 
