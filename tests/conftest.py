@@ -1,6 +1,7 @@
 import functools
 import gc
 import importlib
+import os
 import sys
 import sysconfig
 from types import ModuleType
@@ -14,12 +15,14 @@ from ascend_hil.subjects.provenance import Install
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
+# Its idle threads spin through a seventh of the start of each Python that imports numpy.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Configs and records are many small objects. Collecting garbage at Python's own pace takes half of their tests.
+gc.set_threshold(200_000)
 
 
 def pytest_collection_finish():
-    """Configs and records are many small objects. Collecting garbage at Python's own pace takes half of their tests."""
     gc.freeze()
-    gc.set_threshold(200_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

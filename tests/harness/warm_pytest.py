@@ -37,7 +37,10 @@ def warm_up():
     load_profile("a5")
     load_defects(root() / "suites")
     known_stacks()
+    # `-p NAME` would read the metadata of every package. Workers, and runs with `before`, still do.
+    pytest.PytestPluginManager.load_setuptools_entrypoints = lambda *_, **__: 0
     gc.freeze()
+    gc.set_threshold(200_000)
 
 
 def start(arguments, folder, environment, output, on):
