@@ -68,7 +68,7 @@ def test_what_nobody_meets_blocks_no_release_but_no_change_may_bring_it_in(defec
 def test_a_latent_defect_is_not_said_to_change_results():
     run = showing(LATENT)
     assert gate_answer([run], decision(run)).ruling.but == ""
-    assert "0 of them can silently" in "".join(summary_lines(run))
+    assert "0 can silently" in "".join(summary_lines(run))
     assert "silently" not in as_text("", decision_document(decision(run), [run]), whole=True)
 
 
@@ -145,7 +145,7 @@ def can_meet(known, trigger):
     return any(all(world[each[-1]] != each.startswith("not") for each in trigger.when) for world in worlds)
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@settings(max_examples=150)
 @given(st.lists(triggers, max_size=2), st.sampled_from([*Exposure, None]), jobs)
 def test_yes_means_that_no_recipe_can_meet_it_and_another_recipe_never_helps(ways, exposure, given_jobs):
     run = showing(replace(SILENT, exposure=exposure, triggers=tuple(ways)))

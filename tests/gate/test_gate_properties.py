@@ -14,8 +14,8 @@ from ascend_hil.gate.consistency import remaining
 from ascend_hil.gate.decide import decide
 from ascend_hil.gate.policy import Rule, load_policy
 from ascend_hil.gate.waivers import Waiver
-from ascend_hil.record.model import FAILURES, NOT_JUDGED, Outcome, Subject
-from tools.sample_runs import ENTRIES, VERL, lab_run, simulated_run, with_checks, with_result
+from ascend_hil.record.model import FAILURES, NOT_JUDGED, Outcome
+from tools.sample_runs import ENTRIES, STAND_IN, VERL, lab_run, simulated_run, with_checks, with_result
 
 NOW = time.time()
 A5 = [entry for entry in ENTRIES if entry.generation == "a5"]
@@ -23,41 +23,42 @@ BUILT_IN = [dataclasses.replace(load_policy(name), generations=("a5",)) for name
 SCOPES = [{"defect": "leak"}, {"checks": ("*",), "error": "known"}, {"checks": ("*fsdp*",), "missing": True}]
 WAIVERS = [Waiver("reason", "link", "owner", date.max, ("a5",), **scope) for scope in SCOPES]
 AGAINST = FAILURES | {Outcome.KNOWN_DEFECT}
-STAND_IN = Subject("transformers", "5.4.0", "/site", stand_in_for="c" * 40)
 EXCUSES = [
     Excuse(cause, subject, "a feature", since)
     for cause in Cause
     for subject, since in (("verl", "0.8.0"), ("verl", "9.0"), ("slime", None), ("transformers", None))
 ]
-seeded = settings(max_examples=200, derandomize=True, deadline=None, database=None)
+seeded = settings(max_examples=200)
+RESULTS = st.builds(
+    dict,
+    outcome=st.sampled_from(Outcome),
+    message=st.sampled_from(["known", "new"]),
+    defect=st.sampled_from(["leak", "crash", None]),
+    excuse=st.sampled_from(EXCUSES),
+)
 
 
-@st.composite
-def runs(draw):
-    """Mostly sound, or no verdict would ever be a pass."""
-    run = lab_run("a5") if draw(st.booleans()) else simulated_run(A5)
-    for index in draw(st.sets(st.integers(0, len(A5) - 1), max_size=2)):
-        run.checks[index] = dataclasses.replace(
-            run.checks[index],
-            outcome=draw(st.sampled_from(Outcome)),
-            message=draw(st.sampled_from(["known", "new"])),
-            defect=draw(st.sampled_from(["leak", "crash", None])),
-            excuse=draw(st.sampled_from(EXCUSES)),
-        )
-    run.subjects = draw(st.sampled_from([(VERL,), (VERL,), (VERL, STAND_IN)]))
-    run.started = NOW - 86400 * draw(st.sampled_from([1, 2, 3, 4, 30]))
-    run.complete = draw(st.sampled_from([True, True, True, False]))
-    return run
+def run_of(sound, results, days, **changes):
+    checks = [dataclasses.replace(check, **results.get(index, {})) for index, check in enumerate(sound.checks)]
+    return dataclasses.replace(sound, checks=checks, started=NOW - 86400 * days, **changes)
 
 
-@st.composite
-def policies(draw, waivers=WAIVERS):
-    chosen = tuple(draw(st.lists(st.sampled_from(waivers), unique=True)))
-    rule = draw(st.sampled_from(Rule))
-    return dataclasses.replace(draw(st.sampled_from(BUILT_IN)), pass_after_failure=rule, waiver=chosen)
+def policies(waivers=WAIVERS):
+    chosen = st.lists(st.sampled_from(waivers), unique=True).map(tuple)
+    rule = st.sampled_from(Rule)
+    return st.builds(dataclasses.replace, st.sampled_from(BUILT_IN), pass_after_failure=rule, waiver=chosen)
 
 
-evidence = st.lists(runs(), min_size=1, max_size=3)
+# Mostly sound, or no verdict would ever be a pass.
+runs = st.builds(
+    run_of,
+    st.sampled_from([simulated_run(A5), lab_run("a5")]),
+    st.dictionaries(st.integers(0, len(A5) - 1), RESULTS, max_size=2),
+    days=st.sampled_from([1, 2, 3, 4, 30]),
+    subjects=st.sampled_from([(VERL,), (VERL,), (VERL, STAND_IN)]),
+    complete=st.sampled_from([True, True, True, False]),
+)
+evidence = st.lists(runs, min_size=1, max_size=3)
 
 
 def verdict(given_runs, policy, base=None):
@@ -73,27 +74,24 @@ def each_edit(given_runs, edit):
                 yield [*given_runs[:number], changed, *given_runs[number + 1 :]]
 
 
+def assert_no_pass_improves_by_becoming(result, given_runs, policy, base=None):
+    def spoil(check):
+        return [dataclasses.replace(check, **result) if check.outcome == "passed" else check]
+
+    before = verdict(given_runs, policy, base)
+    assert all(verdict(edited, policy, base).rank <= before.rank for edited in each_edit(given_runs, spoil))
+
+
 @seeded
 @given(evidence, policies(), st.sampled_from(sorted(FAILURES)), st.sampled_from(["known", "new"]))
 def test_turning_a_pass_into_a_failure_never_improves_the_verdict(given_runs, policy, failure, message):
-    def spoil(check):
-        return [dataclasses.replace(check, outcome=failure, message=message) if check.outcome == "passed" else check]
-
-    before = verdict(given_runs, policy)
-    assert all(verdict(edited, policy).rank <= before.rank for edited in each_edit(given_runs, spoil))
+    assert_no_pass_improves_by_becoming({"outcome": failure, "message": message}, given_runs, policy)
 
 
-@settings(seeded, max_examples=12)
-@given(evidence, policies(), st.none() | runs())
-@pytest.mark.parametrize("cause", Cause)
-def test_turning_a_pass_into_any_excuse_never_improves_the_verdict(cause, given_runs, policy, base):
-    before = verdict(given_runs, policy, base)
-    for outcome, excuse in itertools.product(NOT_JUDGED, (excuse for excuse in EXCUSES if excuse.cause is cause)):
-
-        def spoil(check, outcome=outcome, excuse=excuse):
-            return [dataclasses.replace(check, outcome=outcome, excuse=excuse) if check.outcome == "passed" else check]
-
-        assert all(verdict(edited, policy, base).rank <= before.rank for edited in each_edit(given_runs, spoil))
+@settings(max_examples=300)
+@given(evidence, policies(), st.none() | runs, st.sampled_from(sorted(NOT_JUDGED)), st.sampled_from(EXCUSES))
+def test_turning_a_pass_into_any_excuse_never_improves_the_verdict(given_runs, policy, base, outcome, excuse):
+    assert_no_pass_improves_by_becoming({"outcome": outcome, "excuse": excuse}, given_runs, policy, base)
 
 
 @pytest.mark.parametrize("policy", BUILT_IN, ids=lambda policy: policy.name)
@@ -124,7 +122,7 @@ def test_removing_a_run_without_failures_never_improves_the_verdict(given_runs, 
 
 
 @seeded
-@given(runs(), policies(WAIVERS[:2]))
+@given(runs, policies(WAIVERS[:2]))
 def test_removing_any_required_result_even_a_failure_stops_a_run_from_shipping(run, policy):
     required = {entry.id for entry in ENTRIES if policy.requires(entry)}
     for edited in each_edit([run], lambda check: [] if check.id in required else [check]):
@@ -137,8 +135,8 @@ def test_the_order_of_runs_on_the_command_line_does_not_matter(given_runs, polic
     assert verdict(given_runs, policy) == verdict(given_runs[::-1], policy)
 
 
-@settings(seeded, max_examples=60)
-@given(evidence, runs(), policies())
+@settings(max_examples=60)
+@given(evidence, runs, policies())
 def test_a_review_never_ships_and_never_improves_the_verdict_of_other_runs(given_runs, run, policy):
     review = dataclasses.replace(run, review_of="b" * 40)
     assert not verdict([review], policy).is_yes

@@ -1,17 +1,14 @@
 """The real suites on a transformers that has no Qwen3.5, as verl's guide for A5 installs."""
 
-import os
-import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
 import pytest
+from folders import write
 
-from ascend_hil.paths import root
 from ascend_hil.record.model import Fault, Outcome
-from ascend_hil.record.store import load_run
 from ascend_hil.subjects.packages import locate
+from tools.runs import run_checks
 
 NEED_THE_MODEL = ("fsdp", "megatron", "transfer/test_loop.py", "stack/test_transformers.py")
 
@@ -32,10 +29,8 @@ def run_suites(tmp_path):
     link_all_but(locate("transformers", []), site / "transformers", Path("models"), "qwen3_5*")
 
     def run(*arguments):
-        command = [sys.executable, "-m", "pytest", "--node=sim", "-m", "a5", f"--run-dir={tmp_path / 'run'}"]
-        command += ["-p", "no:cacheprovider", *arguments, *(f"suites/{each}" for each in NEED_THE_MODEL)]
-        done = subprocess.run(command, cwd=root(), env=os.environ | {"PYTHONPATH": str(site)}, capture_output=True)
-        return done.returncode, load_run(tmp_path / "run").checks
+        done = run_checks(["-m", "a5", *arguments, *(f"suites/{each}" for each in NEED_THE_MODEL)], [site])
+        return done.status, done.run.checks
 
     return run
 
@@ -50,7 +45,7 @@ def test_all_workers_together_refuse_once_and_run_nothing(run_suites):
 
 
 @pytest.mark.slow
-def test_a_verl_that_never_trained_qwen3_5_needs_none(run_suites, tmp_path, write):
+def test_a_verl_that_never_trained_qwen3_5_needs_none(run_suites, tmp_path):
     files = {"verl/__init__.py": "", "verl/version/version": "0.7.1", "verl/models/transformers/monkey_patch.py": ""}
     status, checks = run_suites(f"--verl={write(tmp_path / 'old', files)}")
     assert (status, {check.outcome for check in checks}) == (0, {Outcome.NOT_APPLICABLE})

@@ -1,6 +1,7 @@
 """GitHub's workflows, as far as they can be run without GitHub. The hardware runs here are invented."""
 
 import dataclasses
+import functools
 import json
 import os
 import re
@@ -8,6 +9,7 @@ import subprocess
 
 import pytest
 import yaml
+from folders import git
 
 from ascend_hil import cli
 from ascend_hil.errors import Cause, Excuse, absent
@@ -34,7 +36,8 @@ def arguments_of(command, **variables):
     return subprocess.check_output(["bash", "-c", script], env=os.environ | variables, text=True).splitlines()
 
 
-def healthy_run(generation, lacking):
+@functools.cache
+def healthy_run(generation, *lacking):
     """All that the workflow selects, with every open defect, on an image that matches no stack."""
     [level] = [each.partition("=")[2] for each in arguments_of("run") if each.startswith("--level=")]
     run = full_size_run(nodes=(node(generation, simulated=False),))
@@ -68,7 +71,7 @@ def gate(tmp_path, monkeypatch):
     [("a2", ["slime", "mooncake", "fla"]), ("a3", []), ("a5", ["slime", "mooncake", "fla", "megatron-bridge"])],
 )
 def test_a_healthy_node_turns_the_hardware_workflow_green(gate, generation, lacking):
-    run = healthy_run(generation, lacking)
+    run = healthy_run(generation, *lacking)
     assert any(check.outcome is Outcome.KNOWN_DEFECT for check in run.checks)
     assert gate(run) == 0
 
@@ -77,11 +80,11 @@ def test_a_healthy_node_turns_the_hardware_workflow_green(gate, generation, lack
     ("check", "outcome"), [("fsdp/test_training", Outcome.FAILED), ("test_pins", Outcome.FAILED), ("megatron/", None)]
 )
 def test_a_failure_or_a_gap_turns_it_red(gate, check, outcome):
-    assert gate(with_result(healthy_run("a5", []), check, outcome)) == 1
+    assert gate(with_result(healthy_run("a5"), check, outcome)) == 1
 
 
 def test_a_simulated_node_turns_it_red(gate):
-    assert gate(dataclasses.replace(healthy_run("a5", []), nodes=(node("a5"),))) == 1
+    assert gate(dataclasses.replace(healthy_run("a5"), nodes=(node("a5"),))) == 1
 
 
 def test_its_policy_requires_each_new_area():
@@ -102,11 +105,6 @@ def test_each_hosted_job_allows_user_namespaces():
 def test_the_default_lab_archive_starts_in_verls_current_images(image):
     [default] = re.findall(r"^LAB_PYTHON \?= (.+)", (root() / "Makefile").read_text(), re.MULTILINE)
     assert stack_named(image).python == f"=={default}.*" == f"=={IMAGES_PYTHON}.*"
-
-
-def git(folder, *arguments):
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    return subprocess.check_output(["git", "-C", folder, *identity, *arguments], text=True).strip()
 
 
 @pytest.mark.parametrize(
