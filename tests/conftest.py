@@ -10,6 +10,7 @@ from unittest.mock import patch
 import pytest
 from hypothesis import settings
 
+from ascend_hil.defects import loading
 from ascend_hil.paths import root
 from ascend_hil.subjects.provenance import Install
 
@@ -26,14 +27,16 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def installed_packages_are_hashed_once():
+def packages_and_defects_are_read_once():
     """No test changes them, and each `doctor`, `defects` or `record` would spend a second on them."""
     afresh, once = Install.present, functools.cache(Install.present)
 
     def present(install, *arguments):
         return (once if install.folder.is_relative_to(sysconfig.get_path("purelib")) else afresh)(install, *arguments)
 
-    with patch.object(Install, "present", present):
+    ours = {file: loading._read(file) for file in root().glob("suites/defects/*.toml")}
+    read = loading._read
+    with patch.object(Install, "present", present), patch.object(loading, "_read", lambda it: ours.get(it) or read(it)):
         yield
 
 

@@ -38,12 +38,12 @@ class JobConfig:
     lacking: tuple[str, ...] = ()  # keys of verl's own that `~` removed, or a printed config lacks. `config` has them
     entry: str = ""  # the module that starts it, where that is not verl's own
 
-    @property
+    @functools.cached_property
     def defaults(self) -> Settings:
         """With their interpolations as written."""
         return _flat_defaults(self.configs, self.trainer, self.groups)
 
-    @property
+    @functools.cached_property
     def sections(self) -> frozenset[str]:
         """The keys of verl's own that have keys below them."""
         return _sections(self.configs, self.trainer, self.groups)
