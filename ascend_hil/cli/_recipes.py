@@ -10,6 +10,7 @@ from typing import Any, NoReturn, cast
 
 from omegaconf import MISSING
 
+from ascend_hil.defects import load_defects
 from ascend_hil.defects.triggers import Trigger
 from ascend_hil.errors import HilError
 from ascend_hil.files import read_text
@@ -18,6 +19,7 @@ from ascend_hil.gate.recipes import Holds, ShippedJob, ShippedRecipes
 from ascend_hil.models.families import family_of
 from ascend_hil.models.info import ModelInfo
 from ascend_hil.models.published import published
+from ascend_hil.paths import root
 from ascend_hil.recipe.composing import job_from
 from ascend_hil.recipe.defect_matches import fact
 from ascend_hil.recipe.job import WITHHELD, JobConfig, parents_of
@@ -46,7 +48,8 @@ def read_recipes(recipes: Sequence[Recipe], runs: Sequence[Run], search_path: Se
         raise HilError(
             f"the policy's recipes need the verl that the runs tested ({wanted}), and {here}", _NAME_THAT_VERL
         )
-    return ShippedRecipes(tuple(_read(recipe, Path(verl.location) / "trainer" / "config") for recipe in recipes), verl)
+    jobs = tuple(_read(recipe, Path(verl.location) / "trainer" / "config") for recipe in recipes)
+    return ShippedRecipes(jobs, verl, tuple(defect.summary() for defect in load_defects(root() / "suites")))
 
 
 def _read(recipe: Recipe, configs: Path) -> ShippedJob:

@@ -23,6 +23,7 @@ class ShippedRecipes:
 
     jobs: tuple[ShippedJob, ...]
     verl: Subject  # whose defaults they were read with
+    known: tuple[Defect, ...] = ()  # today's entries, which may know more ways to meet a defect than an older record
 
     def describes(self, run: Run) -> bool:
         """Another verl may have other defaults, and so make another job of the same recipe."""
@@ -37,6 +38,8 @@ class ShippedRecipes:
         ways = [trigger.when for trigger in defect.triggers if generation in trigger.generations]
         if not ways:
             return "the record does not say which jobs meet it"
+        today = (trigger for each in self.known if each.id == defect.id for trigger in each.triggers)
+        ways += [trigger.when for trigger in today if generation in trigger.generations]
         for job in self.jobs:
             if not job.models:
                 return Phrase("the recipe {name} has an entry point or an engine that we do not know", name=job.name)

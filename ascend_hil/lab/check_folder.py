@@ -2,18 +2,27 @@
 
 import contextlib
 import fcntl
+import os
 import shutil
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from stat import S_ISDIR, S_ISREG
+from typing import NamedTuple, Self
 
 from ascend_hil.lab.fork_servers import name_for
 from ascend_hil.record.model import name_of
 
-Files = Mapping[str, bytes | None]  # by relative path; None for a folder
-
 _MOST_BYTES_COPIED = 64 << 20
+
+
+class File(NamedTuple):
+    mode: int
+    content: bytes | None  # None for a folder
+
+
+Files = Mapping[Path, File]  # by relative path, the oldest first
 
 
 @dataclass(frozen=True)
@@ -29,7 +38,8 @@ class CheckFolder:
         """Empty, and for one generation at a time."""
         with self.path.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            self.restore({})
+            shutil.rmtree(self.path, ignore_errors=True)  # what a killed worker left
+            self.path.mkdir(mode=0o700)
             try:
                 yield self.path
             finally:
@@ -37,18 +47,26 @@ class CheckFolder:
 
     def files(self) -> Files | None:
         """None if they are too large to copy, or if one is a link or a special file."""
-        paths = sorted(self.path.rglob("*"))
-        if any(path.is_symlink() or not (path.is_file() or path.is_dir()) for path in paths):
+        stats = {path: path.lstat() for path in sorted(self.path.rglob("*"))}
+        are_plain = all(S_ISDIR(it.st_mode) or (S_ISREG(it.st_mode) and it.st_nlink == 1) for it in stats.values())
+        if not are_plain or sum(it.st_size for it in stats.values()) > _MOST_BYTES_COPIED:
             return None
-        if sum(path.stat().st_size for path in paths) > _MOST_BYTES_COPIED:
-            return None
-        return {str(path.relative_to(self.path)): path.read_bytes() if path.is_file() else None for path in paths}
+        return {
+            path.relative_to(self.path): File(stats[path].st_mode, path.read_bytes() if path.is_file() else None)
+            for path in sorted(stats, key=lambda path: stats[path].st_mtime_ns)
+        }
 
-    def restore(self, files: Files) -> None:
-        shutil.rmtree(self.path, ignore_errors=True)
-        self.path.mkdir(mode=0o700)
-        for name, content in files.items():
+    def change(self, before: Files, after: Files) -> None:
+        """In place, since the check may hold a file open."""
+        for name in sorted(before, reverse=True):
+            if name not in after or S_ISDIR(after[name].mode) != S_ISDIR(before[name].mode):
+                (Path.rmdir if S_ISDIR(before[name].mode) else Path.unlink)(self.path / name)
+        for name, (_, content) in sorted(after.items()):
             if content is None:
-                (self.path / name).mkdir()
-            else:
+                (self.path / name).mkdir(exist_ok=True)
+            elif name not in before or before[name].content != content:
                 (self.path / name).write_bytes(content)
+        past = time.time_ns() - 10**9  # the kernel's coarse clock must stamp the next write as later
+        for age, (name, file) in enumerate(after.items()):
+            (self.path / name).chmod(file.mode)
+            os.utime(self.path / name, ns=(past + age * 1000,) * 2)

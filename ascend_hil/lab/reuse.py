@@ -1,7 +1,7 @@
 """Makes a launch once for all the simulated generations that would have answered its questions alike.
 
 A simulated node reaches a launch in two ways: through the device, which notes each question that it answers, and
-through the node's files. A launch that reads those files stands for no other. One that is given the check's folder
+through the node's files. A launch that reads those files stands for no other. If the check has a folder, the launch
 must also find the same files there, and its reuse leaves the files that it left.
 """
 
@@ -65,20 +65,20 @@ class Reuse:
 
     def result(self, launch: Launch, placement: object, start: Start, shared: bool) -> LaunchResult:
         """Of the same launch on another generation, or else of `start`. `placement` is the rest of what it is given."""
-        call = repr((launch, placement))
-        has_folder = self._folder.path.name in call
-        before = self._folder.files() if has_folder else {}
+        before = self._folder.files()
         if before is None or not self._serves_any_node(launch):
             return start(launch)
-        digests = {name: content and hashlib.sha256(content).digest() for name, content in before.items()}
-        with self._lab.shared_launches.entry(self._key(f"{call}{digests}", shared)) as entry:
+        digests = [
+            (name, mode, content and hashlib.sha256(content).digest()) for name, (mode, content) in before.items()
+        ]
+        folder = self._folder.path.exists() and (self._folder.path, digests)
+        with self._lab.shared_launches.entry(self._key(repr((launch, placement, folder)), shared)) as entry:
             originals: list[_Original] = entry.read() or []
             if original := next(filter(self._stands_for_ours, originals), None):
-                if has_folder:
-                    self._folder.restore(original.files)
+                self._folder.change(before, original.files)
                 return dataclasses.replace(original.result, reused_from=original.check_id, seconds=0.0)
             result, questions = self._watched(launch, start) if launch.imports.device else (start(launch), ())
-            after = self._folder.files() if has_folder else {}
+            after = self._folder.files()
             if questions is None or after is None:
                 return result
             if _ended_by_itself(result) and self._serves_any_node(launch):

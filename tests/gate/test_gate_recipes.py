@@ -79,6 +79,12 @@ def test_what_a_recipe_does_not_show_is_not_guessed(shipped, text, name):
     assert shipped(text).jobs[0].models[0](name) is None
 
 
+def test_a_way_to_meet_a_defect_counts_though_an_older_record_lacks_it(shipped):
+    with_ulysses = shipped(f"{DENSE} {ACTOR}.ulysses_sequence_parallel_size=2")
+    [leak] = (each for each in with_ulysses.known if each.id == "verl-packed-state-leak")
+    assert with_ulysses.why_it_counts(RUN, "a3", replace(leak, triggers=leak.triggers[:1]))
+
+
 def test_a_critic_of_an_unknown_model_may_have_any_trait(shipped):
     critic = "critic.enable=True critic.model.path=/models/other critic.ppo_mini_batch_size=16"
     policy, _, critic = shipped(f"{DENSE} {critic}").jobs[0].models

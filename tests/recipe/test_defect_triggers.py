@@ -200,6 +200,8 @@ def test_each_remedy_ends_its_conditions(name, checks):
 
 _BETAS, _ADAM = f"{ACTOR}.optim.betas=[0.9,0.95]", f"+{ACTOR}.optim.override_optimizer_config.adam"
 _CLIP, _MERGED = f"{ACTOR}.clip_ratio=0.1", [f"{MODEL}.lora_rank=8", f"{MODEL}.lora.merge=True"]
+_CUSTOM, _NO_VISION = "custom_reward_function", f"{MODEL}.exclude_modules='.*visual.*'"
+_DISTILLED = ["distillation.enabled=True", "distillation.distillation_loss.use_policy_gradient=True"]
 _FROZEN = [f"{ACTOR}.freeze_vision_tower=True", f"{MODEL}.lora_rank=8"]
 
 
@@ -214,6 +216,13 @@ _FROZEN = [f"{ACTOR}.freeze_vision_tower=True", f"{MODEL}.lora_rank=8"]
         ("verl-ignores-older-reward-keys", [*SOUND, "custom_reward_function.name=mine"], True),
         ("verl-ignores-older-reward-keys", [*SOUND, "sandbox_fusion.url=somewhere"], True),
         ("verl-ignores-older-reward-keys", [*SOUND, "reward.custom_reward_function.name=mine"], False),
+        ("verl-ignores-older-reward-keys", [*SOUND, f"reward.{_CUSTOM}.path=a.py", f"{_CUSTOM}.path=b.py"], True),
+        ("verl-ignores-older-reward-keys", [*SOUND, f"+{_CUSTOM}.reward_kwargs.scale=2"], True),
+        ("verl-clip-ratio-ignored", [*SOUND, *_DISTILLED, "distillation.distillation_loss.clip_ratio=0.1"], True),
+        ("verl-clip-ratio-ignored", [*SOUND, *_DISTILLED], False),
+        ("verl-freeze-vision-tower-ignored", [*SOUND, *_FROZEN, _NO_VISION, f"{MODEL}.lora_adapter_path=/a"], True),
+        ("verl-freeze-vision-tower-ignored", [*ON_MEGATRON, *_FROZEN, _NO_VISION, f"{MODEL}.lora.rank=8"], True),
+        ("verl-fsdp2-merge-skips-the-root", [*SOUND, *_MERGED, _NO_VISION, f"{MODEL}.lora_adapter_path=/a"], True),
         ("verl-freeze-vision-tower-ignored", [*SOUND, *_FROZEN, f"{MODEL}.exclude_modules=lm_head"], True),
         ("verl-freeze-vision-tower-ignored", [*SOUND, *_FROZEN, f"{MODEL}.exclude_modules='.*visual.*'"], False),
         ("verl-fsdp2-merge-skips-the-root", [*SOUND, *_MERGED, f"{MODEL}.exclude_modules=lm_head"], True),

@@ -66,6 +66,7 @@ def write(rank, file):
 def save(rank, folder, way):
     (folder / "step").mkdir()
     (folder / "step" / "saved").write_text(str(globals()[way](rank)))
+    (folder / "step" / "saved").chmod(0o600)
 
 
 def load(rank, folder):

@@ -37,7 +37,9 @@ def test_twice(ranks):
 def test_files(ranks, measure, folder, way):
     ranks.run(programs.save, folder, way)
     measure.observe("answer", ranks.run(programs.load, folder)[0])
-    measure.observe("left", {str(it.relative_to(folder)): it.is_file() and it.read_text() for it in folder.rglob("*")})
+    measure.observe(
+        "left", {it.name: (it.stat().st_mode, it.is_file() and it.read_text()) for it in sorted(folder.rglob("*"))}
+    )
 
 
 def test_own_folder(ranks, tmp_path):

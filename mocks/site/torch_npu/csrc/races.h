@@ -63,15 +63,18 @@ inline Span span_of(const Tensor& tensor) {
 // These touch only the indexed rows of their first argument. They take (dim, index), or a list of indices.
 inline const std::set<std::string> kByIndex = {"aten::index_copy_",  "aten::index_add_",       "aten::index_fill_",
                                                "aten::index_select", "aten::_index_put_impl_", "aten::index"};
+constexpr int64_t kMostRows = 4096;  // comparing two accesses takes the product of their rows
 
 inline std::shared_ptr<const Spans> indexed_rows(c10::ArrayRef<c10::IValue> arguments) {
   const bool has_dim = arguments[1].isInt();
-  const auto& given = has_dim ? arguments[2] : arguments[1].toListRef().at(0);
+  const auto indices = has_dim ? arguments.slice(2, 1) : arguments[1].toListRef();
+  const auto given = std::ranges::find_if(indices, [](auto& it) { return it.isTensor() && it.toTensor().defined(); });
   const auto& tensor = arguments[0].toTensor();
-  if (!given.isTensor() || !given.toTensor().defined() || !tensor.numel() || !tensor.dim()) return nullptr;
-  if (!at::isIntegralType(given.toTensor().scalar_type(), false) || given.toTensor().itemsize() == 1) return nullptr;
-  const auto index = given.toTensor().to(at::kLong).contiguous();
-  const int64_t dim = has_dim ? arguments[1].toInt() : 0, count = tensor.size(dim);
+  if (given == indices.end() || !tensor.numel() || !tensor.dim()) return nullptr;
+  const auto type = given->toTensor().scalar_type();
+  if ((type != at::kLong && type != at::kInt) || given->toTensor().numel() > kMostRows) return nullptr;
+  const auto index = given->toTensor().to(at::kLong).contiguous();
+  const int64_t dim = has_dim ? arguments[1].toInt() : given - indices.begin(), count = tensor.size(dim);
   const Span first = span_of(tensor.select(dim, 0));
   auto rows = std::make_shared<Spans>();
   for (const auto row : std::span(index.const_data_ptr<int64_t>(), index.numel())) {
