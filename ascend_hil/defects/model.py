@@ -15,11 +15,11 @@ from ascend_hil.defects.predictions import (
     Thrown,
 )
 from ascend_hil.defects.triggers import Trigger
-from ascend_hil.defects.versions import all_hold, in_range
 from ascend_hil.evidence import Mismatch, Reading
 from ascend_hil.globs import matches_any
 from ascend_hil.integrity.findings import Finding
 from ascend_hil.record.model import Defect, Exposure, JobConditions, Subject
+from ascend_hil.subjects.versions import all_hold, in_range
 
 SEVERITIES = ("silent", "crash")
 EXPOSURES = tuple(each.value for each in Exposure)

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from typing import Any, get_args
 
 from ascend_hil.defects import KnownDefect, load_defects
-from ascend_hil.defects.versions import in_range
 from ascend_hil.doctor import devices, software, variables, weights
 from ascend_hil.doctor.model import COMPONENTS, Facts, Level, NodeProblem, label_of
 from ascend_hil.node.generations import GENERATIONS, OTHER
 from ascend_hil.node.model import is_busy
 from ascend_hil.paths import root
+from ascend_hil.subjects.versions import in_range
 from ascend_hil.text import one_line
 
 _HOW_TO_ASK = {"driver": "npu-smi info", "cann": "cat $ASCEND_HOME_PATH/*-linux/ascend_toolkit_install.info"}

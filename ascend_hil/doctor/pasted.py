@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ascend_hil.defects.versions import in_range
 from ascend_hil.doctor.mentions import generation_in, mention, mentions_in, without_markup
 from ascend_hil.doctor.model import COMPONENTS, NOT_PYTHON, Facts, Mention, Verl, exact_version
 from ascend_hil.doctor.variables import TOOLKIT_VARIABLE, harmless, variables_in
@@ -15,6 +14,7 @@ from ascend_hil.record.model import Subject
 from ascend_hil.subjects.lookup import Subjects, not_installed
 from ascend_hil.subjects.packages import MODULES, published_name
 from ascend_hil.subjects.requirements import UnmetRequirement, unmet_by
+from ascend_hil.subjects.versions import in_range
 
 _BANNER = re.compile(r"\bnpu-smi (?:\S{1,40} )?[Vv]ersion ?: ?([0-9]{2}\.[0-9][\w.]{0,30})")
 _ARCHITECTURE = re.compile(r"\b(?:arch=|Architecture ?: ?)(aarch64|x86_64)")

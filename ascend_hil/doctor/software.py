@@ -7,7 +7,6 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from ascend_hil.defects.versions import in_range
 from ascend_hil.doctor.model import Facts, NodeProblem, exact_version, label_of
 from ascend_hil.files import read_own_toml
 from ascend_hil.node.cann import HOME_VARIABLE, SET_ENV_REMEDY
@@ -16,6 +15,7 @@ from ascend_hil.node.versions import is_built_for, is_paired, paired_cann, pairi
 from ascend_hil.paths import DATA
 from ascend_hil.subjects.lookup import Subjects
 from ascend_hil.subjects.requirements import vllm_mismatch
+from ascend_hil.subjects.versions import in_range
 from ascend_hil.validation import from_json
 
 _PORT_VARIABLES = ("HCCL_HOST_SOCKET_PORT_RANGE", "HCCL_NPU_SOCKET_PORT_RANGE")

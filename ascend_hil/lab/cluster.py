@@ -14,12 +14,12 @@ from ascend_hil.lab.helpers import START_UP_SECONDS, ChildProcesses
 from ascend_hil.lab.settings import Settings
 from ascend_hil.node.model import Node
 from ascend_hil.ranks.failures import RankFailure
-from ascend_hil.ranks.program import Imports, Program
+from ascend_hil.ranks.program import RankModule
 from ascend_hil.ranks.server import Child
 from ascend_hil.ranks.wire import Launch, LaunchResult
 from ascend_hil.record.model import DeviceUse, Subject
 
-_DRIVER = Imports(("ascend_hil.lab.ray_driver",), device=False)
+_driver = RankModule("ascend_hil.lab.ray_driver", device=False)
 _CONNECT_SECONDS = 3.0
 _ATTACH_SECONDS = 20.0
 _REMEDY = "Run on a node of the cluster, and give the HOST:PORT that `ray start --head` printed."
@@ -47,7 +47,7 @@ class Cluster:
         self._helpers = helpers
         self._child: Child | None = None
         self.survey: Survey = self._attached().call(
-            _driver("survey"), settings, seconds=2 * self._scaled(START_UP_SECONDS)
+            _driver.survey, settings, seconds=2 * self._scaled(START_UP_SECONDS)
         )
         if not self.survey.members:
             raise HilError(
@@ -58,7 +58,7 @@ class Cluster:
     def run(self, launch: Launch, places: Sequence[Member]) -> tuple[LaunchResult, list[DeviceUse]]:
         """`places` has the node of each rank."""
         parts = [(member, _part(launch, places, member)) for member in dict.fromkeys(places)]
-        answers = self._attached().call(_driver("run"), self._settings, parts, seconds=2 * launch.total_timeout)
+        answers = self._attached().call(_driver.run, self._settings, parts, seconds=2 * launch.total_timeout)
         results: list[LaunchResult] = [result for result, _ in answers]
         ranks = sorted((rank for result in results for rank in result.ranks), key=lambda rank: rank.index)
         for rank in ranks:
@@ -78,9 +78,9 @@ class Cluster:
         if self._child is None or not self._child.alive:
             assert self._settings.ray
             _require_reachable(self._settings.ray)
-            self._child = self._helpers.dedicated(_DRIVER)
+            self._child = self._helpers.dedicated(_driver.attach.imports)
             try:
-                self._child.call(_driver("attach"), self._settings.ray, seconds=self._scaled(_ATTACH_SECONDS))
+                self._child.call(_driver.attach, self._settings.ray, seconds=self._scaled(_ATTACH_SECONDS))
             except RankFailure as error:
                 raise HilError(
                     f"cannot attach to Ray at {self._settings.ray}: {str(error).splitlines()[0]}", _REMEDY
@@ -89,10 +89,6 @@ class Cluster:
 
     def _scaled(self, seconds: float) -> float:
         return seconds * self._settings.deadline_scale
-
-
-def _driver(function: str) -> Program:
-    return Program(_DRIVER.modules[0], function, _DRIVER)
 
 
 def _require_reachable(address: str) -> None:
