@@ -49,6 +49,13 @@ def outside_the_runtime(soc_name: str, report: Path) -> Iterator[None]:
     _hide_devices_from_compiled_code()  # an import may have set the mask
 
 
+def renew_thread_pool() -> None:
+    """For a forked rank. torch would renew it in autograd's threads, without a lock, and now and then abort."""
+    import torch
+
+    torch.set_num_threads(torch.get_num_threads())
+
+
 def runtime_follows_the_mask() -> bool:
     """For a forked rank, before it computes. This starts the runtime, and opens no device."""
     import torch_npu

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ascend_hil.ranks import processes
 from ascend_hil.ranks.failures import Raised
-from ascend_hil.ranks.no_device import runtime_follows_the_mask
+from ascend_hil.ranks.no_device import renew_thread_pool, runtime_follows_the_mask
 from ascend_hil.ranks.program import Rank
 from ascend_hil.ranks.server import importing_for_forks
 from ascend_hil.ranks.wire import Launch, RankResult, RankSpec
@@ -48,8 +48,10 @@ def run_rank(launch: Launch, spec: RankSpec, folder: Path, supervisor: socket.so
 def _run(launch: Launch, spec: RankSpec, folder: Path, supervisor: socket.socket) -> RankResult:
     imports_now = launch.spawn or not launch.imports.loaded
     try:
-        if launch.verifies_mask and not runtime_follows_the_mask():
-            return RankResult(spec.index, ignores_mask=True)
+        if launch.verifies_mask:  # a fork on a node that was found
+            renew_thread_pool()
+            if not runtime_follows_the_mask():
+                return RankResult(spec.index, ignores_mask=True)
         # Some imports, such as MindSpeed's, initialise the current device, which would be device 0 in every rank.
         if imports_now and spec.device_index:
             launch.imports.hide()

@@ -16,7 +16,8 @@ EXPORTED = {NOSET: "1", "RANK_TABLE_FILE": "/job/table.json", "HCCL_BUFFSIZE": "
 @pytest.fixture(scope="module")
 def done(project, tmp_path_factory):
     users_cache = tmp_path_factory.mktemp("extensions")
-    environment = EXPORTED | {"PLANTED_VARIABLES": " ".join(EXPORTED), "TORCH_EXTENSIONS_DIR": str(users_cache)}
+    names = " ".join([*EXPORTED, "THREADS_SET_BY_RANK"])
+    environment = EXPORTED | {"PLANTED_VARIABLES": names, "TORCH_EXTENSIONS_DIR": str(users_cache)}
     finished = Pytest(project, "-k", "test_rank_", on="a5", environment=environment).finish()
     finished.users_cache = users_cache
     return finished
@@ -27,6 +28,7 @@ def test_a_jobs_variables_are_removed_named_and_recorded(done):
         NOSET: "None",
         "RANK_TABLE_FILE": "None",
         "HCCL_BUFFSIZE": "300",
+        "THREADS_SET_BY_RANK": "0",  # or autograd's threads race to renew torch's pool after the fork
         "variables removed from ranks": f"RANK_TABLE_FILE, {NOSET}",
     }
     assert f"ranks do not inherit RANK_TABLE_FILE, {NOSET}" in done.output

@@ -1,5 +1,6 @@
 """Enough of torch for the simulated torch_npu to count, name and open devices. It computes nothing."""
 
+import os
 import sys
 from unittest.mock import MagicMock
 
@@ -21,7 +22,7 @@ def get_num_threads():
 
 
 def set_num_threads(count):
-    pass
+    os.environ["THREADS_SET_BY_RANK"] = os.environ.get("RANK", "none")
 
 
 def __getattr__(name):
