@@ -85,7 +85,7 @@ def check(name, generation="a5", level="standard", **more):
 
 
 def results(folder, checks=CHECKS):
-    command = [sys.executable, "-B", "-S", "-c", EVERY_CHECK, json.dumps(checks)]
+    command = [sys.executable, "-B", "-c", EVERY_CHECK, json.dumps(checks)]
     return json.loads(subprocess.check_output(command, cwd=folder))
 
 
