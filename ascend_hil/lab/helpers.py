@@ -6,6 +6,7 @@ import functools
 import os
 import shutil
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import MappingProxyType
@@ -32,6 +33,8 @@ from ascend_hil.simulation import release_device
 START_UP_SECONDS = 600.0  # imports from a cold network disk, on a busy node
 _NO_NODE: Mapping[str, str] = MappingProxyType({})
 _VERL = "verl"
+# A server holds up to 0.5 GB, so it is released after this many requests in a row for others. A launch makes up to 3.
+_IDLE_REQUESTS = 200
 _WORKER = "PYTEST_XDIST_WORKER"
 # Files among the run's sockets, by which all its processes act alike.
 _SOC_NAME = "soc-name"  # of a node that was found
@@ -53,6 +56,8 @@ class ChildProcesses:
         self._loaded: set[Imports] = set()
         self._supervisors: dict[tuple[Imports | None, str | None], tuple[Child, bool]] = {}
         self._broken: dict[Imports, ImportFailed] = {}
+        self._recent: deque[Imports | None] = deque(maxlen=_IDLE_REQUESTS)
+        self._held: dict[Imports, set[tuple[ForkServer, str]]] = {}  # each server's parent and name
 
     @property
     def forks_ranks(self) -> bool:
@@ -115,6 +120,9 @@ class ChildProcesses:
         may remember the answer, so their supervisor serves that node alone.
         """
         loaded = None if self.spawns(imports) else imports
+        self._recent.append(loaded)
+        for idle in self._held.keys() - self._recent:
+            self._release(idle)
         for_any_node, for_this_node = (loaded, None), (loaded, repr(node))
         for key in (for_this_node,) if self._imports_kept_a_node(imports) else (for_any_node, for_this_node):
             if key in self._supervisors and self._supervisors[key][0].alive:
@@ -176,21 +184,30 @@ class ChildProcesses:
         named = self.servers / _SOC_NAME
         soc_name = named.read_text() if imports.device and named.exists() else None
         contents = Contents(imports, tuple(node.items()) if imports.device else (), simulated, soc_name)
+        child_with = functools.partial(self._child_with, self._held.setdefault(imports, set()))
         try:
-            child = self._child_with(contents)
+            child = child_with(contents)
         except NeedsRuntime:  # each rank imports them once it has its device
-            return self._child_with(dataclasses.replace(contents, imports=dataclasses.replace(imports, modules=())))
+            return child_with(dataclasses.replace(contents, imports=dataclasses.replace(imports, modules=())))
         learnt = child.call(learnt_node, seconds=self._start_up)
         if learnt == node or not (learnt or self._imports_kept_a_node(imports)):
             return child
         child.close()
-        return self._child_with(dataclasses.replace(contents, for_one_node=True))
+        return child_with(dataclasses.replace(contents, for_one_node=True))
 
-    def _child_with(self, contents: Contents) -> Child:
+    def _child_with(self, held: set[tuple[ForkServer, str]], contents: Contents) -> Child:
         name = name_for(contents.imports, contents.variables if contents.for_one_node else None)
         imports_anew = contents.for_simulated_nodes and (self._verl_asked or node_of(self.servers, _VERL).was_read)
         parent = self._bare if imports_anew else self._parent_for(contents.imports)
+        held.add((parent, name))
         return ready_child(parent, name, contents, self._start_up)
+
+    def _release(self, imports: Imports) -> None:
+        for key in [key for key in self._supervisors if key[0] == imports]:
+            self._supervisors.pop(key)[0].close()
+        # Families that cannot be imported outside the runtime may share one server.
+        for parent, name in self._held.pop(imports).difference(*self._held.values()):
+            parent.release(name)
 
     @functools.cached_property
     def _verl_asked(self) -> bool:

@@ -23,14 +23,14 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import IO, Any, NoReturn
 
 from ascend_hil.ranks import processes
 from ascend_hil.ranks.failures import HelperDied, HelperTimedOut, ImportFailed, Raised, RankError
 from ascend_hil.ranks.wire import load_without_torch
 
 CLEAN_UP_SECONDS = 20.0
-_FORK = b"f"  # any other request is the pickled preparation of a new server
+_FORK, _END = b"f", b"e"  # any other request is the pickled preparation of a new server
 _LONGEST_REQUEST = 1 << 18
 
 _FailedImport = tuple[str, Raised] | None
@@ -101,6 +101,7 @@ class ForkServer:
         self._log = folder / "servers.log"
         self._socket: socket.socket | None = None
         self._derived: dict[str, ForkServer] = {}
+        self._users: IO[str] | None = None  # of a derived server: a file on which each user holds a shared lock
 
     def fork(self) -> Child:
         ours, theirs = socket.socketpair()
@@ -113,6 +114,9 @@ class ForkServer:
 
         That takes place in the background. If it raises, each child reports that `what` does not import.
         """
+        server = self._derived.setdefault(name, ForkServer(self.folder, name))
+        server._users = server._users or (self.folder / f"{name}.users").open("w+")
+        fcntl.flock(server._users, fcntl.LOCK_SH)
         with (self.folder / "servers.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             try:
@@ -120,22 +124,31 @@ class ForkServer:
             except (FileNotFoundError, ConnectionRefusedError):  # never started, or dead
                 with _listener(self.folder, name) as listener:
                     self._request(pickle.dumps((what, prepare)), listener)
-        return self._derived.setdefault(name, ForkServer(self.folder, name))
+        return server
+
+    def release(self, name: str) -> None:
+        """Stop using that derived server. Its last user ends it, and `derived` then starts a new one."""
+        server = self._derived.pop(name, None)
+        if server and server._users:
+            with contextlib.closing(server), contextlib.suppress(BlockingIOError):
+                fcntl.flock(server._users, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                server._request(_END)
+                socket_file(self.folder, name).unlink(missing_ok=True)
 
     def close(self) -> None:
-        for server in self._derived.values():
-            server.close()
-        if self._socket:
-            self._socket.close()
-            self._socket = None
+        for each in filter(None, (*self._derived.values(), self._socket, self._users)):
+            each.close()
+        self._socket = self._users = None
 
-    def _request(self, request: bytes, carried: socket.socket) -> None:
+    def _request(self, request: bytes, *carried: socket.socket) -> None:
         for _ in range(2):  # the server may have died and been replaced
             try:
                 self._socket = self._socket or _connection(self.folder, self._name)
-                socket.send_fds(self._socket, [request], [carried.fileno()])
+                socket.send_fds(self._socket, [request], [each.fileno() for each in carried])
             except (ConnectionError, FileNotFoundError):  # a dead server shows as a dead child, with its log
-                self.close()
+                if self._socket:
+                    self._socket.close()
+                self._socket = None
             else:
                 return
 
@@ -243,6 +256,8 @@ class _Serving:
 
     def _answer(self, client: socket.socket) -> None:
         request, descriptors, *_ = socket.recv_fds(client, _LONGEST_REQUEST, 1)
+        if request == _END:
+            _leave_after_children()
         if not descriptors:  # a client that has died no longer holds its leases, so its ranks must stop
             processes.send(self._children.pop(client), signal.SIGTERM)
             self._selector.unregister(client)

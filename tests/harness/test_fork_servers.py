@@ -10,8 +10,10 @@ from pathlib import Path
 import pytest
 from planted_project import wait_until
 
+from ascend_hil.lab import helpers
 from ascend_hil.paths import root
 from ascend_hil.ranks.failures import HelperDied, ImportFailed
+from ascend_hil.ranks.program import Imports
 from ascend_hil.ranks.server import ForkServer, Server
 
 
@@ -57,3 +59,32 @@ def test_a_dead_server_is_an_error_and_is_then_replaced(folder):
     with pytest.raises(HelperDied):
         child.call(time.sleep, 60, seconds=30)
     assert bare.derived("second", "a subject", time.time).fork().call(os.getppid, seconds=60) != server
+
+
+def test_a_server_ends_when_its_last_user_releases_it(folder):
+    def server_of(user):
+        with contextlib.closing(user.derived("second", "a subject", time.time).fork()) as child:
+            return child.call(os.getppid, seconds=60)
+
+    one, other = ForkServer(folder, "bare"), ForkServer(folder, "bare")
+    server = server_of(one)
+    assert server_of(other) == server
+    one.release("second")
+    assert server_of(other) == server
+    other.release("second")
+    assert server_of(one) != server
+    wait_until(lambda: ended(server), seconds=30)
+
+
+def test_only_the_server_of_imports_that_are_no_longer_asked_for_is_released(monkeypatch):
+    def server_of(module):
+        supervisor, _ = children.supervisor(Imports((module,), device=False), confined=False)
+        return supervisor.call(os.getppid, seconds=60)
+
+    monkeypatch.setattr(helpers, "_IDLE_REQUESTS", 3)
+    with contextlib.closing(helpers.ChildProcesses(os.environ | {"PYTHONPATH": str(root())}, 1.0)) as children:
+        idle, *busy = map(server_of, ("csv", "json", "json"))
+        assert not ended(idle)
+        assert busy == [server_of("json")] * 2
+        wait_until(lambda: ended(idle), seconds=30)
+        assert server_of("csv") != idle
