@@ -143,7 +143,9 @@ def review(*names: str) -> None:
             file.write_text(text)
             for results in cache_dir("reviews").glob("*.json"):  # so that the base is new
                 results.unlink()
-            command, status = ("review", "HEAD", f"--verl={checkout}"), 1 if name in _FAULTS else 0
+            # Nothing stops the review of a harmless line early, and at level full that takes most of an hour.
+            level, status = ("full", 1) if name in _FAULTS else ("standard", 0)
+            command = ("review", "HEAD", f"--verl={checkout}", f"--level={level}")
             first, base = _ascend_hil(*command, status=status).seconds, baseline().seconds
             second = _ascend_hil(*command, status=status).seconds
             file.write_text(original)
