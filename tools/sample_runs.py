@@ -8,7 +8,7 @@ from typing import Any
 
 from ascend_hil.defects import load_defects
 from ascend_hil.errors import Cause, Excuse
-from ascend_hil.gate.must_pass import RequiredCheck, load_must_pass
+from ascend_hil.gate.must_pass import OUR_LIST, RequiredCheck, load_must_pass
 from ascend_hil.node.generations import GENERATIONS
 from ascend_hil.node.model import Device, Node
 from ascend_hil.paths import root
@@ -60,7 +60,7 @@ def simulated_run(entries: Sequence[RequiredCheck] = ENTRIES, **changes: Any) ->
 
 def full_size_run(**changes: Any) -> Run:
     """A simulated run of the real must-pass list, in which each real open defect shows in one check a generation."""
-    run = simulated_run(load_must_pass(root() / "reports" / "must-pass.toml"), **changes)
+    run = simulated_run(load_must_pass(OUR_LIST), **changes)
     defects = [defect for defect in load_defects(root() / "suites") if defect.open]
     run.defects = tuple(defect.summary() for defect in defects)
     for generation in GENERATIONS:

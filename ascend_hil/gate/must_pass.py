@@ -15,7 +15,7 @@ from ascend_hil.record.model import AREAS, LEVELS, Needs
 from ascend_hil.text import toml_list, toml_value
 from ascend_hil.validation import ShapeError, from_json, to_json
 
-_OURS = root() / "reports" / "must-pass.toml"
+OUR_LIST = root() / "reports" / "must-pass.toml"
 _PLACEHOLDER = "{generation}"
 _HEADER = """\
 # Every check that the suites collect. A policy chooses from it by generation, level and needs.
@@ -45,7 +45,7 @@ class _Group:
 
 
 def load_must_pass(path: Path) -> list[RequiredCheck]:
-    if os.path.realpath(path) == os.path.realpath(_OURS):
+    if os.path.realpath(path) == os.path.realpath(OUR_LIST):
         return list(_our_list())
     return _entries(read_toml(path, "must-pass list", 4 * MIB), path)
 
@@ -71,7 +71,7 @@ class _File:
 
 @functools.cache
 def _our_list() -> list[RequiredCheck]:
-    return _entries(read_own_toml(_OURS), _OURS)
+    return _entries(read_own_toml(OUR_LIST), OUR_LIST)
 
 
 def _entries(table: object, path: Path) -> list[RequiredCheck]:

@@ -11,12 +11,11 @@ import pytest
 from ascend_hil.defects import KnownDefect
 from ascend_hil.errors import HilError
 from ascend_hil.files import write_whole
-from ascend_hil.gate.must_pass import load_must_pass
+from ascend_hil.gate.must_pass import OUR_LIST, load_must_pass
 from ascend_hil.gate.readiness import node_question
 from ascend_hil.lab.screening import give_up_bad_devices, prove_forking
 from ascend_hil.lab.settings import spell_devices
 from ascend_hil.models.checkpoint import read_checkpoint, refuse_too_big
-from ascend_hil.paths import root
 from ascend_hil.plugin import allure, run_folder
 from ascend_hil.plugin.estimates import Estimates, preview_lines
 from ascend_hil.plugin.recording import Recorder
@@ -148,7 +147,7 @@ class RunLifecycle:
         is_for_a_job = any(check.area == RECIPE for check in checks.values())
         if is_first_look and not (run.question or run.review_of or is_for_a_job or self._config.option.complete):
             generations = sorted({check.generation for check in checks.values()})
-            must_pass = load_must_pass(root() / "reports" / "must-pass.toml")
+            must_pass = load_must_pass(OUR_LIST)
             run.question = node_question(must_pass, generations, not lab.is_simulated, cluster=lab.cluster is not None)
 
     def _try_the_node(self, needs: Sequence[Needs]) -> None:

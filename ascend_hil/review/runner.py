@@ -13,7 +13,7 @@ from pathlib import Path
 from ascend_hil.errors import Cause, Excuse, HilError
 from ascend_hil.files import write_whole
 from ascend_hil.paths import cache_dir
-from ascend_hil.record.model import REVIEW, Check, Fault, Outcome, Run, Subject
+from ascend_hil.record.model import LEVELS, REVIEW, Check, Fault, Outcome, Run, Subject
 from ascend_hil.record.store import RECORD_NAME, load_run
 from ascend_hil.review import import_each
 from ascend_hil.review.change import Files
@@ -29,6 +29,7 @@ from ascend_hil.text import one_line
 from ascend_hil.validation import from_json, to_json
 
 _SECONDS_FOR_WORKERS = 45.0  # a shorter run is faster in one process, since each worker repeats the imports
+_LONG_SECONDS = 600.0
 _NOT_INHERITED = ("PYTEST_ADDOPTS", WORKER_VARIABLE)
 _REFUSED = 2  # the exit status for a node that cannot be simulated
 _CACHED = (Outcome.PASSED, Outcome.KNOWN_DEFECT, Outcome.FAILED, Outcome.NOT_APPLICABLE)  # others may not repeat
@@ -66,7 +67,9 @@ class Runner:
         folder = folder or self.new_folder()
         workers = self.workers or ("auto" if seconds > _SECONDS_FOR_WORKERS else "0")
         options = [f"--{self.subject}={copy}", f"--run-dir={folder}", f"--level={self.level}", f"-n{workers}"]
-        print(f"Running checks on a copy of {self.subject}, for about {max(seconds, 10):.0f} s", file=sys.stderr)
+        print(f"Running checks on a copy of {self.subject}, for up to about {max(seconds, 10):.0f} s", file=sys.stderr)
+        if seconds > _LONG_SECONDS and self.level == LEVELS[-1]:
+            print("For a quicker answer from fewer checks, give --level=standard.", file=sys.stderr)
         done = self._ascend_hil(["run", "--node=sim", "-p", "no:cacheprovider", *options, *selection])
         if not (folder / RECORD_NAME).exists():
             raise HilError(f"the checks cannot start: {_last_line(done)}", "Fix that first.")

@@ -4,6 +4,8 @@ import functools
 import html
 import json
 import re
+from types import SimpleNamespace
+from unittest import mock
 from xml.etree import ElementTree
 
 import pytest
@@ -13,6 +15,7 @@ from toy import edited
 
 from ascend_hil import cli
 from ascend_hil.paths import root
+from ascend_hil.record.model import name_of
 from ascend_hil.record.sources import open_run
 from ascend_hil.record.store import load_run
 from ascend_hil.report.index import answer_for
@@ -210,6 +213,17 @@ def test_a_check_that_is_not_covered_and_does_not_reach_the_change_is_no_gap(rev
 def test_leaving_out_the_only_check_of_a_change_is_a_gap(review, option):
     status, text = review(edited("return 20", "return 21"), option)
     assert status == 1 and f"{ENGINE}: no check reached" in text
+
+
+@pytest.mark.parametrize(("level", "expected"), [("standard", 3), ("full", 3003)])
+def test_the_estimate_counts_only_the_checks_of_the_level(review, toy_map, monkeypatch, level, expected):
+    step, serve = "suites/fsdp/test_step.py::test[a5]", "suites/rollout/test_serve.py::test[a5]"
+    monkeypatch.setitem(toy_map.seconds, name_of(step), 3)
+    monkeypatch.setitem(toy_map.seconds, name_of(serve), 3000)
+    monkeypatch.setattr(reviewer, "load_must_pass", lambda _: [SimpleNamespace(id=serve, level="full")])
+    with mock.patch.object(toy.ToyRunner, "run", autospec=True, side_effect=toy.ToyRunner.run) as run:
+        review(edited("def helper():\n", "def helper():\n    spare = 0\n"), f"--level={level}")
+    assert run.call_args_list[0].args[3] == expected
 
 
 def test_a_narrowed_pass_says_so_in_its_first_line(review):
