@@ -59,12 +59,13 @@ class Measure:
         series: Iterable[float] = (),
         place: Place | None = None,
         quantity: str = "",
+        explained: bool = False,
     ) -> None:
         if not math.isfinite(limit):
             raise AssertionError(f"{name} has the limit {limit}, so its reference is not finite")
         self._quantities[name] = quantity or name
         self.measurements.append(
-            Measurement(name, _finite(value), float(limit), unit, where, tuple(map(_finite, series)), place)
+            Measurement(name, _finite(value), float(limit), unit, where, tuple(map(_finite, series)), place, explained)
         )
 
     def each_at_most(

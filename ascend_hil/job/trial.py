@@ -35,17 +35,21 @@ def run_and_audit(job: Job, ranks: Ranks, measure: Measure, known_error: str = "
     if job.entry_root and not record.all(JobStep):
         raise NotCovered(f"the loop of {job.entry} is not built on one of verl's trainers", "Use verl's entry point.")
     readings, counts = _audit(ranks, job, record)
+    is_tried = readings[-1].is_wrong and bool(known_error)
+    explained = is_tried and not _audit(ranks, job, record, known_error)[0][-1].is_wrong
     worst: dict[str, StageError] = {}
     for each in readings:  # one for a step's several updates
         name = f"{title}step {each.step}, {each.stage}: {each.what}"
         worst[name] = max(worst.get(name, each), each, key=lambda it: it.error)
     for name, each in worst.items():
-        measure.at_most(name, each.error, each.limit, unit=each.unit, where=each.where, quantity=each.stage)
+        known = explained and each.is_wrong
+        measure.at_most(
+            name, each.error, each.limit, unit=each.unit, where=each.where, quantity=each.stage, explained=known
+        )
     if readings[-1].is_wrong:
         measure.observe(FIRST_WRONG, readings[-1].stage)
-        if known_error:
-            others, _ = _audit(ranks, job, record, known_error)
-            measure.record(f"stages that are wrong if {known_error}", others[-1].is_wrong, quantity="with-known-error")
+    if is_tried:
+        measure.record(f"stages that are wrong if {known_error}", not explained, quantity="with-known-error")
     return JobResult(counts, frozenset().union(*(each.names for each in record.all(LeftOut))))
 
 

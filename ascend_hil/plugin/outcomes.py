@@ -85,6 +85,8 @@ def attribute(
     failure, shown = _as_failure(check, evidence, error), []
     if check.fault is Fault.SUBJECT:
         shown = defects.identify_all(session.defects, check.id, failure, session.subjects)
+        if not shown:
+            check.resembles = tuple(it.id for it in session.defects if it.shows_in(check.id) and it.predicts(failure))
     if not shown:
         similar = defects.resembled(session.defects, failure)
         hints = [f"This looks like the known defect {similar.id}. {similar.workaround}"] if similar else []

@@ -46,13 +46,17 @@ def _had_all_of(old: Check, new: Check) -> bool:
     same_defect = new.defect is not None and new.defect == old.defect
     if not (new.raised or new.breaches):
         return same_defect  # there is nothing else to compare
-    if old.defect and new.defect and not same_defect:
-        return False
+    if _defects_of(old) and _defects_of(old).isdisjoint(_defects_of(new)):
+        return False  # a second fault may be too small to grow the error, and still spoil the defect's prediction
     if new.raised and not _had_exception(old.raised, new.raised, same_defect):
         return False
     earlier = _breaches_by_name(old)
     known = all(any(_same_place(was, now) for was in earlier.get(now.name, ())) for now in new.breaches)
     return known and not grown_breaches(old, new)
+
+
+def _defects_of(check: Check) -> set[str]:
+    return {check.defect} if check.defect else set(check.resembles)
 
 
 def _had_exception(old: Raise | None, new: Raise, same_defect: bool) -> bool:
@@ -82,6 +86,8 @@ def _breaches_by_name(check: Check) -> dict[str, list[Measurement]]:
 
 
 def _grew(old: Measurement, new: Measurement) -> bool:
+    if new.explained:
+        return False
     if _size(new.value) > _size(old.value) * GROWTH_FACTOR:
         return True
     # A second error can hide below the worst value. Up to the limit, a point may move by rounding alone.

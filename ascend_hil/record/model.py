@@ -103,6 +103,7 @@ class Measurement:
     where: str = ""  # the worst tensor or token
     series: tuple[float | None, ...] = ()  # the error of each token or tensor, for plots
     place: Place | None = None  # `where`, as data
+    explained: bool = False  # a known error accounts for all of it, so its size depends only on the data of this run
 
     @property
     def within_limit(self) -> bool:
@@ -231,6 +232,7 @@ class Check:
     differences: tuple[Difference, ...] = ()
     steps: tuple[Step, ...] = ()
     attachments: tuple[AttachedFile, ...] = ()
+    resembles: tuple[str, ...] = ()  # in place of `defect`: those that predict this failure, but for other versions
 
     @property
     def breaches(self) -> list[Measurement]:

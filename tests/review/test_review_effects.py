@@ -1,5 +1,7 @@
 """What counts as broken, worse and fixed."""
 
+from dataclasses import replace
+
 import pytest
 
 from ascend_hil.errors import Cause, Excuse
@@ -20,6 +22,7 @@ def failed(error=None, outcome=Outcome.FAILED, **more):
 
 PASSED, NOT_RUN = result(Outcome.PASSED, 0.001), result(Outcome.NOT_RUN)
 KNOWN = failed(0.5, Outcome.KNOWN_DEFECT, defect="leak")
+OUT_OF_RANGE = failed(0.5, resembles=("leak",))  # a new version number has left the defect's range
 ERROR = result(Outcome.ERROR, fault=Fault.ENVIRONMENT, raised=Raise("ImportFailed", ""))
 OURS = Raise("KeyError", "ascend_hil/training/a.py:f")
 MOVED = result(Outcome.ERROR, fault=Fault.ENVIRONMENT, raised=Raise("ApiMoved", ""))
@@ -36,7 +39,12 @@ NO_IPC = result(Outcome.SKIPPED, excuse=Excuse(Cause.NODE_LACKS_FEATURE))
         (result(Outcome.NOT_APPLICABLE), KNOWN, Effect.BROKEN),
         (KNOWN, PASSED, Effect.FIXED),
         (KNOWN, KNOWN, Effect.STILL_FAILING),
-        (KNOWN, failed(0.5), Effect.STILL_FAILING),  # a new version number leaves the defect's range
+        (KNOWN, OUT_OF_RANGE, Effect.STILL_FAILING),
+        (OUT_OF_RANGE, KNOWN, Effect.STILL_FAILING),
+        (KNOWN, failed(0.5), Effect.WORSE),  # the defect no longer accounts for all of it
+        (OUT_OF_RANGE, failed(0.5), Effect.WORSE),
+        (KNOWN, replace(KNOWN, measurements=(Measurement("gradient", 5, 0.01),)), Effect.WORSE),
+        (KNOWN, replace(KNOWN, measurements=(Measurement("gradient", 5, 0.01, explained=True),)), Effect.STILL_FAILING),
         (KNOWN, failed(5), Effect.WORSE),
         (failed(0.5), failed(raised=Raise("KeyError", "verl/a.py:f")), Effect.WORSE),
         (failed(raised=Raise("KeyError", "suites/a.py:f")), failed(raised=OURS), Effect.STILL_FAILING),
