@@ -114,6 +114,11 @@ def test_a_known_defect_excuses_only_itself(ended, case, outcome, defect):
     assert (check.outcome, check.defect) == (outcome, defect)
 
 
+def test_a_failure_resembles_only_a_defect_of_other_versions_that_predicts_all_of_it(ended):
+    found = [ended.check(f"test_defect[a5-{case}]").resembles for case in ("other", "open-and-more", "open")]
+    assert found == [("future-loss",), (), ()]
+
+
 def test_fixed_and_vanished_defects_are_said(ended):
     assert ended.check("test_defect[a5-fixed]").message.startswith("Move to verl 2.0")
     assert ended.check("test_defect[a5-gone]").no_longer_reproduces == ("open-leak",)
