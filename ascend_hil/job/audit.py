@@ -7,10 +7,10 @@ therefore names the faulty stage.
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -42,6 +42,8 @@ from ascend_hil.training import limits, reference_export
 from ascend_hil.training.compare import same_tensors
 from ascend_hil.training.spec import merged
 from ascend_hil.training.trace import LOG_PROBS, Tensors, digest
+
+_Item = TypeVar("_Item")
 
 
 def audit(rank: Rank, job: Job, record: Record, known_error: str = "") -> tuple[list[StageError], Counter[str]]:
@@ -108,8 +110,10 @@ class _Audit:
         last = (*self.job.stops, self.steps[-1])
         return [step for step in self.steps if step in last or (frequency > 0 and step % frequency == 0)]
 
-    def results(self, learner: Learner, number: int, prefix: str) -> Iterator[StageError]:
-        for name, values in zip(("loss", "grad_norm"), zip(*learner.results[number], strict=True), strict=False):
+    def results(
+        self, learner: Learner, updates: list[tuple[float, float]], number: int, prefix: str
+    ) -> Iterator[StageError]:
+        for name, values in zip(("loss", "grad_norm"), zip(*updates, strict=True), strict=False):
             yield reported(self.record, "metrics", number, f"{prefix}/{name}", np.mean(values), learner.metric_limit)
 
 
@@ -159,7 +163,7 @@ class _Ppo(_Audit):
         checkpoint = self.config["actor_rollout_ref"]["actor"]["checkpoint"]
         yield from self.end(saved, self._trainer["max_actor_ckpt_to_keep"], checkpoint)
         for step in steps:
-            yield from self._late_metrics(steps, step) if self._known_error == LOGS_LATE else self._metrics(step)
+            yield from self._metrics(steps, step)
         for number in (0, *self.steps):
             yield from self._generation.validation(number)
 
@@ -229,16 +233,19 @@ class _Ppo(_Audit):
         if not options["shuffle"]:
             yield StageError("update", number, "epochs whose mini-batches are shuffled", reordered)
 
-    def _late_metrics(self, steps: list[JobStep], step: JobStep) -> Iterator[StageError]:
-        scores, size = [row["rm_scores"].sum() for each in steps for row in each.rows], len(step.rows)
-        end = step.number * size - size // self.loop.parts
-        yield reported(self.record, "metrics", step.number, "critic/score/mean", np.mean(scores[:end][-size:]))
+    def _logged(self, by_step: Mapping[int, list[_Item]], number: int) -> list[_Item]:
+        """The rows or updates that this step's log is about. A late log has the last part of the step before."""
+        own = by_step[number]
+        if self._known_error != LOGS_LATE:
+            return own
+        return [*by_step.get(number - 1, ()), *own][: -len(own) // self.loop.parts][-len(own) :]
 
-    def _metrics(self, step: JobStep) -> Iterator[StageError]:
-        rows = [row for row in step.rows if not row["is_padding"]]
+    def _metrics(self, steps: list[JobStep], step: JobStep) -> Iterator[StageError]:
+        real = {each.number: [row for row in each.rows if not row["is_padding"]] for each in steps}
+        rows = self._logged(real, step.number)
         answered = [row for row in rows if len(row["responses"])]
         # The fully asynchronous trainer logs the mean of its parts' means, which differs for a mean over tokens.
-        size = len(rows) // (self.loop.parts if self.job.entry == FULLY_ASYNC else 1)
+        size = len(real[step.number]) // (self.loop.parts if self.job.entry == FULLY_ASYNC else 1)
         turns = name_of_the_turns(self.record.metrics.get(step.number, {}))
         parts = [_metric_values(rows[start : start + size], turns) for start in range(0, len(rows), size)]
         for name in parts[0]:
@@ -247,9 +254,10 @@ class _Ppo(_Audit):
                 yield reported(self.record, "metrics", step.number, f"{name}/{kind}", value)
         yield reported(self.record, "metrics", step.number, "response/aborted_ratio", 1 - len(answered) / len(rows))
         for learner in self.learners:
-            yield from self.results(learner, step.number, learner.name)
+            yield from self.results(learner, self._logged(learner.results, step.number), step.number, learner.name)
         if self._trainer["rollout_data_dir"]:
-            yield self._generation.dumped("training", step.number, [(row["prompts"], row["responses"]) for row in rows])
+            texts = [(row["prompts"], row["responses"]) for row in real[step.number]]
+            yield self._generation.dumped("training", step.number, texts)
 
 
 def _metric_values(rows: list[Row], turns: str) -> dict[str, Any]:
@@ -300,7 +308,7 @@ class _Sft(_Audit):
         frequency = len(known) // size if trainer["save_freq"] == "after_each_epoch" else trainer["save_freq"]
         yield from self.end(self.steps_saved(frequency), trainer["max_ckpt_to_keep"], self.config["checkpoint"])
         for number in self.steps:
-            yield from self.results(self.actor, number, "train")
+            yield from self.results(self.actor, self.actor.results[number], number, "train")
 
     def _validation(self, number: int, rows: list[Row], size: int) -> StageError:
         """The mean of the whole batches' losses."""

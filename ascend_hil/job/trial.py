@@ -35,8 +35,14 @@ def run_and_audit(job: Job, ranks: Ranks, measure: Measure, known_error: str = "
     if job.entry_root and not record.all(JobStep):
         raise NotCovered(f"the loop of {job.entry} is not built on one of verl's trainers", "Use verl's entry point.")
     readings, counts = _audit(ranks, job, record)
-    is_tried = readings[-1].is_wrong and bool(known_error)
-    explained = is_tried and not _audit(ranks, job, record, known_error)[0][-1].is_wrong
+    explained = False
+    if readings[-1].is_wrong and known_error:
+        other = _audit(ranks, job, record, known_error)[0][-1]
+        explained = not other.is_wrong
+        measure.record(f"stages that are wrong if {known_error}", other.is_wrong, quantity="with-known-error")
+        if other.is_wrong:  # or the known error would be all that the message shows
+            name = f"{title}if {known_error}, step {other.step}, {other.stage}: {other.what}"
+            measure.at_most(name, other.error, other.limit, unit=other.unit, where=other.where, quantity=other.stage)
     worst: dict[str, StageError] = {}
     for each in readings:  # one for a step's several updates
         name = f"{title}step {each.step}, {each.stage}: {each.what}"
@@ -48,8 +54,6 @@ def run_and_audit(job: Job, ranks: Ranks, measure: Measure, known_error: str = "
         )
     if readings[-1].is_wrong:
         measure.observe(FIRST_WRONG, readings[-1].stage)
-    if is_tried:
-        measure.record(f"stages that are wrong if {known_error}", not explained, quantity="with-known-error")
     return JobResult(counts, frozenset().union(*(each.names for each in record.all(LeftOut))))
 
 

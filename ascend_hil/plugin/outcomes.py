@@ -86,7 +86,9 @@ def attribute(
     if check.fault is Fault.SUBJECT:
         shown = defects.identify_all(session.defects, check.id, failure, session.subjects)
         if not shown:
-            check.resembles = tuple(it.id for it in session.defects if it.shows_in(check.id) and it.predicts(failure))
+            alone = [it for it in session.defects if it.shows_in(check.id) and it.predicts(failure)]
+            found = alone or defects.identify_all(session.defects, check.id, failure, subjects=())
+            check.resembles = tuple(it.id for it in found)
     if not shown:
         similar = defects.resembled(session.defects, failure)
         hints = [f"This looks like the known defect {similar.id}. {similar.workaround}"] if similar else []
