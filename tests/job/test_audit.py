@@ -75,8 +75,8 @@ def run_on_broken_verl(folder, file, old, new, *more, case="shuffled"):
         (FSDP, "                self.optimizer.step()\n", "                pass\n", "have hardly moved the weights"),
         (
             FSDP,
-            "params = self.module.state_dict()\n",
-            "params = {k: v * 1.5 for k, v in self.module.state_dict().items()}\n",
+            "            params = self.module.state_dict()\n",
+            "            params = {k: v * 1.5 for k, v in self.module.state_dict().items()}\n",
             "do not compute the same model",
         ),
     ],
