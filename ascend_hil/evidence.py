@@ -1,8 +1,9 @@
 """What one check leaves for the record: measurements, observations, logs and the devices that it used."""
 
+import contextlib
 import hashlib
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,6 +23,8 @@ from ascend_hil.record.model import (
     Step,
 )
 from ascend_hil.text import figure, one_line
+
+KNOWN_ERROR = "distance-from-known-error"  # a quantity
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,17 @@ class Measure:
         """A number that has no limit, such as a bandwidth."""
         self._quantities[name] = quantity or name
         self.measurements.append(Measurement(name, _finite(value), unit=unit))
+
+    @contextlib.contextmanager
+    def against_known_error(self) -> Iterator["Measure"]:
+        """For comparisons with the wrong result that a known defect gives. Only the worst is recorded, with no limit.
+
+        The defect's entry `requires` it to be small. So a second fault cannot hide under the defect's larger error.
+        """
+        yield (known := Measure())
+        worst = max(math.inf if it.value is None else it.value / it.limit for it in known.measurements if it.limit)
+        name = "distance from the result that the known defect gives"
+        self.record(name, worst, unit="times the usual limit", quantity=KNOWN_ERROR)
 
     def observe(self, name: str, fact: object) -> None:
         """What happened, where no source says what should."""

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ascend_hil.defects import KnownDefect
 from ascend_hil.errors import Cause
-from ascend_hil.evidence import describe_divergence
-from ascend_hil.record.compare import FAILING, effect_of, grown_breaches
+from ascend_hil.evidence import KNOWN_ERROR, describe_divergence
+from ascend_hil.record.compare import FAILING, effect_of, grown_breaches, has_moved
 from ascend_hil.record.describe import describe_measurement, message_lines, words
 from ascend_hil.record.model import NOT_JUDGED, REVIEW, Check, Outcome
 from ascend_hil.record.question import Effect, Entry
@@ -23,12 +23,16 @@ def needs_base(new: Check, defects: Iterable[KnownDefect], subject: str) -> bool
     return new.outcome not in NOT_JUDGED or new.excuse is None or new.excuse.cause in _SUBJECT_CAN_CAUSE
 
 
-def entries_of(base: Mapping[str, Check], checks: Sequence[Check], defects: Iterable[KnownDefect]) -> list[Entry]:
+def entries_of(base: Mapping[str, Check], checks: Sequence[Check], defects: Sequence[KnownDefect]) -> list[Entry]:
     """One entry for each group of checks with the same effect and cause."""
     groups: dict[tuple[Effect, object], list[Check]] = defaultdict(list)
+    exact = {defect.id for defect in defects if any(it.quantity == KNOWN_ERROR for it in defect.requires)}
     for new in checks:
         old = base.get(new.id)
         effect = effect_of(old, new) if old else None
+        # The change has altered a wrong result, and only a known defect's exact error could show that it added nothing.
+        if old and effect is Effect.STILL_FAILING and new.defect not in exact and has_moved(old, new):
+            effect = Effect.NOT_JUDGED
         if old and effect and effect is not Effect.STILL_EXCUSED:
             groups[effect, _common_cause(old if effect is Effect.FIXED else new)].append(new)
     titles = {defect.id: f"{defect.id}: {defect.title}" for defect in defects}

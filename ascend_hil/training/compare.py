@@ -1,6 +1,7 @@
 """Compares the traces of an engine's ranks with the reference. Each comparison names its worst token or tensor."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -19,7 +20,6 @@ from ascend_hil.training.trace import (
     LOG_PROBS,
     LOSS,
     NEXT_RATE,
-    StepTrace,
     Tensors,
     Trace,
 )
@@ -96,25 +96,11 @@ class Comparison:
         errors = self._tensor_errors(name, lambda trace: trace.steps[step].gradients, {})
         self._limit(step, name, "gradients", errors, limits.GRADIENTS)
 
-    def gradients_summed_over_ranks(self, step: int) -> None:
-        """Records, with no limit, whether wrong gradients lack only the sum over ranks."""
-        name, found = f"step {step + 1}: error in the ranks' gradients, added up", self.traces[0].steps[step].gradients
-        total = {key: sum(trace.steps[step].gradients[key] for trace in self.traces) for key in found}
-        summed = replace(self, traces=[Trace(steps={step: StepTrace(gradients=total)})])
-        errors = summed._tensor_errors(name, lambda trace: trace.steps[step].gradients, {})
-        self._record_share(name, "summed-gradients", errors, limits.GRADIENTS)
-
-    def log_probs_with_known_error(self, wrong: Reference) -> None:
-        """Records, with no limit, how far the first step is from a reference that makes a known defect's error."""
-        name = "distance from the log-probs that the known defect gives"
-        errors = replace(self, reference=wrong)._token_errors(name, 0, LOG_PROBS, None)
-        self._record_share(name, "distance-from-known-error", errors, limits.TOKENS)
-
-    def gradients_with_known_error(self, wrong: Reference) -> None:
-        """The same, for the first step's gradients."""
-        name = "distance from the gradients that the known defect gives"
-        errors = replace(self, reference=wrong)._tensor_errors(name, lambda trace: trace.steps[0].gradients, {})
-        self._record_share(name, "distance-from-known-error", errors, limits.GRADIENTS)
+    @contextlib.contextmanager
+    def against_known_error(self, wrong: Reference, traces: Sequence[Trace] = ()) -> Iterator["Comparison"]:
+        """See `Measure.against_known_error`. `traces` replace the ranks' own, where those can be put right."""
+        with self.measure.against_known_error() as measure:
+            yield replace(self, measure=measure, reference=wrong, traces=traces or self.traces)
 
     def weights(self, step: int) -> None:
         """Compares their change since the start. Beside the weights themselves, even a wholly wrong step is small."""
@@ -214,14 +200,7 @@ class Comparison:
         return {place: error for place, error in errors.items() if not error <= most}
 
     def _most(self, limit: limits.Limit) -> float:
-        return limit.bf16 if self.reference.rounded else self._in_fp32(limit)
-
-    def _record_share(self, name: str, quantity: str, errors: Mapping[Place, float], limit: limits.Limit) -> None:
-        share = errors[worst_of(errors)] / self._in_fp32(limit)
-        self.measure.record(name, share, unit="times the usual limit", quantity=quantity)
-
-    def _in_fp32(self, limit: limits.Limit) -> float:
-        return limit.in_fp32(self.reference.spec.model.info.layers)
+        return limit.bf16 if self.reference.rounded else limit.in_fp32(self.reference.spec.model.info.layers)
 
 
 def same_tensors(

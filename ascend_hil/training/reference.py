@@ -32,7 +32,7 @@ reference_programs = RankModule(
 
 Cached = TypeVar("Cached")
 
-_variants = reference_programs.of("ascend_hil.training.reference_variants")
+variant_programs = reference_programs.of("ascend_hil.training.reference_variants")
 _OUR_SOURCES = ("activations", "batches", "reference_model", "spec", "side_losses", "trace")
 
 
@@ -73,7 +73,7 @@ def reference_with_error(error: str, spec: TrainingSpec, ranks: Ranks, subject: 
     code = fingerprint_for(spec.model.info, subject)
     source = _hash_of([Path(__file__).with_name("reference_variants.py")])
     key = _key(spec, error, code, source)
-    program = _variants.train_with_error
+    program = variant_programs.train_with_error
     trace = cached(key, lambda: ranks.run(program, spec, transformers, error, seconds=spec.seconds)[0])
     return Reference(spec, trace, None)
 
@@ -93,7 +93,7 @@ def reference_near(traces: Sequence[Trace], spec: TrainingSpec, ranks: Ranks, su
         for step in range(spec.steps)
         for index in range(len(spec.lengths))
     ]
-    (trace,) = ranks.run(_variants.train_following_ties, spec, transformers, log_probs, seconds=spec.seconds)
+    (trace,) = ranks.run(variant_programs.train_following_ties, spec, transformers, log_probs, seconds=spec.seconds)
     return Reference(spec, trace, None)
 
 

@@ -4,7 +4,8 @@
 - With the engine's choice where two experts score alike to within rounding, since either is right.
 """
 
-from collections import deque
+import functools
+from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -18,20 +19,21 @@ from ascend_hil.ranks import Rank
 from ascend_hil.training import limits, reference_model
 from ascend_hil.training.batches import Sample, batch
 from ascend_hil.training.spec import TrainingSpec
-from ascend_hil.training.trace import LOG_PROBS, Trace
+from ascend_hil.training.trace import LOG_PROBS, Tensors, Trace
 
 Choice = tuple[int, int]  # a token, and the number of a top-k call in its forward pass
+Forward = Callable[..., torch.Tensor]
 
 
 def train_with_error(rank: Rank, spec: TrainingSpec, package: Path, error: str) -> Trace:
-    patches = {
-        "carried-state": _carry_state_between_sequences,
-        "tanh-merger": _use_tanh_in_the_merger,
-        "cut-positions": _cut_positions_short,
-        "routed-padding": _show_padding_to_the_router,
-    }
-    patches[error](spec)
+    _ERRORS[error](spec)
     return reference_model.train(rank, spec, "fp32", package)
+
+
+def train_critic(rank: Rank, spec: TrainingSpec, head: Tensors, error: str) -> Trace:
+    if error:
+        _ERRORS[error](spec)
+    return reference_model.train_critic(rank, spec, head)
 
 
 def train_following_ties(rank: Rank, spec: TrainingSpec, package: Path, log_probs: list[np.ndarray]) -> Trace:
@@ -66,6 +68,59 @@ def _carry_state_between_sequences(spec: TrainingSpec) -> None:
         vars(modeling)["torch_chunk_gated_delta_rule"] = carrying
 
 
+def _join_sequences(spec: TrainingSpec) -> None:
+    """Linear attention runs on one row that has all the sequences so far."""
+    earlier: dict[Forward, list[torch.Tensor]] = defaultdict(list)  # for each layer
+
+    def joined(forward: Forward, hidden_states: torch.Tensor, **_: Any) -> torch.Tensor:
+        row = torch.cat([*earlier[forward], hidden_states], dim=1)
+        earlier[forward].append(hidden_states.detach())
+        return forward(row)[:, -hidden_states.shape[1] :]
+
+    _wrap_linear_attention(joined)
+
+
+def _halve_sequences(spec: TrainingSpec) -> None:
+    """Linear attention runs on each half of a sequence alone."""
+
+    def halved(forward: Forward, hidden_states: torch.Tensor, **_: Any) -> torch.Tensor:
+        return torch.cat([forward(half) for half in hidden_states.chunk(2, dim=1)], dim=1)
+
+    _wrap_linear_attention(halved)
+
+
+def _wrap_linear_attention(wrapper: Forward) -> None:
+    def wrap(model: torch.nn.Module) -> None:
+        for name, layer in model.named_modules():
+            if name.endswith(".linear_attn"):
+                layer.forward = functools.partial(wrapper, layer.forward)
+
+    _after_loading(wrap)
+
+
+def _keep_the_root_weights(spec: TrainingSpec) -> None:
+    """An update changes only the decoder's layers."""
+    update = reference_model._update
+
+    def updating(spec: TrainingSpec, number: int, optimizer: Any, trained: reference_model.Weights, step: Any) -> None:
+        older = {name: weight.detach().clone() for name, weight in trained.items() if ".layers." not in name}
+        update(spec, number, optimizer, trained, step)
+        for name, weight in older.items():
+            trained[name].data = weight
+
+    vars(reference_model)["_update"] = updating
+
+
+def _after_loading(change: Callable[[Any], object]) -> None:
+    load = reference_model._load
+
+    def loading(spec: TrainingSpec, scratch: Path) -> torch.nn.Module:
+        change(model := load(spec, scratch))
+        return model
+
+    vars(reference_model)["_load"] = loading
+
+
 def _use_tanh_in_the_merger(spec: TrainingSpec) -> None:
     """The patch merger is Qwen3.5's only `nn.GELU`."""
     torch.nn.GELU.forward = lambda self, input: torch.nn.functional.gelu(input, approximate="tanh")  # type: ignore[method-assign]
@@ -90,6 +145,19 @@ def _cut_positions_short(spec: TrainingSpec) -> None:
         return replace(sample, positions=np.concatenate([sample.positions[:1], rotary]))
 
     vars(reference_model)["batch"] = lambda spec, step: [cut(*each) for each in enumerate(batch(spec, step))]
+
+
+_ERRORS: dict[str, Callable[[TrainingSpec], None]] = {
+    "carried-state": _carry_state_between_sequences,
+    "joined-sequences": _join_sequences,
+    "halved-sequences": _halve_sequences,
+    "stale-root": _keep_the_root_weights,
+    "no-window": lambda _: _after_loading(lambda model: model.config.update({"sliding_window": None})),
+    "sdpa": lambda _: _after_loading(lambda model: model.set_attn_implementation("sdpa")),
+    "tanh-merger": _use_tanh_in_the_merger,
+    "cut-positions": _cut_positions_short,
+    "routed-padding": _show_padding_to_the_router,
+}
 
 
 class _Choices(TorchFunctionMode):

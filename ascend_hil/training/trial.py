@@ -10,7 +10,13 @@ from ascend_hil.models.checkpoint import Checkpoint
 from ascend_hil.ranks import Program, RankModule
 from ascend_hil.subjects.lookup import Subjects
 from ascend_hil.training.compare import Comparison
-from ascend_hil.training.reference import Reference, reference_for, reference_near, reference_programs
+from ascend_hil.training.reference import (
+    Reference,
+    reference_for,
+    reference_near,
+    reference_with_error,
+    variant_programs,
+)
 from ascend_hil.training.spec import TrainingSpec
 from ascend_hil.training.trace import CRITIC_HEAD, GRADIENT_NORM, LOSS, VALUES, Trace
 
@@ -48,14 +54,19 @@ class Trial:
             return Comparison(self.measure, traces, reference_near(traces, spec, self.ranks, self.subject))
         return Comparison(self.measure, traces, reference_for(spec, self.ranks, self.subject))
 
-    def check_critic(self, *, values_only: bool = False) -> None:
-        """Trains a critic for one step. verl draws its head at random, so the reference starts from the engine's."""
-        traces = self.run(self.programs.train_critic)
+    def reference_with_error(self, error: str) -> Reference:
+        return reference_with_error(error, self.spec, self.ranks, self.subject)
+
+    def critic_reference(self, traces: Sequence[Trace], error: str = "") -> Reference:
+        """For one step. verl draws a critic's head at random, so the reference starts from the engine's."""
         head = {name: each for trace in traces for name, each in trace.initial.items() if name.startswith(CRITIC_HEAD)}
-        (exact,) = self.ranks.run(reference_programs.train_critic, self.spec, head, seconds=self.spec.seconds)
-        comparison = Comparison(self.measure, traces, Reference(replace(self.spec, steps=1), exact, None))
+        (exact,) = self.ranks.run(variant_programs.train_critic, self.spec, head, error, seconds=self.spec.seconds)
+        return Reference(replace(self.spec, steps=1), exact, None)
+
+    def check_critic(self) -> None:
+        traces = self.run(self.programs.train_critic)
+        comparison = Comparison(self.measure, traces, self.critic_reference(traces))
         comparison.tokens(0, VALUES)
-        if not values_only:
-            comparison.scalar(0, LOSS)
-            comparison.scalar(0, GRADIENT_NORM)
-            comparison.gradients(0)
+        comparison.scalar(0, LOSS)
+        comparison.scalar(0, GRADIENT_NORM)
+        comparison.gradients(0)

@@ -3,6 +3,8 @@ import pytest
 from ascend_hil.checks import require_release
 from ascend_hil.subjects.features import VALUE_HEAD
 from ascend_hil.training.cases import CriticCase, fsdp
+from ascend_hil.training.compare import Comparison
+from ascend_hil.training.trace import VALUES
 
 
 @pytest.fixture
@@ -24,6 +26,11 @@ def test_critic_matches_plain_transformers(trial):
 
 
 @fsdp.each_case("dense fsdp1 1rank packed | ppo flash rows:37,13", kind=CriticCase)
-def test_packed_sequences_of_a_critic_do_not_see_each_other(trial):
+def test_packed_sequences_of_a_critic_do_not_see_each_other(trial, measure):
     """Packing is verl's default. Each sequence's values are those that it has alone."""
-    trial.check_critic(values_only=True)
+    traces = trial.run(trial.programs.train_critic)
+    comparison = Comparison(measure, traces, trial.critic_reference(traces))
+    comparison.tokens(0, VALUES)
+    if measure.over_limit():
+        with comparison.against_known_error(trial.critic_reference(traces, "joined-sequences")) as known:
+            known.tokens(0, VALUES)

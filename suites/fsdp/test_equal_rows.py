@@ -1,20 +1,20 @@
 """Batches whose sequences all have one length, as when every response is cut off at the limit."""
 
 from ascend_hil.training.cases import fsdp
-from ascend_hil.training.reference import reference_with_error
 
 
 @fsdp.each_case(
     "dense fsdp1 1rank padded sdpa | forward_only 1step rows:24,24",
     full=["dense fsdp1 1rank packed flash | forward_only 1step equal_rows"],
 )
-def test_rows_of_one_length_keep_their_positions(case, trial, ranks, subject, measure):
+def test_rows_of_one_length_keep_their_positions(case, trial, measure):
     """After verl has removed the padding, Qwen3.5's four rows of position ids still give the right log-probs."""
     trial.spec = case.tiny_spec
     comparison = trial.train_and_compare()
     comparison.tokens(0)
     if measure.over_limit():
-        comparison.log_probs_with_known_error(reference_with_error("cut-positions", trial.spec, ranks, subject))
+        with comparison.against_known_error(trial.reference_with_error("cut-positions")) as known:
+            known.tokens(0)
 
 
 @fsdp.each_case(

@@ -48,8 +48,14 @@ def test_export_for_rollout_is_the_trained_model(trial, measure):
 )
 def test_merged_export_has_the_adapters_of_the_vision_tower(trial, measure):
     """By default verl puts adapters on the vision tower too. The rollout gets every one of them merged in."""
-    for rank, (_, export) in enumerate(trial.run(programs.train_around_an_export)):
+    results = trial.run(programs.train_around_an_export)
+    for rank, (_, export) in enumerate(results):
         compare_export(measure, rank, export)
+    if measure.over_limit():
+        with measure.against_known_error() as known:
+            for rank, (trace, export) in enumerate(results):
+                unmerged = {name: trace.initial[name] for name in export.expected if ".merger." in name}
+                compare_export(known, rank, replace(export, expected=export.expected | unmerged))
 
 
 @fsdp.each_case(

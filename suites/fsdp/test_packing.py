@@ -3,7 +3,6 @@ from dataclasses import replace
 import pytest
 
 from ascend_hil.training.cases import fsdp
-from ascend_hil.training.reference import reference_with_error
 from ascend_hil.training.trace import LOG_PROBS
 
 programs = fsdp.programs.of("suites.fsdp.programs")
@@ -13,7 +12,7 @@ programs = fsdp.programs.of("suites.fsdp.programs")
     "dense fsdp1 1rank packed stock_kernel flash micro4 forward_only",
     full=["moe fsdp2 1rank packed stock_kernel sdpa micro4 forward_only"],
 )
-def test_packed_sequences_do_not_see_each_other(trial, ranks, subject, measure):
+def test_packed_sequences_do_not_see_each_other(trial, measure):
     """With verl's defaults and transformers' own kernel, a sequence's log-probs do not depend on the one before it."""
     trial.spec = replace(trial.spec, steps=1, lengths=(70, 22, 37, 13))
     ((trace, bounded),) = trial.run(programs.infer_packed)
@@ -22,7 +21,8 @@ def test_packed_sequences_do_not_see_each_other(trial, ranks, subject, measure):
     comparison.tokens(0, sequences=[0], label=f"log-probs of the first sequence in {row}", known_as="first-sequence")
     comparison.tokens(0, sequences=[1, 2, 3], label=f"log-probs of the later sequences in {row}", known_as=known_as)
     if bounded and measure.over_limit():
-        comparison.log_probs_with_known_error(reference_with_error("carried-state", trial.spec, ranks, subject))
+        with comparison.against_known_error(trial.reference_with_error("carried-state")) as known:
+            known.tokens(0)
 
 
 @pytest.mark.optional("fla")

@@ -52,12 +52,16 @@ def test_weights_that_are_put_aside_come_back(trial):
 
 
 @fsdp.each_case(full=[f"dense fsdp1 2ranks | {SMALL}"])
-def test_forward_pass_uses_the_weights_that_came_back(trial):
+def test_forward_pass_uses_the_weights_that_came_back(trial, measure):
     """With verl's default fsdp_size too, no copy of the older weights stays in use."""
     traces, older = zip(*trial.run(trial.programs.train_around_older_weights), strict=True)
     trial.against_reference(older).tokens(0, label="log-probs of the older weights", known_as="older-log-probs")
-    trial.against_reference(traces).weights(0)
-    trial.against_reference(traces).tokens(1)
+    comparison = trial.against_reference(traces)
+    comparison.weights(0)
+    comparison.tokens(1)
+    if measure.over_limit():
+        with comparison.against_known_error(trial.reference_with_error("stale-root")) as known:
+            known.tokens(1)
 
 
 @fsdp.each_case(f"dense fsdp1 1rank lora | {SMALL}", full=[f"dense fsdp1 1rank | {SMALL}"])

@@ -5,6 +5,7 @@ from dataclasses import replace
 from ascend_hil.training.cases import megatron
 from ascend_hil.training.reference import reference_for
 from ascend_hil.training.spec import Router
+from ascend_hil.training.trace import StepTrace, Trace
 
 _WHOLE_PARTS = "rows:68,12,24,16"  # each of two ranks gets two equal parts of a row, so these need no padding
 
@@ -23,9 +24,17 @@ def test_rows_cut_between_ranks_train_as_whole_ones(case, trial_of):
 
 
 @megatron.each_case(full=["dense cp2 packed | 1step 4rows"])
-def test_every_token_counts_in_the_scale_of_the_gradients(case, trial_of):
+def test_every_token_counts_in_the_scale_of_the_gradients(case, trial_of, measure):
     """The gradients are right also where the ranks cannot share a micro-batch's tokens evenly."""
-    trial_of(case).train_and_compare().gradients(0)
+    trial = trial_of(case)
+    comparison = trial.train_and_compare()
+    comparison.gradients(0)
+    if measure.over_limit():
+        tokens, found = sum(trial.spec.lengths), comparison.traces[0].steps[0].gradients
+        share_counted = 1 - tokens % case.setup.layout.cp / tokens
+        rescaled = StepTrace(gradients={name: each * share_counted for name, each in found.items()})
+        with comparison.against_known_error(comparison.reference, [Trace(steps={0: rescaled})]) as known:
+            known.gradients(0)
 
 
 @megatron.each_case(f"moe cp2 ep2 packed | z_loss 1step {_WHOLE_PARTS}")
@@ -36,4 +45,5 @@ def test_z_loss_keeps_its_weight(case, trial_of, ranks, subject, measure):
     comparison.gradients(0)
     if measure.over_limit():
         shrunk = replace(trial.spec, router=Router(z=trial.spec.router.z / case.setup.layout.cp))
-        comparison.gradients_with_known_error(reference_for(shrunk, ranks, subject))
+        with comparison.against_known_error(reference_for(shrunk, ranks, subject)) as known:
+            known.gradients(0)

@@ -7,7 +7,7 @@ import pytest
 from ascend_hil.checks import expect
 from ascend_hil.training.cases import megatron
 from ascend_hil.training.reference import reference_with_error
-from ascend_hil.training.trace import ENTROPY, LOSS
+from ascend_hil.training.trace import ENTROPY, LOSS, StepTrace, Trace
 
 programs = megatron.programs.of("suites.megatron.programs")
 
@@ -42,8 +42,11 @@ def compared(trial_of):
 
 def _first_gradients(comparison):
     comparison.gradients(0)
-    if comparison.measure.over_limit():
-        comparison.gradients_summed_over_ranks(0)
+    if comparison.measure.over_limit():  # then only the sum over the ranks may be missing
+        of_ranks = [trace.steps[0].gradients for trace in comparison.traces]
+        summed = StepTrace(gradients={name: sum(each[name] for each in of_ranks) for name in of_ranks[0]})
+        with comparison.against_known_error(comparison.reference, [Trace(steps={0: summed})]) as known:
+            known.gradients(0)
 
 
 def _first_step_without_the_gradient_norm(comparison):
@@ -107,7 +110,8 @@ def test_image_merger_uses_the_exact_gelu(compared, ranks, subject, measure):
     spec, comparison = _STOCK_MERGER.tiny_spec, compared(_STOCK_MERGER)
     comparison.tokens(0)
     if measure.over_limit():
-        comparison.log_probs_with_known_error(reference_with_error("tanh-merger", spec, ranks, subject))
+        with comparison.against_known_error(reference_with_error("tanh-merger", spec, ranks, subject)) as known:
+            known.tokens(0)
 
 
 @pytest.mark.parametrize("case", [_PACKED_EQUAL, _PACKED_UNEQUAL], ids=["equal", "unequal"])

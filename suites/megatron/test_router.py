@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ascend_hil.training.cases import megatron
-from ascend_hil.training.reference import reference_for, reference_with_error
+from ascend_hil.training.reference import reference_for
 from ascend_hil.training.trace import KL_TERM
 
 _ONE_STEP = "1step 4rows unclipped"
@@ -27,16 +27,18 @@ def test_balance_loss_needs_only_its_coefficient(trial_of, ranks, subject, measu
     comparison = trial.train_and_compare()
     comparison.gradients(0)
     if measure.over_limit():
-        comparison.gradients_with_known_error(reference_for(replace(trial.spec, router=None), ranks, subject))
+        with comparison.against_known_error(reference_for(replace(trial.spec, router=None), ranks, subject)) as known:
+            known.gradients(0)
 
 
-def test_z_loss_leaves_out_padding(trial_of, ranks, subject, measure):
+def test_z_loss_leaves_out_padding(trial_of, measure):
     """In a padded batch, as in verl's Qwen3.5 recipes, the z-loss is a mean over the real tokens."""
     trial = trial_of(_PADDED_Z_LOSS)
     comparison = trial.train_and_compare()
     comparison.gradients(0)
     if measure.over_limit():
-        comparison.gradients_with_known_error(reference_with_error("routed-padding", trial.spec, ranks, subject))
+        with comparison.against_known_error(trial.reference_with_error("routed-padding")) as known:
+            known.gradients(0)
 
 
 @megatron.each_case(

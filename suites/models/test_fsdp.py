@@ -77,12 +77,16 @@ def test_ulysses_matches_plain_transformers(trial):
         linear_attention=True,
     ),
 )
-def test_linear_attention_follows_each_sequence(trial):
+def test_linear_attention_follows_each_sequence(trial, measure):
     """Its state starts anew with each packed sequence, and goes on where Ulysses has cut one."""
     comparison = trial.train_and_compare()
     if trial.setup.ranks == 1:
         comparison.tokens(0, sequences=[0], label="log-probs of the first sequence", known_as="first-sequence")
     comparison.tokens(0)
+    if measure.over_limit():
+        error = "joined-sequences" if trial.setup.ranks == 1 else "halved-sequences"
+        with comparison.against_known_error(trial.reference_with_error(error)) as known:
+            known.tokens(0)
 
 
 @pytest.mark.parametrize(
@@ -125,8 +129,12 @@ def test_untied_head_gets_the_gradient_of_all_ranks(trial):
         ),
     ),
 )
-def test_attention_keeps_to_its_window(trial):
+def test_attention_keeps_to_its_window(case, trial, measure):
     """Beyond it, a token attends only to the latest ones, or to those that an indexer chooses."""
     comparison = trial.train_and_compare()
     comparison.tokens(0, sequences=[0], label="log-probs inside the window", known_as="inside-the-window")
     comparison.tokens(0, sequences=[1], label="log-probs beyond the window", known_as="beyond-the-window")
+    if measure.over_limit():
+        error = "sdpa" if case.info.sparse_attention else "no-window"
+        with comparison.against_known_error(trial.reference_with_error(error)) as known:
+            known.tokens(0)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -36,9 +38,24 @@ def trial(case, toy, ranks, subject, measure):
         *on_text_models("pp2 padded", latent_attention=True),
     ],
 )
-def test_training_matches_plain_transformers(trial):
+def test_training_matches_plain_transformers(trial, measure):
     """At each step, every token's log-prob, the loss, every gradient and every exported weight are right."""
-    trial.train_and_compare().everything()
+    comparison = trial.train_and_compare()
+    comparison.everything()
+    if measure.over_limit() and any("overlap_param_gather" in each for each in trial.setup.overrides(trial.spec)):
+        gathered = _as_if_gathered(*comparison.traces)
+        with comparison.against_known_error(comparison.reference, [gathered]) as known:
+            for step in gathered.steps:
+                known.weights(step)
+
+
+def _as_if_gathered(first, second):
+    """Before the gather, each element is new on one of the two ranks, and one update old on the other."""
+    weights, steps = {name: each.astype(float) for name, each in first.initial.items()}, {}
+    for number, step in first.steps.items():
+        weights = {name: step.weights[name] - old + second.steps[number].weights[name] for name, old in weights.items()}
+        steps[number] = replace(step, weights=weights)
+    return replace(first, steps=steps)
 
 
 @pytest.mark.parametrize(
@@ -73,5 +90,5 @@ def test_norm_counts_a_duplicated_weight_once(trial, measure):
         exact = comparison.reference.exact.steps[0]
         twice = sum(np.square(it).sum() for name, it in exact.gradients.items() if name.endswith(_DOWN_PROJECTIONS))
         error = abs(traces[0].steps[0].scalars[GRADIENT_NORM] / np.hypot(exact.scalars[GRADIENT_NORM], twice**0.5) - 1)
-        name = "distance from the norm that the known defect gives"
-        measure.record(name, error / limits.GRADIENTS.fp32, quantity="distance-from-known-error")
+        with measure.against_known_error() as known:
+            known.at_most(GRADIENT_NORM, error, limits.GRADIENTS.fp32)

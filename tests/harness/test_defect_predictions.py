@@ -48,7 +48,7 @@ def test_no_defect_of_the_suites_reads_our_messages():
     ],
 )
 def test_a_wrong_gradient_is_known_only_in_its_tensors_and_its_size(errors, summed, known):
-    recorded = {} if summed is None else {"summed-gradients": summed}
+    recorded = {} if summed is None else {"distance-from-known-error": summed}
     failure = measured(recorded, gradients={Place(name): error for name, error in errors.items()})
     assert BY_ID["megatron-out-norm-gradient"].predicts(failure) is known
 

@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from ascend_hil.defects import load_defects
 from ascend_hil.errors import Cause, Excuse
+from ascend_hil.paths import root
 from ascend_hil.record.compare import effect_of
 from ascend_hil.record.model import Check, Divergence, Fault, Measurement, Outcome, Phase, Raise
 from ascend_hil.record.question import Effect
@@ -63,6 +65,24 @@ NO_IPC = result(Outcome.SKIPPED, excuse=Excuse(Cause.NODE_LACKS_FEATURE))
 )
 def test_the_effect_of_a_change(old, new, effect):
     assert effect_of(old, new) is effect
+
+
+@pytest.mark.parametrize(
+    ("defect", "series", "effect"),
+    [
+        ("verl-square-experts-transposed", (0.5, 0.21), Effect.STILL_FAILING),  # by rounding
+        ("verl-square-experts-transposed", (0.5, 0.25), Effect.NOT_JUDGED),
+        ("verl-square-experts-transposed", (0.5, 0.15), Effect.NOT_JUDGED),  # a second fault may also lower an error
+        ("verl-packed-state-leak", (0.5, 0.25), Effect.STILL_FAILING),  # its entry requires the exact wrong result
+    ],
+)
+def test_a_wrong_result_that_moves_is_not_excused(defect, series, effect):
+    old, new = (
+        replace(KNOWN, defect=defect, measurements=(Measurement("gradient", 0.5, 0.01, series=each),))
+        for each in ((0.5, 0.2), series)
+    )
+    [entry] = entries_of({"a": old}, [new], load_defects(root() / "suites"))
+    assert entry.effect is effect
 
 
 def test_the_base_runs_only_where_its_result_can_matter():
