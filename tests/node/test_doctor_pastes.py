@@ -50,6 +50,7 @@ FORMS = {
     "a table in HTML": ("<tr><td>CANN</td><td>9.0.0</td></tr>", "cann=9.0.0"),
     "an issue form": ("### CANN version\n\n8.5.0\n\n### verl\n\nmain", "cann=8.5.0"),
     "Chinese labels": ("驱动版本\uff1a25.2.0\uff0cCANN 版本为8.3rc1。", "driver=25.2.0 cann=8.3.rc1"),
+    "a Chinese sentence": ("硬件是A2、python=3.11、Cann 8.3.RC1\uff0c按文档装的环境", "cann=8.3.RC1"),
     "names in pairs": (
         "torch / torch_npu: 2.9.0 / 2.9.0 post2\nvLLM & vLLM-Ascend: 0.18.0\n固件/驱动: 7.7.0.1/25.2.0",
         "torch=2.9.0 torch-npu=2.9.0.post2 vllm=0.18.0 vllm-ascend=0.18.0 driver=25.2.0",
@@ -70,7 +71,7 @@ FORMS = {
     "vllm-ascend's image": ("r.example/ascend/vllm-ascend:v0.13.0rc1-a3-openeuler", "vllm-ascend=0.13.0rc1"),
     "the driver's file": ("Version=25.2.0\nascendhal_version=7.35.23", "driver=25.2.0"),
     "CANN's folder": ("export ASCEND_HOME_PATH=/opt/Ascend/cann-9.0.0", "cann=9.0.0"),
-    "diagnose.py, with what verl's import printed": (
+    "diagnose.py, with what verl's import printed": (  # https://github.com/verl-project/verl/issues/7416
         "-----Pip Info-----\nVersion : 26.0.1\n----------verl Info-----------\nno plugin for vllm\nVersion   : 0.9.0\n"
         "Directory : /src/verl\n----------Platform Info----------\nversion : 1.2.0\nCANN:9.0.1\nHDK:25.5.0",
         "verl=0.9.0 cann=9.0.1 driver=25.5.0",
@@ -79,11 +80,12 @@ FORMS = {
         "-----verl Info-----\nNo module\n-----Platform Info-----\nVersion : 1.2.0\ntorch 2.9.0",
         "torch=2.9.0",
     ),
-    "a ModelArts image": (
+    "a ModelArts image": (  # https://github.com/modelscope/ms-swift/issues/8173
         "NPU 910B2\uff0cdriver 25.3.rc1, pytorch_2.7.1-cann_8.3.rc1-py_3.11-hce_2.0.0000-aarch64-snt9b",
         "driver=25.3.rc1 torch=2.7.1 cann=8.3.rc1",
     ),
     "a ModelArts image, changed": ("pytorch_2.1.0-cann_8.0.rc1-py_3.9-euler\ntorch 2.7.1", "torch=2.7.1 cann=8.0.rc1"),
+    # https://github.com/vllm-project/vllm-ascend/issues/5544
     "two names and one version": ("With verl + vllm-ascend(v0.11.0) the answers get worse.", "vllm-ascend=0.11.0"),
     "three names and one version": ("slime and vllm / vllm-ascend 0.11.0", "vllm=0.11.0 vllm-ascend=0.11.0"),
     "a driver and its build": (f"{A2}\nHDK: 25.5.1.B030", "driver=25.5.1.B030"),
@@ -177,7 +179,7 @@ def test_what_is_installed_outranks_the_images_tag_and_both_are_shown():
         ("硬件\uff1aA3", "a3"),
         ("950DT", "a5"),
         ("910B and 910C", "other"),
-        ("硬件是A2、python=3.11、Cann 8.3.RC1", "a2"),
+        ("硬件是A2、python=3.11、Cann 8.3.RC1", "a2"),  # https://github.com/verl-project/verl/issues/5074
         ("在A3上", "a3"),
         ("it fails on an A5", "a5"),
         ("A2服务器", "a2"),
@@ -269,16 +271,4 @@ def test_each_public_paste_is_read_as_its_index_expects(path, expected, capsys):
         {key: each[key] for key in keys} | {"pids": [process["pid"] for process in each["processes"]]}
         for each in report["devices"]
     ]
-    assert {key: report[key] for key in expected} == expected
-
-
-OURS = Path(__file__).with_name("pastes")
-
-
-@pytest.mark.parametrize("entry", json.loads((OURS / "index.json").read_text())["files"], ids=lambda each: each["file"])
-def test_each_paste_that_was_once_misread_gives_its_answer(entry, capsys):
-    assert main(["doctor", "--json", "--paste", str(OURS / entry["file"])]) == 0
-    report, expected = json.loads(capsys.readouterr().out), dict(entry["expected"])
-    report["finding_topics"] = [finding["topic"] for finding in report["findings"]]
-    assert {defect["id"] for defect in report["silent_defects"]}.isdisjoint(expected.pop("silent_defects_exclude", []))
     assert {key: report[key] for key in expected} == expected

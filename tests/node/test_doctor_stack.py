@@ -36,7 +36,11 @@ CASES = {
     "expandable segments": ("PYTORCH_NPU_ALLOC_CONF=a:1,expandable_segments:True", "warning:environment", "sleep"),
     "no expandable segments": ("PYTORCH_NPU_ALLOC_CONF=expandable_segments:False", "", ""),
     "NZ": ("export VLLM_ASCEND_ENABLE_NZ=1", "warning:environment", "VLLM_ASCEND_ENABLE_NZ=0"),
-    "NVIDIA's attention": ("export VLLM_ATTENTION_BACKEND=XFORMERS", "warning:environment", "V0 engine"),
+    "NVIDIA's attention": (  # https://github.com/verl-project/verl/issues/3488
+        "verl 0.5.0\nvllm 0.9.1\nvllm-ascend 0.9.1\nexport VLLM_ATTENTION_BACKEND=XFORMERS",
+        "warning:environment",
+        "V0 engine",
+    ),
     "the task queue": ("TASK_QUEUE_ENABLE=2", "warning:environment", "graph mode"),
     "the rollout's own queue": ("TASK_QUEUE_ENABLE=2 VLLM_ASCEND_TASK_QUEUE_ENABLE=1", "", ""),
     "one harmful value of two": (
