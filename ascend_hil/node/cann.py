@@ -18,7 +18,6 @@ SET_ENV_REMEDY = (
 )
 _FIELDS = (
     re.compile(r"\bversion=([0-9]{1,3}\.[0-9][\w.-]{0,40})", re.ASCII),
-    re.compile(r"\barch=(aarch64|x86_64)"),
     re.compile(r"\bpath=(/\S+)"),
 )
 _VERSION_IN_PATH = re.compile(r"(?:cann[-_/]?|ascend-toolkit/)([0-9]+\.[0-9](?:[a-z0-9.]|-beta)*)", re.IGNORECASE)
@@ -53,15 +52,14 @@ class QuotedFile:
     """CANN's version file, where a bug report quotes it, as vllm-ascend's template does."""
 
     version: str
-    architecture: str | None
     path: str | None
 
 
 def quoted_files(report: str) -> Iterator[QuotedFile]:
     for after in report.split("package_name=Ascend-cann-toolkit")[1:]:
-        version, architecture, path = (field.search(after[:2000]) for field in _FIELDS)
+        version, path = (field.search(after[:2000]) for field in _FIELDS)
         if version:
-            yield QuotedFile(version[1], architecture[1] if architecture else None, path[1] if path else None)
+            yield QuotedFile(version[1], path[1] if path else None)
 
 
 def version_in_path(path: str) -> str | None:
