@@ -7,7 +7,7 @@ from typing import Any
 
 from ascend_hil.doctor.model import Facts
 from ascend_hil.errors import HilError
-from ascend_hil.node.generations import GENERATIONS, chips_per_card_of, generation_of, smi_name_of
+from ascend_hil.node.generations import GENERATIONS, generation_of, smi_name_of, traits_of
 from ascend_hil.node.model import Device, Process
 from ascend_hil.node.profile import Profile, built_in_profiles, load_profile, profile_from
 from ascend_hil.node.smi_text import HEALTH_STATES, DcmiFailure
@@ -85,7 +85,7 @@ def _differences(devices: tuple[Device, ...], table: Mapping[str, Any]) -> dict[
     """The keys that are needed only where the node departs from what `table` already implies."""
     if not devices:
         return {}
-    usual_count = chips_per_card_of(generation_of(table["soc_name"]))
+    usual_count = traits_of(generation_of(table["soc_name"])).chips_per_card
     count = max(usual_count, 1 + max(device.chip for device in devices))
     present = {(device.card, device.chip): device for device in devices}
     extra: dict[str, Any] = {"chips_per_card": count} if count != usual_count else {}

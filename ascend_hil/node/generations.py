@@ -85,10 +85,6 @@ def traits_of(generation: str) -> Traits:
     return TRAITS[generation]
 
 
-def chips_per_card_of(generation: str) -> int:
-    return traits_of(generation).chips_per_card
-
-
 def smi_name_of(soc_name: str) -> str:
     """What npu-smi prints for a SoC: `910B3` on A2, a bare `Ascend910` on A3, `Ascend950DT` on A5."""
     if not traits_of(generation_of(soc_name)).smi_prints_model:

@@ -14,7 +14,7 @@ from pydantic import AfterValidator, Field
 
 from ascend_hil.errors import HilError
 from ascend_hil.files import read_own_toml, read_toml
-from ascend_hil.node.generations import chips_per_card_of, generation_of
+from ascend_hil.node.generations import generation_of, traits_of
 from ascend_hil.node.model import Process
 from ascend_hil.node.profile_model import Chip, Profile
 from ascend_hil.node.smi_text import DCMI_FAILURES, HEALTH_STATES
@@ -134,7 +134,7 @@ def _names_a_file(text: str) -> bool:
 def _chips(node: _NodeTable, where: str) -> tuple[Chip, ...]:
     if len(set(node.cards)) < len(node.cards):
         _refuse(where, "cards names a card twice", "Give different card ids.")
-    count = node.chips_per_card or chips_per_card_of(generation_of(node.soc_name))
+    count = node.chips_per_card or traits_of(generation_of(node.soc_name)).chips_per_card
     places = [(card, chip) for card in sorted(node.cards) for chip in range(count)]
     described = _by_place(node.device, places, where)
     devices = (described.get(place, _DeviceTable(*place)) for place in places)

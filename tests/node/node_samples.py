@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 
-from ascend_hil.node.generations import chips_per_card_of, soc_names
+from ascend_hil.node.generations import soc_names, traits_of
 from ascend_hil.node.model import Process
 from ascend_hil.node.profile import Chip, Profile
 from ascend_hil.node.smi_text import HEALTH_STATES
@@ -30,7 +30,7 @@ def profiles(draw):
     # The pre-release spellings of A5 were never seen on a node, so what npu-smi prints for them is unknown.
     generation = draw(st.sampled_from(["a2", "a3", "a5", "other"]))
     names = [name for name, its in soc_names().items() if its == generation and "910_95" not in name]
-    count, chips = chips_per_card_of(generation), []
+    count, chips = traits_of(generation).chips_per_card, []
     for card in sorted(draw(st.sets(st.integers(0, 15) | st.just(32768), min_size=1, max_size=4))):
         for chip in range(count):
             total = draw(st.sampled_from([8192, 32768, 65536, 131072]))
