@@ -21,6 +21,7 @@ from ascend_hil.models.tiny import TinyModel
 from ascend_hil.node.generations import GENERATIONS
 from ascend_hil.node.profile import load_profile
 from ascend_hil.record.model import Measurement
+from ascend_hil.report.plots import share_of_limit
 from ascend_hil.subjects.lookup import Subjects
 from ascend_hil.subjects.provenance import describe_subjects
 from ascend_hil.training.spec import TrainingSpec
@@ -51,11 +52,7 @@ def closest(name: str, spec: TrainingSpec, setup: Any, lab: Lab, folder: Path) -
     if not kept.exists():
         write_whole(kept, pickle.dumps(trial.run(trial.programs.train)))
     trial.against_reference(pickle.loads(kept.read_bytes())).everything()
-    return max((each for each in measure.measurements if each.unit and each.limit), key=share)
-
-
-def share(measurement: Measurement) -> float:
-    return float("inf") if measurement.value is None else measurement.value / (measurement.limit or 1)
+    return max((each for each in measure.measurements if each.unit and each.limit), key=share_of_limit)
 
 
 def main() -> int:
@@ -72,9 +69,10 @@ def main() -> int:
         for name, spec, setup in cases():
             if spec.precision == "bf16" and args.only in name:
                 found = [closest(name, _reseeded(spec, seed), setup, lab, folder) for seed in range(args.seeds)]
-                top = max(found, key=share)
-                print(f"{name}: {' '.join(f'{share(each):.2f}' for each in found)}; {top.name} at {top.where}")
-                worst = max(worst, share(top))
+                top = max(found, key=share_of_limit)
+                shares = " ".join(f"{share_of_limit(each):.2f}" for each in found)
+                print(f"{name}: {shares}; {top.name} at {top.where}")
+                worst = max(worst, share_of_limit(top))
     print(f"The closest run uses {worst:.2f} of its limit, and may use {MOST_SHARE}. The node was simulated.")
     return int(not 0 < worst < MOST_SHARE)
 
