@@ -4,14 +4,11 @@ import json
 import tempfile
 from pathlib import Path
 
-from ascend_hil import paths
 from ascend_hil.files import write_whole
-from ascend_hil.gate.must_pass import RequiredCheck, format_must_pass
+from ascend_hil.gate.must_pass import OUR_LIST, RequiredCheck, format_must_pass
 from ascend_hil.record.model import Check
 from ascend_hil.validation import from_json
 from tools.runs import run_checks
-
-LIST = paths.root() / "reports" / "must-pass.toml"
 
 
 def collected() -> list[RequiredCheck]:
@@ -26,8 +23,8 @@ def collected() -> list[RequiredCheck]:
 
 def main() -> None:
     entries = collected()
-    write_whole(LIST, format_must_pass(entries))
-    print(f"{LIST}: {len(entries)} checks")
+    write_whole(OUR_LIST, format_must_pass(entries))
+    print(f"{OUR_LIST}: {len(entries)} checks")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ascend_hil.errors import HilError
 from ascend_hil.files import temporary_folder, write_whole
-from ascend_hil.gate.must_pass import load_must_pass
+from ascend_hil.gate.must_pass import OUR_LIST, load_must_pass
 from ascend_hil.record.model import JUDGED, name_of
 from ascend_hil.review.change import Files
 from ascend_hil.review.choice import Choice, identity_of
@@ -33,7 +33,6 @@ from ascend_hil.review.reach_map import (
 from ascend_hil.review.tracing import Traced, Tracer, traces_of
 from ascend_hil.simulation import describe_simulated_subjects
 from tools.copies import copy_packages, installed_files
-from tools.must_pass import LIST
 from tools.runs import run_checks
 
 _PARTS_OF_A_JOB = {
@@ -137,7 +136,7 @@ def _test_files_in(path: str) -> list[str]:
 
 
 def _print_share_of_standard(reach: ReachMap) -> None:
-    standard = {name_of(entry.id) for entry in load_must_pass(LIST) if entry.level != "full"}
+    standard = {name_of(entry.id) for entry in load_must_pass(OUR_LIST) if entry.level != "full"}
     print("Of the functions that whole jobs run, level standard reaches:")
     parts: dict[str, str | tuple[str, ...]] = {**_PARTS_OF_A_JOB, "all": tuple(_PARTS_OF_A_JOB.values())}
     for part, folders in parts.items():

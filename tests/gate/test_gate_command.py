@@ -9,12 +9,11 @@ from markdown_it import MarkdownIt
 from new_python import python
 
 from ascend_hil.cli import main
-from ascend_hil.gate.must_pass import load_must_pass
+from ascend_hil.gate.must_pass import OUR_LIST, load_must_pass
 from ascend_hil.record.model import Outcome
-from tools.must_pass import LIST
 from tools.sample_runs import saved, simulated_run, with_result
 
-WHOLE = [entry for entry in load_must_pass(LIST) if entry.level != "full"]
+WHOLE = [entry for entry in load_must_pass(OUR_LIST) if entry.level != "full"]
 STANDARD = WHOLE[:: len(WHOLE) // 300]
 SOME_CHECK = next(entry.id for entry in STANDARD if entry.generation == "a3" and entry.area == "identity")
 
@@ -141,7 +140,7 @@ def test_the_commands_need_neither_torch_nor_pytest(tmp_path):
         "import sys; sys.modules.update(torch=None, pytest=None, numpy=None); from ascend_hil.cli import main;"
         f"assert [main(command) for command in {commands}] == [1, 0, 0, 0]"
     )
-    python("-c", script, cwd=tmp_path, inherit={}, PYTHONPATH=str(LIST.parents[1]), PATH=str(tmp_path))
+    python("-c", script, cwd=tmp_path, inherit={}, PYTHONPATH=str(OUR_LIST.parents[1]), PATH=str(tmp_path))
 
 
 def test_a_python_without_the_libraries_is_told_what_to_install(tmp_path):

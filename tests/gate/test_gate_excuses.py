@@ -8,16 +8,15 @@ import pytest
 
 from ascend_hil.errors import Cause, Excuse, absent
 from ascend_hil.gate.decide import decide
-from ascend_hil.gate.must_pass import load_must_pass
+from ascend_hil.gate.must_pass import OUR_LIST, load_must_pass
 from ascend_hil.gate.policy import Rule, load_policy
 from ascend_hil.gate.waivers import Waiver
 from ascend_hil.record.model import Outcome, Subject
 from ascend_hil.record.store import format_run, parse_run
-from tools.must_pass import LIST
 from tools.sample_runs import STAND_IN, VERL, simulated_run, with_result
 
 CI = dataclasses.replace(load_policy("ci"), generations=("a5",))
-ENTRIES = [entry for entry in load_must_pass(LIST) if CI.requires(entry)]
+ENTRIES = [entry for entry in load_must_pass(OUR_LIST) if CI.requires(entry)]
 RUN = simulated_run(ENTRIES, subjects=(VERL, STAND_IN))
 PASS, LITTLE = "pass", "too little evidence"
 NOT_APPLICABLE, NOT_COVERED = Outcome.NOT_APPLICABLE, Outcome.NOT_COVERED

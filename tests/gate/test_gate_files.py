@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from ascend_hil import paths
 from ascend_hil.errors import HilError
-from ascend_hil.gate.must_pass import RequiredCheck, format_must_pass, load_must_pass
+from ascend_hil.gate.must_pass import OUR_LIST, RequiredCheck, format_must_pass, load_must_pass
 from ascend_hil.gate.policy import Policy, Recipe, load_policy
 from ascend_hil.gate.waivers import Waiver
 from ascend_hil.record.model import Needs
@@ -152,7 +152,7 @@ def test_the_must_pass_list_gives_back_what_was_written_in_any_order(tmp_path_fa
 
 @pytest.mark.slow
 def test_the_must_pass_list_is_what_the_suites_collect():
-    differing = set(must_pass.collected()) ^ set(load_must_pass(must_pass.LIST))
+    differing = set(must_pass.collected()) ^ set(load_must_pass(OUR_LIST))
     assert not sorted(entry.id for entry in differing)[:10], "Run `python -m tools.must_pass`, and review its diff."
 
 
