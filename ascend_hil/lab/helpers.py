@@ -133,6 +133,12 @@ class ChildProcesses:
         self._supervisors[for_this_node if knows_the_chip else for_any_node] = child, private
         return child, private
 
+    def start_importing(self, imports: Imports, node: Mapping[str, str]) -> None:
+        """In the background, for a later launch on a node that the harness simulates."""
+        if not self.spawns(imports):
+            contents = Contents(imports, tuple(node.items()), simulated=True)
+            derive(*self._place_of(contents), contents)
+
     def serves_any_node(self, imports: Imports, node: Mapping[str, str]) -> bool:
         """Whether these imports have asked nothing about their simulated chip."""
         self.supervisor(imports, confined=True, node=node)
@@ -196,11 +202,14 @@ class ChildProcesses:
         return child_with(dataclasses.replace(contents, for_one_node=True))
 
     def _child_with(self, held: set[tuple[ForkServer, str]], contents: Contents) -> Child:
+        held.add(place := self._place_of(contents))
+        return ready_child(*place, contents, self._start_up)
+
+    def _place_of(self, contents: Contents) -> tuple[ForkServer, str]:
+        """The parent and the name of the server that holds them."""
         name = name_for(contents.imports, contents.variables if contents.for_one_node else None)
         imports_anew = contents.for_simulated_nodes and (self._verl_asked or node_of(self.servers, _VERL).was_read)
-        parent = self._bare if imports_anew else self._parent_for(contents.imports)
-        held.add((parent, name))
-        return ready_child(parent, name, contents, self._start_up)
+        return self._bare if imports_anew else self._parent_for(contents.imports), name
 
     def _release(self, imports: Imports) -> None:
         for key in [key for key in self._supervisors if key[0] == imports]:

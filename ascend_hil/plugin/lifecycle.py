@@ -23,11 +23,13 @@ from ascend_hil.plugin.selection import Selection
 from ascend_hil.plugin.state import PLANNED, Session
 from ascend_hil.plugin.workers import GroupScheduling
 from ascend_hil.ranks.failures import RankFailure
+from ascend_hil.ranks.program import imports_of
 from ascend_hil.record.model import FAILURES, RECIPE, Check, Needs, Outcome, Subject
 from ascend_hil.report.index import write_index
 from ascend_hil.report.terminal import summary_lines
 from ascend_hil.subjects.megatron import untried_lines
 from ascend_hil.text import count
+from ascend_hil.training.setups import MegatronSetup
 from ascend_hil.validation import from_json, to_json
 
 _PLAN = ".plan.json"
@@ -136,6 +138,15 @@ class RunLifecycle:
         if not self._config.option.run_dir and run_folder.point_latest_at(self._recorder.folder):
             self._shown_folder = run_folder.LATEST
         self._try_the_node([check.needs for check in checks.values()])
+        self._import_megatron_early(checks)
+
+    def _import_megatron_early(self, checks: dict[str, Check]) -> None:
+        """It is the longest import, and one process leaves a core idle. A trace would count it for the wrong check."""
+        is_alone = not (self._config.pluginmanager.has_plugin("dsession") or self._config.getoption("marks", None))
+        first = next((check for check in checks.values() if check.area == "megatron"), None)
+        if first and is_alone and self._lab.simulates:
+            node = self._lab.site(first.generation).environment
+            self._lab.helpers.start_importing(imports_of(MegatronSetup.programs.train), node)
 
     def _warn_about_the_stack(self, checks: Sequence[Check]) -> None:
         self._say([*_fixed_defect_lines(self._defects, checks, self._subjects), *untried_lines(checks, self._subjects)])

@@ -40,7 +40,7 @@ class Verdict(StrEnum):
 
 
 class Topic(StrEnum):
-    """What a finding is about. Code goes by this; `Finding.kind` is wording for people."""
+    """What a finding is about. Code goes by this; `Objection.kind` is wording for people."""
 
     FAILURE = "failure"  # a check that the record itself shows as failed, and that nothing excuses
     OPEN_DEFECT = "open_defect"  # which the rules allow
