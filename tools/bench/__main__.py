@@ -57,6 +57,7 @@ _HARMLESS_CHANGES = {
 # Wrong lines, by their ids in tools/faults/.
 _FAULTS = ("norm-epsilon", "router-detached", "gradients-never-cleared", "engine-multiplies-by-temperature")
 _LIMIT_FOR_A_FAULT = 12
+_TOO_LONG_TO_REPEAT = 600  # seconds
 
 
 def main(*names: str) -> int:
@@ -137,19 +138,20 @@ def review(*names: str) -> None:
     """The time of `ascend-hil review` for one-line changes to the installed verl."""
     with temporary_folder("ascend-hil-bench-") as checkout:
         _commit_installed_verl(checkout)
-        for name in _chosen_rows(names, [*_HARMLESS_CHANGES, *_FAULTS]):
-            file, text, limit = _review_row(name, checkout)
+        narrowed = [f"{name}-standard" for name, (_, function, _) in _HARMLESS_CHANGES.items() if function]
+        for name in _chosen_rows(names, [*_FAULTS, *narrowed, *_HARMLESS_CHANGES]):
+            file, text, limit = _review_row(name.removesuffix("-standard"), checkout)
             original = file.read_text()
             file.write_text(text)
             for results in cache_dir("reviews").glob("*.json"):  # so that the base is new
                 results.unlink()
-            # Nothing stops the review of a harmless line early, and at level full that takes most of an hour.
-            level, status = ("full", 1) if name in _FAULTS else ("standard", 0)
-            command = ("review", "HEAD", f"--verl={checkout}", f"--level={level}")
-            first, base = _ascend_hil(*command, status=status).seconds, baseline().seconds
-            second = _ascend_hil(*command, status=status).seconds
+            command = ("review", "HEAD", f"--verl={checkout}", *(["--level=standard"] if name in narrowed else []))
+            for state in ("new", "known"):
+                seconds = _ascend_hil(*command, status=1 if name in _FAULTS else 0).seconds
+                print(f"{name}, on a {state} base: {ratio(seconds, baseline().seconds)} (at most {limit})", flush=True)
+                if seconds > _TOO_LONG_TO_REPEAT:
+                    break
             file.write_text(original)
-            print(f"{name}: {ratio(second, base)} (at most {limit}); {first / base:.1f} on a new base", flush=True)
 
 
 def guard() -> None:
