@@ -25,6 +25,16 @@ class Selection:
         self._lab = lab
         self.refusal: HilError | None = None
 
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        """With --repeat, a check's id on the command line stands for all its attempts."""
+        repeat, targets = self._lab.settings.repeat, []
+        for target in session.config.args:
+            if repeat > 1 and target.endswith("]") and not _ATTEMPT.search(target):
+                targets += [f"{target[:-1]}-attempt{number}]" for number in range(1, repeat + 1)]
+            else:
+                targets.append(target)
+        session.config.args = targets
+
     @pytest.hookimpl(wrapper=True)
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> Generator[None]:
         """The generation comes first in an id, and the attempt last."""

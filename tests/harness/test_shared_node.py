@@ -54,8 +54,11 @@ def test_preview_runs_nothing(project):
     assert not done.folder.exists()
 
 
-def test_repeat_keeps_one_id_and_counts_passes(project):
-    done = Pytest(project, "-m", "a2", "-k", "first", "--repeat=3").finish()
+@pytest.mark.parametrize(
+    "selection", [("-m", "a2", "-k", "first"), ("suites/runtime/test_planted.py::test_first[a2]",)]
+)
+def test_repeat_keeps_one_id_and_counts_passes(project, selection):
+    done = Pytest(project, *selection, "--repeat=3").finish()
     assert [(check.id, check.attempt) for check in done.run.checks] == [
         ("suites/runtime/test_planted.py::test_first[a2]", attempt) for attempt in (1, 2, 3)
     ]
