@@ -26,7 +26,7 @@ class Planted:
     new: str
     caught_by: str = ""  # a -k expression that saves time; without it the whole area runs
     generation: str = "a5"
-    level: str = "standard"
+    level: str = "standard"  # one that names a defect always runs at level full
     deadline_scale: float = 1.0  # below 1 for a fault that shows as a hang
     needs: Sequence[str] = ()  # other subjects, or releases, without which it cannot show: "megatron-core>=0.18"
     defect: str = ""  # an open defect in the same code, whose own check must fail and not be excused
