@@ -25,6 +25,7 @@ from ascend_hil.record.model import (
 from ascend_hil.text import figure, one_line
 
 KNOWN_ERROR = "distance-from-known-error"  # a quantity
+KNOWN_ERROR_NAME = "distance from the result that the known defect gives"
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Measure:
         self.divergence: Divergence | None = None
         self._quantities: dict[str, str] = {}  # by name
         self._places_over_limit: dict[int, list[tuple[Place, float]]] = {}  # by index in `measurements`
+        self._unexplained: list[str] = []
 
     def at_most(
         self,
@@ -104,8 +106,8 @@ class Measure:
         """
         yield (known := Measure())
         worst = max(math.inf if it.value is None else it.value / it.limit for it in known.measurements if it.limit)
-        name = "distance from the result that the known defect gives"
-        self.record(name, worst, unit="times the usual limit", quantity=KNOWN_ERROR)
+        self.record(KNOWN_ERROR_NAME, worst, unit="times the usual limit", quantity=KNOWN_ERROR)
+        self._unexplained += [f"against the result that the known defect gives, {line}" for line in known.breaches()]
 
     def observe(self, name: str, fact: object) -> None:
         """What happened, where no source says what should."""
@@ -135,8 +137,9 @@ class Measure:
         return [describe_breach(each) for each in self.measurements if not each.within_limit]
 
     def summary(self) -> list[str]:
-        """The lines of a failure's message: where it begins, if that is known, and every breach."""
-        return [*([describe_divergence(self.divergence)] if self.divergence else []), *self.breaches()]
+        """The lines of a failure's message: where it begins, every breach, and what a known defect leaves over."""
+        beginning = [describe_divergence(self.divergence)] if self.divergence else []
+        return [*beginning, *self.breaches(), *self._unexplained]
 
     def readings(self) -> list[Reading]:
         """The worst value of each measurement."""

@@ -8,7 +8,7 @@ from ascend_hil.record.model import FAILURES, NOT_JUDGED, Check, Fault, Measurem
 from ascend_hil.record.question import Effect
 
 GROWTH_FACTOR = 1.5  # an error may vary this much between runs, and still be the same error
-_SERIES_PRECISION = 0.01  # a series keeps three digits
+_PRECISION, _SERIES_PRECISION = 1e-4, 1e-2  # relative. A series may keep only three digits
 FAILING = FAILURES | {Outcome.KNOWN_DEFECT}
 
 
@@ -79,20 +79,20 @@ def grown_breaches(old: Check, new: Check) -> list[Measurement]:
     return [now for now in new.breaches if now.name in earlier and all(_grew(was, now) for was in earlier[now.name])]
 
 
-def has_moved(old: Check, new: Check) -> bool:
-    """Whether an error that both have differs, either way, by more than rounding could make it."""
+def moved_breaches(old: Check, new: Check) -> list[Measurement]:
+    """The same for those that differ either way, by more than rounding could make them."""
     earlier = _breaches_by_name(old)
-    return any(all(_moved(was, now) for was in earlier[now.name]) for now in new.breaches if now.name in earlier)
+    return [now for now in new.breaches if now.name in earlier and all(_moved(was, now) for was in earlier[now.name])]
 
 
 def _moved(old: Measurement, new: Measurement) -> bool:
+    def differ(was: float | None, now: float | None, precision: float) -> bool:
+        return not math.isclose(_size(was), _size(now), rel_tol=precision, abs_tol=2 * _size(old.limit))
+
     if new.explained:
         return False
     points = zip(old.series, new.series, strict=True) if _have_equal_series_length(old, new) else ()
-    return any(
-        not math.isclose(_size(was), _size(now), rel_tol=_SERIES_PRECISION, abs_tol=2 * _size(old.limit))
-        for was, now in ((old.value, new.value), *points)
-    )
+    return differ(old.value, new.value, _PRECISION) or any(differ(*each, _SERIES_PRECISION) for each in points)
 
 
 def _breaches_by_name(check: Check) -> dict[str, list[Measurement]]:

@@ -62,7 +62,9 @@ def document(review: Review, judgement: Judgement) -> list[Block]:
         sections.append(Section(heading, [*map(_item, listed), *more]))
     lines = zip(gap_lines(judgement.gaps), judgement.gaps, strict=True)
     gaps = Section("Not checked", [Item(line, gap.checks[:1]) for line, gap in lines])
-    return [*sections, gaps, Section("Scope", list(map(Item, _notes(review))))]
+    unjudged = [entry for entry in review.entries if entry.effect is Effect.NOT_JUDGED][:_MAX_ENTRIES]
+    sections += [gaps, Section("Not comparable with the base", list(map(_item, unjudged)))]
+    return [*sections, Section("Scope", list(map(Item, _notes(review))))]
 
 
 def review_json(run: Run, review: Review, judgement: Judgement) -> dict[str, Any]:

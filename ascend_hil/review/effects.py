@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ascend_hil.defects import KnownDefect
 from ascend_hil.errors import Cause
-from ascend_hil.evidence import KNOWN_ERROR, describe_divergence
-from ascend_hil.record.compare import FAILING, effect_of, grown_breaches, has_moved
+from ascend_hil.evidence import KNOWN_ERROR, KNOWN_ERROR_NAME, describe_divergence
+from ascend_hil.record.compare import FAILING, effect_of, grown_breaches, moved_breaches
 from ascend_hil.record.describe import describe_measurement, message_lines, words
 from ascend_hil.record.model import NOT_JUDGED, REVIEW, Check, Outcome
 from ascend_hil.record.question import Effect, Entry
@@ -31,7 +31,7 @@ def entries_of(base: Mapping[str, Check], checks: Sequence[Check], defects: Sequ
         old = base.get(new.id)
         effect = effect_of(old, new) if old else None
         # The change has altered a wrong result, and only a known defect's exact error could show that it added nothing.
-        if old and effect is Effect.STILL_FAILING and new.defect not in exact and has_moved(old, new):
+        if old and effect is Effect.STILL_FAILING and new.defect not in exact and moved_breaches(old, new):
             effect = Effect.NOT_JUDGED
         if old and effect and effect is not Effect.STILL_EXCUSED:
             groups[effect, _common_cause(old if effect is Effect.FIXED else new)].append(new)
@@ -50,9 +50,12 @@ def _common_cause(check: Check) -> object:
 def _entry(effect: Effect, old: Check, news: Sequence[Check], titles: Mapping[str, str]) -> Entry:
     new = news[0]
     failing = old if effect is Effect.FIXED else new
-    breaches = grown_breaches(old, new) or failing.breaches
-    measured = breaches[0].name if breaches else None
+    unexplained = [each for each in new.measurements if each.name == KNOWN_ERROR_NAME and old.defect and not new.defect]
+    telling = unexplained or grown_breaches(old, new) or moved_breaches(old, new) or failing.breaches
+    measured = telling[0].name if telling else None
     title = titles.get(failing.defect or "", f"{new.area}: {new.title}")
+    if effect is Effect.NOT_JUDGED and moved_breaches(old, new):
+        title = f"The change alters a result that was wrong already, so check it by hand: {title}"
     if new.area == REVIEW and effect is not Effect.FIXED:
         title = f"{module_of_check(new.id)} does not import"
     ids = tuple(check.id for check in news)

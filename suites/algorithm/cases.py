@@ -7,6 +7,10 @@ from typing import Any
 from ascend_hil.algorithm.rollouts import Rollouts, rollouts
 from ascend_hil.training.setups import ACTOR, flattened, override
 
+# The rows of each micro-batch on each rank. Their numbers of tokens and of sequences all differ.
+WHOLE_ROWS = [[range(16)]]
+DIVIDED_ROWS = [[range(1), range(1, 4), range(4, 8)], [range(8, 10), range(10, 15), range(15, 16)]]
+
 
 @dataclass(frozen=True)
 class AlgorithmCase:
@@ -14,6 +18,7 @@ class AlgorithmCase:
     batch_shape: dict[str, bool] = field(default_factory=dict)
     weighted: bool = False  # the batch has importance weights
     since: str = "0"  # the first release of verl that offers it
+    misread_as: dict[str, Any] = field(default_factory=dict)  # the values that a known defect puts in their place
 
     @property
     def overrides(self) -> list[str]:
@@ -23,6 +28,10 @@ class AlgorithmCase:
     @property
     def values(self) -> SimpleNamespace:
         return SimpleNamespace(**{key.rpartition(".")[2]: value for key, value in self.options.items()})
+
+    @property
+    def misread(self) -> "AlgorithmCase":
+        return replace(self, options=self.options | self.misread_as)
 
     @property
     def batch(self) -> Rollouts:
@@ -55,7 +64,9 @@ ESTIMATORS = {
     "grpo_vectorized-lone-response": _estimator("grpo_vectorized", {"lone_response": True}),
     "grpo-unscaled": _estimator("grpo", **_UNSCALED),
     "grpo_passk-unscaled": _estimator("grpo_passk", **_UNSCALED),
-    "grpo_vectorized-unscaled": _estimator("grpo_vectorized", **_UNSCALED),
+    "grpo_vectorized-unscaled": replace(
+        _estimator("grpo_vectorized", **_UNSCALED), misread_as={"norm_adv_by_std_in_grpo": True}
+    ),
 }
 
 KL_IN_REWARD = {
@@ -157,10 +168,11 @@ POLICY_LOSSES = {
     **{f"kl-{name}": _penalised(name) for name in ("kl", "k1", "abs", "mse", "k2", "low_var_kl")},
     **{f"kl-{name}-straight-through": _penalised(f"{name}+") for name in ("k1", "k3")},
     "gspo-token-mean": _loss("gspo"),
-    "sapo-token-mean": _loss("sapo", tau_pos=0.8, tau_neg=1.3),
+    "sapo-token-mean": replace(_loss("sapo", tau_pos=0.8, tau_neg=1.3), misread_as={"loss_agg_mode": _SEQUENCE_MEAN}),
     "one-clip-ratio": AlgorithmCase(
         {key: value for key, value in _loss(clip_ratio=0.1).options.items() if not key.endswith(("_low", "_high"))},
         since=_UNPADDED,
+        misread_as={"clip_ratio": 0.2},
     ),
 }
 

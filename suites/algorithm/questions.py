@@ -49,4 +49,6 @@ def compare(measure: Measure, found: Mapping[str, Any], expected: Mapping[str, A
         scale = np.abs(wanted).max() if np.ndim(wanted) else max(abs(wanted), 1)
         worst = np.unravel_index(errors.argmax(), errors.shape)
         where = f"token {worst[1]} of sequence {worst[0]}" if worst else ""
-        measure.at_most(f"error in {name}", errors.max() / (scale or 1), LIMIT, where=where, quantity=name)
+        errors = errors / (scale or 1)
+        series = np.ravel(errors) if errors.max() > LIMIT else ()  # a review compares a failure token by token
+        measure.at_most(f"error in {name}", errors.max(), LIMIT, where=where, series=series, quantity=name)

@@ -12,7 +12,11 @@ def test_advantages_follow_their_formula(case, found, measure):
     expected = {"advantages": advantages_of(case.batch, case.values)}
     if case.values.adv_estimator == "gae":
         expected["returns"] = critic_targets(case.batch, case.values)
-    compare(measure, {name: values * case.batch.counted for name, values in found.items()}, expected)
+    counted = {name: values * case.batch.counted for name, values in found.items()}
+    compare(measure, counted, expected)
+    if measure.over_limit() and case.misread_as:
+        with measure.against_known_error() as known:
+            compare(known, counted, {"advantages": advantages_of(case.batch, case.misread.values)})
 
 
 @asks("penalised rewards", KL_IN_REWARD, PLACES)

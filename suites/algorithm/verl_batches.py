@@ -22,7 +22,7 @@ from verl.workers.utils import losses
 from ascend_hil.algorithm.rollouts import EXPERTS, PROMPT_WIDTH, Rollouts
 from ascend_hil.subjects.verl_adapter.training import composed
 from ascend_hil.training.setups import ACTOR, REF, ROLLOUT
-from suites.algorithm.cases import AlgorithmCase
+from suites.algorithm.cases import DIVIDED_ROWS, WHOLE_ROWS, AlgorithmCase
 
 _REQUIRED = (
     f"{ACTOR}.ppo_micro_batch_size_per_gpu=1",
@@ -30,9 +30,6 @@ _REQUIRED = (
     f"{ROLLOUT}.log_prob_micro_batch_size_per_gpu=1",
     f"{ROLLOUT}.name=vllm",
 )
-# The rows of each micro-batch on each rank. Their numbers of tokens and of sequences all differ.
-_WHOLE = [[range(16)]]
-_DIVIDED = [[range(1), range(1, 4), range(4, 8)], [range(8, 10), range(10, 15), range(15, 16)]]
 
 
 def config_with(options: dict[str, Any]) -> DictConfig:
@@ -159,7 +156,7 @@ def _accumulated(
     new_function: Callable[[], Callable[..., Any]], outputs: dict[str, np.ndarray], case: AlgorithmCase, divided: bool
 ) -> dict[str, Any]:
     """Micro-batches add up, and ranks are averaged. The metrics are those of the last micro-batch."""
-    batch, ranks, total = case.batch, _DIVIDED if divided else _WHOLE, 0.0
+    batch, ranks, total = case.batch, DIVIDED_ROWS if divided else WHOLE_ROWS, 0.0
     leaves = {name: _as_tensor(values, "npu").requires_grad_() for name, values in outputs.items()}
     for micro_batches in ranks:
         function = new_function()  # each rank has its own config, which the loss writes to

@@ -17,6 +17,7 @@ def trial(case, trial):
 
 @fsdp.each_case(
     "dense fsdp1 2ranks padded dynamic | ppo flash",
+    "dense fsdp2 1rank packed no_linear_attention | ppo flash 4rows",  # a known defect is in linear attention
     full=["dense fsdp2 2ranks padded dynamic recompute offload | ppo flash"],
     kind=CriticCase,
 )

@@ -6,6 +6,7 @@ import pytest
 
 from ascend_hil.checks import expect
 from ascend_hil.training.cases import megatron
+from ascend_hil.training.reference import reference_for
 
 _OUTPUT_LAYER = "lm_head.weight"
 # One micro-batch, because Megatron takes the mean of each. No clipping, so that a wrong gradient spreads nowhere.
@@ -37,6 +38,12 @@ def test_head_learns_the_token_after_the_next(case, trial_of):
 
 
 @pytest.mark.parametrize("case", _TRAINED)
-def test_output_layer_follows_detach_encoder(case, trial_of):
+def test_output_layer_follows_detach_encoder(case, trial_of, ranks, subject, measure):
     """The head's loss reaches the output layer, which it shares with the policy, only if `detach_encoder` is off."""
-    replace(_compared(trial_of(case)), tensors=lambda name: name == _OUTPUT_LAYER).gradients(0)
+    trial = trial_of(case)
+    comparison = replace(_compared(trial), tensors=lambda name: name == _OUTPUT_LAYER)
+    comparison.gradients(0)
+    if measure.over_limit():
+        attached = replace(trial.spec, mtp=replace(trial.spec.mtp, detached=False))
+        with comparison.against_known_error(reference_for(attached, ranks, subject)) as known:
+            known.gradients(0)

@@ -6,6 +6,7 @@ import pytest
 
 from ascend_hil.defects import load_defects
 from ascend_hil.errors import Cause, Excuse
+from ascend_hil.evidence import Measure
 from ascend_hil.paths import root
 from ascend_hil.record.compare import effect_of
 from ascend_hil.record.model import Check, Divergence, Fault, Measurement, Outcome, Phase, Raise
@@ -82,7 +83,20 @@ def test_a_wrong_result_that_moves_is_not_excused(defect, series, effect):
         for each in ((0.5, 0.2), series)
     )
     [entry] = entries_of({"a": old}, [new], load_defects(root() / "suites"))
-    assert entry.effect is effect
+    assert (entry.effect, "wrong already" in entry.title) == (effect, effect is Effect.NOT_JUDGED)
+
+
+def test_a_second_fault_is_shown_by_its_distance_from_the_known_error():
+    sides = []
+    for check, distance in ((KNOWN, 0.0), (failed(), 0.25)):
+        measure = Measure()
+        measure.at_most("gradient", 0.5, 0.01)
+        with measure.against_known_error() as known:
+            known.at_most("gradient", distance, 0.01, where="token 3")
+        sides.append(replace(check, measurements=tuple(measure.measurements)))
+    [entry] = entries_of({"a": sides[0]}, sides[1:], [])
+    assert entry.effect is Effect.WORSE and entry.after.endswith("gives 25 times the usual limit")
+    assert "known defect gives, gradient is 0.25 at token 3" in measure.summary()[-1]
 
 
 def test_the_base_runs_only_where_its_result_can_matter():
