@@ -105,7 +105,7 @@ class Measure:
         The defect's entry `requires` it to be small. So a second fault cannot hide under the defect's larger error.
         """
         yield (known := Measure())
-        worst = max(math.inf if it.value is None else it.value / it.limit for it in known.measurements if it.limit)
+        worst = max(_times_the_limit(each.value, each.limit) for each in known.measurements if each.limit is not None)
         self.record(KNOWN_ERROR_NAME, worst, unit="times the usual limit", quantity=KNOWN_ERROR)
         self._unexplained += [f"against the result that the known defect gives, {line}" for line in known.breaches()]
 
@@ -191,6 +191,12 @@ def describe_place(place: Place) -> str:
 def describe_divergence(found: Divergence) -> str:
     where = describe_place(found.place)
     return f"first wrong: {found.layer} ({found.phase}, step {found.step}){f', at {where}' if where else ''}"
+
+
+def _times_the_limit(value: float | None, limit: float) -> float:
+    if value == 0:
+        return 0.0
+    return math.inf if value is None or limit == 0 else value / limit
 
 
 def _severity(value: float) -> float:

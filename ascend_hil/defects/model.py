@@ -15,7 +15,7 @@ from ascend_hil.defects.predictions import (
     Thrown,
 )
 from ascend_hil.defects.triggers import Trigger
-from ascend_hil.evidence import Mismatch, Reading
+from ascend_hil.evidence import KNOWN_ERROR, Mismatch, Reading
 from ascend_hil.globs import matches_any
 from ascend_hil.integrity.findings import Finding
 from ascend_hil.record.model import Defect, Exposure, JobConditions, Subject
@@ -66,7 +66,9 @@ class KnownDefect:
         return bool(failure.symptoms) and not self.unexplained(failure)
 
     def unexplained(self, failure: Failure) -> Sequence[Symptom]:
-        if not all(any(map(needed.covers, failure.readings)) for needed in self.requires):
+        has_no_result = all(isinstance(symptom, Thrown) for symptom in failure.symptoms)
+        required = [each for each in self.requires if not (has_no_result and each.quantity == KNOWN_ERROR)]
+        if not all(any(map(needed.covers, failure.readings)) for needed in required):
             return failure.symptoms
         findings = [symptom for symptom in failure.symptoms if isinstance(symptom, Finding)]
         known = {finding for prediction in self.weights for finding in prediction.covered(findings)}

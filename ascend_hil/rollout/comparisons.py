@@ -51,12 +51,7 @@ class Rollout:
         assert_intact(findings)
 
     def holds_published_experts(self, setup: RolloutSetup) -> None:
-        findings = [
-            dataclasses.replace(finding, round=version)
-            for version, state in self.updates(setup).items()
-            for finding in _expert_differences(setup.engine.policy(version), *state.tensors)
-        ]
-        assert_intact(findings)
+        assert_intact(wrong_experts(setup.engine, self.updates(setup)))
 
     def answers_as_fresh(self, setup: RolloutSetup) -> None:
         """The same kernels on the same batches may differ only as much as one bf16 run does from the truth."""
@@ -98,6 +93,14 @@ def differences(wanted: EngineState, found: EngineState, version: int) -> list[F
         dataclasses.replace(finding, rank=rank, round=version)
         for rank, pair in enumerate(zip(wanted.tensors, found.tensors, strict=True))
         for finding in compare(*pair, ordered=False, tied=())
+    ]
+
+
+def wrong_experts(engine: VllmSetup, states: dict[int, EngineState]) -> list[Finding]:
+    return [
+        dataclasses.replace(finding, round=version)
+        for version, state in states.items()
+        for finding in _expert_differences(engine.policy(version), *state.tensors)
     ]
 
 

@@ -19,6 +19,7 @@ from ascend_hil.ranks import Rank
 from ascend_hil.rollout.prompts import EngineState, prompts_for
 from ascend_hil.rollout.server import VllmServer, running_server
 from ascend_hil.rollout.setups import VERSIONS, RolloutSetup, VllmSetup, under
+from ascend_hil.rollout.workarounds import WORKAROUNDS
 from ascend_hil.subjects.verl_adapter import rollout as verl
 from ascend_hil.subjects.verl_adapter.training import composed
 from ascend_hil.subjects.verl_adapter.transfer import answering_ipc
@@ -68,6 +69,8 @@ def serve(rank: Rank, setup: RolloutSetup) -> None:
 
     async def answer() -> None:
         async with running_server(_config(rank, setup)) as server:
+            if setup.workaround:
+                await server.engine.collective_rpc(WORKAROUNDS[setup.workaround])
             await _answer_calls(rank, server)
 
     rank.wait(f"version-{VERSIONS[0]}")

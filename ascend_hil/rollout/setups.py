@@ -58,6 +58,7 @@ class RolloutSetup:
     sleep: Literal["verl", "deep", "never"] = "verl"
     bucket_mib: int = 8  # several buckets, and each holds any tensor of the usual models
     sends_base: bool = True  # or the engine reads the checkpoint itself, and gets only adapters
+    workaround: Literal["expert-ids", "square-experts"] | None = None  # see workarounds.py
 
     def overrides(self, scratch: Path) -> list[str]:
         trainer = _megatron(self.engine) if self.trainer == "megatron" else _fsdp(self.trainer)

@@ -4,7 +4,9 @@
 - With the engine's choice where two experts score alike to within rounding, since either is right.
 """
 
+import copy
 import functools
+import itertools
 from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import replace
@@ -126,6 +128,31 @@ def _use_tanh_in_the_merger(spec: TrainingSpec) -> None:
     torch.nn.GELU.forward = lambda self, input: torch.nn.functional.gelu(input, approximate="tanh")  # type: ignore[method-assign]
 
 
+def _keep_each_ranks_head_gradient(spec: TrainingSpec) -> None:
+    """On two ranks, each half of the head's rows gets only its own rank's sequences, and is not divided by two."""
+    ranks = itertools.cycle(np.repeat([0, 1], len(spec.lengths) // 2).tolist())
+
+    def of_own_rank(gradient: torch.Tensor) -> torch.Tensor:
+        doubled = 2 * gradient
+        doubled.chunk(2)[1 - next(ranks)].zero_()
+        return doubled
+
+    _after_loading(lambda model: model.lm_head.weight.register_hook(of_own_rank))
+
+
+def _use_yarn(model: Any) -> None:
+    """With the defaults of Megatron's config for latent attention."""
+    config = copy.deepcopy(model.config)
+    config.rope_parameters |= {"rope_type": "yarn", "factor": 40.0, "original_max_position_embeddings": 4096}
+    model.model.rotary_emb = type(model.model.rotary_emb)(config)
+
+
+def _double_shared_experts(model: torch.nn.Module) -> None:
+    for name, layer in model.named_modules():
+        if name.endswith(".shared_experts"):
+            layer.register_forward_hook(lambda _layer, _inputs, output: 2 * output)
+
+
 def _show_padding_to_the_router(spec: TrainingSpec) -> None:
     """Each sequence is as long as the longest. The SFT loss skips the added tokens, and the router's losses do not."""
 
@@ -157,6 +184,9 @@ _ERRORS: dict[str, Callable[[TrainingSpec], None]] = {
     "tanh-merger": _use_tanh_in_the_merger,
     "cut-positions": _cut_positions_short,
     "routed-padding": _show_padding_to_the_router,
+    "own-head-gradient": _keep_each_ranks_head_gradient,
+    "yarn": lambda _: _after_loading(_use_yarn),
+    "doubled-shared-experts": lambda _: _after_loading(_double_shared_experts),
 }
 
 

@@ -29,8 +29,11 @@ _UNTIED = fsdp.cases(f"dense untied fsdp2 2ranks padded sdpa fused sft | {_ONE_S
 def test_untied_head_gets_the_gradient_of_all_ranks(case, trial, measure):
     """The gradient of an output layer with a weight of its own counts every rank's sequences."""
     trial.spec = case.tiny_spec  # a checkpoint of yours may be tied
-    comparison = trial.train_and_compare(shared=True)
-    replace(comparison, tensors=lambda name: name == _HEAD).gradients(0)
+    comparison = replace(trial.train_and_compare(shared=True), tensors=lambda name: name == _HEAD)
+    comparison.gradients(0)
+    if measure.over_limit():
+        with comparison.against_known_error(trial.reference_with_error("own-head-gradient")) as known:
+            known.gradients(0)
 
 
 @pytest.mark.parametrize("case", _UNTIED)

@@ -2,17 +2,13 @@
 
 import contextlib
 import dataclasses
-import sys
-from itertools import pairwise
 from pathlib import Path
 
 import torch
 from safetensors import safe_open
 
-from ascend_hil.algorithm.operators import gated_delta_rule
 from ascend_hil.checks import Rank
 from ascend_hil.lab.batches import CallResult, attempt
-from ascend_hil.models.tiny import REAL_LINEAR_HEAD
 from ascend_hil.subjects.verl_adapter import megatron as adapter
 from ascend_hil.training.exports import ExportedTensor, Snapshot
 from ascend_hil.training.megatron_engine import tensors_for_rollout
@@ -23,8 +19,6 @@ from ascend_hil.training.trace import StepTrace, Tensors, Trace, digests
 from ascend_hil.training.verl_steps import start_trainer
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
-_RESULTS = ("output", "gradient of q", "gradient of k", "gradient of v", "gradient of g", "gradient of beta")
-_HEADS = 2
 
 
 def describe_engine(rank: Rank, spec: TrainingSpec, setup: MegatronSetup) -> dict[str, object]:
@@ -106,29 +100,6 @@ def save_distributed(rank: Rank, spec: TrainingSpec, setup: MegatronSetup, folde
     return save(trainer, folder)
 
 
-def delta_rule_errors(rank: Rank, spec: TrainingSpec, setup: MegatronSetup) -> tuple[str, dict[str, float]]:
-    """The module that supplies the engine's delta rule, and the relative error of each of its results."""
-    (model,) = start_trainer(rank.folder, spec, setup).engine.verl.module
-    layer = next(module for module in model.modules() if type(module).__name__.endswith("GatedDeltaNet"))
-    kernel = vars(layer).get("gated_delta_rule") or sys.modules[type(layer).__module__].chunk_gated_delta_rule
-    ends = torch.tensor([0, *spec.lengths]).cumsum(0)
-    *inputs, upstream = _delta_rule_inputs(
-        *((1, int(ends[-1])) if setup.packed else (len(spec.lengths), max(spec.lengths)))
-    )
-
-    q, k, v, g, beta = on_device = [each.to("npu").requires_grad_() for each in inputs]
-    output, _ = kernel(q, k, v, g=g, beta=beta, **({"cu_seqlens": ends.to("npu")} if setup.packed else {}))
-    found = output, *torch.autograd.grad(output, on_device, upstream.to("npu"))
-
-    exact = [each.double().requires_grad_() for each in inputs]
-    spans = pairwise(ends.tolist() if setup.packed else [0, None])
-    output = torch.cat([gated_delta_rule(*(each[:, start:end] for each in exact)) for start, end in spans], 1)
-    expected = output, *torch.autograd.grad(output, exact, upstream.double())
-
-    errors = ((ours.cpu() - right).norm() / right.norm() for ours, right in zip(found, expected, strict=True))
-    return kernel.__module__, {name: error.item() for name, error in zip(_RESULTS, errors, strict=True)}
-
-
 def sum_in_float64(rank: Rank, spec: TrainingSpec, setup: MegatronSetup) -> CallResult:
     """Each rank adds 1."""
     start_trainer(rank.folder, spec, setup)
@@ -155,12 +126,3 @@ def _compared(name: str, tensor: torch.Tensor, original: torch.Tensor | None, dt
     changed = found.view(torch.int32) != expected.view(torch.int32)
     change = (found - expected).abs() / expected.abs().clamp(min=1)
     return ExportedTensor(name, tuple(tensor.shape), int(changed.sum()), change.max().item())
-
-
-def _delta_rule_inputs(rows: int, tokens: int) -> tuple[torch.Tensor, ...]:
-    """q, k, v, g, beta and the output's gradient, in the dtypes that the layer gives them."""
-    generator = torch.Generator().manual_seed(0)
-    q, k, v, upstream = torch.randn(4, rows, tokens, _HEADS, REAL_LINEAR_HEAD, generator=generator)
-    g, beta = torch.rand(2, rows, tokens, _HEADS, generator=generator)
-    q, k = (torch.nn.functional.normalize(each, dim=-1) for each in (q, k))
-    return q.bfloat16(), k.bfloat16(), v.bfloat16(), -0.1 * g, beta.bfloat16(), upstream.bfloat16()

@@ -7,7 +7,9 @@ from ascend_hil.training import limits
 from ascend_hil.training.cases import megatron
 
 programs = megatron.programs.of("suites.megatron.programs")
+delta_rule = megatron.programs.of("suites.megatron.delta_rule")
 
+_KERNEL_LIMIT = 2 * limits.ROUNDING["bf16"]
 _FORWARD = "1step rows:70,22,37,13 forward_only"
 _DENSE = f"dense untied bf16 real_heads {_FORWARD}"
 _STOCK_ATTENTION = megatron.case_of(f"moe {_FORWARD} stock_attention")
@@ -18,10 +20,14 @@ _TWO_RANKS = megatron.case_of(f"{_DENSE} dp2")
 @megatron.each_case(f"padded | {_DENSE}", f"packed | {_DENSE}")
 def test_delta_rule_kernel_follows_the_recurrence(case, trial_of, measure):
     """In bf16, the engine's delta rule gives the output and gradients of the paper's recurrence in float64."""
-    ((supplier, errors),) = trial_of(case).run(programs.delta_rule_errors)
+    ((supplier, errors, from_known_error),) = trial_of(case).run(delta_rule.errors)
     measure.observe("delta rule", supplier)
     for name, error in errors.items():
-        measure.at_most(f"relative error of the {name}", error, 2 * limits.ROUNDING["bf16"], quantity=name)
+        measure.at_most(f"relative error of the {name}", error, _KERNEL_LIMIT, quantity=name)
+    if measure.over_limit() and from_known_error:
+        with measure.against_known_error() as known:
+            for name, error in from_known_error.items():
+                known.at_most(f"relative error of the {name}", error, _KERNEL_LIMIT)
 
 
 def test_attention_needs_no_option(trial_of):

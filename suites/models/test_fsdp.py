@@ -114,9 +114,13 @@ def test_model_with_vision_takes_any_batch(trial):
         linear_attention=False,
     ),
 )
-def test_untied_head_gets_the_gradient_of_all_ranks(trial):
+def test_untied_head_gets_the_gradient_of_all_ranks(trial, measure):
     """With use_fused_kernels, for which verl has a forward pass for text and one for each model with vision."""
-    trial.train_and_compare().gradients(0)
+    comparison = trial.train_and_compare()
+    comparison.gradients(0)
+    if measure.over_limit():
+        with comparison.against_known_error(trial.reference_with_error("own-head-gradient")) as known:
+            known.gradients(0)
 
 
 @pytest.mark.parametrize(

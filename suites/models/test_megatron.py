@@ -12,6 +12,7 @@ from suites.models.cases import MODELS, for_each
 
 pytestmark = pytest.mark.optional(*MEGATRON)
 _DOWN_PROJECTIONS = ("q_a_proj.weight", "kv_a_proj_with_mqa.weight")
+_ERRORS_WITHOUT = {("rotary_scaling_factor",): "yarn", ("moe_shared_expert_overlap",): "doubled-shared-experts"}
 TEXT = [info for info in MODELS if not info.vision]
 
 
@@ -78,6 +79,10 @@ def test_model_needs_no_workaround(trial, measure):
     comparison.tokens(0)
     if not measure.breaches():
         comparison.everything()
+    elif error := _ERRORS_WITHOUT.get(trial.setup.left_out):
+        with comparison.against_known_error(trial.reference_with_error(error)) as known:
+            known.tokens(0)
+            known.gradients(0)  # and not their norm, which has a defect of its own under TP
 
 
 @pytest.mark.parametrize("case", on_text_models("tp2 ep2 packed unclipped 1step", latent_attention=True))

@@ -6,7 +6,7 @@ import pytest
 
 from ascend_hil.integrity import assert_intact
 from ascend_hil.rollout import launches
-from ascend_hil.rollout.comparisons import differences
+from ascend_hil.rollout.comparisons import differences, wrong_experts
 from ascend_hil.rollout.policies import DENSE, MANY_HEADS, MANY_HEADS_ON_TWO_RANKS, MOE, SQUARE_EXPERTS
 from ascend_hil.rollout.setups import VERSIONS, RolloutSetup, VllmSetup
 
@@ -15,20 +15,28 @@ pytestmark = [pytest.mark.level("full"), pytest.mark.optional("vllm", "vllm-asce
 FIRST = VERSIONS[0]
 
 
-def test_square_experts_load_as_any_others(rollout):
+def test_square_experts_load_as_any_others(rollout, measure):
     """With a hidden size of twice a rank's expert size, an updated engine has the right experts and log-probs."""
     setup = RolloutSetup(VllmSetup(SQUARE_EXPERTS), sleep="never")
     rollout.answers_as_transformers(setup.engine, rollout.updates(setup))
+    if measure.over_limit():
+        states = rollout.updates(replace(setup, workaround="square-experts"))
+        with measure.against_known_error() as known:
+            known.at_most("the number of wrong tensors", len(wrong_experts(setup.engine, states)), 0)
+            replace(rollout, measure=known).answers_as_transformers(setup.engine, states)
     rollout.holds_published_experts(setup)
 
 
 @pytest.mark.a3  # only there does so small a model take the all-to-all
 @pytest.mark.devices(2)
-def test_deep_sleep_keeps_expert_parallelism_right(rollout):
+def test_deep_sleep_keeps_expert_parallelism_right(rollout, measure):
     """After sleep at level 2 and an update, an engine with EP answers as a fresh one."""
     setup = RolloutSetup(VllmSetup(MOE, tp=2, ep=True), sleep="deep")
     rollout.holds_fresh_tensors(setup)
     rollout.answers_as_fresh(setup)
+    if measure.over_limit():
+        with measure.against_known_error() as known:
+            replace(rollout, measure=known).answers_as_fresh(replace(setup, workaround="expert-ids"))
 
 
 @pytest.mark.parametrize("model", [DENSE, MOE], ids=["dense", "moe"])

@@ -5,7 +5,7 @@ import math
 import pytest
 
 from ascend_hil.defects import Failure, Thrown, identify, identify_all, load_defects, resembled
-from ascend_hil.evidence import Measure, Mismatch
+from ascend_hil.evidence import KNOWN_ERROR, Measure, Mismatch, Reading
 from ascend_hil.integrity import Finding, MismatchKind
 from ascend_hil.paths import root
 from ascend_hil.plugin.outcomes import advice
@@ -33,6 +33,29 @@ def measured(recorded=(), **quantities):
 
 def test_no_defect_of_the_suites_reads_our_messages():
     assert [defect.id for defect in DEFECTS if defect.signature] == []
+
+
+def test_no_open_silent_defect_excuses_a_wide_range_without_its_exact_result():
+    for defect in (each for each in DEFECTS if each.open and each.severity == "silent"):
+        if any(each.between[1] > 1.2 * each.between[0] for each in defect.measurements):
+            assert {KNOWN_ERROR, "with-known-error"} & {each.quantity for each in defect.requires}, defect.id
+
+
+def test_only_a_crash_needs_no_exact_result():
+    defect = BY_ID["verl-fused-untied-head"]
+    raised = Raise("RuntimeError", "verl/utils/experimental/torch_functional.py:_fused_linear_for_ppo_fwd")
+    crash, wrong = Thrown(raised, "mixed torch.Tensor and DTensor"), measured(gradients={Place("lm_head.weight"): 1.0})
+    assert defect.predicts(Failure([crash]))
+    assert not defect.predicts(Failure([crash, *wrong.symptoms], wrong.readings))
+
+
+@pytest.mark.parametrize(("wrong_tensors", "distance"), [(0, 0.5), (1, None)])
+def test_a_limit_of_zero_counts_in_the_distance_from_a_known_error(wrong_tensors, distance):
+    measure = Measure()
+    with measure.against_known_error() as known:
+        known.at_most("log-probs", 0.1, 0.2)
+        known.at_most("wrong tensors", wrong_tensors, 0)
+    assert measure.readings() == [Reading(KNOWN_ERROR, distance)]
 
 
 @pytest.mark.parametrize(

@@ -71,9 +71,9 @@ def test_the_effect_of_a_change(old, new, effect):
 @pytest.mark.parametrize(
     ("defect", "series", "effect"),
     [
-        ("verl-square-experts-transposed", (0.5, 0.21), Effect.STILL_FAILING),  # by rounding
-        ("verl-square-experts-transposed", (0.5, 0.25), Effect.NOT_JUDGED),
-        ("verl-square-experts-transposed", (0.5, 0.15), Effect.NOT_JUDGED),  # a second fault may also lower an error
+        ("verl-padded-router-replay", (0.5, 0.21), Effect.STILL_FAILING),  # by rounding
+        ("verl-padded-router-replay", (0.5, 0.25), Effect.NOT_JUDGED),
+        ("verl-padded-router-replay", (0.5, 0.15), Effect.NOT_JUDGED),  # a second fault may also lower an error
         ("verl-packed-state-leak", (0.5, 0.25), Effect.STILL_FAILING),  # its entry requires the exact wrong result
     ],
 )
