@@ -107,11 +107,14 @@ def review_answer(run: Run, review: Review, lang: Language) -> Answer:
     fixed = [entry for entry in review.entries if entry.effect is Effect.FIXED]
     fixes = tuple((_describe(entry, lang), entry.checks) for entry in fixed)
     changes = Changes(lang("Fixed"), sum(len(entry.checks) for entry in fixed), "good", fixes)
-    broken = (_blocker(run, entry, lang) for entry in review.entries if entry.effect.is_regression)
+    blocking = [entry for entry in review.entries if entry.effect.is_regression or entry.effect is Effect.NOT_JUDGED]
     return Answer(
         *candidate([run], [review.subject], lang),
         ruling=Ruling(lang("May this be merged?"), judgement.verdict, grounds, gaps=gap_lines(judgement.gaps, lang)),
-        blockers=(*broken, *(finding_blocker([run], gap, lang) for gap in judgement.gaps)),
+        blockers=(
+            *(_blocker(run, entry, lang) for entry in blocking),
+            *(finding_blocker([run], gap, lang) for gap in judgement.gaps),
+        ),
         notes=(*caveats([run], lang), Note(" ".join(_notes(review)), "info")),
         news=News(base, (changes,)) if fixed else None,
     )
@@ -133,7 +136,9 @@ def _item(entry: Entry) -> Item:
 def _blocker(run: Run, entry: Entry, lang: Language) -> Blocker:
     generations = sorted({check.generation.upper() for check in run.checks if check.id in entry.checks})
     details = tuple(filter(None, (entry.reproduce, *entry.checks)))
-    return Blocker(", ".join(generations) or "-", lang(HEADINGS[entry.effect]), _describe(entry, lang), details)
+    is_failure = entry.effect.is_regression
+    kind = lang(HEADINGS[entry.effect]) if is_failure else lang("Not comparable with the base")
+    return Blocker(", ".join(generations) or "-", kind, _describe(entry, lang), details, is_failure)
 
 
 def _describe(entry: Entry, lang: Language) -> str:

@@ -52,6 +52,14 @@ def on_its_page(run):
     return answer_for([run])[0].ruling.yes
 
 
+def test_a_reviews_page_says_what_could_not_be_compared():
+    run = review()
+    run.review = Review("verl", (Entry(Effect.NOT_JUDGED, "It moved", (ENTRIES[1].id,), "0.5", "0.6", ""),), {}, ())
+    first = answer_for([run])[0].blockers[0]
+    assert (first.kind, first.failure) == ("Not comparable with the base", False)
+    assert first.text == "It moved. On the base, 0.5. Now, 0.6." and not on_its_page(run)
+
+
 @functools.cache
 def sound_job():
     samples = runpy.run_path(str(root() / "tests/recipe/recipe_samples.py"))
