@@ -41,7 +41,7 @@ class Scale:
     layers: int = 2  # a multiple of this, for pipeline stages
     window: int | None = 16  # tokens, which most sequences exceed. None keeps the published one
     dtype: str = "float32"
-    square_experts: int = 0  # above 0, so many ranks each hold a square part of an expert's gate and up
+    expert_halves: int = 0  # above 0, an expert's size in halves of the hidden size, which can make a matrix square
     uneven: bool = False  # MLPs and experts come in odd numbers of rows, which two or four ranks cannot share evenly
 
 
@@ -120,8 +120,8 @@ def _narrowed_text(text: Config, scale: Scale) -> Config:
     small |= _state_space_sizes(text, small)
     if scale.uneven and type(small.get("intermediate_size")) is int:
         small["intermediate_size"] += 1
-    if scale.square_experts:
-        small["moe_intermediate_size"] = small["hidden_size"] // 2 * scale.square_experts
+    if scale.expert_halves:
+        small["moe_intermediate_size"] = small["hidden_size"] // 2 * scale.expert_halves
     if sections := (text.get("rope_parameters") or {}).get("mrope_section"):
         small["rope_parameters"] = text["rope_parameters"] | {"mrope_section": _shares(sections, divisor)}
     rope = small.get("rope_parameters") or {}

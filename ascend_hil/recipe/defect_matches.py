@@ -111,7 +111,7 @@ def fact(role: Role, shape: ModelInfo, name: str) -> Any:
         "trains": lambda: role.name != "ref",
         "ranks": lambda: ranks_of(role),
         "micro_batches": lambda: _micro_batches(role, shape),
-        "square_experts": lambda: has_square_experts(role, shape),
+        "square_experts": lambda: bool(square_expert_halves(role, shape)),
         "embedding_over_bucket": lambda: _embedding_over_bucket(role, shape),
         "uneven_shards": lambda: uneven_shards(role, shape),
         "outgrows_the_window": lambda: outgrows_the_window(role.job, shape),
@@ -121,10 +121,13 @@ def fact(role: Role, shape: ModelInfo, name: str) -> Any:
     return role.get(name)
 
 
-def has_square_experts(role: Role, shape: ModelInfo) -> bool:
-    """On a rank of the rollout. TP cuts each expert, unless EP spreads them whole."""
+def square_expert_halves(role: Role, shape: ModelInfo) -> int:
+    """An expert's size on a rank of the rollout, in halves of the hidden size, or 0 unless a matrix is then square.
+
+    At 1, gate and up together are square. At 2, down is. TP cuts each expert, unless EP spreads them whole.
+    """
     parts = 1 if role.size("rollout.expert_parallel_size") > 1 else role.size("rollout.tensor_model_parallel_size")
-    return shape.hidden * parts == 2 * shape.expert_size
+    return {shape.hidden * parts: 1, 2 * shape.hidden * parts: 2}.get(2 * shape.expert_size, 0)
 
 
 def outgrows_the_window(job: JobConfig, shape: ModelInfo) -> bool:

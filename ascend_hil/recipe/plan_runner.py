@@ -20,7 +20,7 @@ from ascend_hil.models.toy import Model, Toy
 from ascend_hil.ranks.failures import RankError, RankFailure
 from ascend_hil.recipe.answer import PART
 from ascend_hil.recipe.composing import root_of
-from ascend_hil.recipe.defect_matches import has_square_experts, outgrows_the_window
+from ascend_hil.recipe.defect_matches import outgrows_the_window, square_expert_halves
 from ascend_hil.recipe.job import VARIABLES, JobConfig, spelt
 from ascend_hil.recipe.layout import VIRTUAL_STAGES, describe_axes, offloads_a_short_shard
 from ascend_hil.recipe.planning import JobPlan
@@ -168,18 +168,17 @@ def setup_for(plan: JobPlan, toy: Callable[[Scale], Toy]) -> UsersSetup:
     job, shape, policy = plan.rollout, plan.catalogue.shape, policy_of(plan.rollout)
     tp, ep = policy.size("rollout.tensor_model_parallel_size"), policy.size("rollout.expert_parallel_size") > 1
     adapts = bool(policy.lora_rank) and not policy.get("model.lora.merge")
-    square = has_square_experts(policy_of(plan.job), shape)
+    halves = square_expert_halves(policy_of(plan.job), shape) * (1 if ep else tp)
     model: RolloutModel | Toy = RolloutModel(
-        experts=(2 if square else 4) if shape.experts else 0,
-        expert_size=HIDDEN // 2 * (1 if ep else tp) if square else RolloutModel().expert_size,
+        experts=(2 if halves else 4) if shape.experts else 0,
+        expert_size=HIDDEN // 2 * halves or RolloutModel().expert_size,
         tied=shape.tied,
         head_scale=2 * tp if adapts else 1,
     )
     bucket = RolloutSetup().bucket_mib * (2 * tp if adapts else 1)
     if not shape.has_tensor_table:
         window = Scale.window if outgrows_the_window(plan.job, shape) else None
-        parts = (1 if ep else tp) if square else 0
-        model, bucket = toy(replace(FOR_THE_KERNELS, window=window, square_experts=parts)), TOYS_BUCKET_MIB
+        model, bucket = toy(replace(FOR_THE_KERNELS, window=window, expert_halves=halves)), TOYS_BUCKET_MIB
     engine = VllmSetup(
         model,
         tp,

@@ -61,6 +61,7 @@ MOE = RolloutModel(experts=4)
 MANY_HEADS = RolloutModel(head_scale=2)
 MANY_HEADS_ON_TWO_RANKS = RolloutModel(head_scale=4)
 SQUARE_EXPERTS = RolloutModel(experts=2, expert_size=HIDDEN // 2)  # gate and up together are a square
+SQUARE_DOWN = RolloutModel(experts=2, expert_size=HIDDEN)
 
 
 @dataclass(frozen=True)

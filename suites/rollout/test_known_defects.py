@@ -7,7 +7,7 @@ import pytest
 from ascend_hil.integrity import assert_intact
 from ascend_hil.rollout import launches
 from ascend_hil.rollout.comparisons import differences, wrong_experts
-from ascend_hil.rollout.policies import DENSE, MANY_HEADS, MANY_HEADS_ON_TWO_RANKS, MOE, SQUARE_EXPERTS
+from ascend_hil.rollout.policies import DENSE, MANY_HEADS, MANY_HEADS_ON_TWO_RANKS, MOE, SQUARE_DOWN, SQUARE_EXPERTS
 from ascend_hil.rollout.setups import VERSIONS, RolloutSetup, VllmSetup
 
 pytestmark = [pytest.mark.level("full"), pytest.mark.optional("vllm", "vllm-ascend")]
@@ -17,12 +17,22 @@ FIRST = VERSIONS[0]
 
 def test_square_experts_load_as_any_others(rollout, measure):
     """With a hidden size of twice a rank's expert size, an updated engine has the right experts and log-probs."""
-    setup = RolloutSetup(VllmSetup(SQUARE_EXPERTS), sleep="never")
+    check_square_experts(rollout, measure, SQUARE_EXPERTS)
+
+
+def test_square_down_projections_load_as_any_others(rollout, measure):
+    """The same holds with a hidden size equal to a rank's expert size."""
+    check_square_experts(rollout, measure, SQUARE_DOWN)
+
+
+def check_square_experts(rollout, measure, model):
+    setup = RolloutSetup(VllmSetup(model), sleep="never")
     rollout.answers_as_transformers(setup.engine, rollout.updates(setup))
     if measure.over_limit():
         states = rollout.updates(replace(setup, workaround="square-experts"))
+        wrong = [finding.name for finding in wrong_experts(setup.engine, states)]
         with measure.against_known_error() as known:
-            known.at_most("the number of wrong tensors", len(wrong_experts(setup.engine, states)), 0)
+            known.at_most("the number of wrong tensors", len(wrong), 0, where=min(wrong, default=""))
             replace(rollout, measure=known).answers_as_transformers(setup.engine, states)
     rollout.holds_published_experts(setup)
 
