@@ -100,14 +100,15 @@ class Measure:
 
     @contextlib.contextmanager
     def against_known_error(self) -> Iterator["Measure"]:
-        """For comparisons with the wrong result that a known defect gives. Only the worst is recorded, with no limit.
+        """For comparisons that allow for a known defect: with its exact wrong result, or after it is undone.
 
-        The defect's entry `requires` it to be small. So a second fault cannot hide under the defect's larger error.
+        Only the worst is recorded, with no limit. The defect's entry `requires` it to be small, so a second fault
+        cannot hide under the defect's larger error.
         """
         yield (known := Measure())
         worst = max(_times_the_limit(each.value, each.limit) for each in known.measurements if each.limit is not None)
         self.record(KNOWN_ERROR_NAME, worst, unit="times the usual limit", quantity=KNOWN_ERROR)
-        self._unexplained += [f"against the result that the known defect gives, {line}" for line in known.breaches()]
+        self._unexplained += [f"with the known defect allowed for, {line}" for line in known.breaches()]
 
     def observe(self, name: str, fact: object) -> None:
         """What happened, where no source says what should."""
@@ -137,9 +138,10 @@ class Measure:
         return [describe_breach(each) for each in self.measurements if not each.within_limit]
 
     def summary(self) -> list[str]:
-        """The lines of a failure's message: where it begins, every breach, and what a known defect leaves over."""
+        """The lines of a failure's message. What a known defect leaves over comes early, as few lines may be shown."""
         beginning = [describe_divergence(self.divergence)] if self.divergence else []
-        return [*beginning, *self.breaches(), *self._unexplained]
+        breaches = self.breaches()
+        return [*beginning, *breaches[:1], *self._unexplained, *breaches[1:]]
 
     def readings(self) -> list[Reading]:
         """The worst value of each measurement."""

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import torch
+from safetensors.torch import load_file
 
 from ascend_hil.models.toy_maker import auto_class
 from ascend_hil.ranks import Rank
@@ -34,4 +35,6 @@ def load(rank: Rank, spec: TrainingSpec, folder: Path) -> Snapshot:
     weights |= digests(stored_buffers(model).items())
     trace = Trace(weights, {0: StepTrace({LOG_PROBS: log_probs})})
     missing, unused = (sorted(report[kind]) for kind in ("missing_keys", "unexpected_keys"))
-    return Snapshot(trace, model.generation_config.to_dict(), missing, unused)
+    in_files = (each for file in folder.glob("*.safetensors") for each in load_file(file).items())
+    stored = digests((plain_name(name), tensor) for name, tensor in in_files if name in unused)
+    return Snapshot(trace, model.generation_config.to_dict(), missing, unused, stored)

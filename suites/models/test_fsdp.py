@@ -103,6 +103,23 @@ def test_model_with_vision_takes_any_batch(trial):
     trial.train_and_compare().everything()
 
 
+_FUSED = "fused 2ranks flash temperature pictures 1step rows:81,45,42,44 stock_kernel"
+_DENSE = [info for info in MODELS if info.name in ("Qwen3-8B", "Qwen3-VL-8B")]
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        *for_each(_DENSE, fsdp.cases(f"fsdp1 packed | ppo {_FUSED}", f"fsdp1 padded | ppo {_FUSED}", level="full")),
+        *for_each(_DENSE, fsdp.cases(f"fsdp2 forward_only | packed {_FUSED}", level="full"), vision=True),
+        *for_each(MODELS, fsdp.cases(f"fsdp1 padded | ppo {_FUSED}", level="full"), has_windowed_vision=True),
+    ],
+)
+def test_fused_kernels_match_plain_transformers(trial):
+    """verl has one forward pass with use_fused_kernels for models of text, and one for each family with vision."""
+    trial.train_and_compare().everything()
+
+
 @pytest.mark.parametrize(
     "case",
     for_each(
@@ -115,8 +132,9 @@ def test_model_with_vision_takes_any_batch(trial):
     ),
 )
 def test_untied_head_gets_the_gradient_of_all_ranks(trial, measure):
-    """With use_fused_kernels, for which verl has a forward pass for text and one for each model with vision."""
+    """With use_fused_kernels and FSDP2, log-probs and all gradients are right, the output layer's too."""
     comparison = trial.train_and_compare()
+    comparison.tokens(0)
     comparison.gradients(0)
     if measure.over_limit():
         with comparison.against_known_error(trial.reference_with_error("own-head-gradient")) as known:

@@ -96,7 +96,7 @@ def test_a_second_fault_is_shown_by_its_distance_from_the_known_error():
         sides.append(replace(check, measurements=tuple(measure.measurements)))
     [entry] = entries_of({"a": sides[0]}, sides[1:], [])
     assert entry.effect is Effect.WORSE and entry.after.endswith("gives 25 times the usual limit")
-    assert "known defect gives, gradient is 0.25 at token 3" in measure.summary()[-1]
+    assert "known defect allowed for, gradient is 0.25 at token 3" in measure.summary()[-1]
 
 
 def test_the_base_runs_only_where_its_result_can_matter():
