@@ -21,7 +21,7 @@ def test_square_experts_load_as_any_others(rollout, measure):
 
 
 def test_square_down_projections_load_as_any_others(rollout, measure):
-    """The same holds with a hidden size equal to a rank's expert size."""
+    """With a hidden size equal to a rank's expert size, an updated engine has the right experts and log-probs."""
     check_square_experts(rollout, measure, SQUARE_DOWN)
 
 
