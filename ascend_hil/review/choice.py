@@ -5,7 +5,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
+from ascend_hil.gate.must_pass import RequiredCheck
 from ascend_hil.node.generations import GENERATIONS
 from ascend_hil.plugin.estimates import launch_group
 from ascend_hil.record.model import LEVELS, Check, Subject, name_of
@@ -18,10 +20,9 @@ DEFAULT_GENERATION = GENERATIONS[-1]
 _AREAS_OF_EVERY_GENERATION = ("identity", "ipc")
 # The versions of these decide which branches verl's code takes.
 _DECIDING_SUBJECTS = ("transformers", "megatron-core", "megatron-bridge", "mindspeed")
-
-
 _EXPORTS = "__all__"  # a wrong one fails an import
 _Place = tuple[str, Part]  # with its file
+_AnyCheck = TypeVar("_AnyCheck", Check, RequiredCheck)
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,19 @@ class Choice:
     reasons: Sequence[str] = ()  # why more runs than reaches the changed functions
 
     def of(self, checks: Sequence[Check]) -> list[Check]:
-        in_default_generation = {name_of(check.id) for check in checks if check.generation == DEFAULT_GENERATION}
-        chosen = [check for check in checks if self._wants(check, name_of(check.id) in in_default_generation)]
+        chosen = self._among(checks)
         places = self._places_of_files({_file_of(check.id) for check in checks if check.level == LEVELS[0]})
         below_full = {launch_group(check) for check in chosen if check.level != LEVELS[-1]}
         return sorted(chosen, key=lambda it: (launch_group(it) not in below_full, places[_file_of(it.id)]))
+
+    def seconds(self, checks: Sequence[RequiredCheck], traced: Mapping[str, float]) -> float:
+        """An estimate. Checks that share a launch have the same time in the map, which counts once in a generation."""
+        launches = {(check.generation, traced.get(name_of(check.id), 0.0)) for check in self._among(checks)}
+        return sum(seconds for _, seconds in launches)
+
+    def _among(self, checks: Sequence[_AnyCheck]) -> list[_AnyCheck]:
+        in_default_generation = {name_of(check.id) for check in checks if check.generation == DEFAULT_GENERATION}
+        return [check for check in checks if self._wants(check, name_of(check.id) in in_default_generation)]
 
     def _places_of_files(self, with_quick_checks: Collection[str]) -> Mapping[str, int]:
         """A file's checks share launches. Among equals, one with a quick check is first: those compare the most."""
@@ -68,7 +77,7 @@ class Choice:
         is_known = name in self.scores
         return {number for number, checks in enumerate(self.by_edit) if name in checks or not is_known}
 
-    def _wants(self, check: Check, has_default_generation: bool) -> bool:
+    def _wants(self, check: Check | RequiredCheck, has_default_generation: bool) -> bool:
         if self.only is not None:
             return check.id in self.only
         name = name_of(check.id)

@@ -15,7 +15,7 @@ from ascend_hil.lab.settings import Settings
 from ascend_hil.paths import root
 from ascend_hil.plugin import run_folder
 from ascend_hil.plugin.options import command_for
-from ascend_hil.record.model import AREAS, JUDGED, LEVELS, Check, Outcome, Run, name_of
+from ascend_hil.record.model import AREAS, JUDGED, LEVELS, Check, Outcome, Run
 from ascend_hil.record.question import About, Effect, Entry, Question, Requirement, Review
 from ascend_hil.review.bisection import CommitSearch
 from ascend_hil.review.change import Change
@@ -190,12 +190,9 @@ class Reviewer:
         run.subjects = tuple(replace(it, location=package) if it.name == self._subject else it for it in run.subjects)
 
     def _seconds(self, choice: Choice) -> float:
-        """Checks that share a launch have the same time in the map, which counts once."""
-        areas, seconds = self._request.areas or AREAS, load_map().seconds
-        higher_levels = LEVELS[LEVELS.index(self._runner.level) + 1 :]
-        too_high = {name_of(check.id) for check in load_must_pass(OUR_LIST) if check.level in higher_levels}
-        chosen = (name for name in seconds.keys() - choice.left_out - too_high if name.split("/")[1] in areas)
-        return 0 if choice.needing else sum({seconds[name] for name in chosen})
+        areas, levels = self._request.areas or AREAS, LEVELS[: LEVELS.index(self._runner.level) + 1]
+        checks = [check for check in load_must_pass(OUR_LIST) if check.area in areas and check.level in levels]
+        return choice.seconds(checks, load_map().seconds)
 
     def _without_checks(self) -> Run:
         now, reviewed = time.time(), describe(self._subject, [str(self._runner.copy(self._head))])

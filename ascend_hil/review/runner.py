@@ -67,7 +67,7 @@ class Runner:
         folder = folder or self.new_folder()
         workers = self.workers or ("auto" if seconds > _SECONDS_FOR_WORKERS else "0")
         options = [f"--{self.subject}={copy}", f"--run-dir={folder}", f"--level={self.level}", f"-n{workers}"]
-        print(f"Running checks on a copy of {self.subject}, for up to about {max(seconds, 10):.0f} s", file=sys.stderr)
+        print(f"Running checks on a copy of {self.subject}. Estimated time: {max(seconds, 10):.0f} s", file=sys.stderr)
         if seconds > _LONG_SECONDS and self.level == LEVELS[-1]:
             print("For a quicker answer from fewer checks, give --level=standard.", file=sys.stderr)
         done = self._ascend_hil(["run", "--node=sim", "-p", "no:cacheprovider", *options, *selection])

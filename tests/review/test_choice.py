@@ -175,6 +175,17 @@ def test_only_code_that_names_a_chip_needs_every_generation(toy_map, old, name, 
     assert [each.generation for each in choice.of(every)] == generations.split()
 
 
+@pytest.mark.parametrize(("everywhere", "seconds"), [((), 30 + 2 * 1), (("fsdp/step",), 2 * 30 + 2 * 1)])
+def test_the_estimate_counts_a_launch_once_in_each_generation_that_runs_it(everywhere, seconds):
+    traced = {"fsdp/step": 30, "fsdp/same_launch": 30, "fsdp/left_out": 500, "ipc/floor": 1}
+    names = {name: name_of(check(name).id) for name in traced}
+    choice = Choice(
+        left_out=frozenset({names["fsdp/left_out"]}), in_every_generation=frozenset(map(names.get, everywhere))
+    )
+    checks = [check(name, generation) for name in [*traced, "fsdp/new"] for generation in ("a2", "a5")]
+    assert choice.seconds(checks, {names[name]: each for name, each in traced.items()}) == seconds
+
+
 def test_a_check_that_is_unknown_or_about_generations_is_never_left_out():
     checks = [check("fsdp/new"), check("ipc/floor", "a2"), check("ipc/floor"), check("runtime/only", "a3")]
     assert Choice().of(checks) == checks
