@@ -31,11 +31,11 @@ from ascend_hil.ranks.server import Child, ForkServer, Server, socket_file
 from ascend_hil.simulation import release_device
 
 START_UP_SECONDS = 600.0  # imports from a cold network disk, on a busy node
+WORKER_VARIABLE = "PYTEST_XDIST_WORKER"
 _NO_NODE: Mapping[str, str] = MappingProxyType({})
 _VERL = "verl"
 # A server holds up to 0.5 GB, so it is released after this many requests in a row for others. A launch makes up to 3.
 _IDLE_REQUESTS = 200
-_WORKER = "PYTEST_XDIST_WORKER"
 # Files among the run's sockets, by which all its processes act alike.
 _SOC_NAME = "soc-name"  # of a node that was found
 _SPAWN = "spawn"  # no rank is forked; with a suffix, none of one family
@@ -225,7 +225,7 @@ class ChildProcesses:
             return bool(child.call(release_device, seconds=self._start_up))
 
     def _working_here(self, child: Child) -> Child:
-        child.call(_work_for, self.scratch, os.environ.get(_WORKER, ""), seconds=self._start_up)
+        child.call(_work_for, self.scratch, os.environ.get(WORKER_VARIABLE, ""), seconds=self._start_up)
         return child
 
     def _load(self, child: Child, imports: Imports) -> None:
@@ -239,4 +239,4 @@ class ChildProcesses:
 def _work_for(folder: Path, worker: str) -> None:
     """All workers share the servers, so a child learns only now whose it is. A trace needs to know."""
     os.chdir(folder)
-    os.environ[_WORKER] = worker
+    os.environ[WORKER_VARIABLE] = worker

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import os
 import pickle
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from ascend_hil.errors import Cause, Excuse, Unmet
 from ascend_hil.evidence import Evidence
 from ascend_hil.lab.cluster import Member
 from ascend_hil.lab.fork_servers import stand_in_folders
-from ascend_hil.lab.helpers import START_UP_SECONDS
+from ascend_hil.lab.helpers import START_UP_SECONDS, WORKER_VARIABLE
 from ascend_hil.lab.lab import Lab
 from ascend_hil.lab.reuse import Reuse
 from ascend_hil.node.mask import MASK_VARIABLE
@@ -33,6 +34,7 @@ Programs = Callable[..., Any] | Sequence[Callable[..., Any]]
 DEADLINE_SECONDS = 180.0  # above the 140 s after which HCCL reports a failed connection in its own words
 _KERNEL_SECONDS = 720.0  # an estimate, for a dozen triton kernels and one C++ extension
 _LEASE_SECONDS = 3600.0
+_BYTES_FOR_A_LARGE_LAUNCH = 15 << 30  # twice what it takes, because other checks run beside it
 
 _PORTS_PER_DEVICE = 64
 _HOST_PORTS, _DEVICE_PORTS = 62000, 64000  # clear of HCCL's defaults and of the ranges in verl's scripts
@@ -70,6 +72,7 @@ class Ranks:
         nodes: Sequence[Member] = (),
         compiles: bool = False,
         launchers: int = 0,
+        large: bool = False,
     ) -> list[Any]:
         """Call `program(rank, *args)` on each rank, and return the values in rank order.
 
@@ -78,7 +81,7 @@ class Ranks:
         make the same call on the same node are served by one launch. On a cluster, `nodes` has each rank's node.
         `compiles` says that they use triton's kernels, which a lab node builds on first use and a simulated one
         interprets. Either takes longer. The last `launchers` ranks see the devices and initialise none, so that they
-        can start workers of their own.
+        can start workers of their own. A `large` launch takes about 7 GB of the host's memory, and waits for its turn.
         """
         each = list(programs) if isinstance(programs, Sequence) else [programs] * count
         imports = imports_of(each[0])
@@ -95,7 +98,7 @@ class Ranks:
             seconds += _KERNEL_SECONDS
         launch = Launch(specs, len(specs), imports, dict(environment or {}), seconds * scale, START_UP_SECONDS * scale)
         with self._lab.helpers.importing(imports):
-            start = functools.partial(self._launch_or_reuse, launch, devices, listens, nodes, shared)
+            start = functools.partial(self._launch_or_reuse, launch, devices, listens, nodes, shared, large)
             return self._shared(launch, devices, nodes, start) if shared else self._values(launch, devices, start())
 
     def _shared(
@@ -118,10 +121,19 @@ class Ranks:
         return values_of(result, launch.imports)
 
     def _launch_or_reuse(
-        self, launch: Launch, count: int, listens: bool, places: Sequence[Member], shared: bool
+        self, launch: Launch, count: int, listens: bool, places: Sequence[Member], shared: bool, large: bool
     ) -> LaunchResult:
-        start = functools.partial(self._launch, count=count, listens=listens, places=places)
+        def start(launch: Launch) -> LaunchResult:
+            with self._turn_for_memory() if large else contextlib.nullcontext():
+                return self._launch(launch, count, listens, places)
+
         return self._reuse.result(launch, (count, self._exactly), start, shared) if self._reuse else start(launch)
+
+    def _turn_for_memory(self) -> contextlib.AbstractContextManager[object]:
+        """The workers form as many queues as the host's memory allows, and each queue runs one launch at a time."""
+        queues = max(1, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // _BYTES_FOR_A_LARGE_LAUNCH)
+        worker = int(re.sub(r"\D", "", os.environ.get(WORKER_VARIABLE, "")) or 0)
+        return self._lab.shared_launches.entry(f"large-{worker % queues}")
 
     def _launch(self, launch: Launch, count: int, listens: bool, places: Sequence[Member]) -> LaunchResult:
         spawn = self._lab.helpers.spawns(launch.imports)

@@ -28,7 +28,8 @@ RESUMED_WEIGHTS = 0.1
 
 def run_loop(rollout, setup):
     rollout.require_trainer(setup)
-    return rollout.ranks.run(programs.train_and_resume, setup, **launches.options(setup.engine, SECONDS))[0]
+    options = launches.options(setup.engine, SECONDS)
+    return rollout.ranks.run(programs.train_and_resume, setup, large=True, **options)[0]
 
 
 @on_each_engine

@@ -34,6 +34,7 @@ SHORTCUTS = {
     ),
     "ascend_hil/simulation.py": "_runnable = lambda *_: None",  # as would looking for vLLM and MindSpeed
     "ascend_hil/ranks/supervisor.py": "_TERMINATE_SECONDS /= 10",  # a planted hang ignores SIGTERM
+    "ascend_hil/lab/launcher.py": "_BYTES_FOR_A_LARGE_LAUNCH <<= 20",  # more than any host has
 }
 NO_TENSORS = {
     "torch.py": "mocks/site/torch.py",

@@ -1,6 +1,7 @@
 """How many workers `-n auto` starts, which checks go to one of them, and how long that is estimated to take."""
 
 import re
+from itertools import pairwise
 
 import pytest
 from planted_project import Pytest
@@ -58,6 +59,13 @@ def test_a_shared_launch_is_made_once_whichever_process_asks(tmp_path):
     assert first.result("key", lambda: LaunchResult([], cann_log="first")).cann_log == "first"
     assert second.result("key", lambda: LaunchResult([], cann_log="second")).cann_log == "first"
     assert second.result("other", lambda: LaunchResult([], cann_log="second")).cann_log == "second"
+
+
+def test_large_launches_take_turns_where_the_memory_holds_only_one(project):
+    done = Pytest(project, "-k", "test_large", "-n2", "-v", "-m", "a5", on=None).finish()
+    uses = sorted((use.started, use.ended) for check in done.run.checks for use in check.device_uses)
+    assert len(uses) == 4 and len(set(re.findall(r"\[gw\d\]", done.output))) == 2
+    assert all(earlier[1] <= later[0] for earlier, later in pairwise(uses))
 
 
 def test_the_rest_of_a_group_outlives_its_worker(project):

@@ -99,6 +99,11 @@ def test_one_launch(ranks, case):
     assert ranks.run(programs.hold, 0, shared=True) == [None]
 
 
+@pytest.mark.parametrize("case", range(4))
+def test_large(ranks, case):
+    ranks.run(programs.hold, 0.5, large=True)
+
+
 def test_prints():
     print("from the check")
 
