@@ -84,7 +84,8 @@ def test_prompts_are_those_of_the_files(name, ranks):
 @pytest.mark.parametrize("form", PICTURES)
 def test_picture_is_read_and_counts_in_its_prompts_length(form, ranks):
     """verl drops a row whose picture it cannot read, and only prints that."""
-    assert rows_of(PICTURES[form], ranks) == SUMS[:3]
+    rows = rows_of(PICTURES[form], ranks)
+    expect(rows == SUMS[:3], f"the data set has {len(rows)} prompts, and 3 fit", kept=len(rows))
 
 
 @pytest.mark.optional("torchvision", "qwen-vl-utils")
