@@ -12,6 +12,7 @@ from ascend_hil.text import count, one_line
 Config = dict[str, Any]
 
 EXPERTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
+EXPERT_SIZES = ("moe_intermediate_size", "intermediate_size")
 CHOSEN_EXPERTS = (
     "num_experts_per_tok",
     "num_experts_per_token",
@@ -106,7 +107,7 @@ class ModelInfo:
             tied=bool(config.get("tie_word_embeddings", text.get("tie_word_embeddings"))),
             experts=experts,
             experts_per_token=experts and _size(text, CHOSEN_EXPERTS, _MOST_EXPERTS),
-            expert_size=experts and _size(text, ("moe_intermediate_size", "intermediate_size"), _MOST_WIDTH),
+            expert_size=experts and _size(text, EXPERT_SIZES, _MOST_WIDTH),
             shared_experts=bool(experts) and any(size for key, size in text.items() if "shared_expert" in key),
             softmax_router=bool(experts) and family_of(config["model_type"]).softmax_router,
             dense_layers=_size(text, ("first_k_dense_replace",), _MOST_LAYERS_OR_HEADS),

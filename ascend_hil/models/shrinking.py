@@ -8,7 +8,17 @@ from dataclasses import dataclass
 from itertools import count, pairwise
 
 from ascend_hil.errors import HilError
-from ascend_hil.models.info import CHOSEN_EXPERTS, EXPERTS, MTP_LAYERS, NOISE, WINDOWS, Config, text_of, with_text
+from ascend_hil.models.info import (
+    CHOSEN_EXPERTS,
+    EXPERT_SIZES,
+    EXPERTS,
+    MTP_LAYERS,
+    NOISE,
+    WINDOWS,
+    Config,
+    text_of,
+    with_text,
+)
 
 VOCABULARY = 256
 _NARROWEST_HEAD = 16
@@ -41,7 +51,7 @@ class Scale:
     layers: int = 2  # a multiple of this, for pipeline stages
     window: int | None = 16  # tokens, which most sequences exceed. None keeps the published one
     dtype: str = "float32"
-    expert_halves: int = 0  # above 0, an expert's size in halves of the hidden size, which can make a matrix square
+    expert_share: float = 0  # above 0, an expert's size over the hidden size, which decides whether a matrix is square
     uneven: bool = False  # MLPs and experts come in odd numbers of rows, which two or four ranks cannot share evenly
 
 
@@ -120,8 +130,8 @@ def _narrowed_text(text: Config, scale: Scale) -> Config:
     small |= _state_space_sizes(text, small)
     if scale.uneven and type(small.get("intermediate_size")) is int:
         small["intermediate_size"] += 1
-    if scale.expert_halves:
-        small["moe_intermediate_size"] = small["hidden_size"] // 2 * scale.expert_halves
+    if scale.expert_share:
+        small[next(filter(text.get, EXPERT_SIZES))] = int(small["hidden_size"] * scale.expert_share)
     if sections := (text.get("rope_parameters") or {}).get("mrope_section"):
         small["rope_parameters"] = text["rope_parameters"] | {"mrope_section": _shares(sections, divisor)}
     rope = small.get("rope_parameters") or {}

@@ -124,9 +124,10 @@ def fact(role: Role, shape: ModelInfo, name: str) -> Any:
 def square_expert_halves(role: Role, shape: ModelInfo) -> int:
     """An expert's size on a rank of the rollout, in halves of the hidden size, or 0 unless a matrix is then square.
 
-    At 1, gate and up together are square. At 2, down is. TP cuts each expert, unless EP spreads them whole.
+    At 1, gate and up together are square. At 2, down is. TP and DP cut each expert, unless EP is on.
     """
-    parts = 1 if role.size("rollout.expert_parallel_size") > 1 else role.size("rollout.tensor_model_parallel_size")
+    ranks = role.size("rollout.tensor_model_parallel_size") * role.size("rollout.data_parallel_size")
+    parts = 1 if role.size("rollout.expert_parallel_size") > 1 else ranks
     return {shape.hidden * parts: 1, 2 * shape.hidden * parts: 2}.get(2 * shape.expert_size, 0)
 
 

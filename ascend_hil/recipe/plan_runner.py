@@ -39,6 +39,7 @@ from ascend_hil.training.spec import Lora
 
 RUN_YOUR_OWN_JOB = "Only your own job can show that."
 _LOADS_A_CRITIC = "verl/utils/model.py:load_valuehead_model"
+_NARROW_EXPERT = 1 / 8  # of the hidden size
 
 
 @dataclass
@@ -178,7 +179,9 @@ def setup_for(plan: JobPlan, toy: Callable[[Scale], Toy]) -> UsersSetup:
     bucket = RolloutSetup().bucket_mib * (2 * tp if adapts else 1)
     if not shape.has_tensor_table:
         window = Scale.window if outgrows_the_window(plan.job, shape) else None
-        model, bucket = toy(replace(FOR_THE_KERNELS, window=window, expert_halves=halves)), TOYS_BUCKET_MIB
+        # With fewer ranks than the job's, a toy of the same proportions may have a square matrix that the job lacks.
+        share = _NARROW_EXPERT if square_expert_halves(policy, shape) and not halves else halves / 2
+        model, bucket = toy(replace(FOR_THE_KERNELS, window=window, expert_share=share)), TOYS_BUCKET_MIB
     engine = VllmSetup(
         model,
         tp,

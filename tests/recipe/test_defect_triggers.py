@@ -180,11 +180,15 @@ def test_job_that_does_what_a_check_does_meets_its_conditions(name):
 
 
 @pytest.mark.parametrize(
-    ("expert_size", "tp", "ep", "meets"),
-    [(1024, 1, 1, True), (1024, 2, 1, True), (1024, 4, 1, False), (1024, 4, 4, True), (2048, 1, 1, False)],
+    ("expert_size", "tp", "dp", "ep", "meets"),
+    [
+        *((1024, 1, 1, 1, True), (1024, 2, 1, 1, True), (1024, 4, 1, 1, False), (1024, 4, 1, 4, True)),
+        *((2048, 1, 1, 1, False), (2048, 1, 2, 1, True), (1024, 2, 2, 1, False)),
+    ],
 )
-def test_either_square_matrix_of_an_expert_meets_the_loaders_defect(expert_size, tp, ep, meets):
-    job = job_of(*SOUND, f"{ROLLOUT}.tensor_model_parallel_size={tp}", f"{ROLLOUT}.expert_parallel_size={ep}")
+def test_either_square_matrix_of_an_expert_meets_the_loaders_defect(expert_size, tp, dp, ep, meets):
+    sizes = {"tensor_model": tp, "data": dp, "expert": ep}
+    job = job_of(*SOUND, *(f"{ROLLOUT}.{axis}_parallel_size={size}" for axis, size in sizes.items()))
     facts = partial(fact, policy_of(job), replace(published("35B"), hidden=1024, expert_size=expert_size))
     assert TRIGGERED["verl-square-experts-transposed"].triggers[0].holds(facts) is meets
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import pytest
 from recipe_samples import (
@@ -23,8 +24,9 @@ from ascend_hil.errors import HilError
 from ascend_hil.models.checkpoint import read_checkpoint
 from ascend_hil.models.info import with_text
 from ascend_hil.models.published import published
+from ascend_hil.models.shrinking import narrowed
 from ascend_hil.models.tiny import TinyModel
-from ascend_hil.recipe.plan_runner import job_for
+from ascend_hil.recipe.plan_runner import job_for, setup_for
 
 PACKED = [*SOUND, f"{ACTOR}.ppo_micro_batch_size_per_gpu=4"]
 
@@ -218,3 +220,17 @@ def test_critic_has_the_defects_of_its_own_model(critic, leaks):
 def test_largest_published_size_is_known(name):
     shape = published(name)
     assert (shape.layers, shape.hidden, shape.heads, shape.kv_heads, shape.experts) == (60, 4096, 32, 2, 512)
+
+
+@pytest.mark.parametrize("key", ["moe_intermediate_size", "intermediate_size"])
+@pytest.mark.parametrize(
+    ("size", "tp", "square"), [(2048, 2, True), (2048, 4, False), (8192, 4, True), (1024, 2, False)]
+)
+def test_rollouts_toy_has_a_square_expert_only_if_the_job_has(key, size, tp, square):
+    """The toy may run on fewer ranks than the job."""
+    shape = published("Qwen3-30B-A3B")  # with a hidden size of 2048
+    config = {name: each for name, each in shape.config.items() if name != "moe_intermediate_size"} | {key: size}
+    plan = read_job(*SOUND, f"{ROLLOUT}.tensor_model_parallel_size={tp}", like="Qwen3-30B-A3B").plan
+    plan = replace(plan, catalogue=replace(plan.catalogue, shape=replace(shape, expert_size=size)))
+    engine = setup_for(plan, lambda scale: narrowed(config, scale)).engine
+    assert (engine.model["hidden_size"] * engine.tp / engine.model[key] in (1, 2)) is square
