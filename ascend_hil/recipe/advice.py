@@ -15,7 +15,7 @@ from ascend_hil.recipe.job import JobConfig, Settings, spelt
 from ascend_hil.recipe.layout import require_possible
 from ascend_hil.recipe.plan_runner import RUN_YOUR_OWN_JOB, PlanRunner
 from ascend_hil.recipe.planning import JobPlan, case_of, plan_for
-from ascend_hil.recipe.roles import policy_of
+from ascend_hil.recipe.roles import has_role, policy_of, roles_of
 from ascend_hil.recipe.running import say
 from ascend_hil.recipe.unsupported_options import for_training
 from ascend_hil.record.question import JobReading
@@ -138,8 +138,8 @@ def _advice_for(plan: JobPlan, is_right: Callable[[JobConfig], bool], trained_ri
     base = job.with_settings(remedies)
     if trained_right or catalogue.certain_in(base):  # a defect that no option avoids is explanation enough
         return None
-    suspects = [key for key in _suspects(plan) if key not in remedies and _is_sound(_without(base, [key]), catalogue)]
-    removed = fewest(suspects, lambda keys: _is_sound(it := _without(base, keys), catalogue) and is_right(it))
+    suspects = [key for key in _suspects(plan) if key not in remedies and _is_sound(_without(base, [key]), plan)]
+    removed = fewest(suspects, lambda keys: _is_sound(it := _without(base, keys), plan) and is_right(it))
     return Advice(remedies, tuple(removed)) if removed else None
 
 
@@ -184,13 +184,17 @@ def _suspects(plan: JobPlan) -> list[str]:
     return sorted((key for key in keys if _without(job, [key]).get(key) != job.get(key)), key=place)
 
 
-def _is_sound(job: JobConfig, catalogue: Catalogue) -> bool:
-    """An option may be what keeps a known defect away, or what makes the layout possible."""
+def _is_sound(job: JobConfig, plan: JobPlan) -> bool:
+    """An option may be what keeps a known defect away, or what makes the layout possible.
+
+    It may also be what leaves a model out. verl's default estimator needs a critic, for which the job has no options.
+    """
     try:
-        require_possible(policy_of(job), catalogue.shape)
+        require_possible(policy_of(job), plan.catalogue.shape)
     except HilError:
         return False
-    return not catalogue.certain_in(job)
+    adds_a_model = any(not has_role(plan.job, role.name) for role in roles_of(job))
+    return not adds_a_model and not plan.catalogue.certain_in(job)
 
 
 def _note(advice: Advice, untried: list[str], plan: JobPlan, reading: JobReading) -> str:

@@ -41,7 +41,8 @@ def run_checks(request: JobRequest, arguments: Sequence[str], command: Sequence[
 def say(text: str) -> None:
     """Progress, for a person who waits. pytest has taken the usual streams."""
     if _TERMINAL is not None:
-        os.write(_TERMINAL, f"... {text}\n".encode())
+        with contextlib.suppress(BrokenPipeError):  # as with `2>&1 | head`
+            os.write(_TERMINAL, f"... {text}\n".encode())
 
 
 class _PlannedRun:
