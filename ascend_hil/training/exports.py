@@ -28,7 +28,6 @@ class Snapshot:
     generation_config: dict[str, Any]
     missing: list[str] = field(default_factory=list)  # tensors that transformers had to make up
     unused: list[str] = field(default_factory=list)
-    stored: Tensors = field(default_factory=dict)  # the unused ones, under their names without peft's parts
 
 
 @dataclass(frozen=True)
@@ -55,12 +54,9 @@ def assert_is_the_trained_model(trial: Trial, folder: Path, trained: list[Snapsh
     """Plain transformers loads the folder, and finds the trainer's weights, log-probs and generation config."""
     load = reference_programs.of("ascend_hil.training.reference_export").load
     loaded = trial.ranks.run(load, trial.spec, folder, seconds=trial.spec.seconds)[0]
-    weights = {name: each for name, each in trained[0].trace.initial.items() if not name.startswith("mtp.")}
-    rounding = limits.ROUNDING["fp32"]
-    if loaded.missing and trial.spec.lora:
-        stored = {name: each for name, each in loaded.stored.items() if name in weights}
+    if loaded.missing and trial.spec.lora:  # `load` has then read the tensors under peft's names
         with trial.measure.against_known_error() as known:
-            same_tensors(known, "error in saved weights", stored, weights, rounding)
+            _compare_snapshots(known, trial.spec, loaded, trained)
     expect(
         not loaded.missing,
         f"the export lacks {len(loaded.missing)} tensors, such as {loaded.missing[:1]}",
@@ -68,8 +64,13 @@ def assert_is_the_trained_model(trial: Trial, folder: Path, trained: list[Snapsh
         unused=sorted({name.partition(".")[0] for name in loaded.unused}),
     )
     assert not loaded.unused, f"transformers has no use for {len(loaded.unused)} tensors, such as {loaded.unused[0]}"
-    same_tensors(trial.measure, "error in saved weights", loaded.trace.initial, weights, rounding, "weights")
-    Comparison(trial.measure, [each.trace for each in trained], Reference(trial.spec, loaded.trace, None)).tokens(0)
+    _compare_snapshots(trial.measure, trial.spec, loaded, trained)
+
+
+def _compare_snapshots(measure: Measure, spec: TrainingSpec, loaded: Snapshot, trained: list[Snapshot]) -> None:
+    weights = {name: each for name, each in trained[0].trace.initial.items() if not name.startswith("mtp.")}
+    same_tensors(measure, "error in saved weights", loaded.trace.initial, weights, limits.ROUNDING["fp32"], "weights")
+    Comparison(measure, [each.trace for each in trained], Reference(spec, loaded.trace, None)).tokens(0)
     wanted = trained[0].generation_config
     kept = {key: loaded.generation_config.get(key) for key in wanted}
     assert kept == wanted, "the model's generation config is not kept"

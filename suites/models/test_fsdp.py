@@ -112,7 +112,12 @@ _DENSE = [info for info in MODELS if info.name in ("Qwen3-8B", "Qwen3-VL-8B")]
     [
         *for_each(_DENSE, fsdp.cases(f"fsdp1 packed | ppo {_FUSED}", f"fsdp1 padded | ppo {_FUSED}", level="full")),
         *for_each(_DENSE, fsdp.cases(f"fsdp2 forward_only | packed {_FUSED}", level="full"), vision=True),
-        *for_each(MODELS, fsdp.cases(f"fsdp1 padded | ppo {_FUSED}", level="full"), has_windowed_vision=True),
+        *for_each(_DENSE, fsdp.cases(f"fsdp1 ulysses2 | packed ppo {_FUSED}", level="full")),
+        *for_each(
+            MODELS,
+            fsdp.cases(f"fsdp1 padded | ppo {_FUSED}", f"fsdp1 packed bf16 | ppo {_FUSED}", level="full"),
+            has_windowed_vision=True,
+        ),
     ],
 )
 def test_fused_kernels_match_plain_transformers(trial):
