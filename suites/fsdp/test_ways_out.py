@@ -18,7 +18,7 @@ SMALL = f"sft padded sdpa rows:9,22,13,7 {ROLLOUT}.name=hf"
         f"dense fsdp2 2ranks published offload | {SMALL} {HF_MODEL}",
         f"dense fsdp2 4ranks hybrid untied offload_policy | {SMALL} micro1 {HF_MODEL}",
         f"dense fsdp1 1rank fused | {SMALL} {HF_MODEL}",
-        f"dense fsdp1 1rank lora | {SMALL} {HF_MODEL}",
+        f"dense fsdp1 1rank lora | {SMALL} published {HF_MODEL}",
     ],
 )
 def test_hf_model_loads_in_plain_transformers(trial, folder):
