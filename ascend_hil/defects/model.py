@@ -147,16 +147,19 @@ def identify(
 def identify_all(
     defects: Sequence[KnownDefect], check_id: str, failure: Failure, subjects: Sequence[Subject]
 ) -> list[KnownDefect]:
-    """As `identify`, but an old release may show several fixed defects in one check. They come in the list's order."""
+    """As `identify`, but an old release may show several fixed defects in one check. They come in the list's order.
+
+    An open defect may show beside them. It is not named, since it excuses a check only when it is alone.
+    """
     if single := identify(defects, check_id, failure, subjects):
         return [single]
     shown = []
-    for defect in _suspects(defects, check_id, subjects):
+    for defect in sorted(_suspects(defects, check_id, subjects), key=lambda each: each.open):
         left = defect.unexplained(failure)
-        if not defect.open and len(left) < len(failure.symptoms):
+        if len(left) < len(failure.symptoms):
             shown.append(defect)
             failure = replace(failure, symptoms=left)
-    return [] if failure.symptoms else shown
+    return [] if failure.symptoms else [defect for defect in shown if not defect.open]
 
 
 def resembled(defects: Iterable[KnownDefect], failure: Failure) -> KnownDefect | None:

@@ -135,6 +135,17 @@ def test_a_stale_export_has_its_own_name_also_beside_a_leak(leaks):
     assert names == ["verl-merged-lora-export-is-stale", *["verl-packed-without-boundaries"] * leaks]
 
 
+@pytest.mark.parametrize(("version", "names"), [("0.9.0", ["verl-hccl-off-thread"]), ("0.9.1", [])])
+def test_an_open_defect_beside_a_fixed_one_excuses_nothing(version, names):
+    engine = "verl/checkpoint_engine/hccl_checkpoint_engine.py"
+    crash = Thrown(
+        Raise("AttributeError", f"{engine}:finalize"), "'PyHcclCommunicator' object has no attribute 'destroyComm'"
+    )
+    race = Thrown(Raise("Race", "vllm_ascend/pyhccl.py:broadcast"), "A write by HcclBroadcast")
+    check = "transfer/test_hccl.py::test_hccl_rebuilds_its_group_on_request[a5]"
+    assert [defect.id for defect in identify_all(DEFECTS, check, Failure([crash, race]), verl(version))] == names
+
+
 def test_a_development_version_is_told_the_fix_that_it_lacks():
     """verl's main branch was 0.10.0.dev for six days before it got this fix of 0.9.1."""
     defect = BY_ID["verl-hccl-off-thread"]
