@@ -14,6 +14,7 @@ from pathlib import Path
 from ascend_hil.defects import KnownDefect, load_defects
 from ascend_hil.gate.must_pass import RequiredCheck
 from ascend_hil.paths import root
+from ascend_hil.plugin.outcomes import SEE_THE_FIRST
 from ascend_hil.record.model import FAILURES, Check, Outcome, Run
 from ascend_hil.record.store import RECORD_NAME, load_run, save_run
 from tools.install.wheels import unpacked_wheel
@@ -96,6 +97,8 @@ def disagreements(run: Run) -> Iterator[str]:
 
 
 def _objections(check: Check) -> Iterator[str]:
+    if check.outcome is Outcome.NOT_RUN and SEE_THE_FIRST in check.message:  # that one needs the explanation
+        return
     if check.outcome in FAILURES | {Outcome.NOT_RUN} and not check.defect:
         yield f"{check.id} ends as {check.outcome}, and no defect explains it: {check.message[:300]}"
     for defect in check.no_longer_reproduces:

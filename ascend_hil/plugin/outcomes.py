@@ -35,6 +35,8 @@ _OUTCOMES: tuple[tuple[type[BaseException], Outcome, Fault | None], ...] = (
     (BaseException, Outcome.ERROR, Fault.HARNESS),
 )
 
+SEE_THE_FIRST = "See the first failure"
+
 
 def outcome_of(error: BaseException) -> tuple[Outcome, Fault | None]:
     if isinstance(error, RankFailure) and error.fault is not Fault.SUBJECT:
@@ -71,7 +73,7 @@ class SharedFailures:
             check,
             outcome=Outcome.NOT_RUN,
             fault=None if check.fault is Fault.SUBJECT else check.fault,
-            message=f"{check.message}\nSee the first failure, {first.id}.",
+            message=f"{check.message}\n{SEE_THE_FIRST}, {first.id}.",
             traceback="",
             raised=None,
             defect=None,

@@ -24,6 +24,7 @@ def run_with(outcome, **fields):
         (run_with(Outcome.NOT_APPLICABLE), True),
         (run_with(Outcome.FAILED), False),
         (run_with(Outcome.NOT_RUN), False),
+        (run_with(Outcome.NOT_RUN, message="rank 0 died\nSee the first failure, test_w."), True),
         (run_with(Outcome.PASSED, no_longer_reproduces=("leak",)), False),
     ],
 )
