@@ -2,6 +2,7 @@ import pytest
 
 from ascend_hil.checks import Mismatch
 from ascend_hil.models.families import EXAMPLES
+from ascend_hil.models.published import published
 from ascend_hil.training.cases import fsdp
 from ascend_hil.training.exports import compare_export
 from suites.models.cases import MODELS, OF_DEFECTS, for_each
@@ -104,7 +105,7 @@ def test_model_with_vision_takes_any_batch(trial):
 
 
 _FUSED = "fused 2ranks flash temperature pictures 1step rows:81,45,42,44 stock_kernel"
-_DENSE = [info for info in MODELS if info.name in ("Qwen3-8B", "Qwen3-VL-8B")]
+_DENSE = [published("Qwen3-8B"), published("Qwen3-VL-8B")]
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from ascend_hil.paths import root
 # Each asks whether an installed package has the mission's model at all, by the name of upstream's own module.
 PROBES = {"ascend_hil/subjects/requirements.py"}
 # Only the bridge's providers for these families turn the per-token loss on, which no trait of a config shows.
-TITLED_BY_THE_CAUSE = {"verl-cp-refuses-padded-rows"}
+TITLED_BY_THE_CAUSE = {"verl-cp-refuses-padded-rows", "verl-cp-sums-gradients"}
 _MAY_NAME_ONE = re.compile(r"qwen|llama|deepseek|moonlight|mistral|gemma|glm", re.IGNORECASE)
 
 

@@ -4,7 +4,6 @@ import functools
 import html
 import json
 import re
-from types import SimpleNamespace
 from unittest import mock
 from xml.etree import ElementTree
 
@@ -14,8 +13,9 @@ from folders import commit, write
 from toy import edited
 
 from ascend_hil import cli
+from ascend_hil.gate.must_pass import RequiredCheck
 from ascend_hil.paths import root
-from ascend_hil.record.model import name_of
+from ascend_hil.record.model import Needs, name_of
 from ascend_hil.record.sources import open_run
 from ascend_hil.record.store import load_run
 from ascend_hil.report.index import answer_for
@@ -220,7 +220,11 @@ def test_the_estimate_counts_only_the_checks_of_the_level(review, toy_map, monke
     step, serve = "suites/fsdp/test_step.py::test[a5]", "suites/rollout/test_serve.py::test[a5]"
     monkeypatch.setitem(toy_map.seconds, name_of(step), 3)
     monkeypatch.setitem(toy_map.seconds, name_of(serve), 3000)
-    monkeypatch.setattr(reviewer, "load_must_pass", lambda _: [SimpleNamespace(id=serve, level="full")])
+    listed = [
+        RequiredCheck(step, "a5", "fsdp", "standard", Needs()),
+        RequiredCheck(serve, "a5", "rollout", "full", Needs()),
+    ]
+    monkeypatch.setattr(reviewer, "load_must_pass", lambda _: listed)
     with mock.patch.object(toy.ToyRunner, "run", autospec=True, side_effect=toy.ToyRunner.run) as run:
         review(edited("def helper():\n", "def helper():\n    spare = 0\n"), f"--level={level}")
     assert run.call_args_list[0].args[3] == expected
